@@ -1,0 +1,1 @@
+"""Concurrent LLM worker agents for the rows of a DataFrame."""

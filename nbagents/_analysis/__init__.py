@@ -1,0 +1,1 @@
+"""Pilots, audits and summaries."""

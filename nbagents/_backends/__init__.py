@@ -1,0 +1,1 @@
+"""Backends: each turns a task into a result."""

@@ -1,0 +1,1 @@
+"""Settings, roles, AGENTS.md and skills, as Codex keeps them."""

@@ -1,0 +1,1 @@
+"""Tasks, events, templates, schemas and the protocols between the layers."""

@@ -1,0 +1,105 @@
+"""Reading a JSON Schema: its fields, and the part of it that describes each value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from nbagents._core.values import Json
+
+QUOTE = "x-quote"
+
+
+@dataclass(frozen=True)
+class Field:
+    """A top-level field.
+
+    ``kind`` is choice, boolean, integer, number, string, date, date-time or other.
+    """
+
+    name: str
+    kind: str
+    choices: tuple[Any, ...] = ()
+
+
+def fields_of(schema: Json | None) -> tuple[Field, ...]:
+    properties: Json = {}
+    for option in options(schema, schema or {}):
+        properties |= option.get("properties", {})
+    return tuple(_field(name, node, schema or {}) for name, node in properties.items())
+
+
+def _field(name: str, node: Any, root: Json) -> Field:
+    forms = [form for form in options(node, root) if _types(form) != {"null"}]
+    listed = [form.get("enum", [form.get("const")]) for form in forms]
+    choices = [choice for values in listed for choice in values if choice is not None]
+    kinds = {kind for form in forms for kind in _types(form)} - {"null"}
+    if choices and all(isinstance(choice, bool) for choice in choices):
+        return Field(name, "boolean")
+    scalar = not any(isinstance(choice, list | dict) for choice in choices)
+    if choices and scalar and all("enum" in form or "const" in form for form in forms):
+        return Field(name, "choice", tuple(dict.fromkeys(choices)))
+    if kinds == {"integer", "number"}:
+        return Field(name, "number")
+    if kinds == {"string"} and len(forms) == 1 and forms[0].get("format") in ("date", "date-time"):
+        return Field(name, forms[0]["format"])
+    simple = len(kinds) == 1 and not kinds & {"array", "object"}
+    return Field(name, kinds.pop() if simple else "other")
+
+
+def _types(node: Json) -> set[str]:
+    kind = node.get("type", [])
+    return {kind} if isinstance(kind, str) else set(kind)
+
+
+def resolve(reference: str, root: Json) -> Any:
+    """Follow a local ``$ref``. Raises LookupError for any other."""
+    if reference != "#" and not reference.startswith("#/"):
+        raise LookupError(reference)
+    node: Any = root
+    for step in reference.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        node = node[int(key)] if isinstance(node, list) and key.isdigit() else dict(node)[key]
+    return node
+
+
+def options(node: Any, root: Json, followed: frozenset[str] = frozenset()) -> Iterator[Json]:
+    """Yield the plain schemas that ``node`` stands for, through references and unions."""
+    if not isinstance(node, dict):
+        return
+    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in node.get(key, ())]
+    if "$ref" in node and node["$ref"] not in followed:
+        parts.append(resolve(node["$ref"], root))
+        followed |= {node["$ref"]}
+    if not parts or node.keys() & {"properties", "items", "enum", QUOTE}:
+        yield node
+    for part in parts:
+        yield from options(part, root, followed)
+
+
+def described(value: Any, nodes: list[Any], root: Json) -> Iterator[tuple[Any, list[Json]]]:
+    """Yield ``value`` and each value inside it, with the schemas that may describe it."""
+    forms = [form for node in nodes for form in options(node, root)]
+    yield value, forms
+    if isinstance(value, dict):
+        for key, item in value.items():
+            inner = [f.get("properties", {}).get(key, f.get("additionalProperties")) for f in forms]
+            yield from described(item, inner, root)
+    elif isinstance(value, list):
+        for item in value:
+            yield from described(item, [form.get("items") for form in forms], root)
+
+
+def subschemas(node: Any) -> Iterator[Json]:
+    """Yield ``node`` and every schema written inside it."""
+    if isinstance(node, list):
+        for item in node:
+            yield from subschemas(item)
+    elif isinstance(node, dict):
+        yield node
+        for key, child in list(node.items()):
+            if key in ("properties", "patternProperties", "$defs", "definitions"):
+                yield from subschemas(list(child.values()))
+            elif key not in ("enum", "const", "default", "examples"):
+                yield from subschemas(child)

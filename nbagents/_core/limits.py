@@ -1,0 +1,34 @@
+"""Stated limits, and the checks on limits that users give."""
+
+from __future__ import annotations
+
+import math
+import numbers
+
+from nbagents._core.errors import AgentsError
+
+CELL_CHARACTERS = 4_000_000
+TOOL_OUTPUT_CHARACTERS = 200_000
+REPLY_BYTES = 8_000_000
+SCHEMA_DEPTH = 32
+
+
+def cut(output: str, limit: int = TOOL_OUTPUT_CHARACTERS) -> str:
+    """Keep both ends of an output that is past the limit, and say how much is gone."""
+    if len(output) <= limit:
+        return output
+    half = limit // 2
+    return f"{output[:half]}\n[{len(output) - 2 * half:,} characters cut]\n{output[-half:]}"
+
+
+def whole_number(name: str, value: object, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise AgentsError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (real and 0 < (number := float(value)) < math.inf):  # type: ignore[arg-type]
+        raise AgentsError(f"{name} must be a number above 0, not {value!r}.")
+    return number

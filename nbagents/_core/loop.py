@@ -1,0 +1,69 @@
+"""The one event loop, on a background thread, that runs every job."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from nbagents._core.errors import AgentsError
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: a fork inherits no thread
+
+
+def background() -> asyncio.AbstractEventLoop:
+    with _lock:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="nbagents", daemon=True).start()
+        return _loops[os.getpid()]
+
+
+def start(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, background())
+
+
+def running() -> asyncio.AbstractEventLoop | None:
+    """Return the loop that is running in this thread, if one is."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def refuse_to_block() -> None:
+    if running() is background():
+        raise AgentsError(
+            "A blocking nbagents call inside an async tool would stop every job. "
+            "Make the tool a plain function, or use `await df.agents.submit(...)`."
+        )
+
+
+async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Run blocking code on a thread of its own.
+
+    A pool would cap how many rows can call a slow tool at once, and a call that never returns
+    would keep the interpreter from exiting.
+    """
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(context.run(function, *args, **kwargs))
+            except Exception as error:
+                stuck = isinstance(error, StopIteration)  # which no asyncio future takes
+                future.set_exception(RuntimeError(repr(error)) if stuck else error)
+            except BaseException as error:  # SystemExit would end the loop, and every job with it.
+                future.set_exception(RuntimeError(repr(error)))
+
+    threading.Thread(target=work, name="nbagents-call", daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,0 +1,142 @@
+"""The first seam: a model turns a conversation into a reply."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nbagents._core.values import Json
+
+REPORT_TOOL = "report_agent_job_result"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: Sequence[ToolCall] = ()
+    call_id: str = ""  # of the call that a tool message answers
+    reasoning: Sequence[Json] = ()  # opaque items that the server wants back
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """``schema`` shapes a text answer, and comes only without ``tools``.
+
+    ``system`` does not repeat the schema: a model that needs to read it adds it.
+    """
+
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    schema: Json | None = None
+    effort: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """``cached`` and ``cache_written`` are parts of ``input``."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    cache_written: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """``fault`` says why the reply is of no use (``truncated: …``); its tokens still count."""
+
+    message: Message
+    tokens: Tokens | None = None
+    fault: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Dollars for a million tokens. ``tiers`` take over above a number of input tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_written: float | None = None
+    tiers: tuple[tuple[int, Price], ...] = ()
+
+    def of(self, tokens: Tokens) -> float:
+        rate = self._for(tokens.input)
+        cached = rate.input if rate.cached is None else rate.cached
+        written = rate.input if rate.cache_written is None else rate.cache_written
+        fresh = max(0, tokens.input - tokens.cached - tokens.cache_written)
+        read = fresh * rate.input + tokens.cached * cached + tokens.cache_written * written
+        return (read + tokens.output * rate.output) / 1e6
+
+    def at_most(self, tokens: Tokens) -> float:
+        rate = self._for(tokens.input)
+        dearest = max(rate.input, rate.cached or 0, rate.cache_written or 0)
+        return (tokens.input * dearest + tokens.output * rate.output) / 1e6
+
+    def _for(self, size: int) -> Price:
+        return next((price for start, price in reversed(self.tiers) if size > start), self)
+
+
+FREE = Price(0, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """What pacing and budgets need to know. Calls with one ``key`` share its rate limits."""
+
+    key: str
+    model: str
+    price: Price | None = None
+    output_limit: int | None = None
+    rpm: float | None = None
+    tpm: float | None = None
+
+
+class Model(ABC):
+    """Instances must pickle without their keys or connections, to run on a cluster."""
+
+    name: str
+    concurrency: int = 64  # rows at once, unless the call says otherwise
+
+    @abstractmethod
+    async def reply(self, request: Request) -> Reply:
+        """Answer once, with no retry. Raises the faults of ``_core.faults``."""
+
+    @property
+    @abstractmethod
+    def endpoint(self) -> Endpoint: ...
+
+    @abstractmethod
+    def identity(self) -> Json:
+        """Return all that shapes an answer, for reuse: no limit, timeout or key."""
+
+    def recipe(self) -> Json | None:
+        """Return what rebuilds this model in another process, if anything storable does."""
+        return None
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do slow set-up on the caller's thread, if a row must run. Raises ``AgentsError``."""
+
+    def connected(self) -> AbstractAsyncContextManager[object]:
+        """Hold connections open while a job runs. Several jobs may be inside at once."""
+        return nullcontext()

@@ -1,0 +1,49 @@
+"""What is fixed about a job when it starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nbagents._core.values import Json
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    id: str
+    name: str
+    created_at: float
+    instruction: str
+    schema: Json | None
+    headers: list[str]
+    model: str
+    role: str
+    backend: str
+    identity: str  # Jobs with one identity can reuse each other's answers.
+    fingerprint: str  # Jobs with one fingerprint are the same call on the same rows.
+    max_runtime_seconds: float
+    input_csv_path: str | None = None
+    output_csv_path: str | None = None
+    layout: Json = field(default_factory=dict)  # what rebuilds the frame and its new columns
+    recipe: Json = field(default_factory=dict)  # what rebuilds the call, to resume it
+
+
+@dataclass(frozen=True)
+class Items:
+    """A job's rows, as parallel lists."""
+
+    ids: list[str]
+    source_ids: list[str | None]
+    rows: list[str]  # each whole row, as JSON
+    keys: list[str]  # a digest of each rendered task
+    labels: list[str] | None = None  # each index label, as JSON, unless the index is 0, 1, 2…
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A stored result that a row can reuse."""
+
+    result: str
+    files: str | None  # JSON of path to digest

@@ -1,0 +1,213 @@
+"""The three forms of ``output_schema``, and the validation of answers."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError
+from nbagents._core.faults import InvalidAnswer, MalformedAnswer
+from nbagents._core.fields import QUOTE, described, fields_of, options, resolve, subschemas
+from nbagents._core.values import Json, dumps, plain, source_of
+
+_FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
+_FORMS = (
+    'Give a dict such as {"team": ["billing", "other"], "urgent": bool}, '
+    "a Pydantic model, or a JSON Schema of an object."
+)
+
+
+class _Quoted:
+    def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Json:
+        return {**handler(core), QUOTE: True, "description": "An exact quotation from the source."}
+
+
+Quote = Annotated[str, _Quoted()]
+"""The type of a field that must occur, word for word, in the row or in a tool's result.
+
+Examples
+--------
+>>> df.agents.map("Is {review} a complaint?", output_schema={"why": Quote, "complaint": bool})
+"""
+
+
+class Schema:
+    """A checked ``output_schema``. ``json`` is its JSON Schema."""
+
+    def __init__(self, given: Any) -> None:
+        self._model: Any = None
+        self._strict = False
+        self.rules: list[str] = []  # Source of validators, which the JSON Schema cannot show.
+        _check_depth(given)
+        if isinstance(given, type) and hasattr(given, "model_json_schema"):
+            self._model = given
+        elif not isinstance(given, Mapping) or not given:
+            raise AgentsError(f"output_schema cannot be {given!r}. {_FORMS}")
+        elif not _is_json_schema(given):
+            self._model, self._strict = _model_of(given), True
+        self.json = self._from_model() if self._model else _checked(plain(given))
+        _check_depth(self.json)
+        if not all(
+            form.get("type", "object") == "object" for form in options(self.json, self.json)
+        ):
+            raise AgentsError(f"output_schema must describe an object with fields. {_FORMS}")
+        self.fields = fields_of(self.json)
+        nodes = list(subschemas(self.json))
+        self._quoting = any(node.get(QUOTE) for node in nodes)
+        self._optional = any(
+            set(n.get("properties", ())) - set(n.get("required", ())) for n in nodes
+        )
+
+    def _from_model(self) -> Json:
+        from pydantic import PydanticUserError
+
+        try:
+            schema: Json = self._model.model_json_schema()
+        except PydanticUserError as error:
+            raise AgentsError(f"output_schema has no JSON form: {error.message}") from None
+        for node in subschemas(schema):
+            node.pop("title", None)  # Titles repeat the names, and every row would pay for them.
+        found = self._model.__pydantic_decorators__
+        validators = [*found.field_validators.values(), *found.model_validators.values()]
+        self.rules = [source_of(validator.func) for validator in validators]
+        return schema
+
+    def validate(self, answer: Any) -> Json:
+        """Return the result that a parsed answer stands for, or raise ``InvalidAnswer``."""
+        if not isinstance(answer, dict):
+            raise InvalidAnswer("the answer must be a JSON object")
+        if self._optional:
+            self._drop_filler(answer)
+        if self._model is None:
+            if problems := [
+                (e.absolute_path, e.message) for e in self._validator.iter_errors(answer)
+            ]:
+                raise _invalid(problems)
+            return answer
+        from pydantic import ValidationError
+
+        try:
+            parsed = self._model.model_validate_json(dumps(answer), strict=self._strict or None)
+        except ValidationError as error:
+            raise _invalid([(e["loc"], e["msg"]) for e in error.errors()]) from None
+        result: Json = json.loads(parsed.model_dump_json(by_alias=True))
+        return result
+
+    def quotations(self, result: Json) -> list[str]:
+        """Return the texts in a result that are marked as quotations."""
+        found = described(result, [self.json], self.json) if self._quoting else ()
+        return [v for v, forms in found if isinstance(v, str) and any(f.get(QUOTE) for f in forms)]
+
+    def _drop_filler(self, answer: Json) -> None:
+        """Strict servers must write every field, and write null for one that they leave out."""
+        for value, forms in list(described(answer, [self.json], self.json)):
+            for form in forms if isinstance(value, dict) else ():
+                for name, node in form.get("properties", {}).items():
+                    optional = name not in form.get("required", ())
+                    if optional and value.get(name, "") is None and not self._nullable(node):
+                        del value[name]
+
+    def _nullable(self, node: Any) -> bool:
+        return any("null" in form.get("type", "") for form in options(node, self.json))
+
+    @cached_property
+    def _validator(self) -> Any:
+        kind = _dialect(self.json)
+        return kind(self.json, format_checker=kind.FORMAT_CHECKER)
+
+    def __getstate__(self) -> Json:
+        return {key: value for key, value in vars(self).items() if key != "_validator"}
+
+
+def parse_answer(text: str) -> Any:
+    """Read a model's JSON, which some servers wrap in a Markdown fence."""
+    fenced = _FENCE.fullmatch(text)
+    try:
+        value = json.loads(fenced[1] if fenced else text)
+        dumps(value)  # NaN and 1e999 parse, but are no JSON values.
+    except (ValueError, RecursionError) as error:
+        reason = f"is not JSON ({error})" if text.strip() else "is empty"
+        raise MalformedAnswer(f"the answer {reason}") from None
+    return value
+
+
+def _invalid(problems: list[tuple[Iterable[Any], str]]) -> InvalidAnswer:
+    lines = [f"{'.'.join(map(str, path)) or 'answer'}: {text[:300]}" for path, text in problems[:5]]
+    return InvalidAnswer("; ".join(lines))
+
+
+def _is_json_schema(given: Mapping[Any, Any]) -> bool:
+    typed = isinstance(given.get("type"), str) and given["type"] == "object"
+    return typed or any(str(key).startswith("$") for key in given)
+
+
+def _dialect(schema: Json) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
+def _checked(schema: Json) -> Json:
+    from jsonschema import SchemaError
+
+    try:
+        _dialect(schema).check_schema(schema)
+    except SchemaError as error:
+        where = "/".join(map(str, error.absolute_path))
+        raise AgentsError(f"output_schema is invalid at {where!r}: {error.message}") from None
+    for reference in [node["$ref"] for node in subschemas(schema) if "$ref" in node]:
+        try:
+            resolve(reference, schema)
+        except (LookupError, TypeError, ValueError):
+            raise AgentsError(
+                f"output_schema refers to {reference!r}, which is not in it. Put it under $defs."
+            ) from None
+    return schema
+
+
+def _model_of(fields: Mapping[Any, Any]) -> Any:
+    import pydantic
+
+    members: Json = {}
+    for position, (name, kind) in enumerate(fields.items()):
+        if not isinstance(name, str) or not name:
+            raise AgentsError(f"A field of output_schema needs a name, not {name!r}. {_FORMS}")
+        members[f"field_{position}"] = (_type_of(name, kind), pydantic.Field(alias=name))
+    try:
+        return pydantic.create_model("Answer", __config__={"extra": "forbid"}, **members)
+    except (pydantic.PydanticUserError, TypeError) as error:
+        problem = str(error).split(". ")[0]
+        raise AgentsError(f"output_schema has a type with no JSON form: {problem}.") from None
+
+
+def _type_of(name: str, kind: Any) -> Any:
+    if isinstance(kind, Mapping) and kind and not _is_json_schema(kind):
+        return _model_of(kind)
+    if isinstance(kind, list | tuple | set | frozenset | range) or hasattr(kind, "shape"):
+        choices = [] if isinstance(kind, type) else list(kind)
+        values = plain(set(choices) if isinstance(kind, set | frozenset) else choices)
+        if values and not any(isinstance(choice, type | list | dict) for choice in choices):
+            return Literal[tuple(values)]
+    elif isinstance(kind, type) or type(kind).__module__ in ("typing", "types"):
+        return kind
+    raise AgentsError(
+        f"The field {name!r} of output_schema must be a type, such as str or list[str], or a "
+        f'list of choices, not {kind!r}. A JSON Schema needs "type": "object" at its top.'
+    )
+
+
+def _check_depth(schema: Any) -> None:
+    level = [schema]
+    for _ in range(2 * limits.SCHEMA_DEPTH + 2):  # A level is a schema and its "properties".
+        inner = [n.values() if isinstance(n, Mapping) else n for n in level if _nests(n)]
+        level = list({id(item): item for items in inner for item in items}.values())
+    if any(map(_nests, level)):
+        raise AgentsError(f"output_schema nests over {limits.SCHEMA_DEPTH} levels. Flatten it.")
+
+
+def _nests(node: Any) -> bool:
+    return isinstance(node, Mapping | list)

@@ -1,0 +1,227 @@
+"""A job's current state, folded from its events. The engine writes it; any thread may read it."""
+
+from __future__ import annotations
+
+import time
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nbagents._core.events import NO_ROW, Event
+from nbagents._core.records import Answer, Items, JobInfo
+
+PENDING, RUNNING, COMPLETED, FAILED = range(4)
+STATUS_NAMES = ("pending", "running", "completed", "failed")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Counts of rows. ``completed`` includes the ``reused``.
+
+    ``rate`` is rows a second and ``eta`` seconds left; both are None until a row has run.
+    """
+
+    total: int
+    completed: int
+    reused: int
+    failed: int
+    running: int
+    pending: int
+    rate: float | None
+    eta: float | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a job has spent. ``cost`` is in dollars, or None if it is unknown."""
+
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cost: float | None
+
+
+@dataclass(slots=True)
+class AgentInfo:
+    id: str
+    nickname: str
+    role: str
+    parent: str | None
+    row: int
+    status: str = "running"  # or waiting, completed, failed, cancelled
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+
+class JobState:
+    def __init__(self, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
+        size = len(items)
+        self.info, self.items = info, items
+        self.status = "pending"
+        self.error: str | None = None
+        self.notices: list[str] = []
+        self.version = 0  # grows with every event
+        self.updated_at = self.started_at = info.created_at
+
+        self.statuses = bytearray(size)
+        self.reused = bytearray(size)
+        self.results: list[str | None] = [None] * size
+        self.errors: dict[int, str] = {}
+        self.attempts = array("I", [0]) * size
+        self.finished_at = array("d", [0]) * size
+        self.finished = array("I")  # rows as they ended; one that ran again is there twice
+
+        self.agents: list[AgentInfo] = []  # only ever appended to
+        self.live: dict[str, AgentInfo] = {}
+
+        self.spent = 0.0  # dollars, of the calls with a known price
+        self.held = 0.0  # reserved for calls in flight, or in flight at a crash
+        self._counts = [size, 0, 0, 0]
+        self._reused = self._ran = self._requests = 0
+        self._input = self._output = self._cached = 0
+        self._priced = True
+        for row, answer in reused.items():
+            self._finish(row, COMPLETED, info.created_at, answer.result, reused=True)
+
+    @property
+    def progress(self) -> Progress:
+        pending, running, completed, failed = self._counts
+        active = self.status == "running"
+        elapsed = (time.time() if active else self.updated_at) - self.started_at
+        rate = self._ran / elapsed if self._ran and elapsed > 0 else None
+        eta = (pending + running) / rate if rate and active else None
+        total = len(self.statuses)
+        return Progress(total, completed, self._reused, failed, running, pending, rate, eta)
+
+    @property
+    def usage(self) -> Usage:
+        cost = self.spent if self._priced else None
+        return Usage(self._requests, self._input, self._output, self._cached, cost)
+
+    def rows(self, status: int) -> list[int]:
+        return [row for row, current in enumerate(self.statuses) if current == status]
+
+    def agent(self, agent_id: str) -> AgentInfo:
+        return self.live.get(agent_id) or next(a for a in reversed(self.agents) if a.id == agent_id)
+
+    def apply(self, event: Event) -> None:
+        self.version += 1
+        if change := CHANGES.get(event.kind):
+            change(self, event)
+
+    def _move(self, row: int, status: int, *, reused: bool = False) -> None:
+        self._counts[self.statuses[row]] -= 1
+        self._counts[status] += 1
+        self._reused += reused - self.reused[row]
+        self.statuses[row], self.reused[row] = status, reused
+
+    def _finish(self, row: int, status: int, at: float, result: str | None, reused: bool) -> None:
+        self.results[row], self.finished_at[row] = result, at
+        self._move(row, status, reused=reused)
+        self.finished.append(row)
+
+    def _close(self, agent_id: str, status: str) -> None:
+        if agent := self.live.pop(agent_id, None):
+            agent.status = status
+
+    def _job(self, event: Event) -> None:
+        self.error, self.updated_at = event.data.get("error"), event.at
+        if event.data["status"] == "running":
+            self.started_at, self._ran = event.at, 0
+        elif self._counts[RUNNING] or self.live:  # Its process died.
+            for row in self.rows(RUNNING):
+                self._move(row, PENDING)
+            for agent_id in list(self.live):
+                self._close(agent_id, "cancelled")
+        self.status = event.data["status"]
+
+    def _adopted(self, event: Event) -> None:
+        for row in self.rows(COMPLETED):
+            self._move(row, COMPLETED, reused=True)
+
+    def _notice(self, event: Event) -> None:
+        self.notices.append(event.data["text"])
+
+    def _completed(self, event: Event) -> None:
+        reused = event.data.get("reused", False)
+        self.errors.pop(event.row, None)
+        self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
+        self._ran += not reused
+        self._close(event.agent, "completed")
+
+    def _failed(self, event: Event) -> None:
+        self.errors[event.row] = event.data["error"]
+        self._finish(event.row, FAILED, event.at, None, reused=False)
+        self._ran += 1
+        self._close(event.agent, "failed")
+
+    def _requeued(self, event: Event) -> None:
+        self._move(event.row, PENDING)
+        self.errors.pop(event.row, None)
+        self.results[event.row], self.finished_at[event.row] = None, 0
+        self._close(event.agent, "cancelled")
+
+    def _spawned(self, event: Event) -> None:
+        data = event.data
+        agent = AgentInfo(
+            event.agent, data["nickname"], data["role"], data.get("parent"), event.row
+        )
+        self.agents.append(agent)
+        self.live[agent.id] = agent
+        if agent.parent is None and event.row != NO_ROW:
+            self._move(event.row, RUNNING)
+            self.attempts[event.row] += 1
+
+    def _tried_again(self, event: Event) -> None:
+        if event.row != NO_ROW and self.statuses[event.row] == RUNNING:
+            self.attempts[event.row] += self.agent(event.agent).parent is None
+
+    def _held(self, event: Event) -> None:
+        self.held += event.data["cost"]
+
+    def _usage(self, event: Event) -> None:
+        data, agent = event.data, self.agent(event.agent)
+        self._requests += 1
+        self._input += data["input_tokens"]
+        self._output += data["output_tokens"]
+        self._cached += data["cached_tokens"]
+        self.held -= data.get("held", 0.0)
+        agent.input_tokens += data["input_tokens"]
+        agent.output_tokens += data["output_tokens"]
+        if data["cost"] is None:
+            self._priced, agent.cost = False, None
+        elif data["cost"]:
+            self.spent += data["cost"]
+            agent.cost = None if agent.cost is None else agent.cost + data["cost"]
+
+    def _approval(self, event: Event) -> None:
+        if agent := self.live.get(event.agent):
+            agent.status = "waiting" if event.kind == "approval" else "running"
+
+    def _resumed(self, event: Event) -> None:
+        agent = self.live[event.agent] = self.agent(event.agent)
+        agent.status = "running"
+
+    def _closed(self, event: Event) -> None:
+        self._close(event.agent, event.data["status"])
+
+
+CHANGES = {
+    "job": JobState._job,
+    "adopted": JobState._adopted,
+    "notice": JobState._notice,
+    "completed": JobState._completed,
+    "failed": JobState._failed,
+    "requeued": JobState._requeued,
+    "spawned": JobState._spawned,
+    "retry": JobState._tried_again,
+    "repair": JobState._tried_again,
+    "held": JobState._held,
+    "usage": JobState._usage,
+    "approval": JobState._approval,
+    "decision": JobState._approval,
+    "resumed": JobState._resumed,
+    "closed": JobState._closed,
+}

@@ -1,0 +1,105 @@
+"""Exact JSON values, their text, and digests of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime as dt
+import enum
+import hashlib
+import inspect
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+Json = dict[str, Any]
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def dumps(value: object) -> str:
+    """Return compact JSON that UTF-8 can hold."""
+    return encodable(_encode(value))
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which no file or socket takes."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def plain(value: Any) -> Any:
+    """Return a value in JSON's types with nothing rounded. Missing values become None."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, enum.Enum):
+        return plain(value.value)
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return {as_text(plain(key)): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=dumps)
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    return str(value) if isinstance(value, type) else _plain_object(value)
+
+
+def _plain_object(value: Any) -> Any:
+    if type(value).__module__ == "numpy":
+        if value.ndim:
+            return [plain(item) for item in value]
+        if value.dtype.kind in "mM":  # item() would give nanoseconds as a bare integer
+            return None if str(value) == "NaT" else str(value)
+        # A float32 prints as 0.1 but widens to 0.10000000149.
+        return plain(float(str(value)) if value.dtype.kind == "f" else value.item())
+    if hasattr(value, "model_dump"):
+        return plain(value.model_dump(mode="json"))
+    if dataclasses.is_dataclass(value):
+        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if hasattr(value, "to_dict"):  # str() of a frame or series leaves rows out
+        return plain(value.to_dict("records") if hasattr(value, "columns") else value.to_dict())
+    return str(value)
+
+
+def as_text(value: Any) -> str:
+    """Return a plain value as it fills a placeholder."""
+    return value if isinstance(value, str) else "" if value is None else dumps(value)
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode("utf-8", "replace"), digest_size=16).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """Return a digest of a file's bytes, or of the names in a folder, or "" if it is neither."""
+    try:
+        if path.is_dir():
+            return digest("\n".join(sorted(p.name for p in path.iterdir() if p.name[0] != ".")))
+        if not path.is_file():
+            return ""
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except (OSError, ValueError):
+        return ""
+
+
+def source_of(function: Any) -> str:
+    """Return text that changes when a function's code does, and not between processes."""
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        return _code_text(code) if code else getattr(function, "__qualname__", "")
+
+
+def _code_text(code: CodeType) -> str:
+    constants = [_code_text(c) if isinstance(c, CodeType) else plain(c) for c in code.co_consts]
+    return dumps([code.co_code.hex(), code.co_names, constants])

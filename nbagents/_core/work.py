@@ -1,0 +1,194 @@
+"""The second seam: a backend turns a task into a result, through a context."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from nbagents._core.events import Event
+from nbagents._core.faults import PassingFault
+from nbagents._core.model import Endpoint, Model, Reply, Request, Tokens, ToolSpec
+from nbagents._core.schema import Schema
+from nbagents._core.values import Json
+
+Sandbox = Literal["read-only", "workspace-write", "danger-full-access"]
+SANDBOXES: tuple[Sandbox, ...] = ("read-only", "workspace-write", "danger-full-access")
+POLICIES = ("untrusted", "on-request", "never")
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One turn of work: a row, a child's errand or a follow-up."""
+
+    prompt: str
+    schema: Schema | None = None
+    cells: Mapping[str, Any] = field(default_factory=dict)  # what the model sees of the row
+    reports: bool = False  # The built-in worker must end with report_agent_job_result.
+    earlier: Sequence[Event] = ()  # the agent's transcript so far, or the one it was forked from
+
+
+@dataclass(frozen=True)
+class Tool:
+    """``run`` returns text for the model, or raises ``ToolError``."""
+
+    spec: ToolSpec
+    run: Callable[[Json, Context], Awaitable[str]]
+
+
+class Toolset(Protocol):
+    """Tools that a job opens once and its rows share. Instances are hashable and pickle."""
+
+    def identity(self) -> Any:
+        """Return JSON that changes when the tools do, for reuse. It holds no key."""
+
+    def open(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+        """Enter and leave in one task. Raises ``JobFault`` if the tools cannot start."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A role, resolved against its workspace: all that an agent is and may do."""
+
+    role: str
+    folder: Path
+    instructions: str = ""  # the role's, AGENTS.md and the list of skills
+    role_instructions: str = ""  # the role's alone, for a backend that reads those files itself
+    model: Model | None = None  # None only with a backend that brings its own
+    effort: str | None = None
+    toolsets: tuple[Toolset, ...] = ()
+    python_tools: bool = False  # Some toolset holds functions of the user's.
+    caller_loop: bool = False  # Some tool runs on the caller's event loop.
+    sandbox: Sandbox = "read-only"
+    reads_files: bool = False
+    delegate: bool = False
+    nicknames: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()  # to tell the user, once
+
+    @property
+    def acts(self) -> bool:
+        return bool(self.toolsets) or self.delegate
+
+
+class Casting(Protocol):
+    """Finds the roles that a delegating agent can spawn. Instances pickle."""
+
+    def descriptions(self) -> Mapping[str, str]:
+        """Return each role's description, by name."""
+
+    def child(
+        self, parent: Profile, role: str | None, model: str | None, effort: str | None
+    ) -> Profile:
+        """Return a profile no wider than the parent's, or raise ``AgentsError``."""
+
+
+@dataclass(frozen=True)
+class Permission:
+    """Something that an agent wants a person to allow or answer."""
+
+    kind: Literal["command", "patch", "question", "elicitation", "tool"]
+    title: str  # one line
+    detail: str = ""  # the command, the diff, the arguments
+    scope: str = ""  # "Approve for the whole job" covers requests of this kind and scope.
+    routine: bool = False  # Only the policy "untrusted", or a function, is asked about it.
+    schema: Json | None = None  # of the answer that an elicitation wants
+
+
+@dataclass(frozen=True)
+class Decision:
+    approved: bool
+    reason: str = ""
+    answer: Any = None  # text for a question, an object for an elicitation
+    by: str = "user"
+
+
+@dataclass(slots=True)
+class Meter:
+    """Filled in by whoever makes a paid call."""
+
+    tokens: Tokens | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Context(Protocol):
+    """One agent's line to the engine, for its backend and its tools."""
+
+    id: str
+    nickname: str
+    profile: Profile
+
+    @property
+    def max_turns(self) -> int: ...
+
+    @property
+    def caller_loop(self) -> asyncio.AbstractEventLoop | None:
+        """The loop that was running where the job was started."""
+
+    def emit(self, kind: str, /, **data: Any) -> None:
+        """Add to the transcript. ``_core.events`` lists the kinds."""
+
+    async def tools(self) -> Sequence[Tool]:
+        """Return the tools on offer for the next request."""
+
+    async def ask(self, request: Request) -> Reply:
+        """Ask the profile's model: paced, budgeted, retried and accounted for."""
+
+    def metered(self, endpoint: Endpoint, size: int) -> AbstractAsyncContextManager[Meter]:
+        """Pace, budget and account for one call of ``size`` bytes that a backend makes itself."""
+
+    async def retry(self, fault: PassingFault) -> None:
+        """Wait until another try is due, or raise if none is."""
+
+    def check(self, answer: str | Json) -> Json:
+        """Return the valid result of an answer (text, or an object already parsed).
+
+        Raises ``InvalidAnswer`` with the text to send back, or ``RowFault`` once repairs run out.
+        """
+
+    async def approve(self, permission: Permission) -> Decision:
+        """Apply the approval policy. The decision is stored, and the row's clock stops."""
+
+    def off_clock(self) -> Any:
+        """Return a context manager that stops the row's clock, for waiting out a limit."""
+
+    def touch(self, path: Path) -> None:
+        """Note that the result depends on this file or folder, so a change ends its reuse."""
+
+    def stop_job(self) -> None:
+        """Let running rows finish, and start no more."""
+
+
+class Backend(ABC):
+    """Instances must pickle, to run on a cluster."""
+
+    name: str
+    # An agent of another make: it has its own model and tools, so none is chosen or opened for
+    # it, equal rows are not merged, and it counts toward max_threads.
+    external: bool = True
+    reads_files: bool = False  # whatever the role says
+    concurrency: int | None = None  # rows at once by default; None leaves it to the model
+
+    @abstractmethod
+    async def run(self, task: Task, context: Context) -> Json:
+        """Return ``context.check`` of the answer. Raises the faults of ``_core.faults``.
+
+        The engine has already emitted the ``prompt`` event. On cancellation, leave nothing running.
+        """
+
+    @abstractmethod
+    def endpoint(self, profile: Profile) -> Endpoint: ...
+
+    @abstractmethod
+    def identity(self) -> Json:
+        """Return all that shapes an answer, for reuse: no limit, timeout or key."""
+
+    def recipe(self) -> Json | None:
+        """Return what rebuilds this backend in another process, if anything storable does."""
+        return None
+
+    def accept(self, profile: Profile, policy: object) -> None:  # noqa: B027
+        """Raise ``AgentsError`` for a setting that this backend cannot honour."""

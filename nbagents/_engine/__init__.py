@@ -1,0 +1,1 @@
+"""The engine: scheduling, pacing, retries, budgets, approvals and the agent tree."""

@@ -1,0 +1,1 @@
+"""Models: each turns a conversation into a reply."""

@@ -1,0 +1,1 @@
+"""Tools that a worker can call."""
