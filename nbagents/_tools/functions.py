@@ -1,0 +1,248 @@
+"""Python functions as tools."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import json
+import re
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from nbagents._core import limits, loop
+from nbagents._core.errors import AgentsError
+from nbagents._core.faults import ToolError
+from nbagents._core.secrets import SECRET_NAME, redact
+from nbagents._core.values import Json, digest, dumps, plain, source_of
+from nbagents._core.work import Context, Permission, Tool
+from nbagents._tools.consent import require
+from nbagents._tools.signatures import Signature, code_of, core_of, name_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Options:
+    approval: bool = False
+    rpm: float | None = None
+    cache: bool = False
+    timeout: float | None = None
+    caller_loop: bool = False
+
+
+class Marked(Generic[P, R]):
+    """What ``tool`` returns: the function, still callable, with its options."""
+
+    def __init__(self, function: Callable[P, R], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.options = function, options
+        self.last_call = 0.0  # Kept here, so that jobs which share a tool share its rate limit.
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Marked[..., R]:
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return Marked(self.function.__get__(instance, owner), self.options)
+
+
+@overload
+def tool(
+    fn: Callable[P, R],
+    *,
+    approval: bool = False,
+    rpm: float | None = None,
+    cache: bool = False,
+    timeout: float | None = None,
+    caller_loop: bool = False,
+) -> Callable[P, R]: ...
+@overload
+def tool(
+    *,
+    approval: bool = False,
+    rpm: float | None = None,
+    cache: bool = False,
+    timeout: float | None = None,
+    caller_loop: bool = False,
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(
+    fn: Callable[..., Any] | None = None,
+    *,
+    approval: bool = False,
+    rpm: float | None = None,
+    cache: bool = False,
+    timeout: float | None = None,
+    caller_loop: bool = False,
+) -> Callable[..., Any]:
+    """Give a tool options. A function that needs none goes into ``tools=`` as it is.
+
+    Parameters
+    ----------
+    fn : callable
+        Sync or async. The model reads its name, signature and docstring.
+    approval : bool
+        Ask before each call.
+    rpm : float, optional
+        The most calls a minute, evenly spaced. A row's clock stops while it waits.
+    cache : bool
+        Rows of a job that pass the same arguments share one call. Failures are not kept.
+    timeout : float, optional
+        Seconds after which the model is told that the call failed.
+    caller_loop : bool
+        Run an async tool on the event loop that started the job, where its client lives.
+
+    Returns
+    -------
+    callable
+        ``fn`` with its options, which apply when an agent calls it.
+
+    Examples
+    --------
+    >>> @nbagents.tool(rpm=60, cache=True)
+    ... def headcount(company: str) -> int:
+    ...     "Return how many people a company employs."
+    ...     return registry[company].employees
+    >>> df.agents.map("How large is {company}?", tools=[headcount])
+    """
+    options = Options(
+        bool(approval),
+        None if rpm is None else limits.positive_number("rpm", rpm),
+        bool(cache),
+        None if timeout is None else limits.positive_number("timeout", timeout),
+        bool(caller_loop),
+    )
+    return functools.partial(_mark, options=options) if fn is None else _mark(fn, options)
+
+
+def _mark(function: Any, options: Options) -> Marked[..., Any]:
+    if not callable(function):
+        raise AgentsError(
+            f"A tool must be a function, not {function!r:.80}. Pass the function itself, "
+            "as in tools=[lookup]."
+        )
+    function = function.function if isinstance(function, Marked) else function
+    name = name_of(function)
+    if inspect.isasyncgenfunction(code_of(function)):
+        raise AgentsError(f"The tool {name} is an async generator. Have it return a list.")
+    if options.caller_loop and not _is_async(function):
+        raise AgentsError(f"caller_loop=True is for async tools. Remove it from {name}.")
+    return Marked(function, options)
+
+
+def _is_async(function: Any) -> bool:
+    return any(map(inspect.iscoroutinefunction, (core_of(function), code_of(function))))
+
+
+class Function:
+    """The toolset of one function of the user's."""
+
+    def __init__(self, given: Any) -> None:
+        core = core_of(given)
+        options = core.options if isinstance(core, Marked) else Options()
+        self.marked = given if isinstance(given, Marked) else _mark(given, options)
+        self.signature = Signature(self.marked.function)
+        self.names = (self.signature.spec.name,)
+        self._source = _source(self.marked.function)  # Another process may not find the file.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self.names)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.marked.function, self.marked.options
+
+    def identity(self) -> Json:
+        spec = self.signature.spec
+        return {"function": [spec.name, spec.description, spec.parameters, self._source]}
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Sequence[Tool]]:
+        yield [Tool(self.signature.spec, _Calls(self.marked, self.signature).run)]
+
+
+def _source(function: Any) -> str:
+    parts = [source_of(code_of(function))]
+    while isinstance(function, functools.partial):
+        named = {k: v for k, v in function.keywords.items() if not SECRET_NAME.search(k)}
+        for name, value in [*enumerate(function.args), *sorted(named.items())]:
+            text = source_of(value) if inspect.isroutine(value) else dumps(plain(value))
+            parts.append(f"{name}={re.sub(r' at 0x[0-9a-fA-F]+', '', redact(text))}")
+        function = function.func
+    return digest(dumps(parts))
+
+
+class _Calls:
+    """One job's calls of one function."""
+
+    def __init__(self, marked: Marked[..., Any], signature: Signature) -> None:
+        self._marked, self._options, self._signature = marked, marked.options, signature
+        self._name = signature.spec.name
+        self._queue = asyncio.Lock()
+        self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._results: dict[str, str] = {}
+
+    async def run(self, arguments: Json, context: Context) -> str:
+        args, kwargs = self._signature.bind(arguments)
+        call = functools.partial(self._marked.function, *args, **kwargs)
+        if self._options.approval:
+            detail = json.dumps(arguments, ensure_ascii=False, indent=2)
+            await require(context, Permission("tool", f"Call {self._name}", detail, self._name))
+        if not self._options.cache:
+            return await self._call(call, context)
+        key = digest(json.dumps(arguments, sort_keys=True))
+        async with AsyncExitStack() as stack:
+            with context.off_clock():  # The row ahead may be waiting out the rate limit.
+                await stack.enter_async_context(self._asking[key])
+            if key not in self._results:
+                self._results[key] = await self._call(call, context)
+            return self._results[key]
+
+    async def _call(self, call: Callable[[], Any], context: Context) -> str:
+        if self._options.rpm:
+            with context.off_clock():
+                await self._pace(60 / self._options.rpm)
+        try:
+            async with asyncio.timeout(self._options.timeout):
+                if self._options.caller_loop and context.caller_loop:
+                    return await _on_loop(context.caller_loop, call)
+                return await _outcome(call)
+        except TimeoutError:
+            raise ToolError(f"{self._name} timed out after {self._options.timeout:g} s.") from None
+
+    async def _pace(self, gap: float) -> None:
+        async with self._queue:
+            while 0 <= (since := time.time() - self._marked.last_call) < gap:
+                await asyncio.sleep(gap - since)
+            self._marked.last_call = time.time()
+
+
+async def _on_loop(target: asyncio.AbstractEventLoop, call: Callable[[], Any]) -> str:
+    if target.is_closed():
+        raise ToolError("The event loop that this tool runs on has closed.")
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_outcome(call), target))
+
+
+async def _outcome(call: Callable[[], Any]) -> str:
+    """Return a call's result as text. Whatever it raises becomes a ``ToolError``."""
+    try:
+        result = call() if _is_async(call) else await loop.in_thread(call)
+        if inspect.isawaitable(result):
+            result = await result
+        if isinstance(result, Iterator):
+            result = await loop.in_thread(list, result)
+        return result if isinstance(result, str) else dumps(plain(result))
+    except (Exception, SystemExit) as error:
+        raise ToolError(f"{type(error).__name__}: {error}") from error
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise ToolError("CancelledError: something that the tool awaited was cancelled.") from None

@@ -1,0 +1,48 @@
+"""Skills: a worker sees their names and descriptions, and loads one when it wants it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nbagents._core import loop
+from nbagents._core.errors import suggest
+from nbagents._core.faults import ToolError
+from nbagents._core.values import Json
+from nbagents._core.work import Context
+from nbagents._tools.built_in import BuiltIn
+from nbagents._tools.text import text_of
+
+SKILL_FILE = "SKILL.md"
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    folder: Path
+    digest: str
+
+
+@dataclass(frozen=True)
+class Skills(BuiltIn):
+    skills: tuple[Skill, ...]
+    names = ("load_skill",)
+
+    def identity(self) -> Json:
+        return {"skills": {skill.name: skill.digest for skill in self.skills}}
+
+    def listing(self) -> str:
+        lines = [f"- {skill.name}: {skill.description}" for skill in self.skills]
+        return "\n".join(["Skills. If one fits the task, call load_skill first:", *lines])
+
+    async def load_skill(self, context: Context, name: str, file: str = SKILL_FILE) -> str:
+        """Read a skill's instructions, or another file in its folder."""
+        folders = {skill.name: skill.folder for skill in self.skills}
+        if name not in folders:
+            raise ToolError(f"There is no skill {name!r}. {suggest(name, folders)}")
+        path = folders[name] / file
+        if file != SKILL_FILE and not path.resolve().is_relative_to(folders[name]):
+            raise ToolError(f"{file} is outside the skill's folder.")
+        context.touch(path)
+        return f"[{path}]\n{await loop.in_thread(text_of, path)}"
