@@ -1,0 +1,70 @@
+"""The program that holds ``mistralrs``. It runs by path, so that it need not import pandas.
+
+It reads one JSON line of options for the load, then one for each question, and answers each.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import mistralrs
+
+
+def load(folder: str, quantization: str | None = None, to: str = "") -> Any:
+    options: dict[str, Any] = {"dtype": mistralrs.ModelDType.F32}
+    if quantization:
+        options["write_uqff"] = str(Path(to, "model.uqff"))
+    else:
+        options["from_uqff"] = sorted(map(str, Path(folder).glob("*.uqff")))
+    which = mistralrs.Which.Plain(folder, **options)
+    return mistralrs.Runner(which, in_situ_quant=quantization, token_source="none")
+
+
+def answer(runner: Any, question: dict[str, Any]) -> dict[str, Any]:
+    request = mistralrs.ChatCompletionRequest(model="default", enable_thinking=False, **question)
+    try:
+        response = runner.send_chat_completion_request(request)
+    except ValueError as error:
+        return {"error": str(error)}
+    choice, usage = response.choices[0], response.usage
+    return {
+        "text": choice.message.content or "",
+        "finish": choice.finish_reason,
+        "input": usage.prompt_tokens,
+        "output": usage.completion_tokens,
+        "cached": getattr(usage.prompt_tokens_details, "cached_tokens", 0),
+    }
+
+
+def send(message: dict[str, Any]) -> None:
+    print(f"\x1e{json.dumps(message)}", flush=True)  # The mark sets it apart from the logs.
+
+
+def listen(inbox: queue.SimpleQueue[Any]) -> None:
+    for line in sys.stdin.buffer:
+        inbox.put(json.loads(line))
+    os._exit(0)  # The parent is gone, perhaps in the middle of a long answer.
+
+
+def main() -> None:
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=listen, args=(inbox,), daemon=True).start()
+    try:
+        runner = load(**inbox.get())
+    except ValueError as error:
+        send({"error": str(error)})
+        os._exit(1)  # A normal exit would wait for the listener's hold on standard input.
+    result: dict[str, Any] = {}
+    while True:
+        send({**result, "context": runner.max_sequence_length()})
+        result = answer(runner, inbox.get())
+
+
+if __name__ == "__main__":
+    main()
