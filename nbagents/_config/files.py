@@ -10,6 +10,7 @@ from typing import Any
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json
+from nbagents._tools.sandbox import is_placeholder
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ def codex_home() -> Path:
 def project_folders(folder: Path) -> list[Path]:
     """Return the folders from the git root down to this one, or this one alone."""
     chain = [folder, *folder.parents]
-    root = next((n for n, step in enumerate(chain) if (step / ".git").exists()), 0)
+    marks = (step / ".git" for step in chain)
+    root = next((n for n, git in enumerate(marks) if git.exists() and not is_placeholder(git)), 0)
     return chain[root::-1]
 
 

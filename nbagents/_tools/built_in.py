@@ -26,16 +26,17 @@ class BuiltIn:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[Tool]]:
-        yield [_tool(getattr(self, name)) for name in self.names]
+        yield [tool_of(getattr(self, name)) for name in self.names]
 
 
-def _tool(method: Any) -> Tool:
-    signature = Signature(functools.partial(method, None))
+def tool_of(method: Any, **fixed: Any) -> Tool:
+    """The model neither sees nor sets the ``fixed`` arguments."""
+    signature = Signature(functools.partial(method, None, **fixed))
 
     async def run(arguments: Json, context: Context) -> str:
         _, keywords = signature.bind(arguments)
         try:
-            return str(await method(context, **keywords))
+            return str(await method(context, **keywords, **fixed))
         except (OSError, ValueError) as error:  # A model can write any path, with a null byte too.
             raise ToolError(str(error)) from error
 

@@ -228,7 +228,10 @@ class _Calls:
 async def _on_loop(target: asyncio.AbstractEventLoop, call: Callable[[], Any]) -> str:
     if target.is_closed():
         raise ToolError("The event loop that this tool runs on has closed.")
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_outcome(call), target))
+    try:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_outcome(call), target))
+    except KeyboardInterrupt:  # It was meant for the caller. Here it would end every job.
+        raise ToolError("The user interrupted this call.") from None
 
 
 async def _outcome(call: Callable[[], Any]) -> str:

@@ -11,7 +11,8 @@ from nbagents._core.faults import ToolError
 from nbagents._core.values import Json
 from nbagents._core.work import Context
 from nbagents._tools.built_in import BuiltIn
-from nbagents._tools.text import text_of
+from nbagents._tools.files import text_of
+from nbagents._tools.folder import Folder, real_path
 
 SKILL_FILE = "SKILL.md"
 
@@ -41,8 +42,9 @@ class Skills(BuiltIn):
         folders = {skill.name: skill.folder for skill in self.skills}
         if name not in folders:
             raise ToolError(f"There is no skill {name!r}. {suggest(name, folders)}")
-        path = folders[name] / file
-        if file != SKILL_FILE and not path.resolve().is_relative_to(folders[name]):
+        path = real_path(folders[name] / file)
+        if file != SKILL_FILE and not path.is_relative_to(folders[name]):
             raise ToolError(f"{file} is outside the skill's folder.")
         context.touch(path)
-        return f"[{path}]\n{await loop.in_thread(text_of, path)}"
+        text = await loop.in_thread(text_of, Folder(path.parent, path.parent), path)
+        return f"[{folders[name] / file}]\n{text}"
