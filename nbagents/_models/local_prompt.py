@@ -6,11 +6,13 @@ Tools are described in plain text and called as JSON, so they need nothing of a 
 from __future__ import annotations
 
 import json
+import re
 import uuid
+from collections.abc import Sequence
 
-from nbagents._core.fields import subschemas
+from nbagents._core.fields import fields_of, subschemas
 from nbagents._core.model import REPORT_TOOL, Message, Request, ToolCall, ToolSpec
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json, as_text, dumps
 
 # Free whitespace lets a model pad for ever. Keywords that a grammar cannot express are left to
 # the validation that follows every answer.
@@ -20,19 +22,31 @@ _GUIDANCE = {
     "key_separator": ": ",
     "lenient": True,
 }
-_TEXT = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
+_ASKS_TO_STOP = re.compile(rf"{REPORT_TOOL}.*\bstop\b|\bstop\W{{1,6}}true", re.I | re.S)
+# Stands for plain text, as a small model that has begun to call tools writes nothing else.
+_ANSWER = ToolSpec(
+    "report_final_answer",
+    "Report the final answer.",
+    {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]},
+)
 
 
 def question(request: Request) -> Json:
     """Return the messages and the grammar of a request, as ``mistralrs`` names them."""
-    system = "\n\n".join(filter(None, [request.system, _guide(request)]))
-    messages = [{"role": "system", "content": system}, *_turns(request)]
-    if request.tools:
-        return {"messages": messages, "grammar_type": "lark", "grammar": _calls(request)}
-    if request.schema:
-        grammar = _grammar(request.schema)
-        return {"messages": messages, "grammar_type": "json_schema", "grammar": grammar}
-    return {"messages": messages}
+    tools = [_without_stop(tool, request) for tool in request.tools]
+    if tools and all(tool.name != REPORT_TOOL for tool in tools):
+        tools.append(_ANSWER)
+    system, turns = request.system, _turns(request)
+    grammar: Json = {}
+    # The cue comes last, though no cache can hit it there: a small model heeds what it just read.
+    if tools:
+        system += f"\n\n{_toolbox(tools)}"
+        turns[-1]["content"] += f"\n\n{_next_step(request, tools)}"
+        grammar = {"grammar_type": "lark", "grammar": _calls(tools)}
+    elif request.schema:
+        turns[-1]["content"] += f"\n\n{_form(request.schema)}"
+        grammar = {"grammar_type": "json_schema", "grammar": _grammar(request.schema)}
+    return {"messages": [{"role": "system", "content": system}, *turns], **grammar}
 
 
 def message(text: str, request: Request) -> Message:
@@ -41,33 +55,45 @@ def message(text: str, request: Request) -> Message:
         if text.startswith(opening := _opening(tool.name)):
             call = ToolCall(f"call_{uuid.uuid4().hex[:12]}", tool.name, text[len(opening) : -1])
             return Message("assistant", "", [call])
-    return Message("assistant", json.loads(text)["answer"] if request.tools else text)
+    return Message("assistant", json.loads(text)["arguments"]["answer"] if request.tools else text)
 
 
-def _guide(request: Request) -> str:
-    if not request.tools:
-        return f"Answer in JSON with this schema: {dumps(request.schema)}" if request.schema else ""
-    if _reports(request):
-        ending = f"call {REPORT_TOOL} with the answer."
-    else:
-        ending = 'write {"answer": "..."}.'
-    return "\n".join(
-        [
-            "You have these tools:",
-            *map(_described, request.tools),
-            "",
-            'Call one tool at a time, as {"name": ..., "arguments": {...}}. Never guess what a '
-            f"tool can tell you. When you have all you need, {ending}",
-        ]
-    )
+def _form(schema: Json) -> str:
+    """Describe flat fields in words, which cost fewer tokens than their schema."""
+    fields, nodes = fields_of(schema), schema.get("properties", {})
+    if not nodes or any(field.kind == "other" for field in fields):
+        return f"Answer in JSON with this schema: {dumps(schema)}"
+    lines = [schema.get("description", ""), "Answer in JSON with these fields:"]
+    for field in fields:
+        kind = f"one of {', '.join(map(as_text, field.choices))}" if field.choices else field.kind
+        note = nodes.get(field.name, {}).get("description", "")
+        lines.append(f"- {field.name}: {kind}{note and '. '}{note}")
+    return "\n".join(lines).strip()
 
 
-def _described(tool: ToolSpec) -> str:
-    return f"- {tool.name}: {tool.description} Arguments: {dumps(tool.parameters)}"
+def _without_stop(tool: ToolSpec, request: Request) -> ToolSpec:
+    """Offer ``stop`` only if the task names it: small models set it to say that a row is done."""
+    if tool.name != REPORT_TOOL or _ASKS_TO_STOP.search(request.messages[0].text):
+        return tool
+    kept = {name: node for name, node in tool.parameters["properties"].items() if name != "stop"}
+    required = [name for name in tool.parameters.get("required", ()) if name in kept]
+    parameters = {**tool.parameters, "properties": kept, "required": required}
+    return ToolSpec(tool.name, "Report the final answer.", parameters)
 
 
-def _reports(request: Request) -> bool:
-    return any(tool.name == REPORT_TOOL for tool in request.tools)
+def _toolbox(tools: Sequence[ToolSpec]) -> str:
+    lines = [f"- {t.name}: {t.description} Arguments: {dumps(t.parameters)}" for t in tools]
+    how = 'Call one tool at a time, as {"name": ..., "arguments": {...}}.'
+    return "\n".join(["You have these tools:", *lines, how])
+
+
+def _next_step(request: Request, tools: Sequence[ToolSpec]) -> str:
+    names = [tool.name for tool in tools]
+    ending = REPORT_TOOL if REPORT_TOOL in names else _ANSWER.name
+    others = [name for name in names if name != ending]
+    if others and request.messages[-1].role == "user":
+        return f"Do not guess. If the task needs it, first call {' or '.join(others)}."
+    return f"If you now know the answer, call {ending}."
 
 
 def _turns(request: Request) -> list[Json]:
@@ -91,13 +117,10 @@ def _opening(name: str) -> str:
     return f'{{"name": {dumps(name)}, "arguments": '
 
 
-def _calls(request: Request) -> str:
+def _calls(tools: Sequence[ToolSpec]) -> str:
     """Return a grammar of one call. Each schema is a rule of its own, so its ``$ref``s hold."""
-    choices = [f'{dumps(_opening(t.name))} tool{i} "}}"' for i, t in enumerate(request.tools)]
-    rules = [f"tool{i}: %json {_grammar(t.parameters)}" for i, t in enumerate(request.tools)]
-    if not _reports(request):
-        choices.append("text")
-        rules.append(f"text: %json {_grammar(_TEXT)}")
+    choices = [f'{dumps(_opening(t.name))} tool{i} "}}"' for i, t in enumerate(tools)]
+    rules = [f"tool{i}: %json {_grammar(t.parameters)}" for i, t in enumerate(tools)]
     return "\n".join([f"start: {' | '.join(choices)}", *rules])
 
 
