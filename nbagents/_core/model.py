@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nbagents._core.values import Json
@@ -33,7 +34,21 @@ class Message:
     text: str
     calls: Sequence[ToolCall] = ()
     call_id: str = ""  # of the call that a tool message answers
+    nudge: bool = False  # a user message of ours: a repair or a reminder
     reasoning: Sequence[Json] = ()  # opaque items that the server wants back
+
+    def with_valid_calls(self) -> Message:
+        """Blank any arguments that are not JSON: servers refuse a history that holds them."""
+        calls = [c if _is_json(c.arguments) else replace(c, arguments="{}") for c in self.calls]
+        return replace(self, calls=calls)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 @dataclass(frozen=True, slots=True)

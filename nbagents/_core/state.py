@@ -49,6 +49,7 @@ class AgentInfo:
     role: str
     parent: str | None
     row: int
+    leads_row: bool  # It is the row's own worker: no child, and no fork.
     status: str = "running"  # or waiting, completed, failed, cancelled
     input_tokens: int = 0
     output_tokens: int = 0
@@ -59,10 +60,10 @@ class JobState:
     def __init__(self, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
         size = len(items)
         self.info, self.items = info, items
-        self.status = "pending"
+        self.status = "paused"
         self.error: str | None = None
         self.notices: list[str] = []
-        self.version = 0  # grows with every event
+        self.version = 0  # the number of events so far
         self.updated_at = self.started_at = info.created_at
 
         self.statuses = bytearray(size)
@@ -106,6 +107,22 @@ class JobState:
     def agent(self, agent_id: str) -> AgentInfo:
         return self.live.get(agent_id) or next(a for a in reversed(self.agents) if a.id == agent_id)
 
+    def loose_ends(self) -> list[Event]:
+        """Return the events that settle whatever a dead process left running."""
+        now = time.time()
+        ends = [
+            Event(now, "closed", a.row, a.id, {"status": "cancelled"}) for a in self.live.values()
+        ]
+        for row in self.rows(RUNNING) if self._counts[RUNNING] else ():
+            data = {"reason": "its process ended", "attempts": self.attempts[row]}
+            ends.append(Event(now, "requeued", row, "", data))
+        if self.status == "running":
+            # Dated by its last result, so that it does not pass for newer than later jobs.
+            at = max(self.updated_at, max(self.finished_at, default=0))
+            stopped = {"status": "paused", "error": "interrupted: its process ended."}
+            ends.append(Event(at, "job", NO_ROW, "", stopped))
+        return ends
+
     def apply(self, event: Event) -> None:
         self.version += 1
         if change := CHANGES.get(event.kind):
@@ -129,12 +146,7 @@ class JobState:
     def _job(self, event: Event) -> None:
         self.error, self.updated_at = event.data.get("error"), event.at
         if event.data["status"] == "running":
-            self.started_at, self._ran = event.at, 0
-        elif self._counts[RUNNING] or self.live:  # Its process died.
-            for row in self.rows(RUNNING):
-                self._move(row, PENDING)
-            for agent_id in list(self.live):
-                self._close(agent_id, "cancelled")
+            self.started_at, self._ran, self.notices = event.at, 0, []
         self.status = event.data["status"]
 
     def _adopted(self, event: Event) -> None:
@@ -166,17 +178,23 @@ class JobState:
     def _spawned(self, event: Event) -> None:
         data = event.data
         agent = AgentInfo(
-            event.agent, data["nickname"], data["role"], data.get("parent"), event.row
+            event.agent,
+            data["nickname"],
+            data["role"],
+            data.get("parent"),
+            event.row,
+            "attempts" in data,
         )
         self.agents.append(agent)
         self.live[agent.id] = agent
-        if agent.parent is None and event.row != NO_ROW:
+        if agent.leads_row:
             self._move(event.row, RUNNING)
-            self.attempts[event.row] += 1
+            self.errors.pop(event.row, None)
+            self.attempts[event.row] = data["attempts"]
 
     def _tried_again(self, event: Event) -> None:
         if event.row != NO_ROW and self.statuses[event.row] == RUNNING:
-            self.attempts[event.row] += self.agent(event.agent).parent is None
+            self.attempts[event.row] += self.agent(event.agent).leads_row
 
     def _held(self, event: Event) -> None:
         self.held += event.data["cost"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -29,7 +29,8 @@ class Task:
     schema: Schema | None = None
     cells: Mapping[str, Any] = field(default_factory=dict)  # what the model sees of the row
     reports: bool = False  # The built-in worker must end with report_agent_job_result.
-    earlier: Sequence[Event] = ()  # the agent's transcript so far, or the one it was forked from
+    earlier: Sequence[Event] = ()  # the agent's transcript so far, see ``events.history``
+    of_row: bool = False  # The answer is a row's result, not a reply to a parent or a person.
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,14 @@ class Backend(ABC):
     def recipe(self) -> Json | None:
         """Return what rebuilds this backend in another process, if anything storable does."""
         return None
+
+    def instructions(self, task: Task, profile: Profile) -> str:
+        """Return the standing text that this backend sends with a prompt, for the transcript."""
+        return profile.role_instructions
+
+    def opened(self) -> AbstractAsyncContextManager[object]:
+        """Hold what a job's rows share. Entered and left in one task. Raises ``JobFault``."""
+        return nullcontext()
 
     def accept(self, profile: Profile, policy: object) -> None:  # noqa: B027
         """Raise ``AgentsError`` for a setting that this backend cannot honour."""

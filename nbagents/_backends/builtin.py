@@ -1,0 +1,145 @@
+"""The built-in worker: one request for a row without tools, else a tool loop."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Mapping, Sequence
+
+from nbagents._backends.conversation import conversation
+from nbagents._core import limits
+from nbagents._core.faults import Fault, InvalidAnswer, MalformedAnswer, RowFault, ToolError
+from nbagents._core.fields import subschemas
+from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Request, ToolCall, ToolSpec
+from nbagents._core.schema import Schema, parse_answer
+from nbagents._core.secrets import redact
+from nbagents._core.values import Json, as_text, encodable
+from nbagents._core.work import Backend, Context, Profile, Task, Tool
+
+_ROW = "You are doing one item of a batch job. Follow the instruction."
+_ANSWER = f"{_ROW} Reply with the answer alone."
+_REPORT = f"{_ROW} Use the tools as needed, then call {REPORT_TOOL} once with your result."
+_TALK = "Do what you are asked, using any tools you have. Then answer in plain text."
+_REMINDER = f"Nothing is recorded until you call {REPORT_TOOL}. Call it with your result."
+_REMINDERS = 2
+
+
+class BuiltIn(Backend):
+    name = "built-in"
+    external = False
+
+    def endpoint(self, profile: Profile) -> Endpoint:
+        assert profile.model is not None
+        return profile.model.endpoint
+
+    def identity(self) -> Json:
+        return {"backend": self.name}
+
+    def recipe(self) -> Json:
+        return {"kind": self.name, "options": {}}
+
+    def instructions(self, task: Task, profile: Profile) -> str:
+        """Return the text that every row shares. It goes first, where a prompt cache can hit."""
+        ours = _REPORT if task.reports else _ANSWER if task.of_row else _TALK
+        return f"{ours}\n\n{profile.instructions}" if profile.instructions else ours
+
+    async def run(self, task: Task, context: Context) -> Json:
+        system, effort = self.instructions(task, context.profile), context.profile.effort
+        messages = [*conversation(task.earlier), Message("user", task.prompt)]
+        reminders = 0
+        for _ in range(context.max_turns):
+            tools = {tool.spec.name: tool for tool in await context.tools()}
+            specs = [tool.spec for tool in tools.values()]
+            specs += [_report_spec(task.schema)] if task.reports else []
+            schema = task.schema.json if task.schema and not specs else None
+            said = (await context.ask(Request(system, [*messages], specs, schema, effort))).message
+            if said.text:
+                context.emit("message", text=said.text)
+            messages.append(said.with_valid_calls() if said.calls else said)
+            if said.calls:
+                if (result := await _act(said.calls, tools, task, messages, context)) is not None:
+                    return result
+            elif not task.reports:
+                try:
+                    return context.check(said.text)
+                except InvalidAnswer as problem:
+                    messages.append(Message("user", str(problem), nudge=True))
+            elif (reminders := reminders + 1) <= _REMINDERS:
+                context.emit("reminder", text=_REMINDER)
+                messages.append(Message("user", _REMINDER, nudge=True))
+            else:
+                raise RowFault(f"no report: worker finished without calling {REPORT_TOOL}")
+        raise RowFault(
+            f"too many turns: no result after {context.max_turns}. Raise the workspace's max_turns."
+        )
+
+
+async def _act(
+    calls: Sequence[ToolCall],
+    tools: Mapping[str, Tool],
+    task: Task,
+    messages: list[Message],
+    context: Context,
+) -> Json | None:
+    """Answer each call in order, and return the first valid report."""
+    result = None
+    for call in calls:
+        context.emit("tool_call", id=call.id, name=call.name, arguments=call.arguments)
+        try:
+            if call.name == REPORT_TOOL and task.reports:
+                accepted = result is None
+                result = _report(call, context) if result is None else result
+                output = as_text({"accepted": accepted})
+            else:
+                output = await _call(call, tools, context)
+            failed = False
+        except Fault:
+            raise
+        except Exception as error:
+            plain = isinstance(error, ToolError | InvalidAnswer)
+            output, failed = f"Error: {error if plain else repr(error)}", True
+        output = encodable(limits.cut(redact(output)))
+        context.emit("tool_result", id=call.id, name=call.name, output=output, failed=failed)
+        messages.append(Message("tool", output, call_id=call.id))
+    return result
+
+
+async def _call(call: ToolCall, tools: Mapping[str, Tool], context: Context) -> str:
+    if call.name not in tools:
+        raise ToolError(f"There is no tool {call.name!r}. The tools: {', '.join(tools) or 'none'}.")
+    return await tools[call.name].run(_arguments(call), context)
+
+
+def _arguments(call: ToolCall) -> Json:
+    try:
+        arguments = parse_answer(call.arguments.strip() or "{}")
+    except MalformedAnswer:
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise ToolError(f"The arguments must be a JSON object, not {call.arguments[:200]!r}.")
+    return arguments
+
+
+def _report(call: ToolCall, context: Context) -> Json:
+    arguments = _arguments(call)
+    if arguments.get("result") is None:
+        raise ToolError('Put your answer in the argument "result".')
+    answer = arguments["result"]
+    result = context.check(answer if isinstance(answer, dict | str) else {"result": answer})
+    if arguments.get("stop") is True:
+        context.stop_job()
+    return result
+
+
+@functools.lru_cache(maxsize=64)
+def _report_spec(schema: Schema | None) -> ToolSpec:
+    result = copy.deepcopy(schema.json) if schema else {"type": "object"}
+    for node in subschemas(result):  # References start at the root, which is now one level up.
+        if "$ref" in node and not node["$ref"].startswith("#/$defs/"):
+            node["$ref"] = "#/properties/result" + node["$ref"][1:]
+    for key in ("$schema", "$id"):
+        result.pop(key, None)
+    shared = {"$defs": result.pop("$defs")} if "$defs" in result else {}
+    stop = {"type": "boolean", "description": "true cancels all remaining items. Normally false."}
+    parameters = {"type": "object", "properties": {"result": result, "stop": stop}, **shared}
+    return ToolSpec(REPORT_TOOL, "Report your result.", {**parameters, "required": ["result"]})

@@ -1,0 +1,77 @@
+"""Judging a worker's answers, and how many chances it gets."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nbagents._core.events import Event
+from nbagents._core.faults import InvalidAnswer, MalformedAnswer, RowFault
+from nbagents._core.schema import parse_answer
+from nbagents._core.values import Json, as_text, encodable
+from nbagents._core.work import Task
+
+# An answer that is not JSON is more often the server's slip than the model's, so it gets more.
+_REPAIRS, _MALFORMED_REPAIRS = 3, 6
+_PLAIN_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
+
+
+class Judge:
+    def __init__(self, task: Task, transcript: Sequence[Event]) -> None:
+        self._task, self._transcript = task, transcript
+        self._invalid = self._malformed = 0
+
+    def check(self, answer: str | Json) -> Json:
+        try:
+            return self._result(answer)
+        except InvalidAnswer as problem:
+            malformed = isinstance(problem, MalformedAnswer)
+            self._malformed += malformed
+            self._invalid += not malformed
+            if self._invalid > _REPAIRS or self._malformed > _MALFORMED_REPAIRS:
+                raise RowFault(f"invalid answer: {problem}") from None
+            raise InvalidAnswer(f"That answer was not accepted: {problem}. Answer again.") from None
+
+    def _result(self, answer: str | Json) -> Json:
+        schema = self._task.schema
+        if schema is None:
+            if isinstance(answer, str) and not answer.strip():
+                raise InvalidAnswer("the answer is empty")
+            return {"result": encodable(answer.strip())} if isinstance(answer, str) else answer
+        result = schema.validate(parse_answer(answer) if isinstance(answer, str) else answer)
+        if quotations := schema.quotations(result):
+            sources = [_comparable(text) for text in self._sources()]
+            for quotation in quotations:
+                wanted = _comparable(quotation)
+                if not wanted or not any(wanted in source for source in sources):
+                    raise InvalidAnswer(
+                        f"the quotation {quotation[:200]!r} occurs neither in the row nor in a "
+                        "tool's result; copy it word for word"
+                    )
+        return result
+
+    def _sources(self) -> Iterator[str]:
+        for cell in self._task.cells.values():
+            yield from _texts(cell)
+        for event in self._transcript:
+            if event.kind == "tool_result" and not event.data.get("failed"):
+                yield event.data["output"]
+                try:
+                    yield from _texts(parse_answer(event.data["output"]))
+                except MalformedAnswer:
+                    continue
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """Yield a value's text, and the strings inside it without JSON's escapes."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield as_text(value)
+
+
+def _comparable(text: str) -> str:
+    """Line breaks and the curl of quotation marks are not part of what was said."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION).split())

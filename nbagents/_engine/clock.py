@@ -1,0 +1,47 @@
+"""A row's time limit, which stands still while the row waits on something that is not its own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+
+
+class Clock:
+    """``with clock:`` stops it. One timer serves however often that happens."""
+
+    def __init__(self, seconds: float, expire: Callable[[], object]) -> None:
+        self.expired = False
+        self._loop = asyncio.get_running_loop()
+        self._deadline = self._loop.time() + seconds
+        self._expire = expire
+        self._stops, self._stopped_at = 0, 0.0
+        self._timer: asyncio.TimerHandle | None = self._loop.call_at(self._deadline, self._ring)
+        self._ended = False
+
+    def __enter__(self) -> None:
+        if not self._stops:
+            self._stopped_at = self._loop.time()
+        self._stops += 1
+
+    def __exit__(self, *error: object) -> None:
+        self._stops -= 1
+        if not self._stops:
+            self._deadline += self._loop.time() - self._stopped_at
+            if self._timer is None and not self._ended:
+                self._timer = self._loop.call_at(self._deadline, self._ring)
+
+    def end(self) -> None:
+        self._ended = True
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _ring(self) -> None:
+        self._timer = None
+        if self._stops:
+            return
+        if self._loop.time() < self._deadline:
+            self._timer = self._loop.call_at(self._deadline, self._ring)
+        else:
+            self.expired = self._ended = True
+            self._expire()

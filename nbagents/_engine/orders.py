@@ -1,0 +1,110 @@
+"""What passes between a job's one driver and the crews that do its rows. All of it pickles."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from nbagents._core.events import Event
+from nbagents._core.model import Endpoint, Tokens
+from nbagents._core.work import Backend, Casting, Decision, Permission, Profile, Task
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How every row of a job is worked."""
+
+    profile: Profile
+    backend: Backend
+    casting: Casting
+    max_runtime_seconds: float
+    max_attempts: int
+    max_turns: int
+    max_threads: int | None
+    max_depth: int
+    max_children: int
+    allow_fork: bool
+
+    @property
+    def acts(self) -> bool:
+        """Whether a row does more than answer: then equal rows each run, within max_threads."""
+        return self.profile.acts or self.backend.external
+
+    @property
+    def reads_files(self) -> bool:
+        return self.profile.reads_files or self.backend.reads_files or self.profile.delegate
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """One turn for an agent that the driver has already named."""
+
+    row: int
+    agent: str
+    nickname: str
+    task: Task
+    profile: Profile | None = None  # if it is not the job's
+    depth: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a turn ended. ``text`` is the result's JSON, or the error.
+
+    ``rejected`` and ``exhausted`` may be the row's fault or the server's, and the other rows tell
+    which. ``paused`` and ``fatal`` halt the job. A ``lost`` row runs again.
+    """
+
+    kind: Literal["completed", "failed", "rejected", "exhausted", "paused", "fatal", "lost"]
+    text: str
+    files: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """How a paid call ended."""
+
+    ending: Literal["answered", "limited", "unanswered", "free"]
+    tokens: Tokens | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Desk(Protocol):
+    """All that a working agent needs from the driver, which may be on another machine."""
+
+    caller_loop: asyncio.AbstractEventLoop | None
+
+    def record(self, event: Event) -> None: ...
+
+    def stop(self) -> None:
+        """Start no more rows."""
+
+    async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
+        """Wait for the rate limits and the budget, and return a ticket. Raises ``Pause``."""
+
+    def settle(self, ticket: int, receipt: Receipt) -> None: ...
+
+    async def rest(self, seconds: float) -> None:
+        """Sleep before a retry. Raises ``Pause`` if the job halts meanwhile."""
+
+    async def approve(self, row: int, agent: str, permission: Permission) -> Decision: ...
+
+    async def name(self, candidates: tuple[str, ...]) -> tuple[str, str]:
+        """Return a new agent's id and nickname."""
+
+    async def take_slot(self, agent: str) -> None: ...
+
+    def give_slot(self, agent: str) -> None: ...
+
+
+class Crew(Protocol):
+    """Does rows: in this process, or on a cluster."""
+
+    def opened(self) -> AbstractAsyncContextManager[object]:
+        """Start the tools and connections that rows share. Raises ``JobFault``."""
+
+    async def work(self, order: Order) -> Outcome:
+        """Raises only on cancellation, and then leaves nothing running."""

@@ -1,0 +1,90 @@
+"""A job's items, agents and transcripts, and a store's jobs, as plain data."""
+
+from __future__ import annotations
+
+import datetime as dt
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nbagents._core.events import NO_ROW, Event
+from nbagents._core.state import STATUS_NAMES, JobState
+from nbagents._core.values import Json
+
+if TYPE_CHECKING:
+    from nbagents._store.status import Status
+
+_AGENT_COLUMNS = ("nickname", "role", "parent_id", "item_id", "status")
+_USAGE = {"input_tokens": "int64", "output_tokens": "int64", "cost": "Float64"}
+_JOB_COLUMNS = ("id", "name", "status", "total", "completed", "reused", "failed", "cost", "model")
+
+
+def items(state: JobState) -> pd.DataFrame:
+    size = len(state.items)
+    threads: list[str | None] = [None] * size
+    tokens, costs = np.zeros((2, size), dtype="int64"), np.zeros(size)
+    for agent in state.agents[:]:
+        if agent.row != NO_ROW:
+            tokens[0, agent.row] += agent.input_tokens
+            tokens[1, agent.row] += agent.output_tokens
+            costs[agent.row] += np.nan if agent.cost is None else agent.cost
+            threads[agent.row] = agent.id if agent.leads_row else threads[agent.row]
+    errors = dict(state.errors)
+    return pd.DataFrame(
+        {
+            "item_id": _text(state.items.ids),
+            "row_index": np.arange(size),
+            "source_id": _text(state.items.source_ids),
+            "status": _text([STATUS_NAMES[status] for status in state.statuses]),
+            "reused": np.array(state.reused, dtype=bool),
+            "attempt_count": np.array(state.attempts, dtype="int64"),
+            "assigned_thread_id": _text(threads),
+            "result_json": _text(state.results[:]),
+            "last_error": _text([errors.get(row) for row in range(size)]),
+            "input_tokens": tokens[0],
+            "output_tokens": tokens[1],
+            "cost": pd.array([None if np.isnan(cost) else cost for cost in costs], dtype="Float64"),
+            "completed_at": _times([at or None for at in state.finished_at]),
+        }
+    )
+
+
+def agents(state: JobState) -> pd.DataFrame:
+    def item(row: int) -> str | None:
+        return None if row == NO_ROW else state.items.ids[row]
+
+    usage = operator.attrgetter(*_USAGE)
+    rows = [
+        (a.id, a.nickname, a.role, a.parent, item(a.row), a.status, *usage(a))
+        for a in state.agents[:]
+    ]
+    types = dict.fromkeys(("agent_id", *_AGENT_COLUMNS), "string") | _USAGE
+    return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
+
+
+def transcript(state: JobState, events: Sequence[Event]) -> list[Json]:
+    names = {agent: state.agent(agent).nickname for agent in {e.agent for e in events} if agent}
+    return [
+        {"time": dt.datetime.fromtimestamp(event.at, dt.UTC).isoformat(timespec="milliseconds")}
+        | {"agent": names.get(event.agent), "kind": event.kind}
+        | {"request" if key == "kind" else key: value for key, value in event.data.items()}
+        for event in events
+    ]
+
+
+def jobs(statuses: Sequence[Status]) -> pd.DataFrame:
+    latest = sorted(statuses, key=lambda job: job.created_at, reverse=True)
+    frame = pd.DataFrame({name: [getattr(job, name) for job in latest] for name in _JOB_COLUMNS})
+    created = _times([int(job.created_at) for job in latest])
+    return frame.astype({"cost": "Float64"}).assign(created_at=created)
+
+
+def _text(values: Sequence[str | None]) -> Any:
+    return pd.array(list(values), dtype="string")
+
+
+def _times(seconds: Sequence[float | None]) -> Any:
+    return pd.to_datetime(np.array(seconds, dtype=float), unit="s", utc=True).round("ms")

@@ -1,0 +1,71 @@
+"""From a name, a recipe or nothing at all to a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from nbagents._core import secrets
+from nbagents._core.errors import AgentsError
+from nbagents._core.model import Model
+from nbagents._core.values import Json
+from nbagents._models import local
+from nbagents._models.openai_model import OPENAI_URL, OpenAIModel
+
+SMALL_OPENAI_MODEL = "gpt-5.4-mini"
+
+
+def named(model: str | Model, like: Model | None = None) -> Model:
+    """Return the model of that name. It is on the server of ``like``, if that has one."""
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str):
+        raise AgentsError(f"model must be a name, an OpenAIModel or a LocalModel, not {model!r}.")
+    if like is not None and like.name == model:
+        return like
+    if model == "local":
+        return local.LocalModel()
+    if model.startswith("local:"):
+        return local.LocalModel(model.removeprefix("local:"))
+    return like.sibling(model) if isinstance(like, OpenAIModel) else OpenAIModel(model)
+
+
+def default(remember: Callable[[str], str]) -> Model:
+    """Choose when the user has not. ``remember`` pins the first name that it is given."""
+    if name := os.environ.get("NBAGENTS_MODEL"):
+        return named(name)
+    base_url = os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
+    if base_url and base_url != OPENAI_URL:
+        return OpenAIModel(_only_model(base_url))
+    if os.environ.get("OPENAI_API_KEY"):
+        return OpenAIModel(remember(SMALL_OPENAI_MODEL))
+    if local.installed():
+        return local.LocalModel()
+    raise AgentsError(
+        "No model to use. Pass model=, or set NBAGENTS_MODEL; set OPENAI_BASE_URL for a server of "
+        "your own, or OPENAI_API_KEY for OpenAI; or get the local model with "
+        '`pip install ".[local]"` in your clone (the nbagents on PyPI is another project).'
+    )
+
+
+def _only_model(base_url: str) -> str:
+    from nbagents._models.connection import model_names
+
+    try:
+        names = model_names(base_url, os.environ.get("OPENAI_API_KEY") or "none")
+    except Exception as error:
+        raise AgentsError(
+            f"The server at OPENAI_BASE_URL listed no models ({secrets.redact(str(error))}). "
+            "Check that it is running, or name one with model=."
+        ) from None
+    if len(names) != 1:
+        raise AgentsError(
+            f"The server at OPENAI_BASE_URL lists {len(names)} models: {', '.join(names[:20])}. "
+            "Name one with model= or NBAGENTS_MODEL."
+        )
+    return names[0]
+
+
+def rebuilt(recipe: Json) -> Model:
+    kind = local.LocalModel if recipe["kind"] == "local" else OpenAIModel
+    return kind(**recipe["options"])

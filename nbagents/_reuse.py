@@ -1,0 +1,64 @@
+"""Which rows already have an answer that still holds."""
+
+from __future__ import annotations
+
+import functools
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nbagents._core.events import NO_ROW, Event
+from nbagents._core.records import Answer
+from nbagents._core.state import COMPLETED, PENDING, JobState
+from nbagents._core.values import file_digest
+
+if TYPE_CHECKING:
+    from nbagents._store.store import Store
+
+
+def stored_answers(
+    store: Store, identity: str, keys: Sequence[str], folder: Path
+) -> dict[int, Answer]:
+    """Return the newest answer for each row, unless a file that it rests on has changed."""
+    jobs = [job for job in store.statuses() if job.identity == identity]
+    answers = store.answers(jobs, keys) if jobs else {}
+    digest_of = functools.cache(lambda name: file_digest(folder / name))
+
+    def holds(answer: Answer) -> bool:
+        files = json.loads(answer.files) if answer.files else {}
+        return all(digest_of(name) == digest for name, digest in files.items())
+
+    found = ((row, answers.get(key)) for row, key in enumerate(keys))
+    return {row: answer for row, answer in found if answer and holds(answer)}
+
+
+def queue(
+    state: JobState,
+    rows: Sequence[int] | None,
+    answers: Mapping[int, Answer],
+    record: Callable[[Event], None],
+) -> list[int]:
+    """Give rows their stored answers, and return those that must run.
+
+    ``rows`` is None when the same call is run again: then every row is looked at, as in a new job.
+    """
+    if rows is None:
+        record(Event(time.time(), "adopted", NO_ROW, "", {}))
+    else:  # Another process may have finished some since they were picked.
+        rows = [row for row in rows if state.statuses[row] != COMPLETED]
+    fresh: list[int] = []
+    tried: list[int] = []  # They go last, so that bad rows cannot hold the others up for good.
+    for row in range(len(state.items)) if rows is None else rows:
+        answer, attempts = answers.get(row), state.attempts[row]
+        if answer is None:
+            (fresh if state.statuses[row] == PENDING else tried).append(row)
+        elif state.results[row] != answer.result:
+            files = {"files": json.loads(answer.files)} if answer.files else {}
+            data = {"result": answer.result, "reused": True, "attempts": attempts, **files}
+            record(Event(time.time(), "completed", row, "", data))
+    for row in tried:
+        data = {"reason": "run again", "attempts": state.attempts[row]}
+        record(Event(time.time(), "requeued", row, "", data))
+    return fresh + tried

@@ -1,0 +1,139 @@
+"""Reading and appending to one job's DuckDB file, given a connection."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import Event
+from nbagents._core.records import Answer, Items, JobInfo
+from nbagents._core.secrets import redact
+from nbagents._core.state import CHANGES, JobState
+from nbagents._core.values import dumps
+from nbagents._store import format
+
+Connection = duckdb.DuckDBPyConnection
+Record = tuple[int, float, str, int, str, str]  # a row of the table `log`
+
+NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
+_CONFIG = NO_DOWNLOADS | {
+    "storage_compatibility_version": "v1.0.0",  # so that any DuckDB since 1.0 opens the file
+    "default_block_size": 16384,  # A small job takes 45 KB, not 537 KB.
+    "threads": 1,
+}
+_BATCH = 50_000
+
+
+class Locked(AgentsError):
+    """Another process, or another connection, has a job's file open."""
+
+
+def connect(path: Path, *, write: bool) -> Connection:
+    try:
+        return duckdb.connect(str(path), read_only=not write, config=_CONFIG)
+    except duckdb.Error as error:
+        raise unopened(path, error) from None
+
+
+def unopened(path: Path, error: Exception) -> AgentsError:
+    signs = ("lock", "different configuration", "handle conflict", "another process")
+    said = str(error).replace(str(path), path.name)
+    if any(sign in said.replace("block", "") for sign in signs):
+        return Locked(f"{path} is open elsewhere. Close that connection and try again. ({said})")
+    return AgentsError(f"The job file {path} cannot be opened: {said}")
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > format.VERSION:
+        raise AgentsError(f"{path} was written by a newer nbagents (format {version}). Upgrade.")
+
+
+def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
+    db.execute("BEGIN")
+    db.execute(format.DEFINITION)
+    db.execute("INSERT INTO store_format VALUES (?)", [format.VERSION])
+    described = redact(dumps(dataclasses.asdict(info)))
+    db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
+    for start in range(0, len(items), _BATCH):
+        rows = range(start, min(start + _BATCH, len(items)))
+        part = slice(start, rows.stop)
+        answers = [reused.get(row) for row in rows]
+        columns = [
+            rows,
+            items.ids[part],
+            items.source_ids[part],
+            list(map(redact, items.rows[part])),
+            items.keys[part],
+            items.labels[part] if items.labels else [None] * len(rows),
+            [answer and answer.result for answer in answers],
+            [answer and answer.files for answer in answers],
+        ]
+        _insert(db, "items", columns)
+    db.execute("COMMIT")
+
+
+def append(db: Connection, records: Sequence[Record]) -> None:
+    if records:
+        _insert(db, "log", list(zip(*records, strict=True)))
+
+
+def _insert(db: Connection, table: str, columns: Sequence[Sequence[Any]]) -> None:
+    """DuckDB scans arrays a hundred times faster than it binds parameters."""
+    arrays = {
+        f"c{position}": np.array(c, dtype=None if isinstance(c[0], int | float) else object)
+        for position, c in enumerate(columns)
+    }
+    db.register("batch", arrays)
+    db.execute(f"INSERT INTO {table} SELECT * FROM batch")
+    db.unregister("batch")
+
+
+def last_seq(db: Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0][0])
+
+
+def load(db: Connection, path: Path) -> JobState:
+    check_version(db.execute("SELECT version FROM store_format").fetchall()[0][0], path)
+    info = JobInfo(**json.loads(db.execute("SELECT info FROM job").fetchall()[0][0]))
+    ids, source_ids, rows, keys, labels, reused = [], [], [], [], [], {}
+    for row, item, source, cells, key, label, result, files in stream(
+        db, "SELECT * FROM items ORDER BY row_index"
+    ):
+        ids.append(item)
+        source_ids.append(source)
+        rows.append(cells)
+        keys.append(key)
+        labels.append(label)
+        if result is not None:
+            reused[row] = Answer(result, files)
+    state = JobState(
+        info, Items(ids, source_ids, rows, keys, labels if any(labels) else None), reused
+    )
+    catch_up(db, state)
+    return state
+
+
+def catch_up(db: Connection, state: JobState) -> None:
+    """Apply the events that were stored after this state was read."""
+    for event in events(db, "seq > ? AND list_contains(?, kind)", [state.version, list(CHANGES)]):
+        state.apply(event)
+    state.version = last_seq(db)
+
+
+def events(db: Connection, where: str, parameters: Sequence[Any]) -> Iterator[Event]:
+    query = f"SELECT time, kind, row_index, agent_id, data FROM log WHERE {where} ORDER BY seq"
+    for at, kind, row, agent, data in stream(db, query, parameters):
+        yield Event(at, kind, row, agent, json.loads(data))
+
+
+def stream(db: Connection, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
+    db.execute(query, parameters)
+    while batch := db.fetchmany(10_000):
+        yield from batch

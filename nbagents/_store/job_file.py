@@ -1,0 +1,174 @@
+"""One job on disk, and who in this process has it open.
+
+A process loses its lock on a file when it closes any handle to it, so every use goes through the
+one ``JobFile`` of each path.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import Event
+from nbagents._core.records import Answer
+from nbagents._core.state import JobState
+from nbagents._store import database, status, writer
+from nbagents._store.database import Connection, Locked
+from nbagents._store.status import Status
+from nbagents._store.writer import Writer
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 10  # for another process's read to end
+
+
+class Running(Locked):
+    """Another process is working on the job."""
+
+
+class JobFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = threading.RLock()
+        self._writer: Writer | None = None
+        self._users = 0
+
+    @property
+    def open_here(self) -> bool:
+        return self._writer is not None
+
+    def create(self, state: JobState, reused: Mapping[int, Answer]) -> None:
+        """Write the file whole or not at all."""
+        draft = self.path.with_suffix(".draft")
+        try:
+            with database.connect(draft, write=True) as db:
+                database.create(db, state.info, state.items, reused)
+                db.execute("CHECKPOINT")
+            status.write(self.path, state, writing=False)
+            draft.replace(self.path)
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                self._unlink()
+            if isinstance(error, OSError | duckdb.Error | AgentsError):
+                raise AgentsError(writer.unwritable(self.path.parent, error)) from None
+            raise
+
+    def acquire(self, state: JobState | None = None) -> Writer:
+        """Return the writer, with ``state`` brought up to date. Pair it with ``release``."""
+        with self.lock:
+            if self._writer is None:
+                self._writer = self.patiently(lambda: Writer(self.path, state))
+            self._users += 1
+            return self._writer
+
+    def release(self) -> None:
+        with self.lock:
+            self._users -= 1
+            if self._writer and not self._users:
+                self._writer.close()
+                self._writer = None
+
+    def status(self) -> Status:
+        """Return the job's status, after recovering the job if its process died."""
+        with self.lock:
+            found = status.read(self.path)
+            stale = found is None or found.writer or self.path in writer.unsaved
+            if stale and self._writer is None:
+                with contextlib.suppress(Running):
+                    self.acquire()
+                    self.release()
+                found = status.read(self.path)
+            if found is None:
+                raise AgentsError(f"The status file beside {self.path} cannot be written.")
+            return found
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self.lock, contextlib.ExitStack() as stack:
+            db = stack.enter_context(self._writer.reading()) if self._writer else None
+            if db is None:
+                db = self.patiently(lambda: database.connect(self.path, write=False))
+                stack.enter_context(db)
+            try:
+                yield db
+            except duckdb.Error as error:
+                raise AgentsError(f"The job file {self.path} cannot be read: {error}") from None
+
+    def load(self) -> JobState:
+        self.status()
+        with self.reading() as db:
+            return database.load(db, self.path)
+
+    def refresh(self, state: JobState) -> None:
+        """Bring a state up to date with what other processes have done to the job."""
+        with self.lock:
+            if self._writer is None and self.status().events != state.version:
+                with self.reading() as db:
+                    database.catch_up(db, state)
+
+    def events(self, *, row: int | None = None, agent: str | None = None) -> list[Event]:
+        """Return a row's or an agent's events, each prompt with the text of its instructions."""
+        with self.reading() as db:
+            where, value = ("agent_id = ?", agent) if agent else ("row_index = ?", row)
+            found = list(database.events(db, f"{where} AND kind <> 'held'", [value]))
+            known = database.events(db, "kind = 'instructions'", [])
+            texts = {event.data["digest"]: event.data["text"] for event in known}
+        for event in found:
+            if event.kind == "prompt":
+                event.data["instructions"] = texts.get(event.data.get("instructions"), "")
+        return found
+
+    def delete(self) -> None:
+        with self.lock:
+            if self._writer or (self.path.exists() and self._held_elsewhere()):
+                raise AgentsError("The job is running. Cancel it, then delete it.")
+            self._unlink()
+
+    def _held_elsewhere(self) -> bool:
+        try:
+            database.connect(self.path, write=False).close()
+        except AgentsError as error:
+            return isinstance(error, Locked)
+        return False
+
+    def _unlink(self) -> None:
+        writer.unsaved.pop(self.path, None)
+        self.path.unlink(missing_ok=True)
+        for leftover in self.path.parent.glob(f"{self.path.stem}.*"):
+            leftover.unlink(missing_ok=True)
+
+    def patiently(self, opener: Callable[[], T]) -> T:
+        """Wait out another process's read, but not its job."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            if not self.path.exists():
+                raise AgentsError(f"Job {self.path.stem} was deleted from {self.path.parent}.")
+            try:
+                return opener()
+            except Locked:
+                found = status.read(self.path)
+                if found and found.writer:
+                    raise Running(
+                        f"Job {found.id[:8]} is running in another process ({found.writer}). "
+                        "Open it here when that has ended."
+                    ) from None
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
+
+_lock = threading.Lock()
+_at = functools.cache(JobFile)
+
+
+def job_file(path: Path) -> JobFile:
+    with _lock:
+        return _at(path)

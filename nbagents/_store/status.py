@@ -1,0 +1,67 @@
+"""The small file beside each job that lets any process list it, even while it is locked."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from nbagents._core.secrets import redact
+from nbagents._core.state import JobState
+from nbagents._core.values import dumps
+from nbagents._store import database, format
+
+
+@dataclass(frozen=True)
+class Status:
+    """A copy of what the job's own file holds. It is made again if it is lost."""
+
+    id: str
+    name: str
+    status: str
+    instruction: str
+    model: str
+    total: int
+    completed: int
+    reused: int
+    failed: int
+    cost: float | None
+    created_at: float
+    updated_at: float
+    identity: str
+    fingerprint: str
+    events: int
+    writer: int | None  # the process that has the file open, or had it when it died
+    format: int = format.VERSION
+
+
+def write(path: Path, state: JobState, *, writing: bool) -> None:
+    info, progress = state.info, state.progress
+    status = Status(
+        *(info.id, info.name, state.status, info.instruction[:500], info.model),
+        *(progress.total, progress.completed, progress.reused, progress.failed, state.usage.cost),
+        *(info.created_at, state.updated_at, info.identity, info.fingerprint, state.version),
+        writer=os.getpid() if writing else None,
+    )
+    replace(path.with_suffix(".json"), redact(dumps(dataclasses.asdict(status))))
+
+
+def read(path: Path) -> Status | None:
+    try:
+        found = json.loads(path.with_suffix(".json").read_bytes())
+        database.check_version(found["format"], path)
+        return Status(**found)
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+
+
+def replace(path: Path, text: str) -> None:
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

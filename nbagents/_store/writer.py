@@ -1,0 +1,153 @@
+"""The one writer of a job's file: a journal line at once, a DuckDB batch every second."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import duckdb
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import Event
+from nbagents._core.secrets import redact
+from nbagents._core.state import JobState
+from nbagents._core.values import dumps
+from nbagents._store import database, status
+from nbagents._store.database import Connection, Record
+
+_BATCH_SECONDS = 1.0
+# A crash may lose these without losing an answer, so they wait for the next event's write.
+_UNHURRIED = frozenset({"spawned", "prompt", "message", "usage"})
+
+# What a failed disk did not take. It is stored when this process next opens the job.
+unsaved: dict[Path, list[Record]] = {}
+
+
+class Writer:
+    """Holds the file's lock from construction until ``close``. ``failure`` says if writes fail."""
+
+    def __init__(self, path: Path, state: JobState | None) -> None:
+        self.path = path
+        self.failure: str | None = None
+        self._db = database.connect(path, write=True)
+        self._batch: list[Record] = []
+        self._appending, self._committing = threading.Lock(), threading.RLock()
+        self._closing = threading.Event()
+        try:
+            self._replay_journals()
+            self.state = state or database.load(self._db, path)
+            database.catch_up(self._db, self.state)
+            status.write(path, self.state, writing=True)
+            self._journal = self._new_journal()
+        except BaseException as error:
+            self._db.close()
+            if isinstance(error, OSError | duckdb.Error):
+                raise AgentsError(unwritable(path.parent, error)) from None
+            raise
+        for event in self.state.loose_ends():
+            self.record(event)
+        self._thread = threading.Thread(target=self._work, name="nbagents-store", daemon=True)
+        self._thread.start()
+
+    def record(self, event: Event) -> None:
+        """Apply an event to the state and store it. A killed process loses no result after this."""
+        at, kind, row, agent, data = event
+        text = redact(dumps(data))
+        with self._appending:
+            self.state.apply(event)
+            seq = self.state.version
+            self._batch.append((seq, at, kind, row, agent, text))
+            if self.failure:
+                return
+            try:
+                self._journal.write(f"{seq}\t{at}\t{kind}\t{row}\t{agent}\t{text}\n".encode())
+                if kind not in _UNHURRIED:
+                    self._journal.flush()
+            except OSError as error:
+                self.failure = unwritable(self.path.parent, error)
+
+    def publish(self) -> None:
+        """Let other processes see the job's status now, not at the next batch."""
+        with self._committing:
+            self._commit()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection | None]:
+        """Yield a connection that sees every event so far, or None if the writer has closed."""
+        with self._committing:
+            self._commit()
+            yield None if self._closing.is_set() else self._db
+
+    def close(self) -> None:
+        with self._committing:
+            self._commit()
+            self._closing.set()
+            with contextlib.suppress(OSError):
+                self._journal.close()
+            with contextlib.suppress(duckdb.Error):  # Its own log still has every commit.
+                self._db.close()
+            if self.failure:
+                unsaved[self.path] = self._batch
+            else:
+                with contextlib.suppress(OSError):  # The next reader mends a stale status.
+                    Path(self._journal.name).unlink()
+                    status.write(self.path, self.state, writing=False)
+        self._thread.join()
+
+    def _work(self) -> None:
+        while not self._closing.wait(_BATCH_SECONDS):
+            with self._committing:
+                self._commit()
+
+    def _commit(self) -> None:
+        if self.failure or not self._batch:
+            return
+        batch: list[Record] = []
+        try:
+            fresh = self._new_journal()
+            with self._appending:
+                batch, self._batch = self._batch, []
+                full, self._journal = self._journal, fresh
+            full.close()
+            database.append(self._db, batch)
+            Path(full.name).unlink()
+            status.write(self.path, self.state, writing=True)
+        except (OSError, duckdb.Error) as error:
+            with self._appending:
+                self._batch[:0] = batch
+                self.failure = unwritable(self.path.parent, error)
+
+    def _new_journal(self) -> BinaryIO:
+        return self.path.with_suffix(f".{time.monotonic_ns()}-{time.time_ns()}.journal").open("xb")
+
+    def _replay_journals(self) -> None:
+        journals = list(self.path.parent.glob(f"{self.path.stem}.*.journal"))
+        found = {record[0]: record for journal in journals for record in _records(journal)}
+        found |= {record[0]: record for record in unsaved.get(self.path, ())}
+        seq, missing = database.last_seq(self._db), []
+        while (seq := seq + 1) in found:
+            missing.append(found[seq])
+        database.append(self._db, missing)
+        unsaved.pop(self.path, None)
+        for journal in journals:
+            journal.unlink()
+
+
+def _records(journal: Path) -> Iterator[Record]:
+    with journal.open("rb") as lines, contextlib.suppress(ValueError):  # A crash tears the last.
+        for line in lines:
+            seq, at, kind, row, agent, data = line.decode().rstrip("\n").split("\t")
+            json.loads(data)
+            yield int(seq), float(at), kind, int(row), agent, data
+
+
+def unwritable(folder: Path, error: Exception) -> str:
+    return (
+        f"The store {folder} cannot be written ({error}). "
+        "Free some space or mend its permissions, or choose another with Workspace(store=...)."
+    )

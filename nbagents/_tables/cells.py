@@ -1,0 +1,44 @@
+"""A frame's cells as exact JSON values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.values import plain
+
+_LARGEST_UNSEEN = 256
+
+
+def headers(frame: pd.DataFrame) -> list[str]:
+    if isinstance(frame.columns, pd.MultiIndex):
+        raise AgentsError(
+            "The columns have several levels. Flatten them first, as with "
+            'df.columns = ["_".join(map(str, parts)) for parts in df.columns].'
+        )
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise AgentsError(f"Duplicate column name {repeated[0]!r}. Rename or drop one of them.")
+    return names
+
+
+def values(column: pd.Series[Any] | pd.Index[Any], *, seen: bool = True) -> list[Any]:
+    """Read by column, since a row of mixed types turns large integers into floats."""
+    if str(column.dtype).lower().startswith(("float32", "float16")):
+        cells = list(column.to_numpy(dtype=str(column.dtype).lower()[:7], na_value=np.nan))
+    else:
+        cells = column.tolist()
+    return list(map(plain if seen else _unseen, cells))
+
+
+def _unseen(cell: Any) -> Any:
+    """Embeddings and images that the model never sees would be most of the store."""
+    if isinstance(cell, np.ndarray | bytes):
+        size = cell.size if isinstance(cell, np.ndarray) else len(cell)
+        if size > _LARGEST_UNSEEN:
+            return f"[{size} values, not stored]"
+    return plain(cell)

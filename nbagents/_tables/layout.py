@@ -1,0 +1,57 @@
+"""How a job's rows and results map onto a frame. It is stored with the job."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from nbagents._core.fields import Field, fields_of
+from nbagents._core.records import JobInfo
+from nbagents._core.template import Template
+from nbagents._core.values import Json
+
+ATTRS_KEY = "nbagents"
+CORRECTED = "result_corrected"
+BOOKKEEPING = ("result_json", "result_status", "result_error", CORRECTED)
+
+
+@dataclass(frozen=True)
+class Layout:
+    template: Template
+    prefix: str
+    fields: dict[str, str]  # the column of each field that is known before any answer
+    replaceable: list[
+        str
+    ]  # earlier results, which a field that turns up in the answers may replace
+    owners: dict[str, str]  # the id of the job that wrote each earlier result column
+    dtypes: list[str]  # of the input's columns
+    index_names: list[str | None]
+    index_dtypes: list[str]
+
+    def stored(self) -> Json:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def of(cls, info: JobInfo) -> Layout:
+        template = Template(**{key: tuple(part) for key, part in info.layout["template"].items()})
+        return cls(**{**info.layout, "template": template})
+
+
+def known_fields(schema: Json | None, *, reports: bool) -> tuple[Field, ...]:
+    if schema is None and not reports:
+        return (Field("result", "string"),)
+    return fields_of(schema)
+
+
+def names_for(field: str, prefix: str) -> Iterator[str]:
+    """Yield the names that a field's column can take, best first."""
+    yield prefix + field
+    yield f"{prefix}result_{field}"
+    for number in itertools.count(2):
+        yield f"{prefix}result_{field}_{number}"
+
+
+def free_name(field: str, prefix: str, taken: Container[str]) -> str:
+    return next(name for name in names_for(field, prefix) if name not in taken)

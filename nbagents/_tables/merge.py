@@ -1,0 +1,132 @@
+"""From a job's results back to a frame with typed columns."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core.fields import Field, fields_of
+from nbagents._core.state import STATUS_NAMES, JobState
+from nbagents._core.values import Json, dumps
+from nbagents._tables import cells
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, Layout, free_name
+
+_DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "string": "string"}
+_KINDS = {
+    frozenset({bool}): "boolean",
+    frozenset({int}): "integer",
+    frozenset({float}): "number",
+    frozenset({int, float}): "number",
+    frozenset({str}): "string",
+}
+
+
+def field_values(
+    state: JobState, corrections: Mapping[int, Json], results: list[str | None] | None = None
+) -> dict[str, list[Any]]:
+    """Return each field's JSON values by row, corrections on top. A row without one has None."""
+    size = len(state.results)
+    found: dict[str, list[Any]] = {name: [None] * size for name in state.info.layout["fields"]}
+    declared = bool(fields_of(state.info.schema))
+    for row, text in enumerate(state.results if results is None else results):
+        result = json.loads(text) if text else {}
+        for name, value in (result | corrections[row] if row in corrections else result).items():
+            if name not in found and not declared:
+                found[name] = [None] * size
+            if name in found:
+                found[name][row] = value
+    return found
+
+
+def merged(
+    frame: pd.DataFrame, state: JobState, corrections: Mapping[int, Json]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Return the input with the results beside it, by position, and each field's column."""
+    layout = Layout.of(state.info)
+    # A running job moves on meanwhile. Results are set before statuses, so read them after.
+    statuses = [STATUS_NAMES[status] for status in bytes(state.statuses)]
+    results = [
+        r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
+    ]
+    errors = dict(state.errors)
+    declared = {field.name: field for field in fields_of(state.info.schema)}
+    values = field_values(state, corrections, results)
+    placed = _placed(list(values), layout, cells.headers(frame))
+    new = {placed[n]: _typed(v, declared.get(n) or _inferred(n, v)) for n, v in values.items()}
+    owners = layout.owners | dict.fromkeys(new, state.info.id)
+    rows = range(len(frame))
+    texts = [results, statuses, [errors.get(row) for row in rows]]
+    texts += (
+        [[dumps(corrections[r]) if r in corrections else None for r in rows]] if corrections else []
+    )
+    for name, text in zip(BOOKKEEPING, texts, strict=False):
+        new[layout.prefix + name] = pd.Series(text, dtype="string")
+    replaced = {*new, layout.prefix + CORRECTED}
+    kept = frame.loc[:, [str(name) not in replaced for name in frame.columns]]
+    added = pd.DataFrame(new, index=pd.RangeIndex(len(frame)))
+    out = pd.concat([kept.reset_index(drop=True), added], axis=1).set_axis(frame.index)
+    out.columns.name = frame.columns.name
+    out.attrs = {**frame.attrs, ATTRS_KEY: {"job": state.info.id, "columns": owners}}
+    return out, placed
+
+
+def _placed(fields: list[str], layout: Layout, headers: list[str]) -> dict[str, str]:
+    placed = dict(layout.fields)
+    taken = {*headers, *(layout.prefix + name for name in BOOKKEEPING)} - set(layout.replaceable)
+    taken |= set(placed.values())
+    for field in fields:
+        if field not in placed:
+            placed[field] = free_name(field, layout.prefix, taken)
+            taken.add(placed[field])
+    return placed
+
+
+def _inferred(name: str, values: list[Any]) -> Field:
+    types = frozenset(map(type, values)) - {type(None)}
+    return Field(name, _KINDS.get(types or frozenset({str}), "other"))
+
+
+def _typed(values: list[Any], field: Field) -> pd.Series[Any]:
+    """Fall back to objects for what pandas' types cannot hold, such as 2**70."""
+    with contextlib.suppress(OverflowError, TypeError, ValueError):
+        if field.kind == "choice":
+            return pd.Series(pd.Categorical(values, categories=list(field.choices)))
+        if field.kind in ("date", "date-time"):
+            times = [None if value is None else pd.Timestamp(value) for value in values]
+            zoned = any(time is not None and time.tzinfo for time in times)
+            return pd.to_datetime(pd.Series(times, dtype=object), utc=zoned).dt.as_unit("us")
+        if field.kind in _DTYPES:
+            return pd.Series(values, dtype=object).astype(_DTYPES[field.kind])  # type: ignore[call-overload,no-any-return]
+    return pd.Series(values, dtype=object)
+
+
+def stored_input(state: JobState) -> pd.DataFrame:
+    """Rebuild the input frame from the store, with its index and, where it can, its types."""
+    layout, items = Layout.of(state.info), state.items
+    columns: list[list[Any]] = [[] for _ in state.info.headers]
+    for text in items.rows:
+        for column, cell in zip(columns, json.loads(text).values(), strict=True):
+            column.append(cell)
+    typed = map(_restored, columns, layout.dtypes)
+    frame = pd.DataFrame(
+        dict(zip(state.info.headers, typed, strict=True)), pd.RangeIndex(len(items))
+    )
+    if items.labels:
+        labels = [json.loads(label) for label in items.labels]
+        levels = zip(*labels, strict=True) if len(layout.index_names) > 1 else [labels]
+        frame = frame.set_index(list(map(_restored, map(list, levels), layout.index_dtypes)))
+    frame.index.names = layout.index_names
+    return frame
+
+
+def _restored(values: list[Any], dtype: str) -> pd.Series[Any]:
+    column = pd.Series(values, dtype=object)
+    with contextlib.suppress(TypeError, ValueError, ImportError, NotImplementedError):
+        if dtype.startswith("datetime64") and "," in dtype:
+            column = pd.to_datetime(column, utc=True, format="ISO8601")
+        return column.astype(dtype)  # type: ignore[call-overload,no-any-return]
+    return column

@@ -1,0 +1,154 @@
+"""From a frame to a job's items."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError
+from nbagents._core.records import Items
+from nbagents._core.template import Template, find_column
+from nbagents._core.values import Json, as_text, digest, dumps, encodable, plain
+from nbagents._tables import cells, ownership
+from nbagents._tables.layout import BOOKKEEPING, Layout
+
+_CHUNK = 20_000
+
+
+@dataclass(frozen=True)
+class Table:
+    """A call's input: a copy of the frame, less the earlier results that the call replaces."""
+
+    frame: pd.DataFrame
+    layout: Layout
+    id_column: str | None
+    notices: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        instruction: str,
+        *,
+        fields: Sequence[str],
+        columns: Any,
+        id_column: Any,
+        prefix: str,
+        loose: bool,
+        written: ownership.Written,
+    ) -> Table:
+        if not isinstance(prefix, str):
+            raise AgentsError(f'prefix must be text, such as "v2_", not {prefix!r}.')
+        names = cells.headers(frame)
+        template = Template.parse(instruction, names, loose=loose)
+        if id_column is not None:
+            id_column = find_column(str(id_column), names, f"id_column {id_column!r}", loose)
+        ours = ownership.result_columns(frame.set_axis(names, axis=1), fields, written)
+        not_input = {*ours, *ownership.bookkeeping(names), *(prefix + n for n in BOOKKEEPING)}
+        template = _with_columns(template, columns, names, not_input, loose)
+        inputs = {*template.seen, id_column}
+        replaceable = [name for name in ours if name not in inputs]
+        placed, notices = _place(fields, prefix, set(names) - set(replaceable))
+        replaced = {*placed.values(), *(prefix + name for name in BOOKKEEPING)} - inputs
+        kept = frame.iloc[:, [at for at, name in enumerate(names) if name not in replaced]].copy()
+        index = kept.index
+        layout = Layout(
+            template,
+            prefix,
+            placed,
+            [name for name in replaceable if name not in replaced],
+            {name: job_id for name, job_id in ours.items() if job_id and name not in replaced},
+            [str(dtype) for dtype in kept.dtypes],
+            [None if name is None else str(name) for name in index.names],
+            [str(index.get_level_values(level).dtype) for level in range(index.nlevels)],
+        )
+        return cls(kept, layout, id_column, notices)
+
+    def items(self, *, distinct: bool) -> Items:
+        """With ``distinct``, equal tasks get keys of their own, since each of them will run."""
+        render, repeats = self.layout.template.render, Counter[str]()
+        rows, keys, sources = [], [], []
+        for position, row in enumerate(self._rows()):
+            text = dumps(row)
+            if len(text) > limits.CELL_CHARACTERS:
+                self._check_cells(position, row)
+            key = digest(render(row))
+            if distinct:
+                repeats[key] += 1
+                key = key if repeats[key] == 1 else digest(f"{key} {repeats[key]}")
+            rows.append(text)
+            keys.append(key)
+            sources.append(None if self.id_column is None else _source_id(row[self.id_column]))
+        index = self.frame.index
+        counts_up = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+        labels = None if counts_up else [dumps(plain(label)) for label in index]
+        return Items(item_ids(sources), sources, rows, keys, labels)
+
+    def _rows(self) -> Iterator[Json]:
+        names, seen = cells.headers(self.frame), set(self.layout.template.seen)
+        for start in range(0, len(self.frame), _CHUNK):
+            part = self.frame.iloc[start : start + _CHUNK]
+            columns = [cells.values(part.iloc[:, at], seen=n in seen) for at, n in enumerate(names)]
+            for row in zip(*columns, strict=True) if columns else [()] * len(part):
+                yield dict(zip(names, row, strict=True))
+
+    def _check_cells(self, position: int, row: Json) -> None:
+        for name, cell in self.layout.template.cells(row).items():
+            if (size := len(as_text(cell))) > limits.CELL_CHARACTERS:
+                raise AgentsError(
+                    f"The cell in row {position + 1} of {name!r} has {size:,} characters, past the "
+                    f"limit of {limits.CELL_CHARACTERS:,}. Shorten it, or split it over rows."
+                )
+
+
+def item_ids(sources: Iterable[str | None]) -> list[str]:
+    """Name rows as Codex does: ``row-N`` for a blank, and ``foo-2`` for a repeat."""
+    taken: dict[str, int] = {}  # each id, with the last number tried after it
+    for number, source in enumerate(sources, 1):
+        name = base = source or f"row-{number}"
+        while name in taken:
+            taken[base] += 1
+            name = f"{base}-{taken[base]}"
+        taken[name] = 1
+    return list(taken)
+
+
+def _source_id(cell: Any) -> str | None:
+    whole = isinstance(cell, float) and cell.is_integer()  # One blank makes a column of ids floats.
+    text = encodable(as_text(int(cell) if whole else cell))
+    return text if text.strip() else None
+
+
+def _with_columns(
+    template: Template, columns: Any, names: list[str], not_input: set[str], loose: bool
+) -> Template:
+    if columns is None:
+        wanted = [] if template.slots else [name for name in names if name not in not_input]
+    else:
+        given = columns if pd.api.types.is_list_like(columns) else [columns]
+        wanted = [find_column(str(name), names, f"{name!r} in columns=", loose) for name in given]
+    attached = tuple(name for name in dict.fromkeys(wanted) if name not in template.slots)
+    return dataclasses.replace(template, attached=attached)
+
+
+def _place(
+    fields: Sequence[str], prefix: str, theirs: set[str]
+) -> tuple[dict[str, str], list[str]]:
+    taken = theirs | {prefix + name for name in BOOKKEEPING}
+    placed, notices = {field: prefix + field for field in fields}, []
+    for field in [field for field in fields if prefix + field in taken]:
+        name = f"{prefix}result_{field}"
+        if name in taken or name in placed.values():
+            raise AgentsError(
+                f"The field {field!r} has nowhere to go: {prefix + field!r} and {name!r} are both "
+                'taken. Pass a prefix, such as prefix="new_", or rename the field.'
+            )
+        placed[field] = name
+        notices.append(f"Your column {prefix + field!r} is kept, and the results go to {name!r}.")
+    return placed, notices

@@ -1,0 +1,58 @@
+"""The progress line, for terminals and logs."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import sys
+import threading
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+from nbagents._core.state import JobState
+
+_REDRAW_SECONDS, _LOG_SECONDS = 0.2, 60
+
+
+class _Line(tqdm):  # type: ignore[type-arg]
+    monitor_interval = 0
+
+
+def follow(state: JobState, ended: concurrent.futures.Future[Any]) -> threading.Thread:
+    """Draw until the run has ended: in place on a terminal, and a line a minute in a log."""
+    draw = _redraw if sys.stderr.isatty() else _log
+    thread = threading.Thread(target=draw, args=(state, ended, sys.stderr), daemon=True)
+    thread.start()
+    return thread
+
+
+def describe(state: JobState) -> str:
+    progress, cost = state.progress, state.usage.cost
+    parts = [
+        f"{progress.completed:,}/{progress.total:,} done",
+        f"{progress.failed:,} failed",
+        f"{progress.reused:,} reused",
+        "cost unknown" if cost is None else f"${cost:,.{2 if cost >= 1 or not cost else 4}f}",
+    ]
+    parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
+    parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
+    return ", ".join(parts + [state.status] * (state.status != "running"))
+
+
+def _redraw(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
+    form = {"bar_format": "{desc} |{bar}|{postfix}", "dynamic_ncols": True}
+    with _Line(desc=state.info.model, total=len(state.items), file=stream, **form) as line:
+        while True:
+            done = concurrent.futures.wait([ended], _REDRAW_SECONDS).done
+            line.n = state.progress.completed + state.progress.failed
+            line.set_postfix_str(describe(state))
+            if done:
+                return
+
+
+def _log(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
+    while True:
+        done = concurrent.futures.wait([ended], _LOG_SECONDS).done
+        print(f"{state.info.model}: {describe(state)}", file=stream, flush=True)
+        if done:
+            return

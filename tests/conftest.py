@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from server import Server
+
+import nbagents
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+# Downloaded weights outlive the home folder of a test.
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Run each test in an empty folder, with an empty home, no key and no progress line."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "AZURE_OPENAI_", "NBAGENTS_", "CODEX_")):
+            monkeypatch.delenv(name)
+    for name in ("home", "work"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.chdir(tmp_path / "work")
+    nbagents.configure()
+    nbagents.configure(progress=False)
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted server on loopback. It is the default model, in child processes too."""
+    running = Server()
+    monkeypatch.setenv("OPENAI_BASE_URL", running.url)
+    monkeypatch.setenv("NBAGENTS_MODEL", "standin")
+    yield running
+    running.close()
