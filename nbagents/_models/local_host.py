@@ -17,12 +17,12 @@ import mistralrs
 
 
 def load(folder: str, quantization: str | None = None, to: str = "") -> Any:
-    options: dict[str, Any] = {"dtype": mistralrs.ModelDType.F32}
-    if quantization:
-        options["write_uqff"] = str(Path(to, "model.uqff"))
+    if quantization:  # 16 bits save memory here, but are slow to answer with.
+        copy = str(Path(to, "model.uqff"))
+        which = mistralrs.Which.Plain(folder, dtype=mistralrs.ModelDType.BF16, write_uqff=copy)
     else:
-        options["from_uqff"] = sorted(map(str, Path(folder).glob("*.uqff")))
-    which = mistralrs.Which.Plain(folder, **options)
+        parts = sorted(map(str, Path(folder).glob("*.uqff")))
+        which = mistralrs.Which.Plain(folder, dtype=mistralrs.ModelDType.F32, from_uqff=parts)
     return mistralrs.Runner(which, in_situ_quant=quantization, token_source="none")
 
 

@@ -38,13 +38,13 @@ def question(request: Request) -> Json:
         tools.append(_ANSWER)
     system, turns = request.system, _turns(request)
     grammar: Json = {}
-    # The cue comes last, though no cache can hit it there: a small model heeds what it just read.
     if tools:
         system += f"\n\n{_toolbox(tools)}"
         turns[-1]["content"] += f"\n\n{_next_step(request, tools)}"
         grammar = {"grammar_type": "lark", "grammar": _calls(tools)}
     elif request.schema:
-        turns[-1]["content"] += f"\n\n{_form(request.schema)}"
+        # Small models heed this less in the system text, and no cache could hit it after the row.
+        turns[0]["content"] = f"{_form(request.schema)}\n\n{turns[0]['content']}"
         grammar = {"grammar_type": "json_schema", "grammar": _grammar(request.schema)}
     return {"messages": [{"role": "system", "content": system}, *turns], **grammar}
 
