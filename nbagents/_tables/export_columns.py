@@ -1,0 +1,92 @@
+"""The columns of an export: the input's, then Codex's ten, then the result's fields."""
+
+from __future__ import annotations
+
+import datetime as dt
+import itertools
+import json
+from collections.abc import Container, Mapping
+from typing import Any
+
+from nbagents._core.state import COMPLETED, FAILED, STATUS_NAMES, JobState
+from nbagents._core.values import Json, dumps
+from nbagents._tables import merge
+from nbagents._tables.layout import BOOKKEEPING, CORRECTED, free_name
+
+Columns = dict[str, list[Any]]
+
+CODEX_COLUMNS = (
+    "job_id",
+    "item_id",
+    "row_index",
+    "source_id",
+    "status",
+    "attempt_count",
+    "last_error",
+    "result_json",
+    "reported_at",
+    "completed_at",
+)
+_CHUNK = 2_000
+
+
+def columns_of(state: JobState, corrections: Mapping[int, Json]) -> Columns:
+    """Return each column's JSON values under a unique name."""
+    # A running job moves on meanwhile. Results are set before statuses, so read them after.
+    statuses = bytes(state.statuses)
+    results = [r if s == COMPLETED else None for r, s in zip(state.results, statuses, strict=True)]
+    prefix, placed = state.info.layout["prefix"], state.info.layout["fields"]
+    columns = _input(state)
+    theirs = {*columns, *placed.values()}
+    for name, values in zip(CODEX_COLUMNS, _bookkeeping(state, statuses, results), strict=True):
+        columns[_aside(name, theirs)] = values
+    # A key that a model made up must not move a column that scripts look for.
+    taken = {*columns, *theirs, *(prefix + name for name in BOOKKEEPING)}
+    for field, values in merge.field_values(state, corrections, results).items():
+        name = placed.get(field) or free_name(field, prefix, taken)
+        columns[name] = values
+        taken.add(name)
+    if corrections:
+        marks = [dumps(corrections[r]) if r in corrections else None for r in range(len(results))]
+        columns[_aside(prefix + CORRECTED, columns)] = marks
+    return columns
+
+
+def has_codex_columns(headers: Container[str]) -> bool:
+    """Say if these are the headers of an export."""
+    return all(name in headers for name in CODEX_COLUMNS)
+
+
+def _aside(name: str, taken: Container[str]) -> str:
+    numbered = (f"agent_{name}_{number}" for number in itertools.count(2))
+    return next(n for n in itertools.chain([name, f"agent_{name}"], numbered) if n not in taken)
+
+
+def _input(state: JobState) -> Columns:
+    columns: Columns = {name: [] for name in state.info.headers}
+    texts = state.items.rows
+    for start in range(0, len(texts), _CHUNK):
+        rows = json.loads(f"[{','.join(texts[start : start + _CHUNK])}]")
+        by_column = zip(*map(dict.values, rows), strict=True)
+        for column, cells in zip(columns.values(), by_column, strict=True):
+            column += cells
+    return columns
+
+
+def _bookkeeping(state: JobState, statuses: bytes, results: list[str | None]) -> list[list[Any]]:
+    errors, size = dict(state.errors), len(statuses)
+    seconds = list(map(int, state.finished_at))
+    stamps = {at: dt.datetime.fromtimestamp(at, dt.UTC).isoformat() for at in set(seconds)}
+    ends = list(map(stamps.__getitem__, seconds))
+    return [
+        [state.info.id] * size,
+        state.items.ids,
+        list(range(size)),
+        state.items.source_ids,
+        [STATUS_NAMES[status] for status in statuses],
+        state.attempts.tolist(),
+        [errors.get(row) if status == FAILED else None for row, status in enumerate(statuses)],
+        results,
+        [at if s == COMPLETED else None for at, s in zip(ends, statuses, strict=True)],
+        [at if s in (COMPLETED, FAILED) else None for at, s in zip(ends, statuses, strict=True)],
+    ]
