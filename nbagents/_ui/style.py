@@ -1,0 +1,125 @@
+"""The look of every view. Put ``ROOT`` on a view's outer element, and ``BASE`` beside it.
+
+Colours follow the notebook's theme through its ``--jp-`` variables. A tone class (``nba-ok``,
+``nba-bad``, ``nba-warn``, ``nba-busy``, ``nba-reused``, ``nba-idle``) sets ``--tone`` for the dot,
+pill, bar or note that carries it.
+"""
+
+from __future__ import annotations
+
+# The last two keep MathJax from reading the text between two prices as a formula.
+ROOT = ("nba", "tex2jax_ignore", "mathjax_ignore")
+
+
+def _sheet(css: str) -> str:
+    return f"<style>{' '.join(css.split())}</style>"
+
+
+BASE = _sheet("""
+.nba { --ink: var(--jp-ui-font-color1, var(--vscode-foreground, #212121));
+  --paper: var(--jp-layout-color0, var(--vscode-editor-background, #fff));
+  --muted: color-mix(in srgb, var(--ink) 68%, transparent);
+  --line: color-mix(in srgb, var(--ink) 16%, transparent);
+  --wash: color-mix(in srgb, var(--ink) 5%, transparent);
+  --mono: var(--jp-code-font-family, monospace);
+  box-sizing: border-box; max-width: 1080px; margin: 4px 0; padding: 14px 16px;
+  border: 1px solid var(--line); border-radius: 8px; background: var(--paper); color: var(--ink);
+  font: 13px/1.5 var(--jp-ui-font-family, system-ui, sans-serif);
+  font-variant-numeric: tabular-nums; }
+.nba-ok { --tone: #2da160 } .nba-bad { --tone: #e5534b } .nba-warn { --tone: #d99114 }
+.nba-busy { --tone: #3b8eea } .nba-reused { --tone: #8fcfae } .nba-idle { --tone: #9198a1 }
+.nba-muted { color: var(--muted) }
+.nba-clip { min-width: 0; overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
+.nba-row { display: flex; align-items: baseline; gap: 10px }
+.nba-wrap { display: flex; flex-wrap: wrap; gap: 2px 16px }
+.nba-spread { display: flex; flex-wrap: wrap; justify-content: space-between; gap: 2px 24px }
+.nba-title { font-size: 14px; font-weight: 600 }
+.nba-label { margin: 14px 0 4px; color: var(--muted); font-size: 12px; font-weight: 600 }
+.nba-pill { flex: none; padding: 0 9px; border-radius: 10px; font-size: 12px; font-weight: 600;
+  color: color-mix(in srgb, var(--tone) 62%, var(--ink));
+  background: color-mix(in srgb, var(--tone) 16%, transparent) }
+.nba-dot { display: inline-block; width: 8px; height: 8px; margin-right: 6px; border-radius: 50%;
+  background: var(--tone) }
+.nba-bar { display: flex; height: 8px; margin: 10px 0 8px; border-radius: 4px; overflow: hidden;
+  background: color-mix(in srgb, var(--ink) 10%, transparent) }
+.nba-bar span { background: var(--tone) }
+.nba-note { margin-top: 10px; padding: 6px 10px; border-radius: 6px; overflow-wrap: anywhere;
+  background: color-mix(in srgb, var(--tone) 12%, transparent) }
+.nba-charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr));
+  gap: 0 28px }
+div.nba table.nba-table { display: table; width: 100%; margin: 0; border: 0; table-layout: fixed;
+  border-collapse: collapse; color: inherit; font-size: 12px }
+div.nba table.nba-table tr { background: none !important; border: 0 }
+div.nba table.nba-table :is(th, td) { padding: 3px 12px 3px 0; border: 0; max-width: none;
+  border-bottom: 1px solid var(--wash); overflow: hidden; text-align: left; line-height: 1.5;
+  text-overflow: ellipsis; white-space: nowrap; vertical-align: middle }
+div.nba table.nba-table th { color: var(--muted); font-weight: 600; border-color: var(--line) }
+div.nba table.nba-table.nba-chart td { padding: 1px 8px 1px 0; border: 0 }
+div.nba table.nba-table.nba-chart td:last-child { padding: 0; text-align: right }
+.nba-chart .nba-bar { margin: 0; background: var(--wash) }
+div.nba code { padding: 1px 5px; border-radius: 4px; background: var(--wash); color: inherit;
+  font: 12px var(--mono) }
+div.nba pre.nba-text { margin: 2px 0; padding: 0; background: none; color: inherit; font: inherit;
+  white-space: pre-wrap; overflow-wrap: anywhere; word-break: normal }
+div.nba pre.nba-code { padding: 5px 8px; border-radius: 5px; background: var(--wash);
+  max-height: 280px; overflow: auto; font: 12px/1.5 var(--mono) }
+.nba summary { color: var(--muted); cursor: pointer }
+.nba-code span { background: color-mix(in srgb, var(--tone) 22%, transparent) }
+.nba-event { margin-bottom: 8px; padding-left: 10px; border-left: 2px solid var(--tone) }
+.nba-event b { color: color-mix(in srgb, var(--tone) 55%, var(--ink)); font-weight: 600 }
+.nba-event small { margin-left: 6px; color: var(--muted); font-size: 12px }
+.nba-foot { margin-top: 14px; color: var(--muted) }
+.nba .nba-button { width: auto; height: 28px; flex: none; padding: 0 12px; border-radius: 6px;
+  border: 1px solid var(--line); background: var(--wash); color: var(--ink); cursor: pointer;
+  font: inherit; font-weight: 500 }
+.nba .nba-primary { border-color: transparent; background: #1f6fd0; color: #fff }
+.jp-NotebookPanel .nba .nba-open { display: inline-block !important; margin-right: 8px }
+""")
+
+# For views made of widgets. Boxes take nba-line (a row of controls) or nba-stack.
+WIDGETS = _sheet("""
+.nba.jupyter-widgets { overflow: visible }
+.nba .jupyter-widgets { margin: 0; min-width: 0; color: inherit }
+.nba .jupyter-widgets.nba-primary { color: #fff }
+.nba .widget-html > .widget-html-content { min-width: 0; line-height: 1.5; font-size: 13px }
+.nba .widget-box { overflow: visible }
+.nba .widget-vbox > * { flex-shrink: 0 }
+.nba .jupyter-button:is(:hover, :focus):enabled { box-shadow: none; filter: brightness(.94) }
+.nba .jupyter-button:disabled { opacity: .45 }
+.nba .nba-line { gap: 8px; align-items: center }
+.nba .nba-stack { gap: 8px }
+.nba .nba-grow { flex: 1 1 0; width: auto }
+.nba :is(input[type=text], input[type=number], textarea, select) { border-radius: 6px;
+  border-color: var(--line); background-color: var(--paper); color: var(--ink); font: inherit }
+.nba .nba-cap { width: 170px; flex: none }
+.nba .nba-cap label { width: auto; color: var(--muted) }
+.nba .nba-request { margin-top: 10px; padding: 10px 12px; border-radius: 6px;
+  border: 1px solid color-mix(in srgb, var(--tone) 50%, transparent);
+  background: color-mix(in srgb, var(--tone) 8%, transparent) }
+.nba .nba-field { width: 30% }
+.nba .nba-agents { height: 360px; margin-top: 14px; border: 1px solid var(--line);
+  border-radius: 6px }
+.nba .nba-picker { flex: 0 0 310px; padding: 8px; gap: 6px; border-right: 1px solid var(--line) }
+.nba .nba-reader { padding: 8px 8px 8px 12px; gap: 6px }
+.nba :is(.nba-picker, .nba-reader) > * { width: auto }
+.nba .widget-vbox > .nba-scroll { flex: 1 1 0; min-height: 0; overflow: hidden auto;
+  overflow-anchor: none; scrollbar-width: thin; scrollbar-color: var(--line) transparent }
+.nba .nba-reader textarea { height: 28px; resize: none }
+.nba .nba-list { width: auto; height: auto }
+.nba .nba-list .widget-radio-box { width: 100%; margin: 0 !important }
+.nba .nba-list .widget-radio-box label { position: relative; display: block; height: auto;
+  padding: 4px 6px 4px 22px; text-indent: -14px; border-radius: 5px; overflow: hidden;
+  white-space: pre; text-overflow: ellipsis; color: var(--muted); font-size: 12px;
+  line-height: 17px; cursor: pointer }
+.nba .nba-list .widget-radio-box label::first-line { color: var(--ink); font-size: 13px }
+.nba .nba-list .widget-radio-box label::before { content: ""; position: absolute; left: 6px;
+  top: 8px; width: 9px; height: 9px; border-radius: 50%; background: #9198a1 }
+.nba .nba-list .widget-radio-box label:has([data-value*="%0Arunning"],
+  [data-value*="%0Awaiting"])::before { background: #2da160 }
+.nba .nba-list .widget-radio-box label:has([data-value*="%C2%B7%20child%20of%20"]) {
+  margin-left: 16px }
+.nba .nba-list .widget-radio-box label:hover { background: var(--wash) }
+.nba .nba-list .widget-radio-box label:has(:checked, :focus-visible) {
+  background: color-mix(in srgb, #3b8eea 16%, transparent) }
+.nba .nba-list .widget-radio-box input { position: absolute; opacity: 0 }
+""")
