@@ -66,7 +66,11 @@ class Draft:
 
 def run(frame: pd.DataFrame, call: Call) -> Job:
     """Start a job and block until it ends. ``job.result()`` then warns or raises as it should."""
-    job = start(Draft.of(frame, call), blocking=True)
+    return finish(Draft.of(frame, call))
+
+
+def finish(draft: Draft) -> Job:
+    job = start(draft, blocking=True)
     try:
         _watch.wait(job, job._driver.ended)
     except KeyboardInterrupt as interrupt:
@@ -85,7 +89,7 @@ def start(draft: Draft, *, blocking: bool = False) -> Job:
         warn(notice)
     if blocking:
         _watch.check_blocking(plan)
-    info = _info(draft)
+    info = info_of(draft)
     with _launching:
         job = _unfinished(workspace, info) if plan.reuse else None
         if job and job._running:
@@ -111,12 +115,11 @@ def _unfinished(workspace: Workspace, info: JobInfo) -> Job | None:
     for job in workspace._store.statuses():
         if job.fingerprint == info.fingerprint and job.events:
             elsewhere = job.writer and not workspace._store.file(job.id).open_here
-            ended = job.status in ("completed", "failed")
-            return None if elsewhere or ended else workspace.job(job.id)
+            return None if elsewhere or job.status == "completed" else workspace.job(job.id)
     return None
 
 
-def _info(draft: Draft) -> JobInfo:
+def info_of(draft: Draft) -> JobInfo:
     call, plan, job_id = draft.call, draft.plan, str(uuid.uuid4())
     layout, headers = draft.table.layout.stored(), cells.headers(draft.table.frame)
     output = (

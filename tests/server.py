@@ -120,7 +120,7 @@ class Server:
 
     async def _generate(self, request):
         raw = await request.read()
-        seen = Seen(request.path, json.loads(raw), dict(request.headers))
+        seen = Seen(request.path, json.loads(raw), request.headers)
         key = json.dumps(seen.prompt)
         seen.attempt = self._attempts[key] = self._attempts.get(key, 0) + 1
         self.requests.append(seen)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -76,8 +76,11 @@ class Schema:
         self.rules = [source_of(validator.func) for validator in validators]
         return schema
 
-    def validate(self, answer: Any) -> Json:
-        """Return the result that a parsed answer stands for, or raise ``InvalidAnswer``."""
+    def validate(self, answer: Any, cells: Mapping[str, Any] | None = None) -> Json:
+        """Return the result that a parsed answer stands for, or raise ``InvalidAnswer``.
+
+        Pydantic validators get the row's ``cells`` as ``info.context``.
+        """
         if not isinstance(answer, dict):
             raise InvalidAnswer("the answer must be a JSON object")
         if self._optional:
@@ -91,7 +94,9 @@ class Schema:
         from pydantic import ValidationError
 
         try:
-            parsed = self._model.model_validate_json(dumps(answer), strict=self._strict or None)
+            parsed = self._model.model_validate_json(
+                dumps(answer), strict=self._strict or None, context=cells
+            )
         except ValidationError as error:
             raise _invalid([(e["loc"], e["msg"]) for e in error.errors()]) from None
         result: Json = json.loads(parsed.model_dump_json(by_alias=True))
@@ -187,13 +192,13 @@ def _model_of(fields: Mapping[Any, Any]) -> Any:
 def _type_of(name: str, kind: Any) -> Any:
     if isinstance(kind, Mapping) and kind and not _is_json_schema(kind):
         return _model_of(kind)
-    if isinstance(kind, list | tuple | set | frozenset | range) or hasattr(kind, "shape"):
-        choices = [] if isinstance(kind, type) else list(kind)
+    if isinstance(kind, type) or type(kind).__module__ in ("typing", "types"):
+        return kind
+    if isinstance(kind, Collection) and not isinstance(kind, str | bytes | Mapping):
+        choices = list(kind)
         values = plain(set(choices) if isinstance(kind, set | frozenset) else choices)
         if values and not any(isinstance(choice, type | list | dict) for choice in choices):
             return Literal[tuple(values)]
-    elif isinstance(kind, type) or type(kind).__module__ in ("typing", "types"):
-        return kind
     raise AgentsError(
         f"The field {name!r} of output_schema must be a type, such as str or list[str], or a "
         f'list of choices, not {kind!r}. A JSON Schema needs "type": "object" at its top.'

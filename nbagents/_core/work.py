@@ -156,6 +156,12 @@ class Context(Protocol):
     def off_clock(self) -> Any:
         """Return a context manager that stops the row's clock, for waiting out a limit."""
 
+    async def pace(self, key: str, gap: float) -> None:
+        """Wait, off the clock, until ``gap`` seconds after the last call with this key.
+
+        That holds over all jobs of the process, and all machines of a cluster.
+        """
+
     def touch(self, path: Path) -> None:
         """Note that the result depends on this file or folder, so a change ends its reuse."""
 

@@ -152,6 +152,10 @@ class Agent:
     def off_clock(self) -> Clock:
         return self.shift.clock
 
+    async def pace(self, key: str, gap: float) -> None:
+        with self.shift.clock:
+            await self._desk.pace(key, gap)
+
     def touch(self, path: Path) -> None:
         self.shift.files.touch(path)
 

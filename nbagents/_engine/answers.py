@@ -39,7 +39,9 @@ class Judge:
             if isinstance(answer, str) and not answer.strip():
                 raise InvalidAnswer("the answer is empty")
             return {"result": encodable(answer.strip())} if isinstance(answer, str) else answer
-        result = schema.validate(parse_answer(answer) if isinstance(answer, str) else answer)
+        result = schema.validate(
+            parse_answer(answer) if isinstance(answer, str) else answer, self._task.cells
+        )
         if quotations := schema.quotations(result):
             sources = [_comparable(text) for text in self._sources()]
             for quotation in quotations:

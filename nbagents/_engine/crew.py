@@ -133,6 +133,10 @@ class LocalCrew:
 def _outcome(error: Exception, denied: str | None) -> Outcome:
     if isinstance(error, Pause | Unreachable):
         return Outcome("paused", str(error))
+    if isinstance(error, RuntimeError) and "interpreter shutdown" in str(
+        error
+    ):  # Python is exiting.
+        return Outcome("paused", "interrupted: its process ended.")
     if isinstance(error, JobFault):
         return Outcome("fatal", str(error))
     if isinstance(error, PassingFault | Rejected):

@@ -19,7 +19,7 @@ from nbagents._core.work import Decision, Permission
 from nbagents._engine.approvals import NOBODY, Approval, Approvals
 from nbagents._engine.nicknames import Nicknames
 from nbagents._engine.orders import Receipt
-from nbagents._engine.pacer import Pacer, Sent, pacer_for
+from nbagents._engine.pacer import Pacer, Sent, pacer_for, spacer_for
 from nbagents._engine.slots import Slots
 
 _OUTPUT_GUESS = 2048  # tokens reserved for a reply when the model has no output limit
@@ -124,6 +124,9 @@ class FrontDesk:
     async def rest(self, seconds: float) -> None:
         async with self._unless_halted():
             await asyncio.sleep(seconds)
+
+    async def pace(self, name: str, gap: float) -> None:
+        await spacer_for(asyncio.get_running_loop(), name).wait(gap)
 
     async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
         if self._refusing:

@@ -90,6 +90,8 @@ class Desk(Protocol):
     async def rest(self, seconds: float) -> None:
         """Sleep before a retry. Raises ``Pause`` if the job halts meanwhile."""
 
+    async def pace(self, name: str, gap: float) -> None: ...
+
     async def approve(self, row: int, agent: str, permission: Permission) -> Decision: ...
 
     async def name(self, candidates: tuple[str, ...]) -> tuple[str, str]:

@@ -153,3 +153,20 @@ class Pacer:
 @functools.cache
 def pacer_for(loop: asyncio.AbstractEventLoop, key: str) -> Pacer:
     return Pacer()
+
+
+class Spacer:
+    """Even gaps between calls, for a tool's own rate limit."""
+
+    def __init__(self) -> None:
+        self._turn, self._due = asyncio.Lock(), 0.0
+
+    async def wait(self, gap: float) -> None:
+        async with self._turn:
+            await asyncio.sleep(self._due - time.monotonic())
+            self._due = time.monotonic() + gap
+
+
+@functools.cache
+def spacer_for(loop: asyncio.AbstractEventLoop, key: str) -> Spacer:
+    return Spacer()

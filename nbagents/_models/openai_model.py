@@ -93,7 +93,9 @@ class OpenAIModel(Model):
         parts = urlsplit(self._url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise AgentsError("base_url must be a URL such as 'http://localhost:8000/v1'.")
-        self._azure = bool(_AZURE.fullmatch(parts.hostname))
+        self._azure = (
+            bool(_AZURE.fullmatch(parts.hostname)) or "Azure" in type(self._client).__name__
+        )
         if self._azure and not parts.path:
             self._url += "/openai/v1"
         self._hosted = self._azure or parts.hostname.endswith("api.openai.com")
