@@ -70,14 +70,7 @@ class Profiles:
         if not isinstance(tools, list | tuple):
             raise AgentsError(f"tools must be a list, as in tools=[lookup], not {tools!r:.80}.")
         profile = self._resolve(role, self.sandbox, may_edit=True, given=[*map(Function, tools)])
-        notices = profile.notices
-        wanted = "workspace-write" if role == WORKER else role.sandbox_mode
-        if wanted and _narrower(wanted, self.sandbox) != wanted:
-            notices += (
-                f"The role {role.name!r} wants {wanted}, but the workspace is {self.sandbox}, so "
-                f'going past that needs approval. To allow it, set sandbox="{wanted}".',
-            )
-        return dataclasses.replace(profile, model=model, notices=notices)
+        return dataclasses.replace(profile, model=model)
 
     def child(
         self, parent: Profile, role: str | None, model: str | None, effort: str | None
@@ -104,6 +97,7 @@ class Profiles:
         edits = may_edit and (role == WORKER or (role.sandbox_mode or sandbox) != "read-only")
         given = [t for t in given if not (isinstance(t, Server) and t.name in role.mcp_servers)]
         kit = _Kit([*map(Function, role.tools), *given])
+        kit.notices += self._too_wide(role) if may_edit else []
         if on_files or role.mcp_servers or role.skills:
             self._equip(kit, role, on_files, edits)
         toolsets = tuple(dict.fromkeys(kit.toolsets))
@@ -125,6 +119,15 @@ class Profiles:
             nicknames=tuple(role.nickname_candidates),
             notices=tuple(kit.notices),
         )
+
+    def _too_wide(self, role: Role) -> list[str]:
+        wanted = "workspace-write" if role == WORKER else role.sandbox_mode
+        if wanted is None or _narrower(wanted, self.sandbox) == wanted:
+            return []
+        return [
+            f"The role {role.name!r} wants {wanted}, but the workspace is {self.sandbox}, so "
+            f'going past that needs approval. To allow it, set sandbox="{wanted}".'
+        ]
 
     def _equip(self, kit: _Kit, role: Role, on_files: bool, edits: bool) -> None:
         """Add what comes from Codex's files. A role off files gets only what it names."""

@@ -13,6 +13,8 @@ from nbagents._core.values import Json, digest
 from nbagents._tools.skills import SKILL_FILE, Skill
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+# "description: Use when: ..." is not YAML, but people write it.
+_LOOSE = re.compile(r"^(description:[ \t]+)(?=[^\s'\"|>].*: )", re.MULTILINE)
 _DEPTH = 4
 
 
@@ -32,8 +34,9 @@ def read_skills(
     folder: Path, layers: Sequence[Layer], own: Mapping[str, bool], *, inherit: bool
 ) -> list[Skill]:
     """Return the skills that are on: a role's own switches beat those of the configuration."""
-    given = [switches_of(layer.config, layer.path) for layer in layers if inherit]
+    given = [switches_of(layer.config, layer.path) for layer in layers]
     switches = [(_target(k, folder), on) for table in (*given, own) for k, on in table.items()]
+    deciding = switches if inherit else switches[len(switches) - len(own) :]
     by_path = {key: on for key, on in switches if isinstance(key, Path)}
     added = [path for path, on in by_path.items() if on and (path / SKILL_FILE).is_file()]
     off = {key for key, on in dict(switches).items() if not on}
@@ -46,7 +49,7 @@ def read_skills(
             if off & {path, path.name}:  # Switching a broken skill off is one way to mend it.
                 continue
             raise
-        if [inherit, *(on for key, on in switches if key in (path, skill.name))][-1]:
+        if [inherit, *(on for key, on in deciding if key in (path, skill.name))][-1]:
             skills[skill.name] = skill
     for key in [key for key, on in own.items() if on]:
         if not any(_target(key, folder) in (skill.name, skill.folder) for skill in known):
@@ -81,8 +84,9 @@ def _skill(folder: Path) -> Skill:
     path = folder / SKILL_FILE
     text = read_text(path)
     head = _FRONT_MATTER.match(text)
+    header = _LOOSE.sub(r"\1>\n ", head[1]) if head else ""
     try:
-        fields = yaml.load(head[1], yaml.BaseLoader) if head else None  # Every value stays text.
+        fields = yaml.load(header, yaml.BaseLoader)  # Every value stays text.
     except yaml.YAMLError as error:
         problem = " ".join(str(error).split())
         raise AgentsError(f"{path} has a broken header: {problem} Quote the value.") from None

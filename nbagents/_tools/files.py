@@ -41,8 +41,8 @@ class Files(BuiltIn):
         """Read a text file, with line numbers."""
         target = self.folder.readable(path)
         context.touch(target)
-        text = await loop.in_thread(text_of, self.folder, target)
-        return _page(_lines(text), max(first_line, 1), max(lines, 1))
+        whole = await loop.in_thread(lambda: _lines(text_of(self.folder, target)))
+        return _page(whole, max(first_line, 1), max(lines, 1))
 
     async def search_files(
         self, context: Context, text: str, path: str = ".", glob: str = "*"

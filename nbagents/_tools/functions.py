@@ -131,13 +131,14 @@ def _mark(function: Any, options: Options) -> Marked[..., Any]:
     name = name_of(function)
     if inspect.isasyncgenfunction(code_of(function)):
         raise AgentsError(f"The tool {name} is an async generator. Have it return a list.")
-    if options.caller_loop and not _is_async(function):
+    if options.caller_loop and not inspect.iscoroutinefunction(code_of(function)):
         raise AgentsError(f"caller_loop=True is for async tools. Remove it from {name}.")
     return Marked(function, options)
 
 
 def _is_async(function: Any) -> bool:
-    return any(map(inspect.iscoroutinefunction, (core_of(function), code_of(function))))
+    core = core_of(function)
+    return inspect.iscoroutinefunction(core) or inspect.iscoroutinefunction(type(core).__call__)
 
 
 class Function:
@@ -234,15 +235,20 @@ async def _on_loop(target: asyncio.AbstractEventLoop, call: Callable[[], Any]) -
         raise ToolError("The user interrupted this call.") from None
 
 
+def _text(result: Any) -> Any:
+    """Return a result as text, unless it has yet to be awaited."""
+    if isinstance(result, str) or inspect.isawaitable(result):
+        return result
+    return dumps(plain(list(result) if isinstance(result, Iterator) else result))
+
+
 async def _outcome(call: Callable[[], Any]) -> str:
     """Return a call's result as text. Whatever it raises becomes a ``ToolError``."""
     try:
-        result = call() if _is_async(call) else await loop.in_thread(call)
-        if inspect.isawaitable(result):
-            result = await result
-        if isinstance(result, Iterator):
-            result = await loop.in_thread(list, result)
-        return result if isinstance(result, str) else dumps(plain(result))
+        result = call() if _is_async(call) else await loop.in_thread(lambda: _text(call()))
+        while inspect.isawaitable(result):
+            result = _text(await result)
+        return str(result)
     except (Exception, SystemExit) as error:
         raise ToolError(f"{type(error).__name__}: {error}") from error
     except asyncio.CancelledError:

@@ -42,7 +42,8 @@ class Server:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[Tool]]:
-        await loop.in_thread(import_module, "mcp")  # That takes a second, which other jobs need.
+        for module in ("mcp", "jsonschema"):  # Importing them here would stall every job.
+            await loop.in_thread(import_module, module)
         with tempfile.TemporaryFile("a+", errors="replace") as log:
             connection = _Connection(self)
             # A task of its own: a transport that breaks cancels the task that opened it.

@@ -67,7 +67,10 @@ class Signature:
             raise AgentsError(f"The tool {name} has no JSON form: {problem}. {_BIND}") from None
         for node in subschemas(schema):
             node.pop("title", None)
-        self.spec = ToolSpec(name, (doc.description or "").strip(), schema)
+        description = (doc.description or "").strip()
+        if doc.returns and doc.returns.description:
+            description += f"\nReturns: {doc.returns.description}"
+        self.spec = ToolSpec(name, description.strip(), schema)
 
     def bind(self, arguments: Json) -> tuple[list[Any], Json]:
         """Return the positional and keyword arguments of a call, or raise ``ToolError``."""
