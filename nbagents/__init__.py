@@ -7,6 +7,8 @@ Examples
 """
 
 from nbagents import _accessor as _accessor
+from nbagents._backends.agents_sdk import AgentsSDK
+from nbagents._backends.codex import Codex
 from nbagents._config.roles import Role
 from nbagents._core.errors import AgentsError, AgentsWarning, JobError
 from nbagents._core.schema import Quote
@@ -18,7 +20,9 @@ from nbagents._workspace import Workspace, configure, job, jobs, sql
 
 __all__ = [
     "AgentsError",
+    "AgentsSDK",
     "AgentsWarning",
+    "Codex",
     "Job",
     "JobError",
     "LocalModel",
