@@ -68,6 +68,9 @@ div.nba pre.nba-code { padding: 5px 8px; border-radius: 5px; background: var(--w
 .nba-event { margin-bottom: 8px; padding-left: 10px; border-left: 2px solid var(--tone) }
 .nba-event b { color: color-mix(in srgb, var(--tone) 55%, var(--ink)); font-weight: 600 }
 .nba-event small { margin-left: 6px; color: var(--muted); font-size: 12px }
+.nba-event.nba-quiet b { color: var(--muted); font-size: 12px; font-weight: 400 }
+.nba-section { margin-top: 12px }
+.nba-kept { max-height: 320px; margin-top: 6px; overflow: auto }
 .nba-foot { margin-top: 14px; color: var(--muted) }
 .nba .nba-button { width: auto; height: 28px; flex: none; padding: 0 12px; border-radius: 6px;
   border: 1px solid var(--line); background: var(--wash); color: var(--ink); cursor: pointer;
@@ -102,6 +105,8 @@ WIDGETS = _sheet("""
 .nba .nba-picker { flex: 0 0 310px; padding: 8px; gap: 6px; border-right: 1px solid var(--line) }
 .nba .nba-reader { padding: 8px 8px 8px 12px; gap: 6px }
 .nba :is(.nba-picker, .nba-reader) > * { width: auto }
+.nba .nba-tally .widget-html-content { color: var(--muted); font-size: 12px }
+.nba .widget-vbox > .nba-reading { flex: 1 1 0; min-height: 0 }
 .nba .widget-vbox > .nba-scroll { flex: 1 1 0; min-height: 0; overflow: hidden auto;
   overflow-anchor: none; scrollbar-width: thin; scrollbar-color: var(--line) transparent }
 .nba .nba-reader textarea { height: 28px; resize: none }

@@ -1,0 +1,86 @@
+"""The dashboard's widgets, and what its buttons do."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+
+from nbagents._ui import markup, overview, style
+from nbagents._ui.controls import Controls
+from nbagents._ui.kit import Action, Kit
+from nbagents._ui.picker import Picker
+from nbagents._ui.requests import Requests
+from nbagents._ui.results import Results
+
+_RESULTS_SECONDS = 0.9
+
+
+class Dashboard:
+    """``perform`` runs what a click asks for, and ``dismiss`` is what the Close button does."""
+
+    def __init__(
+        self, controls: Controls, perform: Callable[[Action], None], dismiss: Action, hint: str
+    ) -> None:
+        self._controls = controls
+        self.kit = kit = Kit(perform)
+        self._results_at = 0.0
+        self.picker = Picker(kit, controls)
+        self._requests = Requests(kit, self.picker.open)
+
+        self._title = kit.html(classes="nba-grow")
+        self._cancel = kit.button("Cancel", controls.cancel)
+        self._cap = kit.make(widgets.FloatText, "nba-cap", description="New cap, $")
+        self._resume = kit.button("Resume", self._go_on, "nba-primary")
+        self._retry = kit.button("Retry failed", controls.retry)
+        self._close = kit.button("Close", dismiss)
+        self._top = kit.line(self._title)
+        self._progress, self._notes, self._problem, self._results = (kit.html() for _ in range(4))
+        self._sheet = kit.html(style.BASE + style.WIDGETS + (hint and markup.note(hint, "idle")))
+        self.root = kit.stack(
+            self._top,
+            self._progress,
+            self._sheet,
+            self._notes,
+            self._problem,
+            self._requests.widget,
+            self._results,
+            self.picker.widget,
+            classes=" ".join(style.ROOT),
+        )
+
+    def refresh(self, results: Results, *, at_once: bool) -> None:
+        controls, state = self._controls, self._controls.state
+        self._title.value = overview.title(state)
+        self._top.children = (self._title, *self._buttons())
+        self._progress.value = overview.progress(controls)
+        self._notes.value = overview.notes(state)
+        self._requests.refresh(controls.requests())
+        if at_once or time.monotonic() - self._results_at > _RESULTS_SECONDS:
+            self._results.value, self._results_at = results.html(), time.monotonic()
+        self.picker.refresh(at_once=at_once)
+
+    def complain(self, problem: str) -> None:
+        self._problem.value = problem and markup.note(problem, "bad")
+
+    def close(self, html: str) -> None:
+        """A page that was reloaded misses the update of its output, so the root shows it too."""
+        self._sheet.value = html
+        self.root.children, self.root._dom_classes = (self._sheet,), ()
+        self.kit.close(but=(self.root, self._sheet))
+
+    def _buttons(self) -> list[Any]:
+        state = self._controls.state
+        if self._controls.running() or state.live:
+            return [self._cancel]
+        buttons = [self._resume] * bool(state.progress.pending)
+        if buttons and (state.error or "").startswith("max_cost"):
+            buttons.insert(0, self._cap)
+            if self._cap not in self._top.children:
+                self._cap.value = 2 * (self._controls.max_cost() or state.spent)
+        return buttons + [self._retry] * bool(state.progress.failed) + [self._close]
+
+    def _go_on(self) -> None:
+        self._controls.resume(self._cap.value if self._cap in self._top.children else None)

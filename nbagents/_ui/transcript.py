@@ -1,0 +1,130 @@
+"""An agent's events as HTML."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from nbagents._core.events import NO_ROW, Event
+from nbagents._core.state import AgentInfo
+from nbagents._core.values import Json, as_text
+from nbagents._ui import markup
+from nbagents._ui.controls import Controls
+
+_EVENTS = 300  # shown at once; a longer stretch loses its middle
+_INTERACTIONS = {
+    "spawn": "spawned",
+    "input": "sent input to",
+    "waiting": "is waiting for",
+    "resume": "resumed",
+    "close": "closed",
+}
+# kind: (title, tone, the key of its text)
+_PLAIN = {
+    "message": ("said", "busy", "text"),
+    "reasoning": ("reasoned", "idle", "text"),
+    "retry": ("retried", "warn", "error"),
+    "repair": ("was asked to repair its answer", "warn", "text"),
+    "reminder": ("was reminded", "warn", "text"),
+    "notice": ("gave a notice", "warn", "text"),
+    "error": ("met an error", "bad", "text"),
+    "failed": ("failed", "bad", "error"),
+    "requeued": ("stopped, and its row is pending", "idle", "reason"),
+    "resumed": ("resumed", "busy", ""),
+    "thread": ("started a thread", "idle", "id"),
+}
+
+
+def heading(agent: AgentInfo, item: str) -> str:
+    usage = f"{agent.input_tokens:,} tokens in, {agent.output_tokens:,} out"
+    facts = [markup.short(item, 60), usage, markup.money(agent.cost), markup.text(agent.id)]
+    return (
+        f'<div class="nba-row"><b style="flex: none">'
+        f"{markup.text(markup.agent_name(agent.nickname, agent.role))}</b> "
+        f"{markup.pill(agent.status)} "
+        f'<span class="nba-muted nba-clip">{" · ".join(filter(None, facts))}</span></div>'
+    )
+
+
+def row_of(controls: Controls, agent: AgentInfo) -> str:
+    if agent.row == NO_ROW:
+        return ""
+    return _entry("Row", "idle", _pairs(controls.cells(agent.row)))
+
+
+def entries(agent: AgentInfo, events: Sequence[Event], began: float) -> str:
+    if (extra := len(events) - _EVENTS) > 0:
+        gap = _entry(f"{markup.count(extra, 'more event')} in job.transcript(...)", "idle", "")
+        first, last = events[:20], events[20 + extra :]
+        return entries(agent, first, began) + gap + entries(agent, last, began)
+    name = markup.agent_name(agent.nickname, "" if agent.nickname else agent.role)
+    parts = []
+    for event in events:
+        title, tone, body = _describe(event.kind, event.data)
+        parts.append(_entry(f"{name} {title}", tone, body, f"+{event.at - began:,.1f} s"))
+    return "".join(parts)
+
+
+def _entry(title: str, tone: str, body: str, when: str = "") -> str:
+    head = f"<b>{markup.short(title, 240)}</b> <small>{when}</small>"
+    return f'<div class="nba-event nba-{tone}"><div>{head}</div>{body}</div>'
+
+
+def _describe(kind: str, data: Json) -> tuple[str, str, str]:
+    """Return an event's title (plain text), tone and body (HTML)."""
+    match kind:
+        case _ if kind in _PLAIN:
+            title, tone, key = _PLAIN[kind]
+            return title, tone, markup.folded(data.get(key))
+        case "spawned":
+            return "spawned", "idle", markup.folded(data.get("model"))
+        case "forked":
+            history = markup.count(len(data["events"]), "event")
+            return f"was forked from {data['source']}, with {history}", "idle", ""
+        case "prompt":
+            system = markup.folded(data.get("instructions"), code=True)
+            system = system and markup.details("Instructions", system)
+            return "was asked", "idle", markup.folded(data["text"]) + system
+        case "tool_call":
+            return f"called {data['name']}", "busy", _pairs(data["arguments"])
+        case "tool_result":
+            title, tone = ("an error", "bad") if data.get("failed") else ("a result", "idle")
+            return (
+                f"got {title} from {data['name']}",
+                tone,
+                markup.folded(data["output"], code=True),
+            )
+        case "usage":
+            tokens = f"{data['input_tokens']:,} tokens in and {data['output_tokens']:,} out"
+            return f"used {tokens}, {markup.money(data['cost'])}", "idle nba-quiet", ""
+        case "approval":
+            return f"asked: {data['title']}", "warn", markup.folded(data["detail"], code=True)
+        case "decision":
+            verdict, tone = ("approved", "ok") if data["approved"] else ("denied", "bad")
+            why = markup.folded(data.get("reason")) + markup.folded(data.get("answer"))
+            return f"was {verdict} by the {data['by']}", tone, why
+        case "interaction":
+            verb = _INTERACTIONS.get(data["action"], data["action"])
+            tone = "warn" if data["action"] == "waiting" else "busy"
+            others = ", ".join(data["targets"]) or "nobody"
+            return f"{verb} {others}", tone, markup.folded(data.get("text"))
+        case "handoff":
+            return f"handed off from {data['source']} to {data['target']}", "busy", ""
+        case "completed":
+            return "completed", "ok", _pairs(data["result"])
+        case "closed":
+            tone = "bad" if data.get("error") else markup.TONES.get(data["status"], "idle")
+            return f"closed ({data['status']})", tone, markup.folded(data.get("error"))
+    return f"sent a {kind} event", "idle", markup.details("Data", markup.folded(data, code=True))
+
+
+def _pairs(value: Any) -> str:
+    """Show an object, or the JSON of one, as a line for each key."""
+    try:
+        found = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        found = None
+    if isinstance(found, dict):
+        value = "\n".join(f"{key}: {as_text(item)}" for key, item in found.items())
+    return markup.folded(value, code=True)
