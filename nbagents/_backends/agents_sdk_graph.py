@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime as dt
+import enum
 import functools
 import inspect
+import numbers
 import os
 import weakref
 from collections.abc import Mapping
@@ -19,6 +22,7 @@ from nbagents._backends.external import KEY_NAME, LIMIT_NAME, without_keys
 from nbagents._core import secrets
 from nbagents._core.values import Json, digest, dumps, plain, source_of
 
+_PLAIN = (str, numbers.Number, enum.Enum, dt.date, os.PathLike, set, frozenset)
 _LINKS = ("_agent_ref", "_agent_instance")  # from a handoff or a tool to the agent behind it
 _NO_EFFECT = ("hooks", "metadata", "store", "workflow_name", "group_id", "extra_query")
 
@@ -30,12 +34,13 @@ class Graph:
         self._seen: dict[int, tuple[int, object]] = {}
         self._computed = False  # Some agent's instructions come from a function of the context.
         parts = [self._describe(agent), self._describe(config or agents.RunConfig())]
-        parts.append(self._describe(context) if self._computed else None)
+        if self._computed:
+            parts.append(self._describe([context, getattr(context, "__dict__", None)]))
         self.digest = digest(secrets.redact(dumps(parts)))
 
     def _describe(self, value: Any) -> Any:
         """Return JSON that is the same in every process, and changes when the value does."""
-        if value is None or isinstance(value, str | int | float | os.PathLike | set | frozenset):
+        if value is None or isinstance(value, _PLAIN):
             return plain(value)
         if isinstance(value, list | tuple):
             return [self._describe(item) for item in value]
@@ -79,7 +84,7 @@ class Graph:
         if isinstance(value, functools.partial):
             return self._describe([value.func, value.args, value.keywords])
         if isinstance(value, agents.ModelProvider):
-            return None if agents_sdk_shared.is_stock(value) else type(value).__name__
+            return None if agents_sdk_shared.is_stock(value) else _provider(value)
         if isinstance(value, BaseModel):
             return self._members(dict(value))
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -105,9 +110,17 @@ class Graph:
         described = {
             str(name): self._describe(member)
             for name, member in members.items()
-            if not (isinstance(member, str) and KEY_NAME.search(str(name)))
+            if not (isinstance(member, str) and secrets.SECRET_NAME.search(str(name)))
         }
         return {name: member for name, member in described.items() if member not in (None, [], {})}
+
+
+def _provider(provider: agents.ModelProvider) -> list[str]:
+    inner = getattr(provider, "openai_provider", provider)
+    client = getattr(inner, "_client", None)
+    url = getattr(inner, "_stored_base_url", None) or getattr(client, "base_url", None)
+    # A provider makes its client at first use, which must not look like a change.
+    return [type(provider).__name__, without_keys(str(url or agents_sdk_shared.default_url()))]
 
 
 def _schema(output_type: Any) -> Any:

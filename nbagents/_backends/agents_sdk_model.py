@@ -85,7 +85,9 @@ class Call:
         parts = [request["system_instructions"], request["input"]]
         parts += [schema.json_schema()] if schema and not schema.is_plain_text() else []
         for tool in request["tools"]:
-            parts += [getattr(tool, key, "") for key in ("name", "description", "params_json_schema")]
+            parts += [
+                getattr(tool, key, "") for key in ("name", "description", "params_json_schema")
+            ]
         for handoff in request["handoffs"]:
             parts += [handoff.tool_name, handoff.tool_description, handoff.input_json_schema]
         text = json.dumps(parts, ensure_ascii=False, default=str)

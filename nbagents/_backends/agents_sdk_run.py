@@ -135,7 +135,9 @@ class Run(agents.Model, agents.RunHooks[Any]):
         ).resolve(given)
         request["model_settings"] = dataclasses.replace(settings, tool_choice=given.tool_choice)
         if agent is self._agent and self._task.schema:
-            request["output_schema"] = _shape(self._task.schema.json, request["output_schema"], agent)
+            request["output_schema"] = _shape(
+                self._task.schema.json, request["output_schema"], agent
+            )
         return Call(model, request, self._price)
 
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
@@ -189,7 +191,9 @@ def _user(text: str) -> Json:
 
 def _blame(error: agents.AgentsException, turns: int) -> Fault:
     if isinstance(error, agents.MaxTurnsExceeded):
-        return RowFault(f"too many turns: no result after {turns}. Raise the workspace's max_turns.")
+        return RowFault(
+            f"too many turns: no result after {turns}. Raise the workspace's max_turns."
+        )
     if isinstance(error, agents.ModelRefusalError):
         return RowFault(f"refusal: {error}")
     misuse = isinstance(error, agents.UserError) and error.__cause__ is None
