@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,6 +18,13 @@ from nbagents._job import Job
 from nbagents._plan import Call
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._workspace import Workspace, chosen
+
+if TYPE_CHECKING:
+    from nbagents._analysis.audit import Audit
+    from nbagents._analysis.pilot import Pilot
+    from nbagents._analysis.summary import Summaries, Summary
+
+_OPTIONS = {field.name for field in dataclasses.fields(Call)}
 
 
 @pd.api.extensions.register_dataframe_accessor("agents")
@@ -132,6 +140,152 @@ class Agents:
         """
         return _launch.start(_launch.Draft.of(self._frame, _call(locals())))
 
+    def pilot(
+        self,
+        instruction: str,
+        *,
+        n: int = 20,
+        seed: int = 0,
+        output_schema: Any = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        prefix: str = "",
+        output_csv_path: str | os.PathLike[str] | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> Pilot:
+        """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
+
+        The full run reuses the answers. ``n=0`` sends nothing. No ``output_csv_path`` is written.
+
+        Returns
+        -------
+        Pilot
+            ``answers``, ``prompts``, ``flagged`` rows, and the ``cost`` and ``seconds`` to come.
+
+        Examples
+        --------
+        >>> df.agents.pilot("Is this urgent? {body}", output_schema={"urgent": bool}).cost
+        """
+        call = _call(locals())
+        from nbagents._analysis.pilot import pilot
+
+        return pilot(self._frame, call, n, seed)
+
+    def filter(
+        self,
+        instruction: str,
+        *,
+        tools: Sequence[Callable[..., Any]] = (),
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        output_csv_path: str | os.PathLike[str] | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> pd.DataFrame:
+        """Return the rows for which the instruction holds. The options are those of ``map``.
+
+        Rows without an answer are left out with a warning. The result's ``agents.job`` has every
+        row's verdict and status.
+
+        Examples
+        --------
+        >>> refunds = df.agents.filter("The customer asks for a refund: {body}")
+        """
+        call = _call(locals())
+        from nbagents._analysis.filter import filter_rows
+
+        return filter_rows(self._frame, call)
+
+    def reduce(
+        self,
+        instruction: str,
+        *,
+        by: Hashable | Sequence[Hashable] | None = None,
+        context_tokens: int = 8000,
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> Summary | Summaries:
+        """Summarise any number of rows, citing their item ids. Other options are those of ``map``.
+
+        Parameters
+        ----------
+        instruction
+            What to write. A ``{column}`` placeholder names a column to read.
+        by
+            A column or a list of them, for a summary of each group.
+        context_tokens
+            The size that each request and its answer stay within.
+        max_cost
+            Dollars for all the requests together.
+
+        Returns
+        -------
+        Summary, or with ``by`` a dict of them
+            ``text``, ``citations``, ``coverage`` and the ``missing`` rows.
+
+        Examples
+        --------
+        >>> print(df.agents.reduce("What do customers complain about in {body}?"))
+        """
+        call = _call(locals())
+        from nbagents._analysis.reduce import reduce
+
+        return reduce(self._frame, call, by, context_tokens)
+
+    def audit(
+        self, column: Hashable, *, n: int = 200, seed: int = 0, workspace: Workspace | None = None
+    ) -> Audit:
+        """Draw ``n`` random rows to label, to learn a column's accuracy and its true shares.
+
+        In a notebook it opens a widget that hides the model's answer. Labels are kept in the
+        workspace: by default that of the column's job.
+
+        Parameters
+        ----------
+        column
+            A choice or boolean column, from any source.
+        n, seed
+            With the same seed, a larger sample holds the smaller one and keeps its labels.
+
+        Returns
+        -------
+        Audit
+            ``sample``, ``record()``, ``accuracy()``, ``shares()`` and ``report()``.
+
+        Examples
+        --------
+        >>> audit = out.agents.audit("team", n=200)
+        >>> audit.shares()
+        """
+        from nbagents._analysis.audit import audit
+
+        return audit(self._frame, column, n, seed, workspace)
+
     @property
     def job(self) -> Job:
         """The job that made this frame.
@@ -149,4 +303,4 @@ class Agents:
 
 
 def _call(arguments: dict[str, Any]) -> Call:
-    return Call(**{name: value for name, value in arguments.items() if name != "self"})
+    return Call(**{name: value for name, value in arguments.items() if name in _OPTIONS})

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from nbagents._core.errors import AgentsError, suggest
@@ -15,9 +17,11 @@ from nbagents._core.schema import Schema
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, digest, dumps, plain
 from nbagents._tables.layout import Layout
+from nbagents._tables.matching import comparable
 from nbagents._tables.merge import field_values
 
 TOPIC = "corrections"
+FILTER_PREFIX = "filter_"
 
 
 def notes_for(state: JobState, row: int, values: Mapping[str, Any]) -> list[Json]:
@@ -27,8 +31,9 @@ def notes_for(state: JobState, row: int, values: Mapping[str, Any]) -> list[Json
         if name not in known:
             raise AgentsError(f"The job has no field {name!r}. {suggest(name, known)}")
     given = _validated(state.info.schema, plain(values))
-    key = next(key for position, key in enumerate(_row_keys(state)) if position == row)
-    about = {"row": key, "instruction": digest(state.info.instruction)}
+    by = sorted(Layout.of(state.info).template.seen)
+    key = next(itertools.islice(_row_keys(state, by), row, None))
+    about = {"row": key, "by": by, "instruction": digest(state.info.instruction)}
     return [
         {**about, "field": name, "scope": _scope(state.info, name)}
         | ({"value": given[name]} if given else {})
@@ -38,36 +43,45 @@ def notes_for(state: JobState, row: int, values: Mapping[str, Any]) -> list[Json
 
 def applying(state: JobState, notes: Iterable[Json]) -> tuple[dict[int, Json], int]:
     """Return the corrections by row, and how many were given under another instruction."""
-    latest: dict[str, dict[str, Json]] = {}
-    scopes: dict[str, str] = {}
+    seen, instruction = set(Layout.of(state.info).template.seen), digest(state.info.instruction)
+    scope_of = functools.cache(functools.partial(_scope, state.info))
+
+    @functools.cache
+    def rows_by(*columns: str) -> dict[str, int]:
+        return {key: row for row, key in enumerate(_row_keys(state, columns))}
+
+    latest: dict[int, dict[str, Json]] = {}
     for note in notes:
-        name = note["field"]
-        if note["scope"] == (scopes.get(name) or scopes.setdefault(name, _scope(state.info, name))):
-            latest.setdefault(note["row"], {})[name] = note
+        # A tuned prompt may read more columns. One that reads others asks another question.
+        fits = note["scope"] == scope_of(note["field"]) and set(note["by"]) <= seen
+        if fits and (row := rows_by(*note["by"]).get(note["row"])) is not None:
+            latest.setdefault(row, {})[note["field"]] = note
     found: dict[int, Json] = {}
-    carried, instruction = 0, digest(state.info.instruction)
-    for row, key in enumerate(_row_keys(state)) if latest else ():
-        if standing := [note for note in latest.get(key, {}).values() if "value" in note]:
+    carried = 0
+    for row, fields in latest.items():
+        if standing := [note for note in fields.values() if "value" in note]:
             found[row] = {note["field"]: note["value"] for note in standing}
             carried += any(note["instruction"] != instruction for note in standing)
     return found, carried
 
 
 def _scope(info: JobInfo, name: str) -> str:
-    """A typed field keeps its corrections when the prompt is tuned. Plain text does not."""
+    """A typed field keeps its corrections when the prompt is tuned. Plain text does not,
+    and nor does a filter's verdict, whose name says nothing about the question."""
     for field in fields_of(info.schema):
-        if field.name == name:
+        if field.name == name and info.layout["prefix"] != FILTER_PREFIX:
             return digest(
                 dumps([info.layout["prefix"], field.kind, sorted(map(dumps, field.choices))])
             )
     return digest(dumps([info.layout["prefix"], info.instruction, info.schema]))
 
 
-def _row_keys(state: JobState) -> Iterator[str]:
+def _row_keys(state: JobState, columns: Sequence[str]) -> Iterator[str]:
     """Know a row by what the model saw of it, not by its position."""
-    template, repeats = Layout.of(state.info).template, Counter[str]()
+    repeats = Counter[str]()
     for text, source in zip(state.items.rows, state.items.source_ids, strict=True):
-        key = digest(dumps([sorted(template.cells(json.loads(text)).items()), source]))
+        cells = json.loads(text)
+        key = digest(dumps([[comparable(cells[name]) for name in columns], source]))
         repeats[key] += 1
         yield f"{key}-{repeats[key]}"
 

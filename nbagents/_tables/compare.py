@@ -1,0 +1,151 @@
+"""Two runs over the same rows, side by side."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.fields import fields_of
+from nbagents._core.state import JobState
+from nbagents._tables import matching
+from nbagents._tables.layout import Layout
+from nbagents._tables.merge import field_values
+
+_SHOWN_ROWS = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """How run ``a`` and run ``b`` differ. It judges the models' answers, not corrections.
+
+    Attributes
+    ----------
+    agreement
+        The share of the compared rows on which the runs agree. Beside a choice or boolean field,
+        free text does not count.
+    flipped
+        The rows on which they do not, by a's item id, with ``<field>_a`` and ``<field>_b``.
+    fields
+        The agreement on each field that both runs have.
+    compared
+        The number of rows that both runs answered.
+    cost
+        The dollars that ``(a, b)`` spent. None is unknown.
+    runs
+        Each run's instruction, model, cost and counts, with the rows left out of the comparison.
+
+    Examples
+    --------
+    >>> comparison = first.agents.job.compare(second)
+    >>> comparison.agreement, comparison.cost
+    """
+
+    agreement: float
+    flipped: pd.DataFrame
+    fields: pd.Series[float]
+    compared: int
+    cost: tuple[float | None, float | None]
+    runs: pd.DataFrame
+
+    def __repr__(self) -> str:
+        costs = " and ".join(map(_dollars, self.cost))
+        return f"<Comparison: {self._headline}, costs {costs}>"
+
+    def _repr_html_(self) -> str:
+        runs = self.runs.assign(cost=list(map(_dollars, self.cost)))
+        parts = [f"<p><b>{self._headline}</b></p>", runs.to_html(border=0)]
+        if len(self.fields) > 1:
+            parts.append(self.fields.map("{:.1%}".format).to_frame().T.to_html(border=0))
+        if len(self.flipped):
+            shown = self.flipped.head(_SHOWN_ROWS).map(lambda cell: f"{cell!s:.200}")
+            parts.append(shown.to_html(border=0))
+        if len(self.flipped) > _SHOWN_ROWS:
+            parts.append(f"<p>The first {_SHOWN_ROWS}. <code>.flipped</code> has them all.</p>")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    @property
+    def _headline(self) -> str:
+        return (
+            f"{self.agreement:.1%} agreement on {self.compared:,} rows, "
+            f"{len(self.flipped):,} flipped"
+        )
+
+
+def compare(a: JobState, b: JobState) -> Comparison:
+    results_a, results_b = a.results[:], b.results[:]  # A running job moves on meanwhile.
+    seen = list(dict.fromkeys(Layout.of(a.info).template.seen + Layout.of(b.info).template.seen))
+    matched = _matched(a, b, seen)
+    both = {i: j for i, j in matched.items() if results_a[i] and results_b[j]}
+    if not both:
+        raise AgentsError("No row has an answer in both runs. Resume or retry them, then compare.")
+    values_a, values_b = field_values(a, {}, results_a), field_values(b, {}, results_b)
+    names = [name for name in values_a if name in values_b]
+    if not names:
+        raise AgentsError(
+            f"The runs share no field: one has {list(values_a)} and the other {list(values_b)}. "
+            "Give the field one name in both schemas, and use prefix= to keep the columns apart."
+        )
+    same = pd.DataFrame(
+        {n: [values_a[n][i] == values_b[n][j] for i, j in both.items()] for n in names},
+        index=list(both),
+    )
+    agrees = same[_deciding(a, names)].all(axis=1)
+    rows = agrees.index[~agrees].tolist()
+    cells = [json.loads(a.items.rows[row]) for row in rows]
+    flipped = {name: [row[name] for row in cells] for name in seen if name in a.info.headers}
+    for name in names:
+        flipped[f"{name}_a"] = [values_a[name][row] for row in rows]
+        flipped[f"{name}_b"] = [values_b[name][both[row]] for row in rows]
+    if any(a.items.ids[i] != b.items.ids[j] for i, j in both.items()):
+        flipped["item_id_b"] = [b.items.ids[both[row]] for row in rows]
+    return Comparison(
+        float(agrees.mean()),
+        pd.DataFrame(flipped, pd.Index([a.items.ids[row] for row in rows], name="item_id")),
+        same.mean().rename("agreement"),
+        len(both),
+        (a.usage.cost, b.usage.cost),
+        pd.DataFrame([_run(a, len(matched)), _run(b, len(matched))], index=["a", "b"]),
+    )
+
+
+def _matched(a: JobState, b: JobState, seen: list[str]) -> dict[int, int]:
+    left, right = matching.of_job(a), matching.of_job(b)
+    wanted: list[Hashable] = [*seen, matching.SOURCE_ID]
+    needed = [name for name in wanted if name in left and name in right]
+    if not (needed and (matched := matching.pairs(left, right, needed))):
+        raise AgentsError(
+            "The runs have no row in common. Rows match if their id_column and the columns that "
+            f"the models saw ({', '.join(seen)}) are equal. Run both on the same rows."
+        )
+    return matched
+
+
+def _deciding(state: JobState, names: list[str]) -> list[str]:
+    """The reason that a model gives for a choice is never worded the same way twice."""
+    kinds = {field.name: field.kind for field in fields_of(state.info.schema)}
+    if any(kinds.get(name) in ("choice", "boolean") for name in names):
+        return [name for name in names if kinds.get(name) != "string"]
+    return names
+
+
+def _run(state: JobState, matched: int) -> dict[str, Any]:
+    progress, cost = state.progress, state.usage.cost
+    return {
+        "instruction": state.info.instruction,
+        "model": state.info.model,
+        "rows": progress.total,
+        "reused": progress.reused,
+        "unanswered": progress.total - progress.completed,
+        "unmatched": progress.total - matched,
+        "cost": math.nan if cost is None else cost,
+    }
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.{2 if cost >= 1 or not cost else 4}f}"

@@ -1,0 +1,67 @@
+"""Recognising a row in another frame or job, whatever its position."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core.state import JobState
+from nbagents._core.values import as_text, plain
+from nbagents._tables import cells
+
+Columns = Mapping[Hashable, Sequence[str]]  # the comparable text of each cell, by column
+INDEX, SOURCE_ID = 0, 1  # keys of ``Columns`` that no column's name can be
+
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d.*)")
+
+
+def comparable(cell: Any) -> str:
+    """Return a plain value as text that a trip through a file leaves as it is."""
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else f"{cell:.12g}"
+    if isinstance(cell, list | dict):
+        return str(cell)
+    text = as_text(cell)
+    if time := _TIME.fullmatch(text):
+        return time[1] if time[2] == "00:00:00" else f"{time[1]} {time[2]}"
+    return text
+
+
+def of_frame(frame: pd.DataFrame, names: Iterable[str]) -> dict[Hashable, Sequence[str]]:
+    found = {INDEX: list(map(plain, frame.index))} | {n: cells.values(frame[n]) for n in names}
+    return {name: list(map(comparable, values)) for name, values in found.items()}
+
+
+def of_job(state: JobState) -> dict[Hashable, Sequence[str]]:
+    items = state.items
+    found: dict[Hashable, list[str]] = {name: [] for name in state.info.headers}
+    for text in items.rows:
+        for name, cell in json.loads(text).items():
+            found[name].append(comparable(cell))
+    labels = map(json.loads, items.labels) if items.labels else range(len(items))
+    found[INDEX] = list(map(comparable, labels))
+    if any(items.source_ids):
+        found[SOURCE_ID] = [source or "" for source in items.source_ids]
+    return dict(found)
+
+
+def pairs(left: Columns, right: Columns, needed: Sequence[Hashable]) -> dict[int, int]:
+    """Pair rows that are equal in ``needed``, each once, and those equal in more columns first."""
+    shared = [name for name in left if name in right and name != INDEX]
+    found: dict[int, int] = {}
+    for names in ([*shared, INDEX], shared, [*needed, INDEX], needed):
+        if len(found) == len(left[INDEX]):
+            break
+        taken, free = set(found.values()), dict[tuple[str, ...], deque[int]]()
+        for row, key in enumerate(zip(*(right[name] for name in names), strict=True)):
+            if row not in taken:
+                free.setdefault(key, deque()).append(row)
+        for row, key in enumerate(zip(*(left[name] for name in names), strict=True)):
+            if row not in found and free.get(key):
+                found[row] = free[key].popleft()
+    return dict(sorted(found.items()))

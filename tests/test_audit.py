@@ -1,0 +1,311 @@
+"""``df.agents.audit``: accuracy and true shares from a labelled sample."""
+
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from benchmarks.audit_coverage import simulate
+from hypothesis import given
+from hypothesis import strategies as st
+from support import run_python
+
+import nbagents
+from nbagents import AgentsError, AgentsWarning
+from nbagents._analysis import intervals
+from nbagents.testing import ScriptedModel
+
+TEAMS = ["billing", "shipping", "other"]
+
+
+def noisy(size=2000, share=0.2, accuracy=0.92, seed=0):
+    """Return a frame with a boolean ``flag`` from no job, and the truth."""
+    random = np.random.default_rng(seed)
+    truth = pd.Series(random.random(size) < share)
+    flag = truth ^ (random.random(size) > accuracy)
+    return pd.DataFrame({"text": [f"text {seed} {n}" for n in range(size)], "flag": flag}), truth
+
+
+def truth_of(frame):
+    return frame.text.map(lambda text: TEAMS[int(text.split()[-1]) % 3])
+
+
+def answer(turn):
+    """Wrong on every tenth ticket, and failing on one."""
+    number = int(turn.prompt.split()[-1])
+    if number == 7:
+        return RuntimeError("down")
+    return {"team": TEAMS[(number + (number % 10 == 0)) % 3], "why": f"reason {number}"}
+
+
+def classified(index=None, instruction="Route {text}", **options):
+    frame = pd.DataFrame({"text": [f"ticket {n}" for n in range(60)]}, index)
+    frame["day"] = pd.date_range("2026-01-01", periods=60)
+    schema = {"team": TEAMS, "why": str}
+    with pytest.warns(AgentsWarning, match="1 of 60 rows failed"):
+        return frame.agents.map(
+            instruction, output_schema=schema, model=ScriptedModel(answer), **options
+        )
+
+
+def labelled(frame, column="team", **options):
+    audit = frame.agents.audit(column, **options)
+    audit.record(truth_of(audit.sample))
+    return audit
+
+
+def through_csv(frame):
+    return pd.read_csv(io.StringIO(frame.to_csv(index=False)))
+
+
+@pytest.mark.parametrize("labels", [10, 50, 200, 400])
+@pytest.mark.parametrize("accuracy", [0.7, 0.92, 0.99])
+@pytest.mark.parametrize("share", [0.5, 0.2, 0.01])
+def test_intervals_cover_the_true_share(share, accuracy, labels):
+    assert simulate(share, accuracy, labels, repeats=2000)["coverage"] >= 0.93
+
+
+@pytest.mark.parametrize("labels", [200, 400])
+def test_intervals_are_a_third_narrower_than_the_labels_alone_give(labels):
+    assert simulate(0.2, 0.92, labels, repeats=2000)["narrower"] >= 0.30
+
+
+def test_audits_of_real_frames_cover_the_share_that_the_model_misses():
+    covered, raw = [], []
+    for seed in range(100):
+        frame, truth = noisy(1000, seed=seed)
+        audit = frame.agents.audit("flag", n=100, workspace=nbagents.Workspace(store=f"s{seed}"))
+        audit.record(truth)
+        found = audit.shares().loc[True]
+        covered.append(found.low <= truth.mean() <= found.high)
+        raw.append(found.raw)
+    assert np.mean(covered) >= 0.93
+    assert np.mean(raw) > 0.24
+
+
+@pytest.mark.parametrize(("share", "accuracy"), [(0.5, 0.8), (0.2, 0.92), (0.05, 0.97), (0.3, 0.4)])
+def test_estimates_agree_with_ppi_python(share, accuracy):
+    from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
+
+    frame, truth = noisy(5000, share, accuracy)
+    audit = frame.agents.audit("flag", n=500)
+    audit.record(truth)
+    drawn = frame.index.isin(audit.sample.index)
+    numbers = [
+        part.to_numpy(float) for part in (truth[drawn], frame.flag[drawn], frame.flag[~drawn])
+    ]
+    found = audit.shares().loc[True]
+    assert found.estimate == pytest.approx(ppi_mean_pointestimate(*numbers).item(), abs=1e-9)
+    bounds = np.ravel(ppi_mean_ci(*numbers, alpha=0.05))
+    assert [found.low, found.high] == pytest.approx(bounds, abs=0.01)
+
+
+@given(st.lists(st.integers(0, 40), min_size=6, max_size=6).filter(lambda c: sum(c[:4])))
+def test_any_counts_give_an_ordered_interval_of_some_width(counts):
+    confirmed, missed, wrong, _, claimed_elsewhere, _ = counts
+    claimed = confirmed + wrong
+    tally = intervals.Tally(
+        sum(counts), claimed + claimed_elsewhere, sum(counts[:4]), claimed, confirmed, missed
+    )
+    estimate, low, high = intervals.share(tally)
+    assert 0 <= low <= estimate <= high <= 1
+    assert high > low
+
+
+def test_accuracy_precision_recall_and_confusion_count_a_failed_row_as_wrong():
+    accuracy = labelled(classified()).accuracy()
+    assert (accuracy.estimate, accuracy.labels) == (53 / 60, 60)
+    assert [accuracy.low, accuracy.high] == pytest.approx([0.7782, 0.9423], abs=1e-4)
+    assert accuracy.confusion.columns.tolist() == [*TEAMS, "(no answer)"]
+    assert accuracy.confusion.loc["shipping"].tolist() == [0, 17, 2, 1]
+    assert accuracy.classes.loc["shipping", ["precision", "recall"]].tolist() == [17 / 19, 17 / 20]
+
+
+def test_rows_without_an_answer_count_toward_the_true_share():
+    frame, truth = noisy(4000, share=0.4, accuracy=1)
+    frame["flag"] = frame.flag.astype("boolean").mask(truth & (frame.index % 2 == 0))
+    audit = frame.agents.audit("flag", n=400)
+    audit.record(truth)
+    shares = audit.shares()
+    assert shares.raw[True] < 0.22
+    assert 0.3 < shares.low[True] < truth.mean() < shares.high[True]
+    assert shares.attrs["unanswered"] == frame.flag.isna().sum()
+
+
+def test_a_class_that_no_label_has_is_not_declared_absent():
+    frame = pd.DataFrame({"n": range(5000), "kind": pd.Categorical(["a"] * 5000, ["a", "rare"])})
+    audit = frame.agents.audit("kind")
+    audit.record(pd.Series("a", audit.sample.index))
+    assert audit.shares().high["rare"] > 0.015
+    assert np.isnan(audit.accuracy().classes.precision["rare"])
+
+
+def test_the_labels_that_a_margin_needs_do_reach_it():
+    frame, truth = noisy(20_000)
+    audit = frame.agents.audit("flag", n=400)
+    audit.record(truth)
+    more = int(audit.shares(margin=0.015).more_labels[True])
+    assert audit.shares(margin=0.1).more_labels[True] == 0
+    assert audit.shares(margin=0.001).more_labels[True] is pd.NA
+    larger = frame.agents.audit("flag", n=400 + more)
+    assert larger.labels.notna().tolist() == [True] * 400 + [False] * more
+    larger.record(truth)
+    found = larger.shares().loc[True]
+    assert (found.high - found.low) / 2 == pytest.approx(0.015, rel=0.15)
+
+
+def test_the_sample_is_seeded_and_hides_all_that_the_model_wrote():
+    out = classified()
+    sample = out.agents.audit("team", n=20).sample
+    assert list(sample) == ["text", "day"]
+    pd.testing.assert_frame_equal(sample, out.loc[sample.index, ["text", "day"]])
+    assert list(through_csv(out).agents.audit("team").sample) == ["text", "day"]
+    assert out.agents.audit("team", n=20).sample.index.equals(sample.index)
+    assert not out.agents.audit("team", n=20, seed=1).sample.index.equals(sample.index)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda out: out.sample(frac=1, random_state=1).reset_index(drop=True),
+        lambda out: through_csv(out.iloc[::-1]),
+        lambda out: out.assign(note="new").drop(columns="day"),
+        lambda out: (out.to_parquet("out.parquet"), pd.read_parquet("out.parquet"))[1],
+    ],
+)
+def test_labels_follow_their_rows_through_shuffles_files_and_new_columns(change):
+    out = classified()
+    before = labelled(out, n=30)
+    after = change(out).agents.audit("team", n=30)
+    assert after.sample.text.tolist() == before.sample.text.tolist()
+    assert after.labels.tolist() == before.labels.tolist()
+    assert after.shares().estimate.to_dict() == before.shares().estimate.to_dict()
+
+
+def test_a_filtered_frame_keeps_labels_of_classes_that_its_answers_lack():
+    out = through_csv(classified())
+    labelled(out)
+    accuracy = out[out.team == "billing"].agents.audit("team").accuracy()
+    assert (accuracy.labels, accuracy.estimate) == (20, 0.9)
+
+
+def test_labels_of_equal_rows_do_not_move_in_a_filtered_frame():
+    frame = pd.DataFrame({"country": ["no", "se"] * 20, "flag": [True] * 40})
+    truth = pd.Series(frame.index >= 20)
+    frame.agents.audit("flag").record(truth)
+    assert frame.iloc[20:].agents.audit("flag").accuracy().estimate == 1
+
+
+def test_labels_survive_a_restart():
+    out = classified()
+    expected = labelled(out, n=25).accuracy().estimate
+    code = f"print(nbagents.job({out.agents.job.id!r}).to_frame().agents.audit('team', n=25)"
+    assert float(run_python(code + ".accuracy().estimate)")) == expected
+
+
+def test_labels_serve_a_tuned_prompt_with_a_notice():
+    labelled(classified())
+    tuned = classified(instruction="Route with care {text}")
+    with pytest.warns(AgentsWarning, match="60 labels of 'team' were given under another"):
+        assert tuned.agents.audit("team").accuracy().labels == 60
+
+
+def test_where_the_index_repeats_rows_go_by_item_id():
+    out = classified(index=[0, 1] * 30).iloc[::-1]
+    audit = labelled(out, n=15)
+    assert [f"row-{int(text[7:]) + 1}" for text in audit.sample.text] == audit.sample.index.tolist()
+    assert audit.accuracy().labels == 15
+
+
+def test_accuracy_is_the_models_own_after_corrections_edits_and_later_calls():
+    job = classified().agents.job
+    job.correct("row-11", team="shipping")
+    job.correct("row-8", team="shipping")
+    out = job.to_frame()
+    chained = out.agents.map("Shorten {text}", model=ScriptedModel("short")).iloc[::-1]
+    out.loc[20, "team"] = chained.loc[20, "team"] = "other"
+    for frame in (out, through_csv(out), chained):
+        assert labelled(frame).accuracy().estimate == 53 / 60
+
+
+def test_a_recoded_column_is_audited_as_it_stands():
+    out = classified()
+    out["team"] = out.team == "billing"
+    audit = out.agents.audit("team")
+    audit.record(truth_of(out) == "billing")
+    assert audit.accuracy().estimate == 56 / 60
+
+
+def test_labels_may_be_spelled_as_people_save_them():
+    frame, truth = noisy(40, accuracy=1)
+    frame["flag"] = frame.flag.map({True: "TRUE", False: "false"})
+    audit = frame.agents.audit("flag")
+    audit.record(truth.map({True: " Yes", False: 0}).mask(truth.index < 5, ""))
+    assert (audit.accuracy().estimate, audit.accuracy().labels) == (1, 35)
+    audit.record({7: not truth[7]})
+    assert audit.accuracy().estimate == 34 / 35
+
+
+def test_bad_labels_are_refused_whole():
+    audit = classified().agents.audit("team", n=20)
+    first, second = audit.sample.index[:2]
+    outside = next(n for n in range(60) if n not in audit.sample.index)
+    for labels, message in [
+        ({first: "billing", second: "shiping"}, "'shiping' of row .* Did you mean 'shipping'"),
+        ({first: "billing", "row-1": "other"}, "no row 'row-1'"),
+        ({outside: "billing"}, "outside audit.sample"),
+        (pd.Series(["billing", "other"], [first, first]), "two different labels"),
+        (["billing"], "takes a Series"),
+    ]:
+        with pytest.raises(AgentsError, match=message):
+            audit.record(labels)
+    assert audit.labels.isna().all()
+    with pytest.warns(AgentsWarning, match="1 of the 2 labels are for rows outside"):
+        audit.record({first: "billing", outside: "billing"})
+
+
+def test_too_few_labels_give_no_interval(folder):
+    audit = labelled(classified(), n=9)
+    for result in (audit.accuracy, audit.shares, lambda: audit.report("audit.html")):
+        with pytest.raises(AgentsError, match=r"Too few labels.*at least 10"):
+            result()
+    assert "9 of 9" in audit._repr_html_()
+    assert not (folder / "audit.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "message"),
+    [
+        ("why", {}, "choice or boolean.*free text"),
+        ("text", {}, "choice or boolean.*free text"),
+        ("score", {}, "measurements"),
+        ("tags", {}, "lists"),
+        ("nothing", {}, "no answers"),
+        ("taem", {}, "Did you mean 'team'"),
+        ("team", {"n": 0}, "n must be"),
+    ],
+)
+def test_a_column_that_cannot_be_audited_says_why(column, options, message):
+    out = classified().assign(score=0.5, tags=[["a"]] * 60, nothing=None)
+    with pytest.raises(AgentsError, match=message):
+        out.agents.audit(column, **options)
+
+
+def test_the_report_is_one_page_in_which_text_stays_text():
+    hostile = "<script>alert(1)</script><img src=x>"
+    frame = pd.DataFrame({"text": [f"{hostile} {n}" for n in range(12)]})
+    model = ScriptedModel({"<i>": hostile}, name="<u>tiny")
+    out = frame.agents.map("<em>Sort {text}", output_schema={"<i>": [hostile, "b"]}, model=model)
+    audit = out.agents.audit("<i>")
+    audit.record(pd.Series([hostile] * 9 + ["b"] * 3))
+    page = audit.report("audit.html").read_text(encoding="utf-8")
+    for html in (page, audit._repr_html_(), audit.accuracy()._repr_html_()):
+        assert not re.search(r"<(script|img|link|i>|u>|em>)|https?:|url\(", html)
+        assert "<svg" in html
+    for part in ("&lt;em&gt;Sort {text}", "&lt;u&gt;tiny", "$0.00", "75.0%", "3 disagreements"):
+        assert part in page
+    assert "&lt;img src=x&gt; 11" in page
+    assert "prediction-powered" in page
+    with pytest.raises(AgentsError, match="Cannot write"):
+        audit.report("nowhere/audit.html")
