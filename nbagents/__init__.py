@@ -9,6 +9,7 @@ Examples
 from nbagents import _accessor as _accessor
 from nbagents._backends.agents_sdk import AgentsSDK
 from nbagents._backends.codex import Codex
+from nbagents._chat import chat
 from nbagents._config.roles import Role
 from nbagents._core.errors import AgentsError, AgentsWarning, JobError
 from nbagents._core.schema import Quote
@@ -30,6 +31,7 @@ __all__ = [
     "Quote",
     "Role",
     "Workspace",
+    "chat",
     "configure",
     "job",
     "jobs",

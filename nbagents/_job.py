@@ -106,8 +106,9 @@ class Job:
         return self.to_frame()
 
     def __await__(self) -> Generator[Any, None, pd.DataFrame]:
-        while self._running:
-            yield from asyncio.shield(asyncio.wrap_future(self._driver.ended)).__await__()
+        with _watch.awaited(self):
+            while self._running:
+                yield from asyncio.shield(asyncio.wrap_future(self._driver.ended)).__await__()
         return self.result()
 
     def to_frame(self) -> pd.DataFrame:

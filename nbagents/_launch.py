@@ -44,7 +44,7 @@ class Draft:
     def of(cls, frame: pd.DataFrame, call: Call) -> Draft:
         workspace = chosen(call.workspace)
         plan = Plan.of(call, workspace)
-        fields = known_fields(plan.schema and plan.schema.json, reports=plan.reports)
+        fields = known_fields(plan.schema.json if plan.schema else None, reports=plan.reports)
         table = Table.of(
             frame,
             call.instruction,
@@ -110,6 +110,18 @@ def start(draft: Draft, *, blocking: bool = False) -> Job:
     return job
 
 
+def without_rows(draft: Draft) -> Job:
+    """Store a job that has nothing to run, for its agents to be talked to."""
+    for notice in draft.plan.setup.profile.notices:
+        warn(notice)
+    draft.plan.prepare_here()
+    state = JobState(info_of(draft), draft.items, {})
+    draft.workspace._store.create(state, {})
+    job = Job(state, draft.workspace)
+    _registry.started(job, draft.plan)
+    return job
+
+
 def _unfinished(workspace: Workspace, info: JobInfo) -> Job | None:
     """Find the job that this call would go on with, so that ``max_cost`` counts all it spent."""
     for job in workspace._store.statuses():
@@ -151,7 +163,7 @@ def info_of(draft: Draft) -> JobInfo:
         name=encodable(call.name or " ".join(call.instruction.split())[:60]),
         created_at=time.time(),
         instruction=call.instruction,
-        schema=plan.schema and plan.schema.json,
+        schema=plan.schema.json if plan.schema else None,
         headers=headers,
         model=plan.model_name,
         role=plan.setup.profile.role,
@@ -160,7 +172,7 @@ def info_of(draft: Draft) -> JobInfo:
         fingerprint=fingerprint.hexdigest(),
         max_runtime_seconds=plan.setup.max_runtime_seconds,
         input_csv_path=call.input_csv_path,
-        output_csv_path=output and str(output),
+        output_csv_path=str(output) if output else None,
         layout=plain(layout),
         recipe=plain(plan.recipe),
     )

@@ -50,6 +50,7 @@ class Call:
     # The frame came from this file: names match loosely, and there is always an export.
     input_csv_path: str | None = None
     escape_formulas: bool = True
+    lead: bool = False  # The agent leads a conversation: it can delegate, and start jobs.
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,12 @@ def _setup(call: Call, workspace: Workspace) -> Setup:
     profiles = workspace._profiles
     role = profiles.role(call.role)
     profile = profiles.profile(role, call.tools, None)
+    if call.lead:
+        from nbagents._csv_tool import CsvJobs
+
+        profile = dataclasses.replace(
+            profile, delegate=True, toolsets=(*profile.toolsets, CsvJobs())
+        )
     settings = profiles.settings(plain=not (profile.acts or backend.external))
     seconds = call.max_runtime_seconds
     seconds = settings.job_max_runtime_seconds if seconds is None else seconds
@@ -207,6 +214,7 @@ def _recipe(call: Call, setup: Setup) -> Json:
         "max_runtime_seconds": setup.max_runtime_seconds,
         "max_cost": call.max_cost,
         "reuse": bool(call.reuse),
+        "lead": call.lead,
     }
     return {"call": arguments if storable else None, "escape_formulas": call.escape_formulas}
 

@@ -42,8 +42,11 @@ def test_a_job_killed_at_random_moments_has_every_row_exactly_once(server):
 
 def test_calls_in_flight_at_a_crash_still_count_toward_max_cost(server):
     server.configure(latency_ms=60_000)
-    call = "agents.map('{t}', model=nbagents.OpenAIModel('m', price=(0, 1e4), max_tokens=100), max_cost=3)"
-    code = f"print(pd.DataFrame({{'t': range(9)}}).{call}.agents.job.status)"
+    code = """
+        model = nbagents.OpenAIModel("m", price=(0, 10_000), max_tokens=100)
+        out = pd.DataFrame({"t": range(9)}).agents.map("{t}", model=model, max_cost=3)
+        print(out.agents.job.status)
+    """
     with python(code) as process:
         until(lambda: server.in_flight == 3)
         process.kill()

@@ -167,6 +167,7 @@ class Driver:
     ) -> str:
         agent, nickname = await desk.name(profile.nicknames if source else ("Main",))
         if source is None:
+            desk.emit("job", status="completed")
             desk.emit("spawned", NO_ROW, agent, nickname=nickname, role=profile.role)
         else:
             kin = {"role": source.role, "parent": source.parent}

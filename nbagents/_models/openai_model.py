@@ -197,9 +197,10 @@ class OpenAIModel(Model):
             api.PATH, self._body(request), self._options
         )
         try:
-            return api.reply(received, headers)
+            reply: Reply = api.reply(received, headers)
         except (LookupError, TypeError, ValueError, AttributeError):
             raise PassingFault(f"malformed reply: {str(received)[:300]}", billed=True) from None
+        return reply
 
     def _body(self, request: Request) -> Json:
         body = {"model": self.name, **self._params, **self._limit}
