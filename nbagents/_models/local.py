@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import importlib.util
-import numbers
 import os
 import threading
 
@@ -59,7 +58,7 @@ class LocalModel(Model):
     ) -> None:
         if limits.whole_number("bits", bits) not in QUANTIZATIONS:
             raise AgentsError(f"bits must be 8 or 4, not {bits!r}.")
-        if not (isinstance(temperature, numbers.Real) and 0 <= float(temperature) <= 2):
+        if not (isinstance(temperature, int | float) and 0 <= temperature <= 2):
             raise AgentsError(f"temperature must be a number from 0 to 2, not {temperature!r}.")
         self._weights = Weights.named(hub_id_or_folder, int(bits))
         self._max_tokens = limits.whole_number("max_tokens", max_tokens)
@@ -129,5 +128,9 @@ class LocalModel(Model):
                 f"{self.name} can read. Shorten it, or use a model with a longer context."
             )
         if "Invalid grammar" in error:
-            return JobFault(f"refused schema: {error} Simplify the schema or the tool's types.")
+            return JobFault(
+                f"refused schema: {error.rstrip('.')}. Simplify it, or the tool's types."
+            )
+        if "chat template" in error:
+            return JobFault(f"{self.name} is no chat model. Use its instruct or chat version.")
         return Rejected(f"local model: {error}")

@@ -17,6 +17,7 @@ import mistralrs
 
 
 def load(folder: str, quantization: str | None = None, to: str = "") -> Any:
+    which: Any  # The stubs do not make Which.Plain a Which.
     if quantization:  # 16 bits save memory here, but are slow to answer with.
         copy = str(Path(to, "model.uqff"))
         which = mistralrs.Which.Plain(folder, dtype=mistralrs.ModelDType.BF16, write_uqff=copy)

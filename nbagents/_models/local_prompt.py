@@ -33,7 +33,8 @@ _ANSWER = ToolSpec(
 
 def question(request: Request) -> Json:
     """Return the messages and the grammar of a request, as ``mistralrs`` names them."""
-    tools = [_without_stop(tool, request) for tool in request.tools]
+    task = request.messages[0].text
+    tools = [_simplified(t, task) if t.name == REPORT_TOOL else t for t in request.tools]
     if tools and all(tool.name != REPORT_TOOL for tool in tools):
         tools.append(_ANSWER)
     system, turns = request.system, _turns(request)
@@ -71,14 +72,19 @@ def _form(schema: Json) -> str:
     return "\n".join(lines).strip()
 
 
-def _without_stop(tool: ToolSpec, request: Request) -> ToolSpec:
-    """Offer ``stop`` only if the task names it: small models set it to say that a row is done."""
-    if tool.name != REPORT_TOOL or _ASKS_TO_STOP.search(request.messages[0].text):
-        return tool
-    kept = {name: node for name, node in tool.parameters["properties"].items() if name != "stop"}
-    required = [name for name in tool.parameters.get("required", ()) if name in kept]
-    parameters = {**tool.parameters, "properties": kept, "required": required}
-    return ToolSpec(tool.name, "Report the final answer.", parameters)
+def _simplified(report: ToolSpec, task: str) -> ToolSpec:
+    """Offer no more of the report than the task asks for.
+
+    Small models set ``stop`` to say that their row is done, and answer "any object" with junk.
+    """
+    arguments = dict(report.parameters["properties"])
+    if not _ASKS_TO_STOP.search(task):
+        del arguments["stop"]
+    if arguments["result"] == {"type": "object"} and REPORT_TOOL not in task:
+        arguments["result"] = {"type": "string"}
+    return ToolSpec(
+        report.name, _ANSWER.description, {**report.parameters, "properties": arguments}
+    )
 
 
 def _toolbox(tools: Sequence[ToolSpec]) -> str:
@@ -102,6 +108,8 @@ def _turns(request: Request) -> list[Json]:
     turns: list[Json] = []
     for said in request.messages:
         role, text = said.role, said.text
+        if names.get(said.call_id) == REPORT_TOOL and not text.startswith("Error"):
+            continue  # Shown the receipt for its report, a small model answers follow-ups with it.
         if role == "tool":
             role, text = "user", f"{names.get(said.call_id, 'The tool')} returned: {text}"
         elif said.calls:
