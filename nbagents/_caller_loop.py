@@ -51,9 +51,10 @@ class _Spinner:
             loop.__class__ = self._usual
 
     def spin(self) -> None:
-        loop = self._loop
-        if running() is not loop:  # Another thread waits for the job, so the loop is free.
-            return
+        if running() is self._loop:  # Otherwise another thread waits, and the loop is free.
+            self._turn(self._loop)
+
+    def _turn(self, loop: Any) -> None:
         self._owed = max(self._owed, len(set(loop._ready) - self._filler))
         with _interrupt_held(), _unread(self._requests):
             loop.__class__ = self._nested

@@ -83,6 +83,21 @@ def test_an_interrupt_leaves_the_kernel_and_the_client_working(kernel):
     assert shown(client, "end") == ["KeyboardInterrupt", "A", "end"]
 
 
+def test_a_click_on_the_dashboard_arrives_while_the_loop_is_entered_again(kernel):
+    _, client = kernel
+    client.execute("nbagents.configure(progress=True)")
+    client.execute("ask = nbagents.tool(ask, caller_loop=True, approval=True)")
+    client.execute('print(*blocking("a")["got"])')
+    content = {}
+    while content.get("data", {}).get("state", {}).get("description") != "Approve":
+        content = client.get_iopub_msg(timeout=120)["content"]
+    client.execute('print("queued")')
+    click = {"method": "custom", "content": {"event": "click"}}
+    message = client.session.msg("comm_msg", {"comm_id": content["comm_id"], "data": click})
+    client.shell_channel.send(message)
+    assert shown(client, "queued") == ["A", "queued"]
+
+
 def run_on_its_loop():
     @nbagents.tool(caller_loop=True)
     async def where():

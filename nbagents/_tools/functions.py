@@ -7,7 +7,6 @@ import functools
 import inspect
 import json
 import re
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -42,7 +41,6 @@ class Marked(Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.options = function, options
-        self.last_call = 0.0  # Kept here, so that jobs which share a tool share its rate limit.
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -187,7 +185,8 @@ class _Calls:
     def __init__(self, marked: Marked[..., Any], signature: Signature) -> None:
         self._marked, self._options, self._signature = marked, marked.options, signature
         self._name = signature.spec.name
-        self._queue = asyncio.Lock()
+        code = code_of(marked.function)
+        self._limit = f"{getattr(code, '__module__', '')}.{code.__qualname__} as {self._name}"
         self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._results: dict[str, str] = {}
 
@@ -209,8 +208,7 @@ class _Calls:
 
     async def _call(self, call: Callable[[], Any], context: Context) -> str:
         if self._options.rpm:
-            with context.off_clock():
-                await self._pace(60 / self._options.rpm)
+            await context.pace(self._limit, 60 / self._options.rpm)
         try:
             async with asyncio.timeout(self._options.timeout):
                 if self._options.caller_loop and context.caller_loop:
@@ -218,12 +216,6 @@ class _Calls:
                 return await _outcome(call)
         except TimeoutError:
             raise ToolError(f"{self._name} timed out after {self._options.timeout:g} s.") from None
-
-    async def _pace(self, gap: float) -> None:
-        async with self._queue:
-            while 0 <= (since := time.time() - self._marked.last_call) < gap:
-                await asyncio.sleep(gap - since)
-            self._marked.last_call = time.time()
 
 
 async def _on_loop(target: asyncio.AbstractEventLoop, call: Callable[[], Any]) -> str:
