@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import runpy
+import socket
 import sys
 
 import psutil
@@ -290,19 +292,39 @@ def test_the_provider_of_a_run_config_is_used_and_its_server_decides_reuse(serve
 @pytest.mark.parametrize("api", ["responses", "chat"])
 def test_a_reply_that_was_cut_short_is_no_answer_but_is_counted(server, api):
     server.script = scripted(lambda seen: Say("It was a dark and", finish="length"))
-    agent = Agent("solo", model=own_model(server) if api == "chat" else "m")
+    agent = Agent("solo", model="m")
+    if api == "chat":
+        limit = agents.ModelSettings(max_tokens=TOKENS[1])
+        agent = Agent("solo", model=own_model(server), model_settings=limit)
     with pytest.warns(nbagents.AgentsWarning):
         out = rows(1).agents.map("{text}", backend=AgentsSDK(agent))
     assert out.result_error[0].startswith("truncated")
     assert out.agents.job.usage.input_tokens == TOKENS[0]
 
 
-def test_a_server_that_is_down_pauses_the_job(server):
-    server.stop()
-    with pytest.warns(nbagents.AgentsWarning, match="server unreachable"):
-        out = rows(1).agents.map("{text}", backend=AgentsSDK(Agent("solo")))
-    server.start()
+def test_a_server_that_is_down_pauses_the_job(monkeypatch):
+    workspace = nbagents.Workspace(max_attempts=2, progress=False)
+    with socket.socket() as silent:  # It holds the port and does not listen, so nobody else can.
+        silent.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/v1")
+        with pytest.warns(nbagents.AgentsWarning, match="server unreachable"):
+            out = rows(1).agents.map("{text}", backend=AgentsSDK(Agent("a")), workspace=workspace)
     assert out.result_status[0] == "pending"
+
+
+def test_the_example_hands_tickets_to_specialists(server, capsys):
+    def script(seen):
+        if "transfer_to_billing" in seen.tools and "charged" in seen.prompt:
+            return calls("transfer_to_billing")
+        if "charges" in seen.tools and len(seen.tool_results) == 1:
+            return calls("charges", order="A-17")
+        return {"reply": str(seen.tool_results[1:]), "needs_a_person": False}
+
+    server.script = script
+    runpy.run_path(str(ROOT / "examples" / "sdk_handoffs.py"))
+    printed = capsys.readouterr().out
+    assert "59.0, 59.0" in printed
+    assert printed.endswith("A-17: manager handed off to billing\n")
 
 
 def test_the_calls_model_replaces_the_agents(server):

@@ -14,15 +14,16 @@ from agents.models import get_default_model
 from nbagents._backends.agents_sdk_shared import default_url
 from nbagents._backends.external import without_keys
 from nbagents._core import secrets
-from nbagents._core.faults import Fault, PassingFault
+from nbagents._core.faults import Fault, PassingFault, RowFault
 from nbagents._core.model import Endpoint, Price, Tokens
 from nbagents._core.values import Json
-from nbagents._core.work import Context
+from nbagents._core.work import Context, Meter
 from nbagents._models import prices
 from nbagents._models.connection import Connection
 from nbagents._models.http_faults import classify
 
 _FRAMING_BYTES = 200
+_TRUNCATED = "truncated: the reply reached its output limit. Raise max_tokens in ModelSettings."
 _FAILURES = (openai.APIStatusError, openai.APIConnectionError, aiohttp.ClientError)
 
 
@@ -55,14 +56,24 @@ class Call:
         while True:
             try:
                 async with context.metered(self._endpoint, size) as meter:
-                    try:
-                        response = await self._model.get_response(**self._request)
-                    except _FAILURES as error:
-                        raise self._fault(error) from None
-                    meter.tokens = _tokens(response.usage)
-                return response
+                    return await self._once(meter)
             except PassingFault as fault:
                 await context.retry(fault)
+
+    async def _once(self, meter: Meter) -> agents.ModelResponse:
+        try:
+            response = await self._model.get_response(**self._request)
+        except _FAILURES as error:
+            raise self._fault(error) from None
+        except agents.ModelBehaviorError as error:
+            meter.tokens = _tokens(getattr(error, "_terminal_usage", None))
+            cut = "'max_output_tokens'" in str(error) or "'length'" in str(error)
+            raise RowFault(_TRUNCATED if cut else f"no reply: {error}", billed=True) from None
+        meter.tokens, limit = _tokens(response.usage), self._endpoint.output_limit
+        # On Chat Completions the SDK passes a cut reply on as if it were whole.
+        if limit and meter.tokens and meter.tokens.output == limit:
+            raise RowFault(_TRUNCATED, billed=True)
+        return response
 
     async def stream(self, context: Context) -> AsyncIterator[Any]:
         """An agent that serves as a tool streams if it has ``on_stream``. It is not retried."""

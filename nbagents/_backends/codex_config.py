@@ -48,7 +48,9 @@ def overrides(arguments: Sequence[str]) -> Json:
                 found |= _flat({key.strip(): tomllib.loads(f"value = {text}")["value"]})
             except tomllib.TOMLDecodeError:  # Codex takes it as a string too.
                 found[key.strip()] = text.strip()
-    return found | {"model": value for name, value in options(arguments) if name == "--model"}
+    if model := dict(options(arguments)).get("--model"):
+        found["model"] = model
+    return found
 
 
 def toml_string(text: str) -> str:
