@@ -326,7 +326,11 @@ class Job:
         self._driver.approvals.attended = attended
         queue = functools.partial(_reuse.queue, self._state, rows, answers)
         self._driver.start(self._terms(plan, crew), queue, self._export)
-        _watch.started(self)
+        try:
+            _watch.started(self)
+        except BaseException:  # The caller gets no handle, so the job must not spend on unseen.
+            self._interrupt()
+            raise
 
     def _export(self) -> list[str]:
         info = self._state.info

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import socket
 import threading
 from dataclasses import dataclass, field
 
@@ -76,7 +77,10 @@ class Server:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.port = 0
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
         self.start()
 
     def configure(self, **options):
@@ -94,10 +98,12 @@ class Server:
         self._run(self._start())
 
     def stop(self):
+        """Refuse connections. The port stays ours, so that no retry reaches someone else."""
         self._run(self._runner.cleanup())
 
     def close(self):
         self.stop()
+        self._reserved.close()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -112,8 +118,9 @@ class Server:
         options = {"access_log": None, "shutdown_timeout": 0.05, "handler_cancellation": True}
         self._runner = web.AppRunner(app, **options)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
-        self.port = self._runner.addresses[0][1]
+        await web.TCPSite(
+            self._runner, "127.0.0.1", self.port, backlog=1024, reuse_port=True
+        ).start()
 
     async def _models(self, _):
         return web.json_response({"object": "list", "data": [{"id": m} for m in self.models]})

@@ -21,7 +21,7 @@ from nbagents._store.job_file import JobFile, Running
 def run(query: str, parameters: Any, files: Sequence[JobFile]) -> tuple[Any, list[str]]:
     """Return a DataFrame, and the ids of the jobs that other processes have locked."""
     views = [view for view in format.VIEWS if re.search(rf"\b{view}\b", query, re.IGNORECASE)]
-    left_out = []
+    views, left_out = views or list(format.VIEWS), []
     with contextlib.ExitStack() as stack:
         for file in sorted(files, key=lambda file: file.path):
             stack.enter_context(file.lock)
