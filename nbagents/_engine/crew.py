@@ -38,6 +38,8 @@ class LocalCrew:
     ) -> None:
         self.setup, self.desk, self._recall = setup, desk, recall
         self.roles = functools.cache(setup.casting.descriptions)
+        # Children in one role share a profile, and with it a model and its connections.
+        self.cast = functools.cache(setup.casting.child)
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
         self._keepers: list[asyncio.Task[None]] = []
         self._closing = asyncio.Event()

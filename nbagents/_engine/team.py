@@ -81,7 +81,7 @@ class Team:
             raise ToolError("Forking is switched off. Put what the agent needs in its message.")
         self._check_room()
         try:
-            cast = self._setup.casting.child
+            cast = parent.crew.cast
             profile = await loop.in_thread(
                 cast, parent.profile, agent_type, model, reasoning_effort
             )
