@@ -3,13 +3,15 @@
 import io
 import re
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 from benchmarks.audit_coverage import simulate
 from hypothesis import given
 from hypothesis import strategies as st
-from support import run_python
+from nbclient import NotebookClient
+from support import ROOT, run_python
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
@@ -67,7 +69,7 @@ def test_intervals_cover_the_true_share(share, accuracy, labels):
 
 
 @pytest.mark.parametrize("labels", [200, 400])
-def test_intervals_are_a_third_narrower_than_the_labels_alone_give(labels):
+def test_intervals_are_30_percent_narrower_than_the_labels_alone_give(labels):
     assert simulate(0.2, 0.92, labels, repeats=2000)["narrower"] >= 0.30
 
 
@@ -183,6 +185,17 @@ def test_labels_follow_their_rows_through_shuffles_files_and_new_columns(change)
     assert after.shares().estimate.to_dict() == before.shares().estimate.to_dict()
 
 
+def test_a_sample_sent_out_for_labels_is_the_same_when_they_come_back():
+    out = classified()
+    out.agents.audit("team", n=20).sample.to_csv("sample.csv")
+    sheet = pd.read_csv("sample.csv", index_col=0)
+    exported = pd.read_csv(out.agents.job.to_csv("out.csv"))
+    audit = exported.agents.audit("team", n=20)
+    audit.record(truth_of(sheet))
+    assert audit.accuracy().labels == 20
+    assert not {"team", "why", "result_json"} & set(audit.sample)
+
+
 def test_a_filtered_frame_keeps_labels_of_classes_that_its_answers_lack():
     out = through_csv(classified())
     labelled(out)
@@ -290,6 +303,12 @@ def test_a_column_that_cannot_be_audited_says_why(column, options, message):
     out = classified().assign(score=0.5, tags=[["a"]] * 60, nothing=None)
     with pytest.raises(AgentsError, match=message):
         out.agents.audit(column, **options)
+
+
+def test_the_notebook_walks_from_pilot_to_report(server, folder):
+    notebook = nbformat.read(ROOT / "notebooks" / "audit.ipynb", 4)
+    NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+    assert "30 of those have a label" in (folder / "audit.html").read_text(encoding="utf-8")
 
 
 def test_the_report_is_one_page_in_which_text_stays_text():

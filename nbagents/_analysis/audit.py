@@ -17,7 +17,6 @@ from nbagents._analysis.labels import Labels
 from nbagents._analysis.scores import NO_ANSWER, Accuracy, Counts
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, warn
-from nbagents._core.fields import fields_of
 from nbagents._core.template import find_column
 from nbagents._core.values import encodable, plain
 from nbagents._tables import cells, ownership
@@ -49,9 +48,8 @@ class Audit:
             raise AgentsError("The frame has no rows to audit.")
         self._job = job = results.job_of(named, name, chosen(workspace))
         self._workspace = workspace or _registry.workspace_of(job.id if job else "", chosen())
-        fields = {field.name: field for field in fields_of(job and job._state.info.schema)}
         answers = results.own_answers(named, name, job)
-        classes = classes_of(named[name], answers, job and fields.get(results.field_of(job, name)))
+        classes = classes_of(named[name], answers, results.declared(job, name) if job else None)
 
         seen = [other for other in (job._template.seen if job else ()) if other in named]
         ours = {*results.model_columns(named), *ownership.bookkeeping(list(named.columns))}
@@ -248,7 +246,8 @@ class Audit:
             )
         size = len(self._classes.values)
         confusion = np.zeros((size, size + 1), dtype=np.int64)
-        np.add.at(confusion, (list(given.values()), self._answers[list(given)]), 1)
+        for row, label in given.items():
+            confusion[label, self._answers[row]] += 1
         answers = np.bincount(self._answers, minlength=size + 1)
         return Counts(pd.Index(self._classes.values, name=self._column), answers, confusion)
 

@@ -44,7 +44,7 @@ class Cited(BaseModel):
 
 def _inline(summary: str, known: set[str], sources: str) -> list[str]:
     """Return what the text cites. Brackets that it copies from a row, as in "[URGENT]", do not."""
-    found = []
+    found: list[str] = []
     for inside in _BRACKETS.findall(summary):
         names = [inside] if inside in known else [n.strip(" \"'") for n in re.split("[,;]", inside)]
         if known.intersection(names) or f"[{inside}]" not in sources:

@@ -36,7 +36,7 @@ def filter_rows(frame: pd.DataFrame, call: Call) -> pd.DataFrame:
     notices = list(state.notices)
     if missing := [row for row, verdict in enumerate(verdicts) if verdict is None]:
         ids = [state.items.ids[row] for row in missing[:_LISTED]] + ["…"] * (len(missing) > _LISTED)
-        cause = state.error or state.errors[missing[0]]
+        cause = state.error or state.errors.get(missing[0], "cleared by a correction")
         notices.append(
             f"{len(missing):,} of {len(frame):,} rows have no answer and are left out: "
             f"{', '.join(ids)} ({cause[:200].rstrip('.')}). The result's .agents.job.to_frame() "

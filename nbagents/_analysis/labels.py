@@ -21,7 +21,7 @@ TOPIC = "labels"
 class Labels:
     """Rows are known by their content, so a shuffled or saved frame keeps its sample and labels.
 
-    ``by`` names the columns that identify a row, unless earlier labels went by others.
+    ``by`` names the columns that identify a row, unless an earlier audit went by others.
     """
 
     def __init__(
@@ -36,6 +36,8 @@ class Labels:
                 if not {note["row"] for note in notes}.isdisjoint(self._keys):
                     return
         self._by, self._keys = list(by), _keys(frame, column, by)
+        # The sample may be labelled elsewhere, and must be the same when its labels come back.
+        store.add_notes(TOPIC, [{"column": column, "by": self._by, "row": min(self._keys)}])
 
     def draw(self, size: int, seed: int) -> list[int]:
         """Return random rows in random order. A larger sample starts with the smaller one."""
@@ -56,7 +58,7 @@ class Labels:
         self._store.add_notes(TOPIC, notes)
 
     def _latest(self, rows: Sequence[int]) -> dict[int, Json]:
-        latest = {note["row"]: note for note in self._notes()}
+        latest = {note["row"]: note for note in self._notes() if "label" in note}
         return {row: latest[self._keys[row]] for row in rows if self._keys[row] in latest}
 
     def _notes(self) -> list[Json]:

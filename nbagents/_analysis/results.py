@@ -11,6 +11,7 @@ import pandas as pd
 
 from nbagents import _registry
 from nbagents._core.errors import AgentsError
+from nbagents._core.fields import Field, fields_of
 from nbagents._core.values import Json
 from nbagents._job import Job
 from nbagents._tables import cells, matching, ownership
@@ -35,7 +36,12 @@ def job_of(frame: pd.DataFrame, column: str, workspace: Workspace) -> Job | None
     return None
 
 
-def field_of(job: Job, column: str) -> str:
+def declared(job: Job, column: str) -> Field | None:
+    name = _field_of(job, column)
+    return next((field for field in fields_of(job._state.info.schema) if field.name == name), None)
+
+
+def _field_of(job: Job, column: str) -> str:
     placed = job._state.info.layout["fields"] or job._merged()[1]
     return next((field for field, name in placed.items() if name == column), column)
 
@@ -62,7 +68,7 @@ def own_answers(frame: pd.DataFrame, column: str, job: Job | None) -> list[Any]:
             return own
     # An earlier call in a chain has lost its result_json, so its job is asked.
     if job and (rows := job_rows(frame, job)):
-        field, state = field_of(job, column), job._state
+        field, state = _field_of(job, column), job._state
         said = field_values(state, {}).get(field)
         fixed = field_values(state, job._corrections()[0]).get(field)
         if said and fixed and _mostly_equal(shown, [fixed[row] for row in rows]):

@@ -104,7 +104,7 @@ def shares(frame: pd.DataFrame) -> str:
         )
         for name, row in frame.iterrows()
     ]
-    wanted = f"Labels to add for ±{100 * about['margin']:g}"
+    wanted = f"More labels for ±{100 * about['margin']:g}"
     head = ["Class", "Model's", "Corrected (95% interval)", "● corrected  ○ model's", wanted]
     notes = []
     if about["unanswered"]:
@@ -114,7 +114,7 @@ def shares(frame: pd.DataFrame) -> str:
         )
     if frame["more_labels"].isna().any():
         notes.append("A dash means that the frame has too few rows for that margin.")
-    table = markup.table(rows, ["22%", "9%", "22%", "31%", "16%"], head)
+    table = markup.table(rows, ["22%", "9%", "22%", "29%", "18%"], head)
     return label("Shares") + table + "".join(map(note, notes))
 
 

@@ -78,7 +78,7 @@ def _run(state: JobState | None) -> str:
         [
             f"<p>Job {text(state.info.id[:8])} on <b>{text(state.info.model)}</b>: "
             f"{progress.completed:,} of {progress.total:,} rows completed ({progress.reused:,} "
-            f"reused from other runs at no cost), {progress.failed:,} failed. "
+            f"reused at no cost), {progress.failed:,} failed. "
             f"{markup.count(usage.requests, 'request')}, "
             f"{usage.input_tokens + usage.output_tokens:,} tokens, {markup.money(usage.cost)}.</p>",
             label("Instruction"),
@@ -94,7 +94,8 @@ def _disagreement(key: Any, cells: Mapping[str, Any], given: Any, answer: Any) -
         for name, value in cells.items()
     )
     return (
-        f'<div class="nba-event nba-bad" style="overflow-wrap: anywhere">Row {short(plain(key))}: '
-        f"labelled <b>{short(str(given))}</b>, the model said <b>{short(str(answer))}</b>"
+        '<div class="nba-event nba-bad" style="overflow-wrap: anywhere">'
+        f"Index {short(plain(key))}: labelled <b>{short(str(given))}</b>, "
+        f"the model said <b>{short(str(answer))}</b>"
         f"{shown}</div>"
     )
