@@ -1,6 +1,6 @@
 """Measure how a job scales on a Dask cluster, and what its one driver spends on a row.
 
-    python tests/benchmarks/cluster.py [--tool-rows 80] [--driver-rows 5000]
+    python tests/benchmarks/cluster.py [--tool-rows 100] [--driver-rows 5000]
 
 It starts a LocalCluster on 127.0.0.1. The model is a script that answers at once, so no server
 competes for the cores. The exit code is 1 if two workers are less than 1.6 times as fast as one.
@@ -81,20 +81,26 @@ def crunching(client, workers, rows):
 
 
 def driving(client, rows):
-    print("\nrequests a row | driver ms | scheduler ms | worker ms | ceiling rows/s | seen rows/s")
-    for tool_calls in (0, 2):
-        count, tools = rows // (tool_calls + 1), [echo] * bool(tool_calls)
-        seconds, *cpu = run(client, count, tool_calls, tools, concurrency=512)
-        driver, scheduler, workers = (1000 * spent / count for spent in cpu)
+    """With one row at a time on each worker, as in a large cluster, messages are not batched."""
+    print("\nCPU milliseconds a row, less what a job of two rows takes")
+    print("rows at once | requests a row | driver | scheduler | worker | driver's ceiling, rows/s")
+    fixed = run(client, 2)
+    for concurrency, requests in [(512, 1), (512, 3), (2, 1), (2, 3)]:
+        count = rows // requests // (1 if concurrency > 2 else 8)
+        tools = [echo] if requests > 1 else []
+        spent = run(client, count + 2, requests - 1, tools, concurrency)
+        _, driver, scheduler, worker = (
+            1000 * (whole - start) / count for whole, start in zip(spent, fixed, strict=True)
+        )
         print(
-            f"{tool_calls + 1:14} | {driver:9.2f} | {scheduler:12.2f} | {workers:9.2f} | "
-            f"{1000 / driver:14,.0f} | {count / seconds:11,.0f}"
+            f"{concurrency:12} | {requests:14} | {driver:6.2f} | {scheduler:9.2f} | "
+            f"{worker:6.2f} | {1000 / driver:,.0f}"
         )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tool-rows", type=int, default=80)
+    parser.add_argument("--tool-rows", type=int, default=100)
     parser.add_argument("--driver-rows", type=int, default=5000)
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores")
