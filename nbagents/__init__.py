@@ -13,6 +13,7 @@ from nbagents._chat import chat
 from nbagents._config.roles import Role
 from nbagents._core.errors import AgentsError, AgentsWarning, JobError
 from nbagents._core.schema import Quote
+from nbagents._csv_job import spawn_agents_on_csv
 from nbagents._job import Job
 from nbagents._models.local import LocalModel
 from nbagents._models.openai_model import OpenAIModel
@@ -35,6 +36,7 @@ __all__ = [
     "configure",
     "job",
     "jobs",
+    "spawn_agents_on_csv",
     "sql",
     "tool",
 ]

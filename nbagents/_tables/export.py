@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import csv
 import importlib.util
+import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+
+import pandas as pd
 
 from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._tables import export_formats as formats
 from nbagents._tables import merge
-from nbagents._tables.export_columns import columns_of
+from nbagents._tables.export_columns import CODEX_COLUMNS, columns_of
 
 _EXTRAS = {".xlsx": ("xlsxwriter", "excel"), ".parquet": ("pyarrow", "parquet")}
 _OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".gz", ".zip")
@@ -64,19 +68,45 @@ def write(
     return notices
 
 
+def is_export(path: Path) -> bool:
+    """Say if a file has the columns of an export."""
+    try:
+        return path.is_file() and set(CODEX_COLUMNS) <= set(_headers(path))
+    except Exception:  # Whatever cannot be read as its name says is not ours.
+        return False
+
+
+def _headers(path: Path) -> Iterable[str]:
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        return list(pd.read_excel(path, nrows=0))  # type: ignore[arg-type]
+    if suffix == ".parquet":
+        import pyarrow.parquet
+
+        return list(pyarrow.parquet.read_schema(path).names)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        if suffix == ".jsonl":
+            return list(json.loads(file.readline()))
+        return next(csv.reader(file, delimiter=_separator(path)))
+
+
+def _separator(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
+
+
 def _fill(
     draft: Path, path: Path, state: JobState, corrections: Mapping[int, Json], escape: bool
 ) -> list[str]:
     columns = columns_of(state, corrections)
     _check_size(path, len(state.items), len(columns))
-    match suffix := path.suffix.lower():
+    match path.suffix.lower():
         case ".xlsx":
             return formats.write_xlsx(columns, draft)
         case ".parquet":
             return formats.write_parquet(columns, draft, dict(merge.stored_input(state).items()))
         case ".jsonl":
             return formats.write_jsonl(columns, draft)
-    return formats.write_csv(columns, draft, escape, "\t" if suffix == ".tsv" else ",")
+    return formats.write_csv(columns, draft, escape, _separator(path))
 
 
 def _check_size(path: Path, rows: int, columns: int) -> None:

@@ -52,11 +52,6 @@ def columns_of(state: JobState, corrections: Mapping[int, Json]) -> Columns:
     return columns
 
 
-def has_codex_columns(headers: Container[str]) -> bool:
-    """Say if these are the headers of an export."""
-    return all(name in headers for name in CODEX_COLUMNS)
-
-
 def _aside(name: str, taken: Container[str]) -> str:
     numbered = (f"agent_{name}_{number}" for number in itertools.count(2))
     return next(n for n in itertools.chain([name, f"agent_{name}"], numbered) if n not in taken)

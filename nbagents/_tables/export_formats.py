@@ -108,7 +108,7 @@ def write_xlsx(columns: Columns, path: Path) -> list[str]:
         return []
     return [
         f"Excel holds {_EXCEL_CHARACTERS:,} characters in a cell, so the workbook cuts "
-        f"{len(cut):,} short, first {cut[0]}. Export to .csv, .jsonl or .parquet for the whole text."
+        f"{len(cut):,} short, first {cut[0]}. A .csv or .parquet export has all the text."
     ]
 
 

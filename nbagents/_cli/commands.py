@@ -1,0 +1,108 @@
+"""What each command does. Each returns its exit code."""
+
+from __future__ import annotations
+
+import importlib.util
+import shlex
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+
+from nbagents import _csv_job, _launch, _watch
+from nbagents._cli import arguments
+from nbagents._cli.running import COMPLETE, conclude, follow, print_json
+from nbagents._core.errors import missing_extra
+from nbagents._core.state import FAILED, PENDING
+from nbagents._core.values import Json, plain
+from nbagents._job import Job
+from nbagents._ui.markup import one_line
+
+
+def run(options: Namespace) -> int:
+    frame, call = _csv_job.load(options.file, arguments.call_of(options), options.encoding)
+    job = _launch.start(_launch.Draft.of(frame, call), blocking=True)
+    ended = follow(job, options.progress)
+    return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
+
+
+def resume(options: Namespace) -> int:
+    workspace = arguments.workspace_of(options)
+    job = workspace.job(options.job)
+    wanted = [PENDING, FAILED] if options.retry else [PENDING]
+    ended = True
+    for status in [status for status in wanted if job._state.rows(status)]:
+        job._restart(status, options.max_cost)
+        job._driver.approvals.attended = _watch.can_ask(workspace)
+        ended = follow(job, options.progress)
+        if not ended or job._driver.ended.result():
+            break
+    return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
+
+
+def _resume_command(job: Job, options: Namespace) -> str:
+    """Permissions are never stored with a job, so the command repeats them."""
+    words = ["nbagents", "resume", job.id[:8]]
+    for name, usual in arguments.WORKSPACE_DEFAULTS.items():
+        words += [f"--{name}", value] * ((value := getattr(options, name)) != usual)
+    words += ["--trust"] * options.trust
+    return shlex.join(words + [word for setting in options.config for word in ("-c", setting)])
+
+
+def jobs(options: Namespace) -> int:
+    listed: list[Json] = plain(arguments.workspace_of(options).jobs())
+    if options.json:
+        print_json(listed)
+    else:
+        short = [job | {"id": job["id"][:8], "cost": _dollars(job["cost"])} for job in listed]
+        _print_table(
+            short, ["id", "status", "total", "completed", "failed", "cost", "model", "name"]
+        )
+    return COMPLETE
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.4f}"
+
+
+def show(options: Namespace) -> int:
+    job = arguments.workspace_of(options).job(options.job)
+    print_json(job.summary() if options.item is None else plain(job.transcript(options.item)))
+    return COMPLETE
+
+
+def export(options: Namespace) -> int:
+    job = arguments.workspace_of(options).job(options.job)
+    path = job.to_csv(options.path, escape_formulas=not options.no_escape_formulas)
+    print_json(job.summary() | {"output_csv_path": str(path)})
+    return COMPLETE
+
+
+def roles(options: Namespace) -> int:
+    known = sorted(arguments.workspace_of(options)._profiles.roles().items())
+    listed = [{"name": n, "origin": str(r.origin), "description": r.description} for n, r in known]
+    if options.json:
+        print_json(listed)
+    else:
+        _print_table(listed, ["name", "origin", "description"])
+    return COMPLETE
+
+
+def mcp(options: Namespace) -> int:
+    if importlib.util.find_spec("mcp") is None:
+        raise missing_extra("mcp", "The MCP server")
+    from nbagents._mcp_server import serve
+
+    serve(arguments.workspace_of(options), arguments.worker_options(options))
+    return COMPLETE
+
+
+def _print_table(records: Sequence[Json], names: list[str]) -> None:
+    rows = [[name.upper() for name in names]]
+    rows += [[one_line(record[name]) for name in names] for record in records]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+BY_NAME: dict[str, Callable[[Namespace], int]] = {
+    command.__name__: command for command in (run, resume, jobs, show, export, roles, mcp)
+}
