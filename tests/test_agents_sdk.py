@@ -10,7 +10,7 @@ import psutil
 import pydantic
 import pytest
 from codex_support import TOKENS, asked, scripted
-from server import Say, calls, error
+from server import Say, calls, error, reports
 from support import ROOT, rows, run_python, until
 
 import nbagents
@@ -358,3 +358,19 @@ def test_an_mcp_server_that_the_user_connected_is_refused(server):
                 rows(1).agents.map("{text}", backend=AgentsSDK(Agent("solo", mcp_servers=[lab])))
 
     asyncio.run(connected())
+
+
+def test_the_example_agent_calls_our_mcp_server(server, folder, monkeypatch):
+    def script(seen):
+        if "spawn_agents_on_csv" not in seen.tools:
+            return reports({"label": "neutral"})
+        if seen.tool_results:
+            return seen.tool_results[0][0]["text"]
+        return calls("spawn_agents_on_csv", csv_path="reviews.csv", instruction="Label {review}")
+
+    server.script = script
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    example = ROOT / "examples" / "sdk_calls_nbagents.py"
+    summary = json.loads(run_python(f"import runpy; runpy.run_path({str(example)!r})"))
+    assert summary["completed_items"] == 3
+    assert (folder / summary["output_csv_path"]).read_text().count('""neutral""') == 3

@@ -10,7 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 from codex_support import TOKENS, Item, asked, scripted, texts
-from server import calls, error
+from server import calls, error, reports
 from support import rows, run_python, until
 
 import nbagents
@@ -151,3 +151,36 @@ def test_six_long_rows_start_together_in_a_new_codex_home(server):
 def test_an_argument_that_codex_rejects_stops_the_job_in_its_words(server):
     with pytest.raises(nbagents.JobError, match="unexpected argument '--no-such-thing'"):
         rows(20).agents.map("{text}", backend=Codex(exec_args=["--no-such-thing"]))
+
+
+def test_codex_calls_nbagents_mcp(server, home, folder):
+    pytest.importorskip("mcp")
+    (folder / "in.csv").write_text("id,text\na,ROW-0\nb,ROW-1\n")
+    with (home / "config.toml").open("a") as config:
+        config.write(f"""
+            [mcp_servers.nbagents]
+            command = {json.dumps(sys.executable)}
+            args = ["-m", "nbagents", "mcp"]
+            env = {{ OPENAI_BASE_URL = "{server.url}", NBAGENTS_MODEL = "standin" }}
+            default_tools_approval_mode = "approve"
+            startup_timeout_sec = 120
+            tool_timeout_sec = 120
+            required = true
+        """)
+    arguments = {"csv_path": "in.csv", "instruction": "{text}", "output_csv_path": "out.csv"}
+    call = Item(type="function_call", call_id="call_1", arguments=json.dumps(arguments))
+    call.update(namespace="mcp__nbagents", name="spawn_agents_on_csv")
+
+    def script(seen):
+        if seen.body["model"] == "standin":
+            return reports({"echo": seen.prompt})
+        return "done" if seen.tool_results else call
+
+    server.script = scripted(script)
+    out = rows(1).agents.map("Work through in.csv.", backend=Codex())
+    [result] = events(out.agents.job, "tool_result")
+    assert (result["name"], result["failed"]) == ("mcp__nbagents__spawn_agents_on_csv", False)
+    assert json.loads(result["output"])["completed_items"] == 2
+    assert "completed_items" in str(server.requests[-1].tool_results)
+    exported = pd.read_csv(folder / "out.csv").result_json.map(json.loads)
+    assert exported.tolist() == [{"echo": "ROW-0"}, {"echo": "ROW-1"}]
