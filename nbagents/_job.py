@@ -301,7 +301,7 @@ class Job:
             plan.setup, task_of, plan.concurrency, plan.max_cost, plan.reuse, crew or LocalCrew
         )
 
-    def _restart(self, status: int, max_cost: float | None) -> Job:
+    def _restart(self, status: int, max_cost: float | None, *, attended: bool = True) -> Job:
         self._driver.file.refresh(self._state)
         if rows := self._state.rows(status):
             plan, store = self._plan().capped(max_cost), self._workspace._store
@@ -309,7 +309,7 @@ class Job:
             if plan.reuse:
                 keys = self._state.items.keys
                 answers = _reuse.stored_answers(store, plan.identity, keys, self._workspace.path)
-            self._start(plan, plan.ready(self._workspace), answers, rows, attended=True)
+            self._start(plan, plan.ready(self._workspace), answers, rows, attended=attended)
         return self
 
     def _start(

@@ -157,7 +157,7 @@ def info_of(draft: Draft) -> JobInfo:
     if output:
         from nbagents._tables import export
 
-        export.check_path(output, call.input_csv_path)
+        export.check_path(output, call.input_csv_path, len(draft.items))
     return JobInfo(
         id=job_id,
         name=encodable(call.name or " ".join(call.instruction.split())[:60]),

@@ -13,7 +13,7 @@ from typing import Any
 from nbagents._backends.codex import Codex
 from nbagents._config.settings import NAMES
 from nbagents._core.errors import AgentsError, suggest
-from nbagents._core.schema import _is_json_schema
+from nbagents._core.schema import is_json_schema
 from nbagents._core.work import POLICIES, SANDBOXES
 from nbagents._plan import Call
 from nbagents._workspace import Workspace
@@ -176,7 +176,7 @@ def _schema(given: str) -> Any:
             f"--output-schema is not JSON: {error}. An example: "
             """'{"team": ["billing", "other"], "urgent": "bool"}'"""
         ) from None
-    if not isinstance(schema, dict) or _is_json_schema(schema):
+    if not isinstance(schema, dict) or is_json_schema(schema):
         return schema
     return {name: _field(name, kind) for name, kind in schema.items()}
 

@@ -47,7 +47,7 @@ class Schema:
             self._model = given
         elif not isinstance(given, Mapping) or not given:
             raise AgentsError(f"output_schema cannot be {given!r}. {_FORMS}")
-        elif not _is_json_schema(given):
+        elif not is_json_schema(given):
             self._model, self._strict = _model_of(given), True
         self.json = self._from_model() if self._model else _checked(plain(given))
         _check_depth(self.json)
@@ -145,7 +145,7 @@ def _invalid(problems: list[tuple[Iterable[Any], str]]) -> InvalidAnswer:
     return InvalidAnswer("; ".join(lines))
 
 
-def _is_json_schema(given: Mapping[Any, Any]) -> bool:
+def is_json_schema(given: Mapping[Any, Any]) -> bool:
     typed = isinstance(given.get("type"), str) and given["type"] == "object"
     return typed or any(str(key).startswith("$") for key in given)
 
@@ -190,7 +190,7 @@ def _model_of(fields: Mapping[Any, Any]) -> Any:
 
 
 def _type_of(name: str, kind: Any) -> Any:
-    if isinstance(kind, Mapping) and kind and not _is_json_schema(kind):
+    if isinstance(kind, Mapping) and kind and not is_json_schema(kind):
         return _model_of(kind)
     if isinstance(kind, type) or type(kind).__module__ in ("typing", "types"):
         return kind

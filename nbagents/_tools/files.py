@@ -117,13 +117,13 @@ class Files(BuiltIn):
 
 
 def text_of(folder: Folder, path: Path) -> str:
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
-    encodings = ["ascii", "utf_8", "utf_16", "cp1252"]
-    match = from_bytes(folder.read(path), cp_isolation=encodings, preemptive_behaviour=False).best()
-    if match is None or "\0" in str(match):
+    data = folder.read(path)
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise ToolError(f"{folder.name(path)} is not a text file.")
-    return str(match)
+    return text
 
 
 def _lines(text: str) -> list[str]:
