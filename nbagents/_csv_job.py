@@ -207,6 +207,6 @@ def _replaceable(path: Path) -> Path:
 
     if os.path.exists(path) and not is_export(path):
         raise AgentsError(
-            f"{path} exists and is not an export of a job, so it is not replaced. Choose a new name."
+            f"{path} exists and is not an export, so it is not replaced. Choose a new name."
         )
     return path

@@ -42,7 +42,8 @@ def _resume_command(job: Job, options: Namespace) -> str:
     """Permissions are never stored with a job, so the command repeats them."""
     words = ["nbagents", "resume", job.id[:8]]
     for name, usual in arguments.WORKSPACE_DEFAULTS.items():
-        words += [f"--{name}", value] * ((value := getattr(options, name)) != usual)
+        if (value := getattr(options, name)) != usual:
+            words += f"--{name}", value
     words += ["--trust"] * options.trust
     return shlex.join(words + [word for setting in options.config for word in ("-c", setting)])
 

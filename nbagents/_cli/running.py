@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import json
 import sys
+import threading
 
 from nbagents import _watch
 from nbagents._csv_job import final_summary
@@ -24,18 +25,26 @@ def print_json(value: object) -> None:
 
 def follow(job: Job, progress: str) -> bool:
     """Wait until a run has ended, and say if it did so without an interrupt."""
+    # On a thread, since this one may have to ask for approvals.
+    lines = threading.Thread(target=_print_progress_lines, args=(job,), daemon=True)
+    if progress == "json":
+        lines.start()
     try:
-        while progress == "json" and job._running:
-            _print_progress(job)
-            concurrent.futures.wait([job._driver.ended], 1)
         _watch.wait(job, job._driver.ended)
     except KeyboardInterrupt:
         job._interrupt()
         return False
     finally:
-        if progress == "json":
-            _print_progress(job)
+        if progress == "json" and not job._running:
+            lines.join()
     return True
+
+
+def _print_progress_lines(job: Job) -> None:
+    while job._running:
+        _print_progress(job)
+        concurrent.futures.wait([job._driver.ended], 1)
+    _print_progress(job)
 
 
 def _print_progress(job: Job) -> None:

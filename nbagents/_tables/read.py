@@ -47,7 +47,7 @@ def decoded(data: bytes, encoding: str | None, source: str) -> str:
     unknown = found.original_encoding not in _ENCODINGS or found.contains_replacement_characters
     if data and (unknown or "\0" in text):
         raise AgentsError(
-            f"{source} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. Save it "
-            'as CSV or xlsx, or name its encoding, as in encoding="shift_jis" (--encoding).'
+            f"{source} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. Save "
+            'it as CSV or xlsx, or name its encoding, as in encoding="shift_jis" (--encoding).'
         )
     return text

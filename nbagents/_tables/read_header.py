@@ -24,7 +24,7 @@ _FIGURE = re.compile(r"[\s\d.,:/%$€£+-]*\d[\s.,%$€£]*")
 
 @dataclass(frozen=True)
 class Header:
-    """``at`` counts the rows above it. It is ``named`` if it has the columns that the call names."""
+    """``at`` counts the rows above it. It is ``named`` if it has the call's columns."""
 
     at: int
     named: bool

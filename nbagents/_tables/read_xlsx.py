@@ -88,8 +88,8 @@ def _check_formulas(path: Path, title: str, valueless: set[str]) -> None:
         for cell in itertools.chain.from_iterable(_cells(book[title])):
             if cell.data_type == "f" and cell.coordinate in valueless:
                 raise AgentsError(
-                    f"{path.name}, cell {cell.coordinate}: the formula has no saved value. Open the "
-                    "workbook in a spreadsheet program and save it again."
+                    f"{path.name}, cell {cell.coordinate}: the formula has no saved value. Open "
+                    "the workbook in a spreadsheet program and save it again."
                 )
 
 
