@@ -35,6 +35,8 @@ _NO_PUMP = (
 
 _lines: weakref.WeakKeyDictionary[Job, threading.Thread] = weakref.WeakKeyDictionary()
 _pumps: list[kernel.Pump] = []  # those at work, which serve every dashboard
+_awaited: list[Job] = []
+_interception = contextlib.ExitStack()  # one for all the jobs that are awaited together
 
 
 def can_ask(workspace: Workspace) -> bool:
@@ -85,11 +87,19 @@ def wait(job: Job, until: concurrent.futures.Future[Any], timeout: float | None 
 @contextlib.contextmanager
 def awaited(job: Job) -> Iterator[None]:
     """Keep the dashboard answering while a cell awaits its job."""
-    with _pumping() as pump:
-        alone = pump is not None and len(_pumps) == 1
-        with pump.intercepting() if pump and alone else contextlib.nullcontext():
-            _deny_if_deserted(job)
-            yield
+    _deny_if_deserted(job)
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    if not _awaited and (pump := _interception.enter_context(_pumping())):
+        _interception.enter_context(pump.intercepting())
+    _awaited.append(job)
+    try:
+        yield
+    finally:
+        _awaited.remove(job)
+        if not _awaited:
+            _interception.close()
 
 
 def show(job: Job) -> None:

@@ -38,7 +38,8 @@ class JobControls:
 
     def max_cost(self) -> float | None:
         plan = _registry.plans.get(self._job.id)
-        return plan.max_cost if plan else self.state.info.recipe.get("max_cost")
+        stored = self.state.info.recipe.get("call") or {}
+        return plan.max_cost if plan else stored.get("max_cost")
 
     def source(self) -> str:
         workspace = self._job._workspace

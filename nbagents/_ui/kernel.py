@@ -49,7 +49,7 @@ class Pump:
         self._socket, self._kernels_own = self._stream.socket, self._stream._recv_callback
         self._hand_over, self._rearm = self._stream._run_callback, self._stream._rebuild_io_state
         self._handlers, self._publish = kernel.shell_handlers, kernel._publish_status
-        self._cell = kernel.get_parent("shell")
+        self._cell, self._hook = kernel.get_parent("shell"), kernel.shell.displayhook
         self._control: set[str] = set()
 
     def wait(self, seconds: float) -> None:
@@ -105,4 +105,5 @@ class Pump:
         finally:
             # "idle" lets the page send its next change; "busy" keeps its indicator true.
             self._publish("idle", "shell", parent=message)
-            self._publish("busy", "shell", parent=self._cell)
+            if self._hook.exec_result is not None:  # A task that awaits can outlive its cell.
+                self._publish("busy", "shell", parent=self._cell)

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from nbagents._core.state import JobState
+from nbagents._ui import markup
 
 _REDRAW_SECONDS, _LOG_SECONDS = 0.2, 60
 
@@ -27,16 +28,17 @@ def follow(state: JobState, ended: concurrent.futures.Future[Any]) -> threading.
 
 
 def describe(state: JobState) -> str:
-    progress, cost = state.progress, state.usage.cost
+    progress, usage = state.progress, state.usage
     parts = [
         f"{progress.completed:,}/{progress.total:,} done",
         f"{progress.failed:,} failed",
         f"{progress.reused:,} reused",
-        "cost unknown" if cost is None else f"${cost:,.{2 if cost >= 1 or not cost else 4}f}",
+        markup.money(usage.cost),
     ]
     parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
     parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
-    return ", ".join(parts + [state.status] * (state.status != "running"))
+    parts += [state.status] * (state.status != "running")
+    return ", ".join([*parts, markup.count(usage.input_tokens + usage.output_tokens, "token")])
 
 
 def _redraw(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:

@@ -16,8 +16,9 @@ _ADD_AND_RUN = ["notebook:insert-cell-below", "notebook:replace-selection", "not
 
 
 def title(state: JobState) -> str:
+    status = "running" if state.live else state.status  # A follow-up counts too.
     return (
-        f'<div class="nba-row">{markup.pill(state.status)} '
+        f'<div class="nba-row">{markup.pill(status)} '
         f'<b class="nba-title nba-clip">{markup.short(state.info.name)}</b> '
         f'<span class="nba-muted" style="flex: none">job {markup.text(state.info.id[:8])}</span>'
         "</div>"

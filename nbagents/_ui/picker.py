@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import concurrent.futures
 import time
+from typing import Any
 
 import ipywidgets as widgets
 
 from nbagents._core.errors import AgentsError
+from nbagents._core.events import NO_ROW
 from nbagents._core.state import AgentInfo
 from nbagents._ui import markup, transcript
 from nbagents._ui.controls import Controls
@@ -46,17 +48,18 @@ class Picker:
         return bool(self._replies)
 
     def refresh(self, *, at_once: bool) -> None:
-        for reply in [reply for reply in self._replies if reply.done()]:
-            self._replies.remove(reply)
-            if not reply.cancelled():
-                reply.result()  # It raises if the follow-up got no answer.
+        answered = [reply for reply in self._replies if reply.done()]
+        self._replies = [reply for reply in self._replies if reply not in answered]
         self._roster.catch_up()
         if self._reader.agent is None and (first := self._roster.find("")):
             self._reader.open(first[0])
             at_once = True
         if at_once or time.monotonic() - self._listed_at > _LIST_SECONDS:
             self._relist()
-        self._reader.refresh(at_once=at_once)
+        self._reader.refresh(at_once=at_once or bool(answered))
+        for reply in answered:
+            if not reply.cancelled():
+                reply.result()  # It raises if the follow-up got no answer.
 
     def open(self, agent_id: str) -> None:
         self.picked = True
@@ -95,6 +98,7 @@ class Picker:
     def _send(self) -> None:
         self._replies.append(self._controls.send(self._chosen(), self._message.value))
         self._message.value = ""
+        self._reader.follow()
 
     def _fork(self) -> None:
         self.open(self._controls.fork(self._chosen()))
@@ -108,6 +112,7 @@ class Reader:
         self.agent: AgentInfo | None = None
         self._heading = kit.html('<span class="nba-muted">No agent has started.</span>')
         self._frame = kit.stack(classes="nba-reading")
+        self._parts: Any = None
         self._shown, self._read_at = 0, 0.0
         self._version, self._was = -1, ("", 0)
         self.widgets = (self._heading, self._frame)
@@ -116,8 +121,9 @@ class Reader:
         old, self.agent = self._frame.children, agent
         self._shown, self._version, self._was = 0, -1, ("", 0)
         row = self._kit.html(transcript.row_of(self._controls, agent))
+        self._parts = self._kit.stack(row)
         # A new box starts at the top.
-        self._frame.children = [self._kit.stack(row, classes="nba-scroll nba-transcript")]
+        self._frame.children = [self._kit.stack(self._parts, classes="nba-scroll nba-transcript")]
         for box in old:
             self._kit.discard(box)
         self.refresh(at_once=True)
@@ -127,6 +133,8 @@ class Reader:
             return
         state = self._controls.state
         self._heading.value = transcript.heading(agent, self._item(agent))
+        if agent.id in state.live:
+            self.follow()
         # Reading takes the store's lock, so a closed agent is read again only if it has spoken.
         now, version = (agent.status, agent.input_tokens), state.version
         may_differ = version != self._version and (at_once or agent.id in state.live)
@@ -135,18 +143,22 @@ class Reader:
             self._was, self._version, self._read_at = now, version, time.monotonic()
             self._read(agent)
 
+    def follow(self) -> None:
+        """Keep the newest event in view, until the user scrolls up."""
+        self._frame.children[0].add_class("nba-tail")
+
     def html(self) -> str:
         assert self.agent is not None
         name = markup.agent_name(self.agent.nickname, self.agent.role)
-        parts = "".join(part.value for part in self._frame.children[0].children)
+        parts = "".join(part.value for part in self._parts.children)
         body = f'<div class="nba-kept">{parts}</div>'
         return f'<div class="nba-section">{markup.details(name, body, opened=True)}</div>'
 
     def _item(self, agent: AgentInfo) -> str:
-        return self._controls.state.items.ids[agent.row] if agent.row >= 0 else ""
+        return self._controls.state.items.ids[agent.row] if agent.row != NO_ROW else ""
 
     def _read(self, agent: AgentInfo) -> None:
-        events, box = self._controls.events(agent.id), self._frame.children[0]
+        events, box = self._controls.events(agent.id), self._parts
         if len(events) == self._shown:
             return
         kept, spent = box.children, ()

@@ -66,11 +66,12 @@ class Roster:
 
     def _matches(self, query: str) -> list[AgentInfo]:
         statuses = {s for word, of in _STATUS_WORDS.items() if word.startswith(query) for s in of}
-        everyone = zip(self._state.agents, self._texts, strict=False)
+        whole, agents = f"\n{query}\n", self._state.agents
+        query = whole if query in _STATUS_WORDS else query  # "live" does not mean Olive.
+        everyone = zip(agents, self._texts, strict=False)
         hits = [
             at for at, (a, text) in enumerate(everyone) if query in text or a.status in statuses
         ]
-        whole, agents = f"\n{query}\n", self._state.agents
         exact = (agents[at] for at in hits if whole in self._texts[at])
         live = (agents[at] for at in hits if agents[at].status in _LIVE)
         newest = (agents[at] for at in reversed(hits))

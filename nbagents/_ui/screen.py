@@ -83,7 +83,7 @@ class Screen:
                 self._ticking = True
                 threading.Thread(target=self._tick, name="nbagents-screen", daemon=True).start()
 
-    def settle(self) -> bool:
+    def settle(self, *, may_close: bool = True) -> bool:
         """Draw the last state if the work is over, and say whether it is."""
         with self._lock:
             if self._closed:
@@ -91,7 +91,7 @@ class Screen:
             if self._busy():
                 return False
             self._draw(at_once=True)
-            if self._ends:
+            if self._ends and may_close:
                 self.close()
             return True
 
@@ -118,7 +118,8 @@ class Screen:
             time.sleep(pause if self._dashboard else _SLOWEST_TICK_SECONDS)
             began = time.thread_time()
             with self._lock:
-                if self.settle():
+                # nbclient drops what comes between two cells, so there a waiting cell closes it.
+                if self.settle(may_close=self._dashboard is not None):
                     self._ticking = False
                     return
                 self._draw()
@@ -131,8 +132,8 @@ class Screen:
             return
         try:
             self._dashboard.refresh(self._results, at_once=at_once)
-        except AgentsError as error:
-            self._dashboard.complain(str(error))
+        except Exception as error:  # A view that fails must not cost the user their result.
+            self._dashboard.complain(str(error) if isinstance(error, AgentsError) else repr(error))
 
     def _live(self) -> dict[str, Any]:
         shown = bundle(self.controls, overview.summary(self.controls, self._results))

@@ -46,7 +46,7 @@ BASE = _sheet("""
 .nba-note { margin-top: 10px; padding: 6px 10px; border-radius: 6px; overflow-wrap: anywhere;
   background: color-mix(in srgb, var(--tone) 12%, transparent) }
 .nba-charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr));
-  gap: 0 28px }
+  gap: 0 44px }
 div.nba table.nba-table { display: table; width: 100%; margin: 0; border: 0; table-layout: fixed;
   border-collapse: collapse; color: inherit; font-size: 12px }
 div.nba table.nba-table tr { background: none !important; border: 0 }
@@ -70,7 +70,7 @@ div.nba pre.nba-code { padding: 5px 8px; border-radius: 5px; background: var(--w
 .nba-event small { margin-left: 6px; color: var(--muted); font-size: 12px }
 .nba-event.nba-quiet b { color: var(--muted); font-size: 12px; font-weight: 400 }
 .nba-section { margin-top: 12px }
-.nba-kept { max-height: 320px; margin-top: 6px; overflow: auto }
+.nba-kept { max-height: 320px; margin-top: 6px; overflow: auto; scrollbar-width: thin }
 .nba-foot { margin-top: 14px; color: var(--muted) }
 .nba .nba-button { width: auto; height: 28px; flex: none; padding: 0 12px; border-radius: 6px;
   border: 1px solid var(--line); background: var(--wash); color: var(--ink); cursor: pointer;
@@ -108,12 +108,15 @@ WIDGETS = _sheet("""
 .nba .nba-tally .widget-html-content { color: var(--muted); font-size: 12px }
 .nba .widget-vbox > .nba-reading { flex: 1 1 0; min-height: 0 }
 .nba .widget-vbox > .nba-scroll { flex: 1 1 0; min-height: 0; overflow: hidden auto;
-  overflow-anchor: none; scrollbar-width: thin; scrollbar-color: var(--line) transparent }
+  scrollbar-width: thin; scrollbar-color: var(--line) transparent }
+.nba .nba-picker .nba-scroll { overflow-anchor: none }
+.nba .widget-vbox.nba-tail { flex-direction: column-reverse }
+.nba .nba-tail > .widget-vbox { margin-bottom: auto }
 .nba .nba-reader textarea { height: 28px; resize: none }
 .nba .nba-list { width: auto; height: auto }
 .nba .nba-list .widget-radio-box { width: 100%; margin: 0 !important }
 .nba .nba-list .widget-radio-box label { position: relative; display: block; height: auto;
-  padding: 4px 6px 4px 22px; text-indent: -14px; border-radius: 5px; overflow: hidden;
+  padding: 4px 6px 4px 20px; text-indent: -12px; border-radius: 5px; overflow: hidden;
   white-space: pre; text-overflow: ellipsis; color: var(--muted); font-size: 12px;
   line-height: 17px; cursor: pointer }
 .nba .nba-list .widget-radio-box label::first-line { color: var(--ink); font-size: 13px }

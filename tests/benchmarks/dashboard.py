@@ -1,0 +1,111 @@
+"""What the dashboard costs: widget messages a second, search time and throughput.
+
+    python tests/benchmarks/dashboard.py --rows 100000
+
+The same blocking ``map`` runs in a real kernel against the stand-in, without the dashboard and then
+with it. No browser draws. A search is timed from the keystroke's message until the kernel has sent
+the new list and gone idle; one is made every two seconds of the run, and counts in its throughput.
+"""
+
+import argparse
+import bisect
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(TESTS))
+
+from frontend import Frontend  # noqa: E402
+
+QUERIES = ("row-77", "walnut 3", "running", "no such agent", "a", "completed", "4f2", "")
+SETUP = """
+import json, time, pandas as pd, nbagents
+model = nbagents.OpenAIModel("standin", base_url={url!r}, api_key="none", price=(1, 1))
+df = pd.DataFrame({{"text": [f"ROW-{{n}}" for n in range({rows})]}})
+
+def label(frame, progress):
+    return frame.agents.map(
+        "Label {{text}}", output_schema={{"team": ["billing", "other"], "urgent": bool}},
+        model=model, max_concurrency=256, reuse=False,
+        workspace=nbagents.Workspace({folder!r}, progress=progress),
+    )
+
+label(df[:300], False)  # Imports and connections are no part of the measure.
+"""
+TIMED = """
+began, cpu = time.perf_counter(), time.process_time()
+out = label(df, {progress})
+assert out.result_status.eq("completed").all()
+print(json.dumps([time.perf_counter() - began, time.process_time() - cpu]))
+"""
+
+
+def timed_search(page, query):
+    began = time.perf_counter()
+    page.search(query)
+    return (time.perf_counter() - began) * 1000
+
+
+def search_while_running(page, cell):
+    times = []
+    page.until(lambda: page.root or cell.reply)
+    for query in itertools.cycle(QUERIES):
+        due = time.monotonic() + 2
+        page.until(lambda due=due: cell.reply or time.monotonic() > due)
+        if cell.reply or "Cancel" not in page.buttons():
+            return times
+        times.append(timed_search(page, query))
+
+
+def measure(url, rows, *, progress):
+    with tempfile.TemporaryDirectory() as folder, closing(Frontend()) as page:
+        page.run(SETUP.format(url=url, rows=rows, folder=folder))
+        cell = page.start(TIMED.format(progress=progress))
+        during = search_while_running(page, cell) if progress else []
+        seconds, cpu = json.loads(page.finish(cell, seconds=3600).printed)
+        found = {"rate": rows / seconds, "cpu": cpu / rows * 1e6}
+        if progress:
+            sent = sorted(page.traffic)
+            peak = max(bisect.bisect_left(sent, at + 1) - n for n, at in enumerate(sent))
+            page.run("out.agents.job.show()")
+            after = [timed_search(page, query) for query in QUERIES]
+            found |= {"peak": peak, "mean": len(sent) / seconds, "during": during, "after": after}
+        return found
+
+
+def spread(times):
+    if not times:
+        return "the run was too short"
+    return f"median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms of {len(times)}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, default=100_000)
+    rows = parser.parse_args().rows
+    command = [sys.executable, TESTS / "standin.py", "--port", "0", "--latency-ms", "50"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().split()[-1]
+            bare, shown = (measure(url, rows, progress=progress) for progress in (False, True))
+        finally:
+            server.terminate()
+    rates = f"{bare['rate']:,.0f} to {shown['rate']:,.0f} rows/s"
+    print(f"""| {rows:,} rows | Measured | Target |
+|---|---|---|
+| Widget messages a second | peak {shown["peak"]}, mean {shown["mean"]:.1f} | at most 50 |
+| Search while the job runs | {spread(shown["during"])} | within 100 ms |
+| Search of the finished job | {spread(shown["after"])} | within 100 ms |
+| Throughput lost | {1 - shown["rate"] / bare["rate"]:.1%} ({rates}) | under 10% |
+| Kernel CPU for a row | {bare["cpu"]:,.0f} µs without, {shown["cpu"]:,.0f} µs with | |""")
+
+
+if __name__ == "__main__":
+    main()
