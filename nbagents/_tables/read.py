@@ -39,13 +39,15 @@ def decoded(data: bytes, encoding: str | None, source: str) -> str:
             raise AgentsError(
                 f"{source} cannot be read as {encoding!r}: {error}. Name another encoding."
             ) from None
+    if not data:
+        return ""
     from bs4 import UnicodeDammit
 
     # It takes the first encoding that is valid. Detectors that score text misread short files.
     found = UnicodeDammit(data, user_encodings=_ENCODINGS[:2])
     text = found.unicode_markup or ""
     unknown = found.original_encoding not in _ENCODINGS or found.contains_replacement_characters
-    if data and (unknown or "\0" in text):
+    if unknown or text.count("\0") > len(text) / 10:  # A stray NUL is no sign of a binary file.
         raise AgentsError(
             f"{source} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. Save "
             'it as CSV or xlsx, or name its encoding, as in encoding="shift_jis" (--encoding).'

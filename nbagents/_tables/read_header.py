@@ -51,6 +51,12 @@ def find_header(lines: Sequence[Line], fits: Fits) -> Header:
     else:
         at = next((at for at in top[1:] if _under_title(lines, at)), 0)
         sure = not at
+        if sure and _looks_like_a_title(lines):
+            doubt = (
+                f"Line {lines[0][0]} is taken for the header, though it looks like a title. If it "
+                "is one, name a column in the instruction, as in {text}, to find the header by."
+            )
+            return Header(0, False, (doubt,))
     notice = (
         f"Line {lines[at][0]} is taken for the header, and what stands above it for a title, "
         "which is left out. If that is wrong, give each column a name in the first line."
@@ -69,6 +75,16 @@ def _under_title(lines: Sequence[Line], at: int) -> bool:
     set_apart = lines[at][0] > lines[at - 1][0] + 1
     title = all(extent(row) <= 1 or (set_apart and extent(row) < width) for row in above)
     return title and 2 * agree > len(below)
+
+
+def _looks_like_a_title(lines: Sequence[Line]) -> bool:
+    """Say if the first row is a comment, stands apart, or has gaps that the next row names."""
+    if len(lines) < 3:
+        return False
+    (first, top), (second, under), (third, _) = lines[:3]
+    apart = extent(top) == 1 and second - first > 1 and third - second == 1
+    gaps = "" in top[1 : extent(top)] and all(under) and not any(map(_FIGURE.fullmatch, under))
+    return apart or gaps or (top[0].startswith("# ") and under[0].startswith("# "))
 
 
 def _filled(row: Row) -> int:

@@ -28,6 +28,7 @@ from nbagents._tables.read_header import (
 
 _SEPARATORS = "\t;,|"  # In a tie the first wins: cells hold commas more often than tabs.
 _ONE_COLUMN = "\x1f"  # a separator that no line holds
+_FENCED = re.compile(r"```\w*([\r\n].*[\r\n])```\s*", re.DOTALL)  # as copied from a chat
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 
 
@@ -49,6 +50,8 @@ class _Reading:
 def read_text(text: str, fits: Fits, source: str) -> tuple[pd.DataFrame, list[str]]:
     """Return the cells of a CSV file's text, and notices about what had to be guessed."""
     separators = _ONE_COLUMN + _SEPARATORS
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
     if declared := _DECLARED.match(text):
         text, separators = text[declared.end() :], declared[1]
     file = io.StringIO(text, newline="")
