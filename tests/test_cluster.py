@@ -40,6 +40,8 @@ def local_cluster(home, workers):
     home.mkdir(exist_ok=True)
     with (
         mock.patch.dict(os.environ),  # A nanny sets variables in its own process too.
+        # Otherwise the cluster closes, for good, a worker that is down 15 s after it first died.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
