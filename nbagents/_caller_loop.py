@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import signal
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.loop import running
+from nbagents._core.loop import interrupt_held, running
+from nbagents._ui import kernel
 
 _TURN_SECONDS = 0.04
 
@@ -56,7 +54,7 @@ class _Spinner:
 
     def _turn(self, loop: Any) -> None:
         self._owed = max(self._owed, len(set(loop._ready) - self._filler))
-        with _interrupt_held(), _unread(self._requests):
+        with interrupt_held(), _unread(self._requests):
             loop.__class__ = self._nested
             try:
                 turn = loop.create_future()
@@ -70,15 +68,11 @@ class _Spinner:
 
 def _kernel_requests(loop: asyncio.AbstractEventLoop) -> Any:
     """Return the stream on which a Jupyter kernel hands requests to this loop, if one does."""
-    module = sys.modules.get("ipykernel.kernelbase")
-    if not (module and module.Kernel.initialized()):
+    if (found := kernel.current()) is None:
         return None
-    kernel = module.Kernel.instance()
     try:
-        stream = kernel.shell_stream
-        if channel := getattr(kernel, "shell_channel_thread", None):  # ipykernel 7
-            subshell = kernel.get_parent("shell").get("header", {}).get("subshell_id")
-            stream = channel.manager.get_shell_channel_to_subshell_pair(subshell).to_stream
+        subshell = found.get_parent("shell").get("header", {}).get("subshell_id")
+        stream = kernel.request_stream(found, subshell)
         ours = stream.io_loop.asyncio_loop is loop and stream._recv_callback
     except (AttributeError, KeyError):
         raise _refusal("the loop of this version of ipykernel") from None
@@ -100,25 +94,3 @@ def _unread(stream: Any) -> Iterator[None]:
         yield
     finally:
         stream.on_recv(callback, copy=copy)
-
-
-@contextmanager
-def _interrupt_held() -> Iterator[None]:
-    """Raise an interrupt after the turn, not inside some task. A second one goes through."""
-    usual = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(usual):
-        yield
-        return
-    held: list[Any] = []
-
-    def hold(number: int, frame: Any) -> None:
-        held.append(frame)
-        signal.signal(signal.SIGINT, usual)
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if held:
-        usual(signal.SIGINT, held[0])

@@ -140,7 +140,7 @@ def _block(job: Job, until: concurrent.futures.Future[Any], timeout: float | Non
                 spin()
             if pump:
                 pump.wait(0 if spin else _TURN_SECONDS)
-                with _caller_loop._interrupt_held():
+                with loop.interrupt_held():
                     pump.deliver()
             else:
                 concurrent.futures.wait([until], 0 if spin else _TURN_SECONDS)

@@ -21,7 +21,7 @@ from nbagents._core.template import find_column
 from nbagents._core.values import encodable, plain
 from nbagents._tables import cells, ownership
 from nbagents._ui import analysis as views
-from nbagents._ui import analysis_report, labelling
+from nbagents._ui import analysis_report, kernel, labelling
 from nbagents._workspace import Workspace, chosen
 
 FEWEST_LABELS = 10
@@ -134,7 +134,7 @@ class Audit:
         --------
         >>> audit.show()
         """
-        if not labelling.possible():
+        if kernel.current() is None:
             raise AgentsError("The widget needs a notebook. Use audit.sample and audit.record.")
         given, values = self._given(), self._classes.values
         labelling.show(
@@ -256,6 +256,6 @@ def audit(
     frame: pd.DataFrame, column: Hashable, n: int, seed: int, workspace: Workspace | None
 ) -> Audit:
     made = Audit(frame, column, n, seed, workspace)
-    if made._workspace._progress and labelling.possible() and made.labels.isna().any():
+    if made._workspace._progress and kernel.current() and made.labels.isna().any():
         made.show()
     return made

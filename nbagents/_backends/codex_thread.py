@@ -58,9 +58,10 @@ class Thread:
         self._endpoint = codex.endpoint(context.profile)
         self._id, self._counted = _stored_thread(task.earlier)
         self._spoken = [{"kind": event.kind, **event.data} for event in history(task.earlier)]
-        self._schema, self._enforced = (
-            strict.for_server(task.schema.json) if task.schema else (None, False)
-        )
+        self._schema: Json | None = None
+        self._enforced = False
+        if task.schema:
+            self._schema, self._enforced = strict.for_server(task.schema.json)
 
     async def answer(self, text: str) -> Json:
         for path in codex_config.project_files(self._folder):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import os
+import signal
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 from nbagents._core.errors import AgentsError
@@ -67,3 +69,25 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
     threading.Thread(target=work, name="nbagents-call", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+@contextlib.contextmanager
+def interrupt_held() -> Iterator[None]:
+    """Raise an interrupt after the block, not inside it. A second one goes through."""
+    usual = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+    held: list[Any] = []
+
+    def hold(number: int, frame: Any) -> None:
+        held.append(frame)
+        signal.signal(signal.SIGINT, usual)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if held:
+        usual(signal.SIGINT, held[0])

@@ -44,6 +44,8 @@ class Tool:
 class Toolset(Protocol):
     """Tools that a job opens once and its rows share. Instances are hashable and pickle."""
 
+    def __hash__(self) -> int: ...
+
     def identity(self) -> Any:
         """Return JSON that changes when the tools do, for reuse. It holds no key."""
 

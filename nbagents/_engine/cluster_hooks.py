@@ -24,7 +24,7 @@ def equip_scheduler(client: Any) -> None:
     """Have the scheduler pass bytes along, since a client often cannot reach the workers."""
 
     def install(dask_scheduler: Any) -> None:
-        from distributed.comm import connect
+        from distributed.comm.core import connect
 
         async def copy(source: Comm, target: Comm) -> None:
             try:
@@ -75,7 +75,7 @@ def equip_workers(
 
 async def dial(client: Any, worker: str) -> Comm:
     """Connect on the running loop, with the client's own security settings."""
-    from distributed.comm import connect
+    from distributed.comm.core import connect
 
     comm: Comm = await connect(client.scheduler.address, **client.connection_args)
     await comm.write({"op": _RELAY, "worker": worker, "reply": False})

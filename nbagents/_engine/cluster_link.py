@@ -44,7 +44,8 @@ class Link:
             await asyncio.gather(*calls, return_exceptions=True)
 
     async def work(self, order: Order) -> Outcome:
-        ended = self.rows[order.row] = asyncio.get_running_loop().create_future()
+        self.rows[order.row] = asyncio.get_running_loop().create_future()
+        ended = self.rows[order.row]
         task = dataclasses.replace(order.task, schema=None)  # The worker has it.
         self._line.send("work", dataclasses.replace(order, task=task))
         try:

@@ -23,7 +23,7 @@ Connection = duckdb.DuckDBPyConnection
 Record = tuple[int, float, str, int, str, str]  # a row of the table `log`
 
 NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
-_CONFIG = NO_DOWNLOADS | {
+_CONFIG: dict[str, Any] = NO_DOWNLOADS | {
     "storage_compatibility_version": "v1.0.0",  # so that any DuckDB since 1.0 opens the file
     "default_block_size": 16384,  # A small job takes 45 KB, not 537 KB.
     "threads": 1,

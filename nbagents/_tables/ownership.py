@@ -94,5 +94,5 @@ def _same(cell: Any, value: Any) -> bool:
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if isinstance(cell, int | float) or isinstance(value, int | float):
             return math.isclose(float(cell), float(value), rel_tol=1e-14)
-        return cell[4:5] == "-" and pd.Timestamp(cell) == pd.Timestamp(value)
+        return bool(cell[4:5] == "-" and pd.Timestamp(cell) == pd.Timestamp(value))
     return False

@@ -51,7 +51,8 @@ def page(
     disagreements: Sequence[Disagreement],
 ) -> str:
     """``drawn`` is the sample's size and seed, and ``accuracy`` is HTML already."""
-    title, about, (size, seed) = short(f"Audit of {column}"), shares.attrs, drawn
+    title, (size, seed) = short(f"Audit of {column}"), drawn
+    about = {str(name): value for name, value in shares.attrs.items()}
     counts = {"Rows": about["rows"], "Without an answer": about["unanswered"], "Sampled": size}
     counts["Labelled"] = about["labels"]
     parts = [f"<h1>{title}</h1>", views.note(f"{dt.date.today():%Y-%m-%d}")]

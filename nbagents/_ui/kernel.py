@@ -26,8 +26,15 @@ def current() -> Any:
 
 def attended() -> bool:
     """Say if a person is at the other end. nbclient and papermill allow no input."""
-    request = getattr(current(), "get_parent", dict)()
+    request: dict[str, Any] = getattr(current(), "get_parent", dict)()
     return bool(request.get("content", {}).get("allow_stdin", True))
+
+
+def request_stream(kernel: Any, subshell: str | None = None) -> Any:
+    """Return the stream on which a kernel's loop receives its requests."""
+    if channel := getattr(kernel, "shell_channel_thread", None):  # ipykernel 7
+        return channel.manager.get_shell_channel_to_subshell_pair(subshell).to_stream
+    return kernel.shell_stream
 
 
 def pump(owns: Callable[[str], bool]) -> Pump | None:
@@ -41,11 +48,9 @@ def pump(owns: Callable[[str], bool]) -> Pump | None:
 class Pump:
     def __init__(self, kernel: Any, owns: Callable[[str], bool]) -> None:
         self._owns, self._session = owns, kernel.session
-        if channel := getattr(kernel, "shell_channel_thread", None):  # ipykernel 7
-            self._stream = channel.manager.get_shell_channel_to_subshell_pair(None).to_stream
+        self._stream = self._replies = request_stream(kernel)
+        if channel := getattr(kernel, "shell_channel_thread", None):
             self._replies = channel.manager.get_subshell_to_shell_channel_socket(None)
-        else:
-            self._stream = self._replies = kernel.shell_stream
         self._socket, self._kernels_own = self._stream.socket, self._stream._recv_callback
         self._hand_over, self._rearm = self._stream._run_callback, self._stream._rebuild_io_state
         self._handlers, self._publish = kernel.shell_handlers, kernel._publish_status

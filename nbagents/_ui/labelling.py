@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,12 +12,6 @@ from nbagents._ui import analysis as views
 from nbagents._ui import markup, style
 
 _MOST_BUTTONS, _LONGEST_CELL = 15, 50_000
-
-
-def possible() -> bool:
-    """Say if this is a notebook's kernel."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return getattr(shell, "kernel", None) is not None
 
 
 def show(
@@ -32,7 +25,7 @@ def show(
     """``given`` has each row's class so far, and ``store`` takes a row and its class."""
     from IPython.display import display
 
-    display(_Labelling(column, instruction, rows, classes, list(given), store).box)  # type: ignore[no-untyped-call]
+    display(_Labelling(column, instruction, rows, classes, list(given), store).box)
 
 
 class _Labelling:

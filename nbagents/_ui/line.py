@@ -42,7 +42,7 @@ def describe(state: JobState) -> str:
 
 
 def _redraw(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
-    form = {"bar_format": "{desc} |{bar}|{postfix}", "dynamic_ncols": True}
+    form: dict[str, Any] = {"bar_format": "{desc} |{bar}|{postfix}", "dynamic_ncols": True}
     with _Line(desc=state.info.model, total=len(state.items), file=stream, **form) as line:
         while True:
             done = concurrent.futures.wait([ended], _REDRAW_SECONDS).done

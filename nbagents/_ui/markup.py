@@ -128,7 +128,7 @@ def money(cost: float | None) -> str:
         return "cost unknown"
     if 0 < cost < 0.0001:
         return "under $0.0001"
-    return f"${cost:,.{2 if cost >= 1 or not cost else 4}f}"
+    return f"${cost:,.{2 if cost >= 1 or cost == round(cost, 2) else 4}f}"
 
 
 def duration(seconds: float) -> str:

@@ -39,13 +39,14 @@ def progress(controls: Controls) -> str:
         bar = markup.bar(
             (markup.TONES[name], n / now.total) for name, n in counts.items() if name != "pending"
         )
-        legend = " ".join(
+        keys = " ".join(
             f"<span>{markup.dot(name)}<b>{n:,}</b> {name}</span>"
             for name, n in counts.items()
             if n or name in ("completed", "reused", "failed") or controls.state.status == "running"
         )
+        legend = f'<div class="nba-wrap">{keys}</div>'
     return (
-        f'{bar}<div class="nba-spread"><div class="nba-wrap">{legend}</div> '
+        f'{bar}<div class="nba-spread">{legend} '
         f'<div class="nba-muted">{" · ".join(_figures(controls))}</div></div>'
     )
 
@@ -95,11 +96,12 @@ def _way_in(controls: Controls) -> str:
         return ""
     code = f"{controls.source()}.show()"
     arguments = {"commands": _ADD_AND_RUN, "args": {"text": f"import nbagents\n{code}"}}
+    # The stylesheet shows and labels the button, so nothing is left of it where it cannot work.
     return (
         '<div class="nba-foot"><button class="nba-button nba-open" style="display: none" '
         'title="Adds a cell that opens the dashboard" '
         'data-commandlinker-command="apputils:run-all-enabled" '
-        f'data-commandlinker-args="{escape(json.dumps(arguments))}">Open dashboard</button> '
+        f'data-commandlinker-args="{escape(json.dumps(arguments))}"></button> '
         f"To {', '.join(offers[:-1])}{' or ' * (len(offers) > 1)}{offers[-1]}, run "
         f"<code>{markup.text(code)}</code></div>"
     )

@@ -161,7 +161,8 @@ class Reader:
         events, box = self._controls.events(agent.id), self._parts
         if len(events) == self._shown:
             return
-        kept, spent = box.children, ()
+        kept = box.children
+        spent = kept[:0]
         if len(kept) > _PARTS:
             kept, spent, self._shown = kept[:1], kept[1:], 0
         fresh = transcript.entries(agent, events[self._shown :], events[0].at)

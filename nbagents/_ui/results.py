@@ -88,7 +88,7 @@ class Results:
         ]
         narrow = {field.name for field in self._charts}
         widths = ["12%" if name in narrow else "auto" for name in names]
-        return _section(rows, ["13%", "auto", *widths], ["Latest rows", "Input", *names])
+        return _section(rows, ["9.5em", "auto", *widths], ["Latest rows", "Input", *names])
 
     def _answer_cells(self, row: int, values: list[Any]) -> list[str]:
         if row in self._state.errors:

@@ -46,7 +46,7 @@ BASE = _sheet("""
 .nba-note { margin-top: 10px; padding: 6px 10px; border-radius: 6px; overflow-wrap: anywhere;
   background: color-mix(in srgb, var(--tone) 12%, transparent) }
 .nba-charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr));
-  gap: 0 44px }
+  gap: 0 28px }
 div.nba table.nba-table { display: table; width: 100%; margin: 0; border: 0; table-layout: fixed;
   border-collapse: collapse; color: inherit; font-size: 12px }
 div.nba table.nba-table tr { background: none !important; border: 0 }
@@ -55,7 +55,7 @@ div.nba table.nba-table :is(th, td) { padding: 3px 12px 3px 0; border: 0; max-wi
   text-overflow: ellipsis; white-space: nowrap; vertical-align: middle }
 div.nba table.nba-table th { color: var(--muted); font-weight: 600; border-color: var(--line) }
 div.nba table.nba-table.nba-chart td { padding: 1px 8px 1px 0; border: 0 }
-div.nba table.nba-table.nba-chart td:last-child { padding: 0; text-align: right }
+div.nba table.nba-table.nba-chart td:last-child { padding: 0 }
 .nba-chart .nba-bar { margin: 0; background: var(--wash) }
 div.nba code { padding: 1px 5px; border-radius: 4px; background: var(--wash); color: inherit;
   font: 12px var(--mono) }
@@ -77,6 +77,7 @@ div.nba pre.nba-code { padding: 5px 8px; border-radius: 5px; background: var(--w
   font: inherit; font-weight: 500 }
 .nba .nba-primary { border-color: transparent; background: #1f6fd0; color: #fff }
 .jp-NotebookPanel .nba .nba-open { display: inline-block !important; margin-right: 8px }
+.nba-open::after { content: "Open dashboard" }
 """)
 
 # For views made of widgets. Boxes take nba-line (a row of controls) or nba-stack.
@@ -100,9 +101,10 @@ WIDGETS = _sheet("""
   border: 1px solid color-mix(in srgb, var(--tone) 50%, transparent);
   background: color-mix(in srgb, var(--tone) 8%, transparent) }
 .nba .nba-field { width: 30% }
-.nba .nba-agents { height: 360px; margin-top: 14px; border: 1px solid var(--line);
+.nba .nba-agents { height: 416px; margin-top: 14px; border: 1px solid var(--line);
   border-radius: 6px }
-.nba .nba-picker { flex: 0 0 310px; padding: 8px; gap: 6px; border-right: 1px solid var(--line) }
+.nba .nba-picker { flex: 0 0 min(310px, 40%); padding: 8px; gap: 6px;
+  border-right: 1px solid var(--line) }
 .nba .nba-reader { padding: 8px 8px 8px 12px; gap: 6px }
 .nba :is(.nba-picker, .nba-reader) > * { width: auto }
 .nba .nba-tally .widget-html-content { color: var(--muted); font-size: 12px }

@@ -9,7 +9,7 @@ import pandas as pd
 
 import nbagents
 
-LABELS = 80
+LABELS, SEEDS = 80, 100
 
 
 def main(path, folder="."):
@@ -20,15 +20,19 @@ def main(path, folder="."):
         model="local",
         workspace=nbagents.Workspace(folder),
     )
-    compare_with_truth(out)
-
-
-def compare_with_truth(out):
-    audit = out.agents.audit("intent", n=LABELS, seed=0)
-    audit.record(out.label)
-    shares = audit.shares().assign(true=out.label.value_counts(normalize=True))
+    audit, shares = audited(out, seed=0)
     print((100 * shares[["raw", "estimate", "low", "high", "true"]]).round(1).to_string())
     print(audit.accuracy(), f"All rows: {(out.intent.astype(object) == out.label).mean():.1%}")
+    many = pd.concat(audited(out, seed)[1] for seed in range(SEEDS))
+    errors = many[["raw", "estimate"]].sub(many.true, axis=0).abs().mean() * 100
+    covered = many.true.between(many.low, many.high).mean()
+    print(f"{SEEDS} seeds: mean error {errors.round(1).to_dict()}, coverage {covered:.1%}")
+
+
+def audited(out, seed):
+    audit = out.agents.audit("intent", n=LABELS, seed=seed)
+    audit.record(out.label)
+    return audit, audit.shares().assign(true=out.label.value_counts(normalize=True))
 
 
 if __name__ == "__main__":
