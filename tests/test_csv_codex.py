@@ -144,5 +144,6 @@ def test_each_failure_has_its_own_cause_and_passing_faults_are_retried(replay):
         for i, e in zip(*(column(ours, n) for n in ("item_id", "last_error")), strict=True)
         if e
     }
-    assert set(errors) == {"silent", "notobject", "http500"}
-    assert len(set(errors.values())) == 3
+    assert set(errors) == {"silent", "http500"}
+    assert len(set(errors.values())) == 2
+    assert json.loads(column(ours, "result_json")[3]) == {"result": [1]}

@@ -11,6 +11,8 @@ from server import reports
 
 TOOL = "spawn_agents_on_csv"
 JOB = {"csv_path": "in.csv", "instruction": "{text}", "output_csv_path": "out.csv"}
+LIMITS = {"max_concurrency", "max_workers", "max_runtime_seconds"}
+ARGUMENTS = {*JOB, *LIMITS, "id_column", "output_schema"}
 
 
 @pytest.fixture
@@ -34,7 +36,8 @@ def test_a_client_runs_a_job_with_progress_and_may_replace_its_export(talk):
         seen.append((done, total))
 
     async def conversation(client):
-        assert [tool.name for tool in (await client.list_tools()).tools] == [TOOL]
+        (tool,) = (await client.list_tools()).tools
+        assert (tool.name, set(tool.input_schema["properties"])) == (TOOL, ARGUMENTS)
         await client.call_tool(TOOL, JOB, progress_callback=progress)
         return await client.call_tool(TOOL, JOB | {"id_column": None})
 
