@@ -101,8 +101,6 @@ def test_stop_lets_running_rows_finish_and_leaves_the_rest_pending(server):
 def test_an_interrupt_keeps_finished_rows_and_the_same_call_runs_the_rest(server):
     server.script = hold(gate := threading.Event(), lambda seen: seen.prompt > "ROW-1")
     code = """
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         pd.DataFrame({"text": [f"ROW-{n}" for n in range(5)]}).agents.map("{text}", max_workers=1)
     """
     with python(code) as process:
