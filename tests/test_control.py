@@ -122,6 +122,8 @@ def test_a_script_that_ends_mid_job_leaves_it_resumable_in_another_process(serve
         model = nbagents.OpenAIModel("m", temperature=0.5)
         df = pd.DataFrame({"text": ["ROW-0", "ROW-1"]})
         print(df.agents.submit("{text}", output_schema={"echo": str}, role=role, model=model).id)
+        import atexit, time
+        atexit.register(time.sleep, 0.5)  # The rows meet a Python that is shutting down.
         """
     ).strip()
     gate.set()

@@ -29,6 +29,9 @@ from nbagents._engine.clock import Clock
 from nbagents._engine.files import Dependencies
 from nbagents._engine.orders import Desk, Order, Outcome, Setup
 
+# How an exiting Python refuses new threads. That is no fault of the row that meets it.
+_EXITING = ("interpreter shutdown", "atexit after shutdown")
+
 
 class LocalCrew:
     """``recall`` finds an agent's child from an earlier turn, by id or nickname."""
@@ -135,9 +138,7 @@ class LocalCrew:
 def _outcome(error: Exception, denied: str | None) -> Outcome:
     if isinstance(error, Pause | Unreachable):
         return Outcome("paused", str(error))
-    if isinstance(error, RuntimeError) and "interpreter shutdown" in str(
-        error
-    ):  # Python is exiting.
+    if isinstance(error, RuntimeError) and str(error).endswith(_EXITING):
         return Outcome("paused", "interrupted: its process ended.")
     if isinstance(error, JobFault):
         return Outcome("fatal", str(error))
