@@ -145,9 +145,9 @@ def info_of(draft: Draft) -> JobInfo:
         call.input_csv_path,
         call.escape_formulas,
     ]
-    fingerprint = hashlib.blake2b(
-        dumps([*same, layout | {"owners": None}]).encode(), digest_size=16
-    )
+    # The names of dtypes change with the version of pandas, and the call stays the same.
+    same.append(layout | dict.fromkeys(("owners", "dtypes", "index_dtypes")))
+    fingerprint = hashlib.blake2b(dumps(same).encode(), digest_size=16)
     for texts in (draft.items.ids, draft.items.rows, draft.items.labels or ()):
         for text in texts:
             fingerprint.update(f"{text}\0".encode())

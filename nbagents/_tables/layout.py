@@ -22,9 +22,7 @@ class Layout:
     template: Template
     prefix: str
     fields: dict[str, str]  # the column of each field that is known before any answer
-    replaceable: list[
-        str
-    ]  # earlier results, which a field that turns up in the answers may replace
+    replaceable: list[str]  # earlier results, which an undeclared field may replace
     owners: dict[str, str]  # the id of the job that wrote each earlier result column
     dtypes: list[str]  # of the input's columns
     index_names: list[str | None]

@@ -128,5 +128,7 @@ def _restored(values: list[Any], dtype: str) -> pd.Series[Any]:
     with contextlib.suppress(TypeError, ValueError, ImportError, NotImplementedError):
         if dtype.startswith("datetime64") and "," in dtype:
             column = pd.to_datetime(column, utc=True, format="ISO8601")
+        if dtype == "str" and pd.api.types.pandas_dtype(dtype).kind == "U":
+            return column  # pandas 2 lacks this dtype, and would turn None into "None".
         return column.astype(dtype)  # type: ignore[call-overload,no-any-return]
     return column
