@@ -22,6 +22,7 @@ def echoed(server, texts, **options):
     return frame.agents.map("{text}", output_schema={"echo": str}, **options).agents.job
 
 
+@pytest.mark.filterwarnings("ignore:Nothing is in")
 def test_cells_are_the_same_text_in_the_prompt_and_the_export(server):
     cells = ["NA", "null", "007", "", "a\rb", "é"]
     Path("in.csv").write_bytes("".join(f'1,"{c}"\n' for c in ["text", *cells]).encode())

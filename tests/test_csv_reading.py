@@ -48,6 +48,11 @@ def test_a_file_reads_the_same_however_it_was_saved(form):
     assert records(SAVED[form]) == RECORDS
 
 
+def test_a_total_is_kept_with_a_warning():
+    with pytest.warns(nbagents.AgentsWarning, match="'text' in 1 of 3 rows, first in row 3"):
+        assert records(CLEAN + "Total,\n") == [*RECORDS, {"id": "Total", "text": ""}]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("cell", ["£5", "ÅÄÖ", "ñ", "\x1b[0m é"])
 def test_short_files_are_decoded_right(cell, encoding):
