@@ -209,6 +209,13 @@ def test_a_worker_that_never_reports_is_reminded_then_fails():
     assert "report_agent_job_result" in model.turns[-1].messages[-1][1]
 
 
+def test_a_worker_that_gives_up_after_a_bad_report_fails_with_what_was_wrong():
+    model = ScriptedModel([call("report_agent_job_result", result={"n": "x"}), *["Done."] * 3])
+    with pytest.warns(nbagents.AgentsWarning, match="no valid report"):
+        out = rows(1).agents.map("{text}", output_schema={"n": int}, tools=[len_of], model=model)
+    assert "integer" in out.result_error[0]
+
+
 def len_of(text: str) -> int:
     """Count characters."""
     return len(text)

@@ -68,10 +68,18 @@ class BuiltIn(Backend):
                 context.emit("reminder", text=_REMINDER)
                 messages.append(Message("user", _REMINDER, nudge=True))
             else:
-                raise RowFault(f"no report: worker finished without calling {REPORT_TOOL}")
+                raise RowFault(_why_unreported(messages))
         raise RowFault(
             f"too many turns: no result after {context.max_turns}. Raise the workspace's max_turns."
         )
+
+
+def _why_unreported(messages: Sequence[Message]) -> str:
+    reports = {call.id for said in messages for call in said.calls if call.name == REPORT_TOOL}
+    for message in reversed(messages):
+        if message.call_id in reports and message.text.startswith("Error: "):
+            return f"no valid report: {message.text.removeprefix('Error: ')}"
+    return f"no report: worker finished without calling {REPORT_TOOL}"
 
 
 async def _act(
