@@ -157,8 +157,8 @@ def _empty_tasks(frame: pd.DataFrame, instruction: str) -> list[str]:
         return []
     return [
         f"Nothing is in {', '.join(map(repr, slots))} in {empty.sum():,} of {len(frame):,} rows, "
-        f"first in row {empty.argmax() + 1} below the header. They run like the others, so delete a "
-        "total or a line of units from the file."
+        f"first in row {empty.argmax() + 1} below the header. They run like the others, so delete "
+        "a total or a line of units from the file."
     ]
 
 

@@ -13,6 +13,7 @@ from nbagents._core.state import JobState
 from nbagents._ui import markup
 
 _REDRAW_SECONDS, _LOG_SECONDS = 0.2, 60
+_SHORTEST_BAR = 10
 
 
 class _Line(tqdm):  # type: ignore[type-arg]
@@ -28,26 +29,31 @@ def follow(state: JobState, ended: concurrent.futures.Future[Any]) -> threading.
 
 
 def describe(state: JobState) -> str:
+    """A narrow terminal cuts the end off, so what matters most comes first."""
     progress, usage = state.progress, state.usage
     parts = [
         f"{progress.completed:,}/{progress.total:,} done",
         f"{progress.failed:,} failed",
         f"{progress.reused:,} reused",
-        markup.money(usage.cost),
     ]
-    parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
     parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
+    parts += [markup.money(usage.cost)]
+    parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
     parts += [state.status] * (state.status != "running")
     return ", ".join([*parts, markup.count(usage.input_tokens + usage.output_tokens, "token")])
 
 
 def _redraw(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
-    form: dict[str, Any] = {"bar_format": "{desc} |{bar}|{postfix}", "dynamic_ncols": True}
-    with _Line(desc=state.info.model, total=len(state.items), file=stream, **form) as line:
+    model = state.info.model.rpartition("/")[2]
+    form: dict[str, Any] = {"bar_format": "{desc}", "dynamic_ncols": True}
+    with _Line(desc=model, total=len(state.items), file=stream, **form) as line:
         while True:
             done = concurrent.futures.wait([ended], _REDRAW_SECONDS).done
             line.n = state.progress.completed + state.progress.failed
-            line.set_postfix_str(describe(state))
+            text = f"{model}: {describe(state)}"
+            roomy = (line.ncols or 0) - len(text) > _SHORTEST_BAR
+            line.bar_format = "{desc} |{bar}|" if roomy else "{desc}"
+            line.set_description_str(text)
             if done:
                 return
 
