@@ -15,6 +15,7 @@ from nbagents._engine.orders import Crew, Order, Outcome, Setup
 
 _STREAK = 5  # rows in a row that the server must fail before it, not they, gets the blame
 _LOSSES = 3  # machines that may die under one row before the row gets the blame
+_REPLY_TURNS = 4  # of the event loop, for a reply to get from its socket to the store
 
 
 class _Doubt(NamedTuple):
@@ -79,7 +80,8 @@ class Scheduler:
             self._running.add(task)
             task.add_done_callback(self._done)
             # Replies that have arrived are stored before more is sent, so a crash loses fewer.
-            await asyncio.sleep(0)
+            for _ in range(_REPLY_TURNS):
+                await asyncio.sleep(0)
 
     def _may_start(self) -> bool:
         return self._desk.halted is None and len(self._doubts) < _STREAK
