@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,7 @@ class Dashboard:
     def __init__(
         self, controls: Controls, perform: Callable[[Action], None], dismiss: Action, hint: str
     ) -> None:
-        self._controls = controls
+        self._controls, self._dismiss = controls, dismiss
         self.kit = kit = Kit(perform)
         self._results_at = 0.0
         self.picker = Picker(kit, controls)
@@ -32,18 +33,13 @@ class Dashboard:
 
         self._title = kit.html(classes="nba-grow")
         self._cancel = kit.button("Cancel", controls.cancel)
-        self._cap = kit.make(widgets.FloatText, "nba-cap", description="New cap, $")
-        self._resume = kit.button("Resume", self._go_on, "nba-primary")
-        self._retry = kit.button("Retry failed", controls.retry)
-        self._close = kit.button("Close", dismiss)
         self._top = kit.line(self._title)
-        self._progress, self._notes, self._problem, self._results = (kit.html() for _ in range(4))
+        self._progress, self._problem, self._results = (kit.html() for _ in range(3))
         self._sheet = kit.html(style.BASE + style.WIDGETS + (hint and markup.note(hint, "idle")))
         self.root = kit.stack(
             self._top,
             self._progress,
             self._sheet,
-            self._notes,
             self._problem,
             self._requests.widget,
             self._results,
@@ -55,8 +51,7 @@ class Dashboard:
         controls, state = self._controls, self._controls.state
         self._title.value = overview.title(state)
         self._top.children = (self._title, *self._buttons())
-        self._progress.value = overview.progress(controls)
-        self._notes.value = overview.notes(state)
+        self._progress.value = overview.progress(controls) + overview.notes(state)
         self._requests.refresh(controls.requests())
         if at_once or time.monotonic() - self._results_at > _RESULTS_SECONDS:
             self._results.value, self._results_at = results.html(), time.monotonic()
@@ -70,6 +65,23 @@ class Dashboard:
         self._sheet.value = html
         self.root.children, self.root._dom_classes = (self._sheet,), ()
         self.kit.close(but=(self.root, self._sheet))
+
+    # Each widget costs a message to open and one to close, so these wait until they are shown.
+    @functools.cached_property
+    def _cap(self) -> Any:
+        return self.kit.make(widgets.FloatText, "nba-cap", description="New cap, $")
+
+    @functools.cached_property
+    def _resume(self) -> Any:
+        return self.kit.button("Resume", self._go_on, "nba-primary")
+
+    @functools.cached_property
+    def _retry(self) -> Any:
+        return self.kit.button("Retry failed", self._controls.retry)
+
+    @functools.cached_property
+    def _close(self) -> Any:
+        return self.kit.button("Close", self._dismiss)
 
     def _buttons(self) -> list[Any]:
         state = self._controls.state

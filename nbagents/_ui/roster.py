@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -18,15 +20,16 @@ _STATUS_WORDS = {"live": _LIVE, "closed": _CLOSED} | {word: {word} for word in _
 class Roster:
     def __init__(self, state: JobState) -> None:
         self._state = state
-        self._texts: list[str] = []  # what each of the job's agents can be found by
+        # What the agents can be found by, end to end, so that a search is one scan in C.
+        self._texts, self._starts = bytearray(), array("Q")
         self._children: defaultdict[str, list[AgentInfo]] = defaultdict(list)
         self._leads: list[AgentInfo] = []
         self.by_id: dict[str, AgentInfo] = {}
 
     def catch_up(self) -> None:
-        for agent in self._state.agents[len(self._texts) :]:
-            name, item = agent.nickname, self.item(agent)
-            self._texts.append(f"\n{name}\n{name} [{agent.role}]\n{agent.id}\n{item}\n".casefold())
+        for agent in self._state.agents[len(self._starts) :]:
+            self._starts.append(len(self._texts))
+            self._texts += self._text(agent).encode(errors="replace")
             self.by_id[agent.id] = agent
             if agent.parent:
                 self._children[agent.parent].append(agent)
@@ -66,18 +69,26 @@ class Roster:
 
     def _matches(self, query: str) -> list[AgentInfo]:
         statuses = {s for word, of in _STATUS_WORDS.items() if word.startswith(query) for s in of}
-        whole, agents = f"\n{query}\n", self._state.agents
+        whole, state = f"\n{query}\n", self._state
         query = whole if query in _STATUS_WORDS else query  # "live" does not mean Olive.
-        everyone = zip(agents, self._texts, strict=False)
-        hits = [
-            at for at, (a, text) in enumerate(everyone) if query in text or a.status in statuses
-        ]
-        exact = (agents[at] for at in hits if whole in self._texts[at])
-        live = (agents[at] for at in hits if agents[at].status in _LIVE)
-        newest = (agents[at] for at in reversed(hits))
-        return [
-            agent for some in (exact, live, newest) for agent in itertools.islice(some, _LISTED)
-        ]
+        live = (
+            a for a in list(state.live.values()) if a.status in statuses or query in self._text(a)
+        )
+        closed = (a for a in reversed(state.agents) if a.status in statuses)
+        kinds = (self._holding(whole), live, closed if statuses else (), self._holding(query))
+        return [agent for some in kinds for agent in itertools.islice(some, _LISTED)]
+
+    def _text(self, agent: AgentInfo) -> str:
+        name = agent.nickname
+        return f"\n{name}\n{name} [{agent.role}]\n{agent.id}\n{self.item(agent)}\n".casefold()
+
+    def _holding(self, text: str) -> Iterator[AgentInfo]:
+        """Yield the agents whose text holds this one, the newest first."""
+        wanted, end = text.encode(errors="replace"), len(self._texts)
+        while (found := self._texts.rfind(wanted, 0, end)) >= 0:
+            at = bisect.bisect(self._starts, found) - 1
+            yield self._state.agents[at]
+            end = self._starts[at]
 
     def _ancestry(self, agent: AgentInfo) -> list[AgentInfo]:
         parent = self.by_id.get(agent.parent or "")
