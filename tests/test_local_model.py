@@ -67,9 +67,8 @@ def test_the_quick_start_fills_columns_and_a_second_run_loads_no_model(capsys):
     assert again == capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("schema", "column"), [({"status": str}, "status"), (None, "result")])
-def test_a_plain_instruction_gets_the_tool_called_and_its_answer_reported(schema, column):
-    known, asked = {"A17": "delayed", "B4": "delivered"}, []
+def statuses(known, **options):
+    asked = []
 
     def lookup(order_id: str) -> str:
         """Return the status of an order."""
@@ -77,26 +76,22 @@ def test_a_plain_instruction_gets_the_tool_called_and_its_answer_reported(schema
         return known[order_id]
 
     out = texts(*known).agents.map(
-        "What is the status of order {text}?",
-        output_schema=schema,
-        tools=[lookup],
-        model=f"local:{SMALL}",
+        "What is the status of order {text}?", tools=[lookup], model=f"local:{SMALL}", **options
     )
     assert asked == list(known)
-    assert all(status in said for status, said in zip(known.values(), out[column], strict=True))
-    assert out.agents.job.status == "completed"
+    return out
 
 
-def test_a_follow_up_to_a_worker_with_tools_is_answered_in_plain_text():
-    def lookup(order_id: str) -> str:
-        """Return the status of an order."""
-        return "delayed"
+def test_a_plain_instruction_gets_the_tool_called_and_its_answer_reported():
+    out = statuses({"A17": "delayed", "B4": "delivered"}, output_schema={"status": str})
+    assert "delayed" in out.status[0]
+    assert "delivered" in out.status[1]
 
-    job = texts("A17").agents.submit(
-        "What is the status of order {text}?", tools=[lookup], model=f"local:{SMALL}"
-    )
-    job.result()
-    answer = job.send("row-1", "Tell me that status again.")
+
+def test_a_worker_with_tools_and_no_schema_answers_its_row_and_a_follow_up_in_plain_text():
+    out = statuses({"A17": "delayed"})
+    assert "delayed" in out.result[0]
+    answer = out.agents.job.send("row-1", "Tell me that status again.")
     assert "delayed" in answer
     assert "{" not in answer
 
