@@ -9,7 +9,7 @@ import hashlib
 import inspect
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -72,6 +72,12 @@ def _plain_object(value: Any) -> Any:
 def as_text(value: Any) -> str:
     """Return a plain value as it fills a placeholder."""
     return value if isinstance(value, str) else "" if value is None else dumps(value)
+
+
+def loads_in_batches(texts: Sequence[str]) -> Iterator[list[Any]]:
+    """Parse many JSON texts. A batch is small enough to be freed before the collector wakes."""
+    for start in range(0, len(texts), 100):
+        yield json.loads(f"[{','.join(texts[start : start + 100])}]")
 
 
 def digest(text: str) -> str:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import datetime as dt
 import itertools
-import json
 from collections.abc import Container, Mapping
 from typing import Any
 
 from nbagents._core.state import COMPLETED, FAILED, STATUS_NAMES, JobState
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json, dumps, loads_in_batches
 from nbagents._tables import merge
 from nbagents._tables.layout import BOOKKEEPING, CORRECTED, free_name
 
@@ -27,7 +26,6 @@ CODEX_COLUMNS = (
     "reported_at",
     "completed_at",
 )
-_CHUNK = 2_000
 
 
 def columns_of(state: JobState, corrections: Mapping[int, Json]) -> Columns:
@@ -59,9 +57,7 @@ def _aside(name: str, taken: Container[str]) -> str:
 
 def _input(state: JobState) -> Columns:
     columns: Columns = {name: [] for name in state.info.headers}
-    texts = state.items.rows
-    for start in range(0, len(texts), _CHUNK):
-        rows = json.loads(f"[{','.join(texts[start : start + _CHUNK])}]")
+    for rows in loads_in_batches(state.items.rows):
         by_column = zip(*map(dict.values, rows), strict=True)
         for column, cells in zip(columns.values(), by_column, strict=True):
             column += cells

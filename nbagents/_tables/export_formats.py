@@ -17,6 +17,7 @@ _EXCEL_EXACT = 10**15
 _CHUNK = 5_000
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+_ANY_FORMULA = re.compile("\0" + _FORMULA.pattern)
 # Signed numbers as any country writes them, and dashes that stand for "nothing".
 _HARMLESS = re.compile(
     r" *(?:-+|\+|[+-][$€£]?[.,]?\d+(?:[.,'’]\d+|[ \xa0\u202f]\d{3}(?!\d))*\.?"
@@ -26,12 +27,16 @@ _HARMLESS = re.compile(
 
 def write_csv(columns: Columns, path: Path, escape_formulas: bool, separator: str) -> list[str]:
     # Before Python 3.13, csv.writer leaves a bare carriage return unquoted, which splits the row.
-    special = re.compile(f'[{separator}"\r\n]').search
+    marks = f'{separator}"\r\n'
+    special = re.compile(f"[{marks}]").search
 
     def written(cells: list[Any]) -> list[str]:
         texts = _texts(cells)
-        if escape_formulas:
+        together = "\0" + "\0".join(texts)  # Most columns need no look at each cell.
+        if escape_formulas and _ANY_FORMULA.search(together):
             texts = [_escaped(text) if _FORMULA.match(text) else text for text in texts]
+        if not any(mark in together for mark in marks):
+            return texts
         return ['"' + text.replace('"', '""') + '"' if special(text) else text for text in texts]
 
     # Excel takes a file without a byte-order mark for the local code page.
@@ -45,7 +50,14 @@ def write_csv(columns: Columns, path: Path, escape_formulas: bool, separator: st
 
 
 def _texts(cells: list[Any]) -> list[str]:
-    return [c if type(c) is str else str(c) if type(c) is int else as_text(c) for c in cells]
+    kinds = set(map(type, cells))
+    if kinds == {str}:
+        return cells
+    if kinds == {int}:
+        return list(map(str, cells))
+    if kinds <= {bool, type(None)}:
+        return list(map({cell: as_text(cell) for cell in set(cells)}.__getitem__, cells))
+    return [cell if type(cell) is str else as_text(cell) for cell in cells]
 
 
 def _is_ascii(cells: list[Any]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from nbagents._core.fields import Field, fields_of
 from nbagents._core.state import STATUS_NAMES, JobState
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json, dumps, loads_in_batches
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, Layout, free_name
 
@@ -32,8 +33,8 @@ def field_values(
     size = len(state.results)
     found: dict[str, list[Any]] = {name: [None] * size for name in state.info.layout["fields"]}
     declared = bool(fields_of(state.info.schema))
-    for row, text in enumerate(state.results if results is None else results):
-        result = json.loads(text) if text else {}
+    texts = [text or "{}" for text in (state.results if results is None else results)]
+    for row, result in enumerate(itertools.chain.from_iterable(loads_in_batches(texts))):
         for name, value in (result | corrections[row] if row in corrections else result).items():
             if name not in found and not declared:
                 found[name] = [None] * size
