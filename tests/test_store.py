@@ -221,3 +221,11 @@ def test_a_disk_that_fills_stops_the_spending_and_keeps_the_results(server):
     assert "cannot be written" in message
     assert 0 < int(kept) < 100
     assert int(finally_done) == len(server.requests) == 300
+
+
+def test_large_cells_are_stored_after_a_long_job_has_shrunk_its_cache(monkeypatch):
+    monkeypatch.setattr("nbagents._store.database._CACHED_EVENTS", 1)
+    frame = pd.DataFrame({"text": [f"{n} " + "x" * 900_000 for n in range(50)]})
+    job = frame.agents.map("{text}", model=ScriptedModel({"result": "ok"})).agents.job
+    assert job.status == "completed"
+    assert nbagents.sql("SELECT status FROM agent_job_items").status.tolist() == ["completed"] * 50

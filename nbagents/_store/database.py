@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,6 +30,7 @@ _CONFIG: dict[str, Any] = NO_DOWNLOADS | {
     "threads": 1,
 }
 _BATCH = 50_000
+_CACHED_EVENTS = 100_000
 
 
 class Locked(AgentsError):
@@ -82,6 +84,16 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
 def append(db: Connection, records: Sequence[Record]) -> None:
     if records:
         _insert(db, "log", list(zip(*records, strict=True)))
+        if records[-1][0] % _CACHED_EVENTS < len(records):
+            _shrink_cache(db)
+
+
+def _shrink_cache(db: Connection) -> None:
+    """DuckDB keeps all that it writes in memory. A lasting limit would refuse large cells."""
+    with contextlib.suppress(duckdb.OutOfMemoryException, duckdb.IOException):
+        db.execute("SET memory_limit = '32MB'")
+    db.execute("RESET memory_limit")  # Some versions apply the default only when it is set.
+    db.execute("SET memory_limit = current_setting('memory_limit')")
 
 
 def _insert(db: Connection, table: str, columns: Sequence[Sequence[Any]]) -> None:
