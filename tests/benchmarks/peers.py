@@ -2,7 +2,7 @@
 
     python tests/benchmarks/peers.py [throughput] [rate-limit] [faults] [kill] [reuse] [scale]
 
-With no scenario named it runs all but ``scale``, which takes half an hour. Curator is installed
+With no scenario named it runs all but ``scale``, which takes up to an hour. Curator is installed
 into an environment of its own on first use. Run it on a quiet Linux machine.
 """
 
