@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from nbagents._core.state import COMPLETED, FAILED, STATUS_NAMES, JobState
-from nbagents._core.values import Json, dumps, loads_in_batches
+from nbagents._core.values import Json, dumps
 from nbagents._tables import merge
 from nbagents._tables.layout import BOOKKEEPING, CORRECTED, free_name
 
@@ -34,7 +34,7 @@ def columns_of(state: JobState, corrections: Mapping[int, Json]) -> Columns:
     statuses = bytes(state.statuses)
     results = [r if s == COMPLETED else None for r, s in zip(state.results, statuses, strict=True)]
     prefix, placed = state.info.layout["prefix"], state.info.layout["fields"]
-    columns = _input(state)
+    columns = merge.input_values(state)
     theirs = {*columns, *placed.values()}
     for name, values in zip(CODEX_COLUMNS, _bookkeeping(state, statuses, results), strict=True):
         columns[_aside(name, theirs)] = values
@@ -53,15 +53,6 @@ def columns_of(state: JobState, corrections: Mapping[int, Json]) -> Columns:
 def _aside(name: str, taken: Container[str]) -> str:
     numbered = (f"agent_{name}_{number}" for number in itertools.count(2))
     return next(n for n in itertools.chain([name, f"agent_{name}"], numbered) if n not in taken)
-
-
-def _input(state: JobState) -> Columns:
-    columns: Columns = {name: [] for name in state.info.headers}
-    for rows in loads_in_batches(state.items.rows):
-        by_column = zip(*map(dict.values, rows), strict=True)
-        for column, cells in zip(columns.values(), by_column, strict=True):
-            column += cells
-    return columns
 
 
 def _bookkeeping(state: JobState, statuses: bytes, results: list[str | None]) -> list[list[Any]]:

@@ -105,14 +105,20 @@ def _typed(values: list[Any], field: Field) -> pd.Series[Any]:
     return pd.Series(values, dtype=object)
 
 
+def input_values(state: JobState) -> dict[str, list[Any]]:
+    """Return each input column's JSON values by row."""
+    columns: dict[str, list[Any]] = {name: [] for name in state.info.headers}
+    for rows in loads_in_batches(state.items.rows):
+        by_column = zip(*map(dict.values, rows), strict=True)
+        for column, values in zip(columns.values(), by_column, strict=True):
+            column += values
+    return columns
+
+
 def stored_input(state: JobState) -> pd.DataFrame:
     """Rebuild the input frame from the store, with its index and, where it can, its types."""
     layout, items = Layout.of(state.info), state.items
-    columns: list[list[Any]] = [[] for _ in state.info.headers]
-    for text in items.rows:
-        for column, cell in zip(columns, json.loads(text).values(), strict=True):
-            column.append(cell)
-    typed = map(_restored, columns, layout.dtypes)
+    typed = map(_restored, input_values(state).values(), layout.dtypes)
     frame = pd.DataFrame(
         dict(zip(state.info.headers, typed, strict=True)), pd.RangeIndex(len(items))
     )
