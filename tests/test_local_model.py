@@ -79,6 +79,7 @@ def statuses(known, **options):
         "What is the status of order {text}?", tools=[lookup], model=f"local:{SMALL}", **options
     )
     assert asked == list(known)
+    assert out.agents.job.status == "completed"
     return out
 
 
