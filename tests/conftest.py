@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from server import Server
+from support.server import Server
 
 import nbagents
 

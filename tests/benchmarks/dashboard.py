@@ -22,7 +22,7 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS))
 
-from frontend import Frontend  # noqa: E402
+from support.frontend import Frontend  # noqa: E402
 
 QUERIES = ("row-77", "walnut 3", "running", "no such agent", "a", "completed", "4f2", "")
 SETUP = """

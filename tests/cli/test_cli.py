@@ -1,0 +1,76 @@
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import support
+from support.server import Say
+
+COMMAND = [sys.executable, "-m", "nbagents"]
+RUN = ["run", "in.csv", "-o", "out.csv"]
+
+
+@pytest.fixture(autouse=True)
+def _input(folder):
+    Path("in.csv").write_text("Text\na\nb\nc\n")
+
+
+def nbagents(*words, stdin=""):
+    return subprocess.run([*COMMAND, *words], input=stdin, capture_output=True, text=True)
+
+
+def test_a_run_prints_its_summary_and_can_be_listed_shown_and_exported(server):
+    server.script = lambda seen: {"urgent": seen.prompt == "Urgent? b"}
+    options = ["--output-schema", '{"urgent": "bool"}', "-c", "agents.max_threads=16"]
+    done = nbagents(*RUN, "-i", "-", "--progress", "json", *options, stdin="Urgent? {text}\n")
+    assert done.returncode == 0, done.stderr
+    job = json.loads(done.stdout)["job_id"][:8]
+    progress = [line.removeprefix("agent_job_progress:") for line in done.stderr.splitlines()]
+    assert list(map(json.loads, progress))[-1]["completed_items"] == 3
+    assert not server.requests[0].tools
+    assert nbagents("jobs").stdout.splitlines()[1].split()[:3] == [job, "completed", "3"]
+    assert json.loads(nbagents("show", job, "row-1").stdout)[-1]["kind"] == "completed"
+    assert nbagents("export", job, "out.parquet").returncode == 0
+    assert pd.read_parquet("out.parquet")["urgent"].tolist() == [False, True, False]
+
+
+def test_failed_rows_exit_with_1_and_can_be_retried(server):
+    server.script = lambda seen: Say("", finish="content_filter") if seen.prompt == "b" else "ok"
+    done = nbagents(*RUN, "-i", "{text}")
+    assert done.returncode == 1, done.stderr
+    server.script = lambda seen: "ok"
+    assert nbagents(*done.stderr.split("again: nbagents")[1].split()).returncode == 0
+    assert sorted(server.prompts) == ["a", "b", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [(["-i", "{txet}"], "Did you mean 'Text'"), (["-i", "x", "-c", "max_thread=1"], "max_threads")],
+)
+def test_a_refusal_exits_with_2_and_names_its_cause(server, words, cause):
+    done = nbagents(*RUN, *words)
+    assert (done.returncode, done.stdout, server.requests) == (2, "", [])
+    assert cause in done.stderr
+
+
+def test_an_interrupt_leaves_an_export_and_a_job_that_resumes(server):
+    server.script = lambda seen: asyncio.Event().wait() if seen.prompt == "b" else "ok"
+    words = [*COMMAND, *RUN, "-i", "{text}", "--max-workers", "1"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        support.until(lambda: "b" in server.prompts)
+        process.send_signal(signal.SIGINT)
+        summary = json.load(process.stdout)
+    assert (process.returncode, summary["status"]) == (130, "paused")
+    assert pd.read_csv("out.csv")["status"].tolist() == ["completed", "pending", "pending"]
+    server.script = lambda seen: "ok"
+    assert nbagents("resume", summary["job_id"]).returncode == 0
+    assert pd.read_csv("out.csv")["result"].tolist() == ["ok"] * 3
+    assert server.prompts.count("a") == 1
+
+
+def test_roles_are_listed():
+    assert "explorer" in [role["name"] for role in json.loads(nbagents("roles", "--json").stdout)]

@@ -1,0 +1,152 @@
+"""The dashboard in JupyterLab and Chromium, while ``map`` blocks its cell."""
+
+import asyncio
+import re
+
+import pytest
+from playwright.sync_api import expect
+from support.server import calls, reports
+
+pytest_plugins = ["lab"]
+pytestmark = pytest.mark.timeout(600)
+
+FRAME = "df = pd.DataFrame({'text': [f'ROW-{n}' for n in range(60)]})"
+MAP = "out = df.agents.map('{text}', output_schema={'ok': bool}, max_concurrency=4)"
+GREEN, GREY = "rgb(45, 161, 96)", "rgb(145, 152, 161)"
+MARKUP = "<img src=x onerror='window.hit=1'><script>window.hit=1</script> $1 and $2"
+
+
+class Gate:
+    """Answers the rows below ``limit``, and keeps the others waiting."""
+
+    def __init__(self, limit):
+        self.limit = limit
+
+    async def __call__(self, seen):
+        while int(seen.prompt.removeprefix("ROW-")) >= self.limit:
+            await asyncio.sleep(0.01)
+
+
+def button(view, name):
+    return view.get_by_role("button", name=name, exact=True)
+
+
+def dot(entry):
+    return entry.evaluate("label => getComputedStyle(label, '::before').backgroundColor")
+
+
+def test_search_pick_cancel_save_reopen_and_resume(lab, server):
+    gate = server.script = Gate(30)
+    lab.open(FRAME, MAP, "print('then', out.result_status.eq('completed').sum())")
+    lab.run_all()
+    view = lab.output(1)
+    entries, search = view.locator(".nba-list label:has(input)"), view.get_by_placeholder("Find")
+    transcript = view.locator(".nba-transcript")
+    expect(view).to_contain_text("30 completed 0 reused 0 failed 4 running 26 pending")
+
+    search.fill("running")
+    expect(entries).to_have_count(4)
+    entries.filter(has_text="row-31").click()
+    expect(transcript).to_contain_text("ROW-30")
+    expect(transcript).not_to_contain_text("completed")
+    assert dot(entries.first) == GREEN
+    gate.limit = 31
+    expect(transcript).to_contain_text("completed")
+
+    search.fill("birch")
+    expect(entries).to_have_text([re.compile(r"• Birch \[default\] \(\w{8}…\)\s+completed")])
+    assert dot(entries.first) == GREY
+    entries.first.click()
+    expect(transcript).to_contain_text("Birch spawned")
+
+    search.fill("")
+    expect(entries).to_have_count(35)
+    scroller = view.locator(".nba-picker .nba-scroll")
+    scroller.evaluate("box => box.scrollTop = 300")
+    gate.limit = 35
+    expect(entries).to_have_count(39)
+    assert scroller.evaluate("box => box.scrollTop") == 300
+    expect(view.locator(".nba-list label:has(:checked)")).to_contain_text("Birch")
+
+    expect(lab.output(2)).to_be_empty()
+    button(view, "Cancel").click()
+    expect(lab.output(2)).to_contain_text("then 35")
+    expect(view).to_contain_text("Birch spawned")  # What was being read stays on view.
+    assert set(lab.save().cells[1].outputs[0].data) == {"text/html", "text/plain"}
+
+    lab.restart()
+    lab.reload()
+    expect(view).to_contain_text("35 completed 0 reused 0 failed 25 pending")
+    expect(view.locator(".jupyter-widgets")).to_have_count(0)
+    button(view, "Open dashboard").click()
+    expect(lab.output(2)).to_contain_text("39 agents, 0 live")
+    gate.limit = 60
+    button(lab.output(2), "Resume").click()
+    expect(lab.output(2)).to_contain_text("60 completed")
+    expect(lab.output(2).locator(".jupyter-widgets")).to_have_count(0)
+
+
+def test_interrupt_run_again_reload_and_go_on(lab, server):
+    gate = server.script = Gate(2)
+    lab.open(FRAME, MAP)
+    lab.run_all()
+    view = lab.output(1)
+    expect(view).to_contain_text("2 completed 0 reused 0 failed 4 running")
+    lab.interrupt()
+    expect(view).to_contain_text("KeyboardInterrupt")
+    expect(view.locator(".nba-pill")).to_have_text("paused")
+
+    gate.limit = 5
+    lab.run(1)
+    expect(view).to_contain_text("3 completed 2 reused 0 failed 4 running")
+    lab.save()
+    lab.reload()
+    view.get_by_placeholder("Find").fill("row-2")
+    view.locator(".nba-list label:has(input)").filter(has_text="Birch").click()
+    expect(view.locator(".nba-transcript")).to_contain_text("Birch completed")
+    gate.limit = 60
+    expect(view).to_contain_text("58 completed 2 reused 0 failed")
+    expect(button(view, "Cancel")).to_have_count(0)
+
+
+def test_approve_one_deny_another_and_markup_stays_text(lab, server):
+    def script(seen):
+        if seen.tool_results:
+            return reports({MARKUP: seen.tool_results[0]})
+        return calls("refund", order=MARKUP)
+
+    server.script = script
+    setup = f"""
+@nbagents.tool(approval=True)
+def refund(order: str):
+    "Refund an order."
+    return "refunded " + order + "!" * 5000
+df = pd.DataFrame({{{MARKUP!r}: [{MARKUP!r} + "a", {MARKUP!r} + "b"]}})
+role = nbagents.Role("reviewer", "Reviews refunds.", "Be fair.")
+"""
+    call = "out = df.agents.map('<i>Go</i>', role=role, tools=[refund], id_column=df.columns[0])"
+    page = lab.open(setup, call, "print([told[-20:] for told in out.iloc[:, 1]])")
+    lab.run_all()
+    view = lab.output(1)
+    ash, birch = (
+        view.locator(".nba-request", has_text=f"! Approval needed in {name} [reviewer]")
+        for name in ("Ash", "Birch")
+    )
+    expect(birch).to_contain_text(MARKUP)
+    button(ash, "Open agent").click()
+    button(ash, "Approve").click()
+    transcript = view.locator(".nba-transcript")
+    expect(transcript).to_contain_text("Ash completed")
+    expect(transcript).to_contain_text(f"refunded {MARKUP}")
+    expect(transcript.get_by_text("!" * 2000).first).to_be_hidden()
+    transcript.get_by_text("more characters").first.click()
+    expect(transcript.get_by_text("!" * 2000).first).to_be_visible()
+    expect(view.locator("img, script, i:not(.fa), mjx-container")).to_have_count(0)
+
+    birch.get_by_placeholder("Reason").press_sequentially("Over the limit")
+    button(birch, "Deny").click()
+    expect(lab.output(2)).to_contain_text(re.compile("!!!.*Over the limit"))
+    expect(button(view, "Open dashboard")).to_be_visible()
+    expect(view.locator("table")).to_contain_text(MARKUP)
+    expect(view.locator("img, script, i, mjx-container")).to_have_count(0)
+    assert page.evaluate("window.hit") is None

@@ -1,0 +1,100 @@
+"""The main job against llama.cpp's real server, on a tiny model of random weights."""
+
+import json
+import socket
+import subprocess
+import urllib.request
+
+import pandas as pd
+import pytest
+from support import require, rows, tiny_gguf, until
+
+import nbagents
+
+KEY = "made-up-key"
+SCHEMA = {"team": ["billing", "shipping", "other"], "urgent": bool}
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    program, folder = require("llama-server"), tmp_path_factory.mktemp("llama")
+    tiny_gguf.write(folder / "tiny.gguf")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [
+        *(program, "--model", "tiny.gguf", "--host", "127.0.0.1", "--port", str(port), "--offline"),
+        *("--api-key", KEY, "--ctx-size", "4096", "--parallel", "4", "--threads", "1", "--metrics"),
+    ]
+    log = folder / "log"
+    with log.open("w") as out, subprocess.Popen(command, cwd=folder, stdout=out, stderr=out) as run:
+
+        def healthy():
+            assert run.poll() is None, log.read_text()
+            try:
+                return json.loads(get(f"http://127.0.0.1:{port}/health"))["status"] == "ok"
+            except OSError:
+                return False
+
+        try:
+            until(healthy)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            run.kill()
+
+
+def get(url):
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {KEY}"})
+    with urllib.request.urlopen(request) as response:
+        return response.read().decode()
+
+
+def tokens_written(url):
+    lines = get(url.replace("/v1", "/metrics")).splitlines()
+    [count] = [line.split()[1] for line in lines if line.startswith("llamacpp:tokens_predicted_to")]
+    return int(count)
+
+
+def model(url, **options):
+    return nbagents.OpenAIModel("tiny.gguf", **{"base_url": url, "api_key": KEY} | options)
+
+
+def test_every_row_gets_a_valid_answer_once_and_a_second_run_asks_nothing(url):
+    before = tokens_written(url)
+    call = {"output_schema": SCHEMA, "model": model(url, temperature=0)}
+    out = rows(40).agents.map("Route {text}", **call)
+    assert out.team.isin(SCHEMA["team"]).all()
+    assert out.urgent.notna().all()
+    usage = out.agents.job.usage
+    assert (usage.requests, usage.cost) == (40, None)
+    assert tokens_written(url) == before + usage.output_tokens
+
+    pd.testing.assert_frame_equal(rows(40).agents.map("Route {text}", **call), out)
+    assert tokens_written(url) == before + usage.output_tokens
+
+
+def test_the_servers_one_model_is_found_from_its_address(url, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    out = rows(1).agents.map("Route {text}", output_schema=SCHEMA)
+    assert out.team[0] in SCHEMA["team"]
+
+
+def test_a_row_past_the_context_fails_alone(url):
+    frame = pd.DataFrame({"text": ["short", "long " * 1000]})
+    with pytest.warns(nbagents.AgentsWarning):
+        out = frame.agents.map("Route {text}", output_schema=SCHEMA, model=model(url))
+    assert out.result_status.tolist() == ["completed", "failed"]
+    assert "overflow" in out.result_error[1]
+
+
+def test_an_answer_past_the_output_limit_fails_as_truncated_and_is_counted(url):
+    with pytest.warns(nbagents.AgentsWarning):
+        out = rows(1).agents.map("{text}", output_schema=SCHEMA, model=model(url, max_tokens=3))
+    assert out.result_error[0].startswith("truncated")
+    assert out.agents.job.usage.output_tokens == 3
+
+
+def test_a_wrong_key_stops_the_job(url):
+    with pytest.raises(nbagents.JobError, match="key"):
+        rows(3).agents.map("{text}", output_schema=SCHEMA, model=model(url, api_key="wrong-one"))

@@ -1,0 +1,58 @@
+"""Small helpers that many tests share."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def rows(count):
+    """Return a frame whose ``text`` the stand-in echoes into every free string of its answer."""
+    return pd.DataFrame({"text": [f"ROW-{number}" for number in range(count)]})
+
+
+def require(program):
+    """Return the path of a system program. Without it, skip on a user's machine and fail in CI."""
+    if path := shutil.which(program):
+        return path
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def shared(name):
+    """Return the path of public data that is kept beside the project, or skip."""
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is not here")
+    return path
+
+
+def until(condition, seconds=60):
+    """Wait for a condition and return its value. The limit only ends a test that has hung."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def python(code, **options):
+    """Start another interpreter in the current folder, with pandas and nbagents imported."""
+    command = [sys.executable, "-c", "import pandas as pd, nbagents\n" + textwrap.dedent(code)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, text=True, **pipes | options)
+
+
+def run_python(code, **options):
+    """Run code as ``python`` does, and return what it printed."""
+    with python(code, **options) as process:
+        out, errors = process.communicate()
+    assert process.returncode == 0, errors
+    return out

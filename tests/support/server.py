@@ -1,0 +1,171 @@
+"""A scripted OpenAI-compatible server on loopback, built on the stand-in."""
+
+import asyncio
+import inspect
+import json
+import socket
+import threading
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from support import standin
+
+
+@dataclass
+class Seen:
+    """One request. ``attempt`` counts the requests with this prompt, from 1."""
+
+    path: str
+    body: dict
+    headers: dict
+    attempt: int = 0
+
+    @property
+    def messages(self):
+        return self.body.get("messages") or self.body["input"]
+
+    @property
+    def prompt(self):
+        return next(m["content"] for m in self.messages if m.get("role") == "user")
+
+    @property
+    def tools(self):
+        return [tool.get("function", tool).get("name") for tool in self.body.get("tools", ())]
+
+    @property
+    def tool_results(self):
+        answers = [m for m in self.messages if "tool_call_id" in m or "output" in m]
+        return [m.get("output", m.get("content")) for m in answers]
+
+
+@dataclass
+class Say:
+    """A reply: ``text``, or a call of ``tool`` with ``text`` as its arguments."""
+
+    text: object = ""
+    tool: str | None = None
+    finish: str | None = None  # "length" or "content_filter"
+    refusal: str | None = None
+    tokens: tuple | None = ()  # (input, output); None leaves the usage out
+    headers: dict = field(default_factory=dict)
+
+
+def calls(tool, /, **arguments):
+    return Say(arguments, tool)
+
+
+def reports(result, **rest):
+    return calls(standin.REPORT_TOOL, result=result, **rest)
+
+
+def error(status, message="refused", *, code=None, type=None, headers=None):
+    body = {"error": {"message": message, "type": type, "code": code}}
+    return web.json_response(body, status=status, headers=headers)
+
+
+class Server:
+    """Set ``script`` to a function (sync or async) from ``Seen`` to text, a dict, a ``Say`` or an
+    ``error``. Where it is unset or returns None, the stand-in answers, under ``configure``."""
+
+    def __init__(self):
+        self.script = None
+        self.requests = []
+        self.models = ["standin"]
+        self.in_flight = self.peak = 0
+        self.configure()
+        self._attempts = {}
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
+        self.start()
+
+    def configure(self, **options):
+        self.standin = standin.StandIn(standin.Config(**options))
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/v1"
+
+    @property
+    def prompts(self):
+        return [request.prompt for request in self.requests]
+
+    def start(self):
+        self._run(self._start())
+
+    def stop(self):
+        """Refuse connections. The port stays ours, so that no retry reaches someone else."""
+        self._run(self._runner.cleanup())
+
+    def close(self):
+        self.stop()
+        self._reserved.close()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _start(self):
+        app = web.Application(client_max_size=64 * 2**20)
+        app.router.add_post("/{path:.*}", self._generate)
+        app.router.add_get("/v1/models", self._models)
+        options = {"access_log": None, "shutdown_timeout": 0.05, "handler_cancellation": True}
+        self._runner = web.AppRunner(app, **options)
+        await self._runner.setup()
+        await web.TCPSite(
+            self._runner, "127.0.0.1", self.port, backlog=1024, reuse_port=True
+        ).start()
+
+    async def _models(self, _):
+        return web.json_response({"object": "list", "data": [{"id": m} for m in self.models]})
+
+    async def _generate(self, request):
+        raw = await request.read()
+        seen = Seen(request.path, json.loads(raw), request.headers)
+        key = json.dumps(seen.prompt)
+        seen.attempt = self._attempts[key] = self._attempts.get(key, 0) + 1
+        self.requests.append(seen)
+        self.in_flight += 1
+        self.peak = max(self.peak, self.in_flight)
+        try:
+            said = self.script(seen) if self.script else None
+            said = await said if inspect.isawaitable(said) else said
+            if said is None:
+                return await self.standin.generate(request)
+        finally:
+            self.in_flight -= 1
+        if isinstance(said, web.StreamResponse):
+            return said
+        said = said if isinstance(said, Say) else Say(said)
+        body = _reply(said, seen, len(self.requests), len(raw) // 4)
+        return web.json_response(body, headers=said.headers)
+
+
+def _reply(said, seen, number, size):
+    text = said.text if isinstance(said.text, str) else json.dumps(said.text)
+    chat = seen.path.endswith("completions")
+    build = standin.chat_reply if chat else standin.responses_reply
+    reply = build(number, seen.body["model"], said.tool, text, size)
+    if said.tokens is None:
+        del reply["usage"]
+    elif said.tokens:
+        names = (
+            ("prompt_tokens", "completion_tokens") if chat else ("input_tokens", "output_tokens")
+        )
+        reply["usage"].update(zip(names, said.tokens, strict=True))
+    if chat:
+        reply["choices"][0]["message"]["refusal"] = said.refusal
+        reply["choices"][0]["finish_reason"] = said.finish or reply["choices"][0]["finish_reason"]
+    elif said.refusal:
+        reply["output"][0]["content"] = [{"type": "refusal", "refusal": said.refusal}]
+    elif said.finish:
+        reason = "max_output_tokens" if said.finish == "length" else said.finish
+        reply |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    return reply
