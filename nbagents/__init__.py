@@ -6,19 +6,19 @@ Examples
 >>> out = df.agents.map("Is this urgent? {body}", output_schema={"urgent": bool})
 """
 
-from nbagents import _accessor as _accessor
-from nbagents._backends.agents_sdk import AgentsSDK
-from nbagents._backends.codex import Codex
-from nbagents._chat import chat
+from nbagents._api.chat import chat
+from nbagents._api.csv import spawn_agents_on_csv
+from nbagents._api.job import Job
+from nbagents._api.workspace import Workspace, configure, job, jobs, sql
+from nbagents._backends.agents_sdk.backend import AgentsSDK
+from nbagents._backends.codex.backend import Codex
 from nbagents._config.roles import Role
 from nbagents._core.errors import AgentsError, AgentsWarning, JobError
 from nbagents._core.schema import Quote
-from nbagents._csv_job import spawn_agents_on_csv
-from nbagents._job import Job
-from nbagents._models.local import LocalModel
-from nbagents._models.openai_model import OpenAIModel
+from nbagents._models.local.model import LocalModel
+from nbagents._models.openai.model import OpenAIModel
 from nbagents._tools.functions import tool
-from nbagents._workspace import Workspace, configure, job, jobs, sql
+from nbagents._verbs import accessor as _accessor  # noqa: F401 - registers df.agents
 
 __all__ = [
     "AgentsError",

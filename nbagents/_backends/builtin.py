@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nbagents._backends.conversation import conversation
 from nbagents._core import limits
 from nbagents._core.faults import Fault, InvalidAnswer, MalformedAnswer, RowFault, ToolError
 from nbagents._core.fields import subschemas
-from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Request, ToolCall, ToolSpec
+from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Model, Request, ToolCall, ToolSpec
 from nbagents._core.schema import Schema, parse_answer
 from nbagents._core.secrets import redact
 from nbagents._core.values import Json, as_text, encodable
-from nbagents._core.work import Backend, Context, Profile, Task, Tool
+from nbagents._core.work import Backend, Context, Profile, Task, Tool, Toolset
 
 _ROW = "You are doing one item of a batch job. Follow the instruction."
 _ANSWER = f"{_ROW} Reply with the answer alone."
@@ -25,12 +25,34 @@ _REMINDERS = 2
 
 
 class BuiltIn(Backend):
+    """The default backend, which asks the job's model and runs its tools."""
+
     name = "built-in"
-    external = False
+
+    def default_model(self, choose: Callable[[], Model]) -> Model:
+        return choose()
 
     def endpoint(self, profile: Profile) -> Endpoint:
-        assert profile.model is not None
-        return profile.model.endpoint
+        return _model(profile).endpoint
+
+    def model_name(self, profile: Profile) -> str:
+        return _model(profile).name
+
+    def concurrency(self, profile: Profile) -> int:
+        return _model(profile).concurrency
+
+    def acts(self, profile: Profile) -> bool:
+        return profile.acts
+
+    def reports(self, profile: Profile, instruction: str) -> bool:
+        return profile.acts or REPORT_TOOL in instruction
+
+    def toolsets(self, profile: Profile) -> Sequence[Toolset]:
+        return profile.toolsets
+
+    def prepare(self, profile: Profile) -> None:
+        _model(profile).prepare()
+        super().prepare(profile)
 
     def identity(self) -> Json:
         return {"backend": self.name}
@@ -72,6 +94,11 @@ class BuiltIn(Backend):
         raise RowFault(
             f"too many turns: no result after {context.max_turns}. Raise the workspace's max_turns."
         )
+
+
+def _model(profile: Profile) -> Model:
+    assert profile.model is not None
+    return profile.model
 
 
 def _why_unreported(messages: Sequence[Message]) -> str:

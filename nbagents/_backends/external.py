@@ -9,7 +9,7 @@ from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import encodable
 from nbagents._core.work import Profile
-from nbagents._models.openai_model import OpenAIModel
+from nbagents._models.openai.model import OpenAIModel
 
 # Settings of these names may hold a key, or are limits. Neither is part of a row's identity.
 KEY_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)

@@ -9,7 +9,7 @@ import warnings
 
 from nbagents._cli import commands
 from nbagents._cli.arguments import parser
-from nbagents._cli.running import INTERRUPTED, REFUSED, say
+from nbagents._cli.following import INTERRUPTED, REFUSED, say
 from nbagents._core.errors import AgentsError, AgentsWarning
 
 

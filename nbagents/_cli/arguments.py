@@ -10,13 +10,13 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from nbagents._backends.codex import Codex
+from nbagents._api.workspace import Workspace
+from nbagents._backends.codex.backend import Codex
 from nbagents._config.settings import NAMES
 from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.schema import is_json_schema
 from nbagents._core.work import POLICIES, SANDBOXES
-from nbagents._plan import Call
-from nbagents._workspace import Workspace
+from nbagents._jobs.call import Call
 
 WORKSPACE_DEFAULTS = {
     "workspace": ".",
@@ -153,13 +153,12 @@ def call_of(options: argparse.Namespace) -> Call:
         max_runtime_seconds=options.max_runtime_seconds,
         reuse=not options.no_reuse,
         escape_formulas=not options.no_escape_formulas,
-        workspace=workspace_of(options),
         **worker_options(options),
     )
 
 
 def _text(path: str) -> str:
-    from nbagents._tables.read import decoded
+    from nbagents._files.read import decoded
 
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()

@@ -7,38 +7,49 @@ import shlex
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-from nbagents import _csv_job, _launch, _watch
+from nbagents._api import running
+from nbagents._api.workspace import environment_of
 from nbagents._cli import arguments
-from nbagents._cli.running import COMPLETE, conclude, follow, print_json
+from nbagents._cli.following import COMPLETE, conclude, follow, print_json
 from nbagents._core.errors import missing_extra
 from nbagents._core.state import FAILED, PENDING
 from nbagents._core.values import Json, plain
-from nbagents._job import Job
+from nbagents._jobs import from_file, launch, registry
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._ui import waiting
 from nbagents._ui.markup import one_line
 
 
 def run(options: Namespace) -> int:
-    frame, call = _csv_job.load(options.file, arguments.call_of(options), options.encoding)
-    job = _launch.start(_launch.Draft.of(frame, call), blocking=True)
+    call, environment = arguments.call_of(options), _environment(options)
+    frame, call = from_file.load(options.file, call, options.encoding)
+    job = running.start(PreparedCall.of(frame, call, environment), blocking=True)
     ended = follow(job, options.progress)
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
 
 
 def resume(options: Namespace) -> int:
-    workspace = arguments.workspace_of(options)
-    job = workspace.job(options.job)
+    environment = _environment(options)
+    job = registry.open_job(environment, options.job)
     wanted = [PENDING, FAILED] if options.retry else [PENDING]
     ended = True
-    for status in [status for status in wanted if job._state.rows(status)]:
-        job._restart(status, options.max_cost)
-        job._driver.approvals.attended = _watch.can_ask(workspace)
+    for status in [status for status in wanted if job.state.rows(status)]:
+        launch.restart(job, status, environment, options.max_cost)
+        job.approvals.attended = waiting.can_ask(environment)
+        waiting.started(job)
         ended = follow(job, options.progress)
-        if not ended or job._driver.ended.result():
+        if not ended or job.ended.result():
             break
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
 
 
-def _resume_command(job: Job, options: Namespace) -> str:
+def _environment(options: Namespace) -> Environment:
+    return environment_of(arguments.workspace_of(options))
+
+
+def _resume_command(job: LiveJob, options: Namespace) -> str:
     """Permissions are never stored with a job, so the command repeats them."""
     words = ["nbagents", "resume", job.id[:8]]
     for name, usual in arguments.WORKSPACE_DEFAULTS.items():
@@ -78,7 +89,7 @@ def export(options: Namespace) -> int:
 
 
 def roles(options: Namespace) -> int:
-    known = sorted(arguments.workspace_of(options)._profiles.roles().items())
+    known = sorted(_environment(options).profiles.roles().items())
     listed = [{"name": n, "origin": str(r.origin), "description": r.description} for n, r in known]
     if options.json:
         print_json(listed)
@@ -90,9 +101,9 @@ def roles(options: Namespace) -> int:
 def mcp(options: Namespace) -> int:
     if importlib.util.find_spec("mcp") is None:
         raise missing_extra("mcp", "The MCP server")
-    from nbagents._mcp_server import serve
+    from nbagents._cli.mcp_server import serve
 
-    serve(arguments.workspace_of(options), arguments.worker_options(options))
+    serve(_environment(options), arguments.worker_options(options))
     return COMPLETE
 
 

@@ -15,6 +15,8 @@ _ALIASES = {"agent_job_max_runtime_seconds": "job_max_runtime_seconds"}
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """Codex's ``[agents]`` settings, with their defaults."""
+
     max_threads: int | None = None
     max_depth: int = 1
     max_children: int = 6

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import sys
+import inspect
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -22,7 +22,7 @@ class AgentsError(Exception):
 
 
 class JobError(AgentsError):
-    """A fault that would hit every row stopped a job. ``job`` holds what was finished.
+    """The error of a job that a fault of every row has stopped. ``job`` holds what was finished.
 
     Examples
     --------
@@ -38,7 +38,7 @@ class JobError(AgentsError):
 
 
 class StillRunning(AgentsError, TimeoutError):
-    """A wait ended before the job did."""
+    """The error of a wait that ended before the job did."""
 
 
 class AgentsWarning(UserWarning):
@@ -52,8 +52,8 @@ class AgentsWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn from the user's own line."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nbagents."):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("nbagents."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, AgentsWarning, stacklevel=level)
 

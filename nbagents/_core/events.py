@@ -1,58 +1,274 @@
 """Events: the one record of a job. Live state, the store and transcripts all derive from them.
 
-============  ====================================================================================
-kind          data
-============  ====================================================================================
-*Of the job*
-job           status, error
-adopted       (none) the same call ran again, so the rows done so far count as reused
-notice        text: something to tell the user, once
-instructions  digest, text: stored once, and named by ``prompt`` events
-*Of a row*    (each has ``attempts`` so far, and closes the row's agent if it names one)
-completed     result (JSON text), reused, files (path: digest)
-failed        error
-requeued      reason
-*Of an agent*
-spawned       nickname, role, parent, model, effort; ``attempts`` if it starts a row
-forked        source (a nickname), events (kind and data of the history that it starts with)
-prompt        text, instructions (a digest; the text itself once read back from the store)
-message       text
-reasoning     text
-tool_call     id, name, arguments (JSON text)
-tool_result   id, name, output, failed
-retry         error
-repair        text: what went back to the model
-reminder      text: the same, when the model had not answered at all
-held          cost: reserved for a call in flight, under ``max_cost``
-usage         input_tokens, output_tokens, cached_tokens, cost (None if unknown), held
-approval      kind, title, detail
-decision      approved, reason, answer, by
-interaction   action (spawn, input, waiting, resume, close), targets (nicknames), text
-handoff       source, target
-thread        id: of the conversation in an external agent
-error         text: a problem that did not end the turn
-raw           payload: an external agent's event, as it came
-resumed       (none)
-closed        status (completed, failed or cancelled), error
-============  ====================================================================================
+Each kind has a ``TypedDict`` for its data, and ``Emitter`` pairs the two for the type checker.
+Stored jobs hold these events, so a kind or a key may be added, but never renamed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, Unpack, overload
 
 from nbagents._core.values import Json
 
 NO_ROW = -1
 
+# A repair is what went back to the model, and a reminder the same when it had not answered at all.
+# A notice is told to the user once. An error is a problem that did not end the turn.
+TextKind = Literal["notice", "message", "reasoning", "repair", "reminder", "error"]
+Kind = (
+    TextKind
+    | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
+    | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
+    | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
+    | Literal["thread", "raw"]
+)
+
+
+class TextData(TypedDict):
+    """The data of every kind that is only text."""
+
+    text: str
+
+
+class JobData(TypedDict):
+    """A change of the job's status."""
+
+    status: str
+    error: NotRequired[str | None]
+
+
+class TermsData(TypedDict):
+    """The terms of a later call, which replace ``JobInfo.recipe``."""
+
+    recipe: Json
+
+
+class InstructionsData(TypedDict):
+    """Standing text, which is stored once and named by ``prompt`` events."""
+
+    digest: str
+    text: str
+
+
+class CompletedData(TypedDict):
+    """A row's result, as JSON text. Like ``failed`` and ``requeued``, it closes the row's agent."""
+
+    result: str
+    attempts: int
+    reused: NotRequired[bool]
+    files: NotRequired[Mapping[str, str]]  # the digest of each path that the result rests on
+
+
+class FailedData(TypedDict):
+    """The cause of a row's failure."""
+
+    error: str
+    attempts: int
+    reused: NotRequired[bool]
+
+
+class RequeuedData(TypedDict):
+    """The reason why a row is pending again."""
+
+    reason: str
+    attempts: int
+
+
+class SpawnedData(TypedDict):
+    """A new agent."""
+
+    nickname: str
+    role: str
+    parent: NotRequired[str | None]
+    model: NotRequired[str | None]
+    effort: NotRequired[str | None]
+    attempts: NotRequired[int]  # only for a row's own worker: see ``starts_row``
+
+
+class ForkedData(TypedDict):
+    """The history that a copy of the agent ``source`` starts with, as [kind, data] pairs."""
+
+    source: str
+    events: list[list[Any]]
+
+
+class ClosedData(TypedDict):
+    """The end of an agent's turn: completed, failed or cancelled."""
+
+    status: str
+    error: NotRequired[str | None]
+
+
+class PromptData(TypedDict):
+    """A task for an agent."""
+
+    text: str
+    instructions: str  # a digest; the text itself once read back from the store
+
+
+class ToolCallData(TypedDict):
+    """A model's call of a tool, with its arguments as JSON text."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class ToolResultData(TypedDict):
+    """The output of a tool call."""
+
+    id: str
+    name: str
+    output: str
+    failed: bool
+
+
+class RetryData(TypedDict):
+    """The passing fault that makes a request go again."""
+
+    error: str
+
+
+class HeldData(TypedDict):
+    """Dollars that count against the cap without being usage. A negative amount gives them back."""
+
+    cost: float
+
+
+class UsageData(TypedDict):
+    """The tokens and dollars of one paid call. A cost of None is unknown."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cost: float | None
+    held: NotRequired[float]  # the reservation that this replaces
+
+
+class ApprovalData(TypedDict):
+    """A request for approval."""
+
+    kind: str
+    title: str
+    detail: str
+
+
+class DecisionData(TypedDict):
+    """The answer to a request for approval."""
+
+    approved: bool
+    reason: str
+    answer: Any
+    by: str
+
+
+class InteractionData(TypedDict):
+    """A parent's action on its sub-agents: spawn, input, waiting, resume or close."""
+
+    action: str
+    targets: list[str]  # nicknames
+    text: str
+
+
+class HandoffData(TypedDict):
+    """A handoff between two agents of the Agents SDK."""
+
+    source: str
+    target: str
+
+
+class ThreadData(TypedDict):
+    """The id of the conversation inside an external agent."""
+
+    id: str
+
+
+class RawData(TypedDict):
+    """An external agent's event, as it came."""
+
+    payload: Any
+
 
 class Event(NamedTuple):
+    """One thing that happened in a job."""
+
     at: float  # seconds since the epoch
-    kind: str
+    kind: Kind
     row: int  # the row's position, or NO_ROW
     agent: str  # the agent's UUID, or ""
     data: Json
+
+
+class Emitter:
+    """The way to record events about one job, row or agent.
+
+    ``adopted`` says that the same call ran again, so the rows done so far count as reused.
+    """
+
+    __slots__ = ("_agent", "_record", "_row")
+
+    def __init__(self, record: Callable[[Event], None], row: int = NO_ROW, agent: str = "") -> None:
+        self._record, self._row, self._agent = record, row, agent
+
+    @overload
+    def __call__(self, kind: TextKind, /, **data: Unpack[TextData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["adopted", "resumed"], /) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["job"], /, **data: Unpack[JobData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["terms"], /, **data: Unpack[TermsData]) -> None: ...
+    @overload
+    def __call__(
+        self, kind: Literal["instructions"], /, **data: Unpack[InstructionsData]
+    ) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["completed"], /, **data: Unpack[CompletedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["failed"], /, **data: Unpack[FailedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["requeued"], /, **data: Unpack[RequeuedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["spawned"], /, **data: Unpack[SpawnedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["forked"], /, **data: Unpack[ForkedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["closed"], /, **data: Unpack[ClosedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["prompt"], /, **data: Unpack[PromptData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["tool_call"], /, **data: Unpack[ToolCallData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["tool_result"], /, **data: Unpack[ToolResultData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["retry"], /, **data: Unpack[RetryData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["held"], /, **data: Unpack[HeldData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["usage"], /, **data: Unpack[UsageData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["approval"], /, **data: Unpack[ApprovalData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["decision"], /, **data: Unpack[DecisionData]) -> None: ...
+    @overload
+    def __call__(
+        self, kind: Literal["interaction"], /, **data: Unpack[InteractionData]
+    ) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["handoff"], /, **data: Unpack[HandoffData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["thread"], /, **data: Unpack[ThreadData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["raw"], /, **data: Unpack[RawData]) -> None: ...
+    def __call__(self, kind: Kind, /, **data: Any) -> None:
+        self._record(Event(time.time(), kind, self._row, self._agent, data))
+
+
+def starts_row(event: Event) -> bool:
+    """Say if an event brings in a row's own worker, and not a child or a fork."""
+    return event.kind == "spawned" and "attempts" in event.data
 
 
 _SPOKEN = ("prompt", "message", "tool_call", "tool_result", "repair", "reminder")

@@ -19,43 +19,43 @@ class Fault(Exception):
 
 
 class PassingFault(Fault):
-    """Another try may work: a 5xx, or a dropped or cut reply."""
+    """A fault that another try may get past: a 5xx, or a dropped or cut reply."""
 
 
 class Unreachable(PassingFault):
-    """Nothing answers at the server's address."""
+    """The fault of a server that does not answer at its address."""
 
 
 class RateLimited(PassingFault):
-    """The server asks us to slow down. It uses up neither attempts nor time."""
+    """The server's request that we slow down. It uses up neither attempts nor time."""
 
 
 class RowFault(Fault):
-    """This row fails: a refusal, a filter, an overflow, a truncation."""
+    """A fault that fails its row: a refusal, a filter, an overflow, a truncation."""
 
 
 class Rejected(RowFault):
-    """The server refused the request without a cause that belongs to the row.
+    """A refusal of the request without a cause that belongs to the row.
 
     The job stops if that happens to every row.
     """
 
 
 class JobFault(Fault):
-    """Every row would fail, so the job stops: a bad key, an unknown model, a refused schema."""
+    """A fault that every row would meet, so the job stops: a bad key, an unknown model."""
 
 
 class Pause(Fault):
-    """The job cannot go on for now, and its rows stay pending: no quota or no budget."""
+    """A fault that leaves the job's rows pending until later: no quota or no budget."""
 
 
 class InvalidAnswer(Exception):
-    """An answer breaks the schema. The text goes back to the model."""
+    """The problem with an answer that breaks the schema. The text goes back to the model."""
 
 
 class MalformedAnswer(InvalidAnswer):
-    """An answer is not JSON at all."""
+    """The problem with an answer that is not JSON at all."""
 
 
 class ToolError(Exception):
-    """A tool call failed or was denied. The text goes back to the model."""
+    """The error of a tool call that failed or was denied. The text goes back to the model."""

@@ -16,6 +16,8 @@ REPORT_TOOL = "report_agent_job_result"
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """A tool as the model reads about it."""
+
     name: str
     description: str
     parameters: Json
@@ -23,6 +25,8 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     id: str
     name: str
     arguments: str  # JSON, as the model wrote it
@@ -30,6 +34,8 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One turn of a conversation with a model."""
+
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: Sequence[ToolCall] = ()
@@ -53,7 +59,9 @@ def _is_json(text: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """``schema`` shapes a text answer, and comes only without ``tools``.
+    """All that a model is sent for one reply.
+
+    ``schema`` shapes a text answer, and comes only without ``tools``.
 
     ``system`` does not repeat the schema: a model that needs to read it adds it.
     """
@@ -67,7 +75,10 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
-    """``cached`` and ``cache_written`` are parts of ``input``."""
+    """The token counts of one call.
+
+    ``cached`` and ``cache_written`` are parts of ``input``.
+    """
 
     input: int = 0
     output: int = 0
@@ -77,7 +88,10 @@ class Tokens:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """``fault`` says why the reply is of no use (``truncated: …``); its tokens still count."""
+    """A model's answer to one request.
+
+    ``fault`` says why the reply is of no use (``truncated: …``); its tokens still count.
+    """
 
     message: Message
     tokens: Tokens | None = None
@@ -128,7 +142,10 @@ class Endpoint:
 
 
 class Model(ABC):
-    """Instances must pickle without their keys or connections, to run on a cluster."""
+    """A language model, which turns a conversation into a reply.
+
+    Instances must pickle without their keys or connections, to run on a cluster.
+    """
 
     name: str
     concurrency: int = 64  # rows at once, unless the call says otherwise

@@ -9,6 +9,8 @@ from nbagents._core.values import Json
 
 @dataclass(frozen=True)
 class JobInfo:
+    """The description of a job, fixed when it is created."""
+
     id: str
     name: str
     created_at: float

@@ -22,6 +22,8 @@ _FORMS = (
 
 
 class _Quoted:
+    """The mark that makes a string field a quotation."""
+
     def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Json:
         return {**handler(core), QUOTE: True, "description": "An exact quotation from the source."}
 

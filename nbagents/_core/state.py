@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
-from nbagents._core.events import NO_ROW, Event
+from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
 
 PENDING, RUNNING, COMPLETED, FAILED = range(4)
@@ -44,6 +45,8 @@ class Usage:
 
 @dataclass(slots=True)
 class AgentInfo:
+    """One agent's name, place, status and spending."""
+
     id: str
     nickname: str
     role: str
@@ -57,9 +60,15 @@ class AgentInfo:
 
 
 class JobState:
+    """The present state of a job's rows, agents and spending.
+
+    The job's writer applies each event to it, and any thread may read it.
+    """
+
     def __init__(self, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
         size = len(items)
         self.info, self.items = info, items
+        self.recipe = info.recipe  # that of the latest call
         self.status = "paused"
         self.error: str | None = None
         self.notices: list[str] = []
@@ -101,6 +110,12 @@ class JobState:
         cost = self.spent if self._priced else None
         return Usage(self._requests, self._input, self._output, self._cached, cost)
 
+    @property
+    def max_cost(self) -> float | None:
+        """The cap that the user gave last. The first release stored it only inside the call."""
+        cap: float | None = self.recipe.get("max_cost", (self.recipe["call"] or {}).get("max_cost"))
+        return cap
+
     def rows(self, status: int) -> list[int]:
         return [row for row, current in enumerate(self.statuses) if current == status]
 
@@ -125,7 +140,7 @@ class JobState:
 
     def apply(self, event: Event) -> None:
         self.version += 1
-        if change := CHANGES.get(event.kind):
+        if change := self.CHANGES.get(event.kind):
             change(self, event)
 
     def _move(self, row: int, status: int, *, reused: bool = False) -> None:
@@ -143,39 +158,42 @@ class JobState:
         if agent := self.live.pop(agent_id, None):
             agent.status = status
 
-    def _job(self, event: Event) -> None:
+    def _on_job(self, event: Event) -> None:
         self.error, self.updated_at = event.data.get("error"), event.at
         if event.data["status"] == "running":
             self.started_at, self._ran, self.notices = event.at, 0, []
         self.status = event.data["status"]
 
-    def _adopted(self, event: Event) -> None:
+    def _on_terms(self, event: Event) -> None:
+        self.recipe = event.data["recipe"]
+
+    def _on_adopted(self, event: Event) -> None:
         for row in self.rows(COMPLETED):
             self._move(row, COMPLETED, reused=True)
 
-    def _notice(self, event: Event) -> None:
+    def _on_notice(self, event: Event) -> None:
         self.notices.append(event.data["text"])
 
-    def _completed(self, event: Event) -> None:
+    def _on_completed(self, event: Event) -> None:
         reused = event.data.get("reused", False)
         self.errors.pop(event.row, None)
         self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
         self._ran += not reused
         self._close(event.agent, "completed")
 
-    def _failed(self, event: Event) -> None:
+    def _on_failed(self, event: Event) -> None:
         self.errors[event.row] = event.data["error"]
         self._finish(event.row, FAILED, event.at, None, reused=False)
         self._ran += 1
         self._close(event.agent, "failed")
 
-    def _requeued(self, event: Event) -> None:
+    def _on_requeued(self, event: Event) -> None:
         self._move(event.row, PENDING)
         self.errors.pop(event.row, None)
         self.results[event.row], self.finished_at[event.row] = None, 0
         self._close(event.agent, "cancelled")
 
-    def _spawned(self, event: Event) -> None:
+    def _on_spawned(self, event: Event) -> None:
         data = event.data
         agent = AgentInfo(
             event.agent,
@@ -183,7 +201,7 @@ class JobState:
             data["role"],
             data.get("parent"),
             event.row,
-            "attempts" in data,
+            starts_row(event),
         )
         self.agents.append(agent)
         self.live[agent.id] = agent
@@ -192,14 +210,14 @@ class JobState:
             self.errors.pop(event.row, None)
             self.attempts[event.row] = data["attempts"]
 
-    def _tried_again(self, event: Event) -> None:
+    def _on_tried_again(self, event: Event) -> None:
         if event.row != NO_ROW and self.statuses[event.row] == RUNNING:
             self.attempts[event.row] += self.agent(event.agent).leads_row
 
-    def _held(self, event: Event) -> None:
+    def _on_held(self, event: Event) -> None:
         self.held += event.data["cost"]
 
-    def _usage(self, event: Event) -> None:
+    def _on_usage(self, event: Event) -> None:
         data, agent = event.data, self.agent(event.agent)
         self._requests += 1
         self._input += data["input_tokens"]
@@ -214,32 +232,33 @@ class JobState:
             self.spent += data["cost"]
             agent.cost = None if agent.cost is None else agent.cost + data["cost"]
 
-    def _approval(self, event: Event) -> None:
+    def _on_approval(self, event: Event) -> None:
         if agent := self.live.get(event.agent):
             agent.status = "waiting" if event.kind == "approval" else "running"
 
-    def _resumed(self, event: Event) -> None:
+    def _on_resumed(self, event: Event) -> None:
         agent = self.live[event.agent] = self.agent(event.agent)
         agent.status = "running"
 
-    def _closed(self, event: Event) -> None:
+    def _on_closed(self, event: Event) -> None:
         self._close(event.agent, event.data["status"])
 
-
-CHANGES = {
-    "job": JobState._job,
-    "adopted": JobState._adopted,
-    "notice": JobState._notice,
-    "completed": JobState._completed,
-    "failed": JobState._failed,
-    "requeued": JobState._requeued,
-    "spawned": JobState._spawned,
-    "retry": JobState._tried_again,
-    "repair": JobState._tried_again,
-    "held": JobState._held,
-    "usage": JobState._usage,
-    "approval": JobState._approval,
-    "decision": JobState._approval,
-    "resumed": JobState._resumed,
-    "closed": JobState._closed,
-}
+    # The kinds of event that change the state. The others are only for transcripts.
+    CHANGES: ClassVar[dict[Kind, Callable[[JobState, Event], None]]] = {
+        "job": _on_job,
+        "terms": _on_terms,
+        "adopted": _on_adopted,
+        "notice": _on_notice,
+        "completed": _on_completed,
+        "failed": _on_failed,
+        "requeued": _on_requeued,
+        "spawned": _on_spawned,
+        "retry": _on_tried_again,
+        "repair": _on_tried_again,
+        "held": _on_held,
+        "usage": _on_usage,
+        "approval": _on_approval,
+        "decision": _on_approval,
+        "resumed": _on_resumed,
+        "closed": _on_closed,
+    }

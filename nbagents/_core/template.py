@@ -17,7 +17,10 @@ _PLACEHOLDER = re.compile(r"\{(?! *[\"'}])([^{}\n]+)\}")
 
 @dataclass(frozen=True)
 class Template:
-    """``texts`` and the ``slots`` between them, then the ``attached`` columns as JSON."""
+    """A parsed instruction.
+
+    ``texts`` and the ``slots`` between them, then the ``attached`` columns as JSON.
+    """
 
     texts: tuple[str, ...]
     slots: tuple[str, ...]

@@ -74,6 +74,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else dumps(value)
 
 
+def blank(value: Any) -> bool:
+    """Say if a plain value is missing, or only white space."""
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
 def loads_in_batches(texts: Sequence[str]) -> Iterator[list[Any]]:
     """Parse many JSON texts. A batch is small enough to be freed before the collector wakes."""
     for start in range(0, len(texts), 100):

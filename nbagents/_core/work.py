@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from nbagents._core.events import Event
+from nbagents._core.events import Emitter, Event
 from nbagents._core.faults import PassingFault
 from nbagents._core.model import Endpoint, Model, Reply, Request, Tokens, ToolSpec
 from nbagents._core.schema import Schema
@@ -35,7 +35,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Tool:
-    """``run`` returns text for the model, or raises ``ToolError``."""
+    """A tool that an agent can call.
+
+    ``run`` returns text for the model, or raises ``ToolError``.
+    """
 
     spec: ToolSpec
     run: Callable[[Json, Context], Awaitable[str]]
@@ -77,8 +80,8 @@ class Profile:
         return bool(self.toolsets) or self.delegate
 
 
-class Casting(Protocol):
-    """Finds the roles that a delegating agent can spawn. Instances pickle."""
+class RoleResolver(Protocol):
+    """The source of the roles that a delegating agent can spawn. Instances pickle."""
 
     def descriptions(self) -> Mapping[str, str]:
         """Return each role's description, by name."""
@@ -103,6 +106,8 @@ class Permission:
 
 @dataclass(frozen=True)
 class Decision:
+    """The answer to a ``Permission``."""
+
     approved: bool
     reason: str = ""
     answer: Any = None  # text for a question, an object for an elicitation
@@ -110,19 +115,20 @@ class Decision:
 
 
 @dataclass(slots=True)
-class Meter:
-    """Filled in by whoever makes a paid call."""
+class CallUsage:
+    """What one paid call used, filled in by whoever makes it."""
 
     tokens: Tokens | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class Context(Protocol):
-    """One agent's line to the engine, for its backend and its tools."""
+    """What a backend and its tools can ask of the engine, for one agent."""
 
     id: str
     nickname: str
     profile: Profile
+    emit: Emitter  # adds to the transcript
 
     @property
     def max_turns(self) -> int: ...
@@ -131,16 +137,13 @@ class Context(Protocol):
     def caller_loop(self) -> asyncio.AbstractEventLoop | None:
         """The loop that was running where the job was started."""
 
-    def emit(self, kind: str, /, **data: Any) -> None:
-        """Add to the transcript. ``_core.events`` lists the kinds."""
-
     async def tools(self) -> Sequence[Tool]:
         """Return the tools on offer for the next request."""
 
     async def ask(self, request: Request) -> Reply:
         """Ask the profile's model: paced, budgeted, retried and accounted for."""
 
-    def metered(self, endpoint: Endpoint, size: int) -> AbstractAsyncContextManager[Meter]:
+    def metered(self, endpoint: Endpoint, size: int) -> AbstractAsyncContextManager[CallUsage]:
         """Pace, budget and account for one call of ``size`` bytes that a backend makes itself."""
 
     async def retry(self, fault: PassingFault) -> None:
@@ -155,7 +158,7 @@ class Context(Protocol):
     async def approve(self, permission: Permission) -> Decision:
         """Apply the approval policy. The decision is stored, and the row's clock stops."""
 
-    def off_clock(self) -> Any:
+    def off_clock(self) -> AbstractContextManager[None]:
         """Return a context manager that stops the row's clock, for waiting out a limit."""
 
     async def pace(self, key: str, gap: float) -> None:
@@ -172,14 +175,13 @@ class Context(Protocol):
 
 
 class Backend(ABC):
-    """Instances must pickle, to run on a cluster."""
+    """A kind of worker, which turns a task into a result. Instances pickle, to run on a cluster.
+
+    The defaults suit an agent of another make, which brings its own model and tools.
+    """
 
     name: str
-    # An agent of another make: it has its own model and tools, so none is chosen or opened for
-    # it, equal rows are not merged, and it counts toward max_threads.
-    external: bool = True
     reads_files: bool = False  # whatever the role says
-    concurrency: int | None = None  # rows at once by default; None leaves it to the model
 
     @abstractmethod
     async def run(self, task: Task, context: Context) -> Json:
@@ -198,6 +200,33 @@ class Backend(ABC):
     def recipe(self) -> Json | None:
         """Return what rebuilds this backend in another process, if anything storable does."""
         return None
+
+    def default_model(self, choose: Callable[[], Model]) -> Model | None:
+        """Return the model for a call that names none. ``choose`` gives the workspace's."""
+        return None
+
+    def model_name(self, profile: Profile) -> str:
+        return self.endpoint(profile).model
+
+    def concurrency(self, profile: Profile) -> int:
+        """Return how many rows run at once, unless the call says otherwise."""
+        return 64
+
+    def acts(self, profile: Profile) -> bool:
+        """Say if a row does more than answer. Then equal rows each run, within max_threads."""
+        return True
+
+    def reports(self, profile: Profile, instruction: str) -> bool:
+        """Say if a row must end with a call of report_agent_job_result."""
+        return False
+
+    def toolsets(self, profile: Profile) -> Sequence[Toolset]:
+        """Return the toolsets that the engine opens for this backend."""
+        return ()
+
+    def prepare(self, profile: Profile) -> None:
+        """Do slow set-up off the shared loop, if a row must run. Raises ``AgentsError``."""
+        self.endpoint(profile)  # loads the price list
 
     def instructions(self, task: Task, profile: Profile) -> str:
         """Return the standing text that this backend sends with a prompt, for the transcript."""

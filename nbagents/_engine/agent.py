@@ -1,37 +1,41 @@
-"""One agent at work: the context that its backend and tools see."""
+"""One row at work: its time limit, its agent, and how each of the agent's calls is made."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import random
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
-from nbagents._core.events import Event
+from nbagents._core import loop, secrets
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import Emitter, Event
 from nbagents._core.faults import (
     Fault,
     InvalidAnswer,
+    JobFault,
     PassingFault,
+    Pause,
     RateLimited,
+    Rejected,
     RowFault,
+    Unreachable,
 )
 from nbagents._core.model import Endpoint, Reply, Request
 from nbagents._core.values import Json, dumps
-from nbagents._core.work import Decision, Meter, Permission, Profile, Task, Tool
+from nbagents._core.work import CallUsage, Decision, Permission, Task, Tool
 from nbagents._engine import rate_headers
-from nbagents._engine.answers import Judge
+from nbagents._engine.answers import AnswerValidator
 from nbagents._engine.clock import Clock
-from nbagents._engine.files import Dependencies
-from nbagents._engine.orders import Receipt
-from nbagents._engine.team import Team
+from nbagents._engine.dependencies import Dependencies
+from nbagents._engine.protocols import Assignment, CallResult, Coordinator, Outcome, WorkerConfig
+from nbagents._engine.resources import Resources
 
-if TYPE_CHECKING:
-    from nbagents._engine.crew import LocalCrew
-
+# How an exiting Python refuses new threads. That is no fault of the row that meets it.
+_EXITING = ("interpreter shutdown", "atexit after shutdown")
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.1, 8.0, 120.0
 _FRAMING_BYTES, _MESSAGE_BYTES = 200, 30  # more than any server wraps around a request, a message
 _SILENT_CUT = (
@@ -42,7 +46,7 @@ _SILENT_CUT = (
 
 
 @dataclass(slots=True)
-class Shift:
+class RowContext:
     """What an agent and its descendants share while they work on one row."""
 
     row: int
@@ -51,51 +55,116 @@ class Shift:
     denied: str | None = None  # the latest denial, which may be why the row fails
 
 
-class Agent:
+class Team(Protocol):
+    """The sub-agents of one agent that delegates."""
+
+    def tools(self) -> Sequence[Tool]:
+        """Return the tools that steer them, for the next request."""
+
+    async def disband(self) -> None:
+        """End them all: none outlives its parent's turn."""
+
+
+class LocalExecutor:
+    """The executor that does rows in this process. ``new_team`` equips an agent to delegate."""
+
     def __init__(
-        self, crew: LocalCrew, shift: Shift, id: str, nickname: str, profile: Profile, depth: int
+        self, config: WorkerConfig, coordinator: Coordinator, new_team: Callable[[Agent], Team]
     ) -> None:
-        self.crew, self.shift, self.depth = crew, shift, depth
-        self.id, self.nickname, self.profile = id, nickname, profile
-        self.transcript: list[Event] = []
-        self.team = Team(self) if profile.delegate else None
-        self._desk, self._setup = crew.desk, crew.setup
-        self._failures = 0
+        self._resources, self._new_team = Resources(config, coordinator), new_team
+
+    def opened(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._resources.opened()
+
+    async def work(self, assignment: Assignment) -> Outcome:
+        """Give an agent its turn within the row's time limit, and say how that ended."""
+        config, task = self._resources.config, asyncio.current_task()
+        assert task is not None
+        clock = Clock(config.max_runtime_seconds, task.cancel)
+        row_context = RowContext(assignment.row, clock, Dependencies(config.profile.folder))
+        try:
+            agent = Agent(self._resources, self._new_team, row_context, assignment)
+            return await self._complete(agent, assignment.task)
+        except asyncio.CancelledError:
+            if not task.cancelling():  # A tool or a library raised it; nobody cancelled the row.
+                return Outcome("failed", "error: something in the worker raised CancelledError")
+            if not clock.expired or task.uncancel():
+                raise
+            seconds = config.max_runtime_seconds
+            return Outcome("failed", f"timeout: worker exceeded max runtime of {seconds:g}s")
+        except Exception as error:
+            return _outcome(error, row_context.denied)
+
+    async def _complete(self, agent: Agent, task: Task) -> Outcome:
+        files, reads = agent.row_context.files, self._resources.config.reads_files
+        try:
+            if reads:
+                await loop.in_thread(files.touch_named, task)
+            result = dumps(await agent.turn(task))
+        finally:
+            agent.row_context.clock.end()
+            if agent.team:
+                await agent.team.disband()
+        writes = agent.profile.sandbox != "read-only"
+        digests = await loop.in_thread(files.digests, writes=writes) if reads else None
+        return Outcome("completed", secrets.redact(result), digests)
+
+
+class Agent:
+    """One worker, as its backend and its tools see it: the ``Context`` of ``_core.work``.
+
+    The executor makes a row's agent, and a team makes sub-agents. It lives on the shared loop.
+    """
+
+    def __init__(
+        self,
+        resources: Resources,
+        new_team: Callable[[Agent], Team],
+        row_context: RowContext,
+        assignment: Assignment,
+    ) -> None:
+        self.resources, self.row_context, self.depth = resources, row_context, assignment.depth
+        self.id, self.nickname = assignment.agent, assignment.nickname
+        self.profile = assignment.profile or resources.config.profile
+        self.transcript = list(assignment.task.earlier)
+        self.emit = Emitter(_recorder(self.transcript, resources), row_context.row, self.id)
+        self._coordinator, self._config = resources.coordinator, resources.config
+        self._new_team, self._failures = new_team, 0
+        self.team = new_team(self) if self.profile.delegate else None
+
+    def child(self, assignment: Assignment) -> Agent:
+        """Return a sub-agent on the same row."""
+        return Agent(self.resources, self._new_team, self.row_context, assignment)
 
     @property
     def max_turns(self) -> int:
-        return self._setup.max_turns
+        return self._config.max_turns
 
     @property
     def caller_loop(self) -> asyncio.AbstractEventLoop | None:
-        return self._desk.caller_loop
+        return self._coordinator.caller_loop
 
     async def turn(self, task: Task) -> Json:
-        self._judge, self._failures = Judge(task, self.transcript), 0
-        instructions = self.crew.store_instructions(
-            self._setup.backend.instructions(task, self.profile)
+        self._validator, self._failures = AnswerValidator(task, self.transcript), 0
+        instructions = self.resources.store_instructions(
+            self._config.backend.instructions(task, self.profile)
         )
         self.emit("prompt", text=task.prompt, instructions=instructions)
-        return await self._setup.backend.run(task, self)
-
-    def emit(self, kind: str, /, **data: Any) -> None:
-        event = Event(time.time(), kind, self.shift.row, self.id, data)
-        self.transcript.append(event)
-        self._desk.record(event)
+        return await self._config.backend.run(task, self)
 
     async def tools(self) -> Sequence[Tool]:
-        own = await self.crew.tools(self.profile)
+        own = await self.resources.tools(self.profile)
         return [*own, *self.team.tools()] if self.team else own
 
     async def ask(self, request: Request) -> Reply:
         assert self.profile.model is not None
-        model = await self.crew.connect(self.profile.model)
+        model = await self.resources.connect(self.profile.model)
         size = _size(request)
         while True:
             try:
-                async with self.metered(model.endpoint, size) as meter:
+                async with self.metered(model.endpoint, size) as usage:
                     reply = await model.reply(request)
-                    meter.tokens, meter.headers = reply.tokens, reply.headers
+                    usage.tokens, usage.headers = reply.tokens, reply.headers
                 break
             except PassingFault as fault:
                 await self.retry(fault)
@@ -108,62 +177,90 @@ class Agent:
         return reply
 
     @contextlib.asynccontextmanager
-    async def metered(self, endpoint: Endpoint, size: int) -> AsyncIterator[Meter]:
-        with self.shift.clock:
-            ticket = await self._desk.admit(self.shift.row, self.id, endpoint, size)
-        meter = Meter()
+    async def metered(self, endpoint: Endpoint, size: int) -> AsyncIterator[CallUsage]:
+        with self.off_clock():
+            ticket = await self._coordinator.admit(self.row_context.row, self.id, endpoint, size)
+        usage = CallUsage()
         try:
-            yield meter
+            yield usage
         except RateLimited as fault:
-            self._desk.settle(ticket, Receipt("limited", meter.tokens, dict(fault.headers)))
+            self._coordinator.settle(
+                ticket, CallResult("limited", usage.tokens, dict(fault.headers))
+            )
             raise
         except BaseException as error:
             free = isinstance(error, Fault) and not error.billed
-            self._desk.settle(ticket, Receipt("free" if free else "unanswered", meter.tokens))
+            self._coordinator.settle(
+                ticket, CallResult("free" if free else "unanswered", usage.tokens)
+            )
             raise
-        self._desk.settle(ticket, Receipt("answered", meter.tokens, meter.headers))
+        self._coordinator.settle(ticket, CallResult("answered", usage.tokens, usage.headers))
 
     async def retry(self, fault: PassingFault) -> None:
         if isinstance(fault, RateLimited):  # The pacer holds the next call back.
             return
         self._failures += 1
-        if self._failures >= self._setup.max_attempts:
+        if self._failures >= self._config.max_attempts:
             raise fault
         self.emit("retry", error=str(fault))
         backoff = min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2 ** min(self._failures - 1, 20))
         asked = min(_LONGEST_RETRY_AFTER, rate_headers.retry_after(fault.headers) or 0)
-        with self.shift.clock:
-            await self._desk.rest(max(asked, backoff * _jitter.uniform(0.5, 1)))
+        with self.off_clock():
+            await self._coordinator.rest(max(asked, backoff * _jitter.uniform(0.5, 1)))
 
     def check(self, answer: str | Json) -> Json:
         try:
-            return self._judge.check(answer)
+            return self._validator.check(answer)
         except InvalidAnswer as problem:
             self.emit("repair", text=str(problem))
             raise
 
     async def approve(self, permission: Permission) -> Decision:
-        with self.shift.clock:
-            decision = await self._desk.approve(self.shift.row, self.id, permission)
+        with self.off_clock():
+            decision = await self._coordinator.approve(self.row_context.row, self.id, permission)
         if not decision.approved:
-            self.shift.denied = f"{permission.title}: {decision.reason or 'no reason given'}"
+            self.row_context.denied = f"{permission.title}: {decision.reason or 'no reason given'}"
         return decision
 
-    def off_clock(self) -> Clock:
-        return self.shift.clock
+    def off_clock(self) -> contextlib.AbstractContextManager[None]:
+        return self.row_context.clock.paused()
 
     async def pace(self, key: str, gap: float) -> None:
-        with self.shift.clock:
-            await self._desk.pace(key, gap)
+        with self.off_clock():
+            await self._coordinator.pace(key, gap)
 
     def touch(self, path: Path) -> None:
-        self.shift.files.touch(path)
+        self.row_context.files.touch(path)
 
     def stop_job(self) -> None:
-        self._desk.stop()
+        self._coordinator.stop()
 
 
 _jitter = random.Random()  # not the user's, who may have seeded theirs
+
+
+def _recorder(transcript: list[Event], resources: Resources) -> Callable[[Event], None]:
+    """Not a method of the agent: that cycle would keep each transcript until a full collection."""
+
+    def record(event: Event) -> None:
+        transcript.append(event)
+        resources.coordinator.record(event)
+
+    return record
+
+
+def _outcome(error: Exception, denied: str | None) -> Outcome:
+    if isinstance(error, Pause | Unreachable):
+        return Outcome("paused", str(error))
+    if isinstance(error, RuntimeError) and str(error).endswith(_EXITING):
+        return Outcome("paused", "interrupted: its process ended.")
+    if isinstance(error, JobFault):
+        return Outcome("fatal", str(error))
+    if isinstance(error, PassingFault | Rejected):
+        return Outcome("rejected" if isinstance(error, Rejected) else "exhausted", str(error))
+    known = isinstance(error, RowFault | AgentsError)
+    text = str(error) if known else f"{type(error).__name__}: {error}"
+    return Outcome("failed", secrets.redact(f"{text} (denied: {denied})" if denied else text))
 
 
 def _size(request: Request) -> int:

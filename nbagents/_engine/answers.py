@@ -1,4 +1,4 @@
-"""Judging a worker's answers, and how many chances it gets."""
+"""Validating a worker's answers, and how many chances it gets."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ _REPAIRS, _MALFORMED_REPAIRS = 3, 6
 _PLAIN_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
 
 
-class Judge:
+class AnswerValidator:
+    """The check on the answers to one task, with the count of repairs that they have had."""
+
     def __init__(self, task: Task, transcript: Sequence[Event]) -> None:
         self._task, self._transcript = task, transcript
         self._invalid = self._malformed = 0

@@ -16,6 +16,26 @@ from nbagents._core.values import plain
 from nbagents._core.work import Decision, Permission
 
 NOBODY = "nobody can be asked in this blocking call"
+_NEVER = "the approval policy is 'never'"
+
+
+Policy = str | Callable[["Approval"], Any]
+
+
+class OpenRequest:
+    """The engine's side of a request for approval. Any thread may settle it."""
+
+    def __init__(self, permission: Permission) -> None:
+        self.permission, self.scope = permission, (permission.kind, permission.scope)
+        self.for_job = False
+        self.decision: concurrent.futures.Future[Decision] = concurrent.futures.Future()
+
+    def settle(self, decision: Decision, *, for_job: bool = False) -> None:
+        """Decide it, unless that has happened: the first decision stands."""
+        if not self.decision.done():
+            self.for_job = for_job
+            with contextlib.suppress(concurrent.futures.InvalidStateError):
+                self.decision.set_result(decision)
 
 
 class Approval:
@@ -38,14 +58,12 @@ class Approval:
     ...     request.approve() if request.kind == "patch" else request.deny("Not today.")
     """
 
-    def __init__(self, permission: Permission, agent: AgentInfo, item_id: str | None) -> None:
+    def __init__(self, request: OpenRequest, agent: AgentInfo, item_id: str | None) -> None:
+        self._request, permission = request, request.permission
         self.kind, self.title, self.detail = permission.kind, permission.title, permission.detail
         self.schema = permission.schema
         self.nickname, self.role, self.agent_id = agent.nickname, agent.role, agent.id
         self.item_id = item_id
-        self._scope = (permission.kind, permission.scope)
-        self._for_job = False
-        self._decision: concurrent.futures.Future[Decision] = concurrent.futures.Future()
 
     def approve(self, answer: Any = None, *, for_job: bool = False) -> None:
         """Allow it. A question takes text as ``answer``, and an elicitation a dict.
@@ -64,8 +82,7 @@ class Approval:
             answer = {} if answer is None else plain(answer)
             for error in jsonschema.Draft202012Validator(self.schema).iter_errors(answer):
                 raise AgentsError(f"The answer does not fit the request's schema: {error.message}.")
-        self._for_job = for_job
-        self._settle(Decision(True, answer=plain(answer)))
+        self._request.settle(Decision(True, answer=plain(answer)), for_job=for_job)
 
     def deny(self, reason: str = "") -> None:
         """Refuse it. The agent is told the reason.
@@ -74,11 +91,7 @@ class Approval:
         --------
         >>> job.approvals[0].deny("Leave the tests alone.")
         """
-        self._settle(Decision(False, str(reason)))
-
-    def _settle(self, decision: Decision) -> None:
-        with contextlib.suppress(concurrent.futures.InvalidStateError):  # The first one stands.
-            self._decision.set_result(decision)
+        self._request.settle(Decision(False, str(reason)))
 
     def __repr__(self) -> str:
         return f"<Approval needed in {self.nickname} [{self.role}]: {self.title}>"
@@ -87,54 +100,70 @@ class Approval:
 class Approvals:
     """A job's open requests. ``policy`` is read at each one, so a change applies at once."""
 
-    def __init__(self, policy: Callable[[], Any]) -> None:
+    def __init__(self, policy: Callable[[], Policy]) -> None:
         self.attended = True  # Someone may answer: a dashboard, a terminal or the user's code.
         self._policy = policy
-        self._open: list[Approval] = []
+        self._open: dict[OpenRequest, Approval] = {}
         self._granted: dict[tuple[str, str], Any] = {}
 
     @property
-    def pending(self) -> list[Approval]:
-        return [request for request in list(self._open) if not request._decision.done()]
+    def unanswered(self) -> dict[OpenRequest, Approval]:
+        """Each request that waits, with the handle on it that users get."""
+        return {k: v for k, v in self._open.copy().items() if not k.decision.done()}
 
     def concerns(self, permission: Permission) -> bool:
         return not permission.routine or self._policy() not in ("on-request", "never")
 
-    async def decide(self, request: Approval) -> Decision:
-        policy = self._policy()
+    def follow(self, policy: Callable[[], Policy]) -> None:
+        """Go by another workspace's policy. What was approved for the whole job lapses."""
+        self._policy, self._granted = policy, {}
+        if policy() == "never":
+            self.deny_all(_NEVER)
+
+    def deny_all(self, reason: str) -> None:
+        for request in self.unanswered:
+            request.settle(Decision(False, reason, by="policy"))
+
+    async def decide(
+        self, permission: Permission, agent: AgentInfo, item_id: str | None
+    ) -> Decision:
+        policy, request = self._policy(), OpenRequest(permission)
         if policy == "never":
-            return Decision(False, "the approval policy is 'never'", by="policy")
-        if request._scope in self._granted:
-            return Decision(True, "approved for the whole job", self._granted[request._scope])
+            return Decision(False, _NEVER, by="policy")
+        if request.scope in self._granted:
+            return Decision(True, "approved for the whole job", self._granted[request.scope])
+        shown = Approval(request, agent, item_id)
         if callable(policy):
-            await _consult(policy, request)
-        self._open.append(request)
+            await _consult(policy, request, shown)
+        self._open[request] = shown
         try:
             if not self.attended:
-                request._settle(Decision(False, NOBODY, by="policy"))
-            decision = await asyncio.wrap_future(request._decision)
+                request.settle(Decision(False, NOBODY, by="policy"))
+            decision = await asyncio.wrap_future(request.decision)
         finally:
-            self._open.remove(request)
-        if decision.approved and request._for_job:
-            self._granted[request._scope] = decision.answer
-            for other in self.pending:
-                if other._scope == request._scope:
-                    other._settle(Decision(True, "approved for the whole job", decision.answer))
+            del self._open[request]
+        if decision.approved and request.for_job:
+            self._granted[request.scope] = decision.answer
+            for other in self.unanswered:
+                if other.scope == request.scope:
+                    other.settle(Decision(True, "approved for the whole job", decision.answer))
         return decision
 
 
-async def _consult(policy: Callable[[Approval], Any], request: Approval) -> None:
+async def _consult(
+    policy: Callable[[Approval], Any], request: OpenRequest, shown: Approval
+) -> None:
     """True or False decides, and None leaves it to a person. Text answers only a question."""
     try:
-        verdict = await loop.in_thread(policy, request)
+        verdict = await loop.in_thread(policy, shown)
         if inspect.isawaitable(verdict):
             verdict = await verdict
         if verdict is None:
             return
-        if request.kind in ("question", "elicitation") and isinstance(verdict, str | dict):
-            request._settle(Decision(True, answer=plain(verdict), by="function"))
+        if shown.kind in ("question", "elicitation") and isinstance(verdict, str | dict):
+            request.settle(Decision(True, answer=plain(verdict), by="function"))
         else:
             reason = verdict if isinstance(verdict, str) else ""
-            request._settle(Decision(plain(verdict) is True, reason, by="function"))
+            request.settle(Decision(plain(verdict) is True, reason, by="function"))
     except Exception as error:
-        request._settle(Decision(False, f"the approval function raised {error!r}", by="function"))
+        request.settle(Decision(False, f"the approval function raised {error!r}", by="function"))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 
 class Clock:
-    """``with clock:`` stops it. One timer serves however often that happens."""
+    """A countdown that calls ``expire`` at its end. One timer serves however often it pauses."""
 
     def __init__(self, seconds: float, expire: Callable[[], object]) -> None:
         self.expired = False
@@ -18,17 +19,20 @@ class Clock:
         self._timer: asyncio.TimerHandle | None = self._loop.call_at(self._deadline, self._ring)
         self._ended = False
 
-    def __enter__(self) -> None:
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the time for as long as any caller is inside."""
         if not self._stops:
             self._stopped_at = self._loop.time()
         self._stops += 1
-
-    def __exit__(self, *error: object) -> None:
-        self._stops -= 1
-        if not self._stops:
-            self._deadline += self._loop.time() - self._stopped_at
-            if self._timer is None and not self._ended:
-                self._timer = self._loop.call_at(self._deadline, self._ring)
+        try:
+            yield
+        finally:
+            self._stops -= 1
+            if not self._stops:
+                self._deadline += self._loop.time() - self._stopped_at
+                if self._timer is None and not self._ended:
+                    self._timer = self._loop.call_at(self._deadline, self._ring)
 
     def end(self) -> None:
         self._ended = True

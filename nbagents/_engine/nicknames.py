@@ -20,6 +20,8 @@ TREES = tuple(
 
 
 class Nicknames:
+    """The supply of a job's unused nicknames."""
+
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = set(taken)
         self._series: dict[tuple[str, ...], Iterator[str]] = {}

@@ -15,6 +15,8 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Allowance(NamedTuple):
+    """A rate limit, as a reply's headers state it."""
+
     rate: float  # a second
     remaining: float
     capacity: float

@@ -4,38 +4,66 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from nbagents._core.faults import Pause
+from nbagents._core.schema import Schema
+from nbagents._core.template import Template
 from nbagents._core.work import Task
-from nbagents._engine.desk import FrontDesk, Halt
-from nbagents._engine.orders import Crew, Order, Outcome, Setup
+from nbagents._engine.coordinator import LocalCoordinator, StopReason
+from nbagents._engine.protocols import Assignment, Executor, Outcome, WorkerConfig
 
 _STREAK = 5  # rows in a row that the server must fail before it, not they, gets the blame
 _LOSSES = 3  # machines that may die under one row before the row gets the blame
 _REPLY_TURNS = 4  # of the event loop, for a reply to get from its socket to the store
 
 
-class _Doubt(NamedTuple):
+class _SuspectRow(NamedTuple):
     """A row that the server failed, while it is not known whether the server works."""
 
     turn: int
-    order: Order
+    assignment: Assignment
     outcome: Outcome
 
 
+@dataclass(frozen=True)
+class Question:
+    """What every row of a job is asked."""
+
+    template: Template
+    schema: Schema | None
+    reports: bool
+
+    def task(self, row_json: str) -> Task:
+        cells = self.template.cells(json.loads(row_json))
+        return Task(self.template.render(cells), self.schema, cells, self.reports, of_row=True)
+
+
 class Scheduler:
+    """The queue of one run: it starts rows when there is room, and records how each one ends.
+
+    A live job makes one for each run, on the shared loop. ``limit`` gives the most rows at once.
+    """
+
     def __init__(
-        self, desk: FrontDesk, crew: Crew, setup: Setup, task_of: Callable[[int], Task], limit: int
+        self,
+        coordinator: LocalCoordinator,
+        executor: Executor,
+        config: WorkerConfig,
+        question: Question,
+        limit: Callable[[], int],
     ) -> None:
-        self._desk, self._state, self._crew, self._setup = desk, desk.state, crew, setup
-        self._task_of, self._limit = task_of, limit
+        self._coordinator, self._state = coordinator, coordinator.state
+        self._executor, self._config = executor, config
+        self._question, self._limit = question, limit
         self._queue: deque[int] = deque()
         self._equals: dict[int, list[int]] = {}  # rows that take another row's answer
         self._running: set[asyncio.Task[None]] = set()
-        self._doubts: list[_Doubt] = []
+        self._suspects: list[_SuspectRow] = []
         self._losses: dict[int, int] = {}
         self._turns = 0
         self._last_success = 0  # the turn of the latest row to start that has completed
@@ -46,17 +74,17 @@ class Scheduler:
         try:
             await self._fill()
             while self._running:
-                await self._desk.changed.wait()
-                self._desk.changed.clear()
+                await self._coordinator.changed.wait()
+                self._coordinator.changed.clear()
                 await self._fill()
-            self._judge_doubts()
+            self._settle_suspects()
         finally:
             for task in self._running:
                 task.cancel()
             if self._running:
                 await asyncio.wait(self._running)
-            for doubt in self._doubts:
-                self._end("requeued", doubt.order, reason=doubt.outcome.text)
+            for suspect in self._suspects:
+                self._end("requeued", suspect.assignment, reason=suspect.outcome.text)
 
     def _enqueue(self, rows: Sequence[int], merge_equal: bool) -> None:
         first: dict[str, int] = {}
@@ -68,15 +96,16 @@ class Scheduler:
                 self._equals.setdefault(leader, []).append(row)
 
     async def _fill(self) -> None:
-        while self._queue and len(self._running) < self._limit and self._may_start():
-            agent, nickname = await self._desk.name(self._setup.profile.nicknames)
+        while self._queue and len(self._running) < self._limit() and self._may_start():
+            agent, nickname = await self._coordinator.name(self._config.profile.nicknames)
             with contextlib.suppress(Pause):
-                await self._desk.take_slot(agent, urgent=False)
+                await self._coordinator.take_slot(agent, urgent=False)
             if not self._may_start():
-                self._desk.give_slot(agent)
+                self._coordinator.give_slot(agent)
                 return
             row = self._queue.popleft()
-            task = asyncio.create_task(self._work(Order(row, agent, nickname, self._task_of(row))))
+            asked = self._question.task(self._state.items.rows[row])
+            task = asyncio.create_task(self._work(Assignment(row, agent, nickname, asked)))
             self._running.add(task)
             task.add_done_callback(self._done)
             # Replies that have arrived are stored before more is sent, so a crash loses fewer.
@@ -84,81 +113,94 @@ class Scheduler:
                 await asyncio.sleep(0)
 
     def _may_start(self) -> bool:
-        return self._desk.halted is None and len(self._doubts) < _STREAK
+        return self._coordinator.halted is None and len(self._suspects) < _STREAK
 
     def _done(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
-        self._desk.changed.set()
+        self._coordinator.changed.set()
         if not task.cancelled() and task.exception():
-            self._desk.halt(Halt("paused", f"internal error: {task.exception()!r}", fatal=True))
+            self._coordinator.halt(
+                StopReason("paused", f"internal error: {task.exception()!r}", fatal=True)
+            )
 
-    async def _work(self, order: Order) -> None:
+    async def _work(self, assignment: Assignment) -> None:
         turn = self._turns = self._turns + 1
-        named = {"nickname": order.nickname, "role": self._setup.profile.role}
-        attempts = self._state.attempts[order.row] + 1
-        self._desk.emit("spawned", order.row, order.agent, **named, attempts=attempts)
+        attempts = self._state.attempts[assignment.row] + 1
+        self._coordinator.emitter(assignment.row, assignment.agent)(
+            "spawned",
+            nickname=assignment.nickname,
+            role=self._config.profile.role,
+            attempts=attempts,
+        )
         try:
-            outcome = await self._crew.work(order)
+            outcome = await self._executor.work(assignment)
         except BaseException:
-            self._desk.clear(order.row, order.agent)
-            self._end("requeued", order, reason="cancelled")
+            self._coordinator.clear(assignment.row, assignment.agent)
+            self._end("requeued", assignment, reason="cancelled")
             raise
         finally:
-            self._desk.give_slot(order.agent)
-        self._conclude(turn, order, outcome)
+            self._coordinator.give_slot(assignment.agent)
+        self._conclude(turn, assignment, outcome)
 
-    def _conclude(self, turn: int, order: Order, outcome: Outcome) -> None:
+    def _conclude(self, turn: int, assignment: Assignment, outcome: Outcome) -> None:
         if outcome.kind == "completed":
             files = {"files": outcome.files} if outcome.files else {}
-            self._end("completed", order, result=outcome.text, **files)
+            self._end("completed", assignment, result=outcome.text, **files)
             self._last_success = max(self._last_success, turn)
         elif outcome.kind == "failed":
-            self._end("failed", order, error=outcome.text)
+            self._end("failed", assignment, error=outcome.text)
         elif outcome.kind in ("rejected", "exhausted"):
-            self._doubts.append(_Doubt(turn, order, outcome))
+            self._suspects.append(_SuspectRow(turn, assignment, outcome))
         elif outcome.kind == "lost":
-            self._run_again(order, outcome)
+            self._run_again(assignment, outcome)
         else:
-            self._end("requeued", order, reason=outcome.text)
+            self._end("requeued", assignment, reason=outcome.text)
             fatal = outcome.kind == "fatal"
-            if fatal or not self._desk.halted:
-                self._desk.halt(Halt("failed" if fatal else "paused", outcome.text, fatal))
-        for doubt in [doubt for doubt in self._doubts if self._is_the_rows_own(doubt)]:
-            self._doubts.remove(doubt)
-            self._end("failed", doubt.order, error=doubt.outcome.text)
+            if fatal or not self._coordinator.halted:
+                self._coordinator.halt(
+                    StopReason("failed" if fatal else "paused", outcome.text, fatal)
+                )
+        for suspect in [suspect for suspect in self._suspects if self._is_the_rows_own(suspect)]:
+            self._suspects.remove(suspect)
+            self._end("failed", suspect.assignment, error=suspect.outcome.text)
 
-    def _is_the_rows_own(self, doubt: _Doubt) -> bool:
-        if doubt.outcome.kind == "rejected":
+    def _is_the_rows_own(self, suspect: _SuspectRow) -> bool:
+        if suspect.outcome.kind == "rejected":
             return self._state.progress.completed > 0
-        return doubt.turn < self._last_success  # The server has answered a later row.
+        return suspect.turn < self._last_success  # The server has answered a later row.
 
-    def _judge_doubts(self) -> None:
+    def _settle_suspects(self) -> None:
         """With no row left to tell, blame the server for a streak and the rows for a few."""
-        if not self._doubts or self._desk.halted:
+        if not self._suspects or self._coordinator.halted:
             return
-        last = self._doubts[-1].outcome
-        few = len(self._doubts) < 3 and self._state.progress.completed > 0
+        last = self._suspects[-1].outcome
+        few = len(self._suspects) < 3 and self._state.progress.completed > 0
         if last.kind == "exhausted" and not few:
-            self._desk.halt(Halt("paused", f"The server keeps failing ({last.text})"))
+            self._coordinator.halt(StopReason("paused", f"The server keeps failing ({last.text})"))
             return
-        if last.kind == "rejected" and (self._queue or len(self._doubts) == self._turns):
+        if last.kind == "rejected" and (self._queue or len(self._suspects) == self._turns):
             advice = "Every row so far met this. Check the model and its parameters."
-            self._desk.halt(Halt("failed", f"{last.text} {advice}", fatal=True))
-        while self._doubts:
-            doubt = self._doubts.pop(0)
-            self._end("failed", doubt.order, error=doubt.outcome.text)
+            self._coordinator.halt(StopReason("failed", f"{last.text} {advice}", fatal=True))
+        while self._suspects:
+            suspect = self._suspects.pop(0)
+            self._end("failed", suspect.assignment, error=suspect.outcome.text)
 
-    def _run_again(self, order: Order, outcome: Outcome) -> None:
-        self._desk.clear(order.row, order.agent)
-        losses = self._losses[order.row] = self._losses.get(order.row, 0) + 1
+    def _run_again(self, assignment: Assignment, outcome: Outcome) -> None:
+        self._coordinator.clear(assignment.row, assignment.agent)
+        losses = self._losses[assignment.row] = self._losses.get(assignment.row, 0) + 1
         if losses > _LOSSES:
-            self._end("failed", order, error=outcome.text)
+            self._end("failed", assignment, error=outcome.text)
         else:
-            self._end("requeued", order, reason=outcome.text)
-            self._queue.append(order.row)
+            self._end("requeued", assignment, reason=outcome.text)
+            self._queue.append(assignment.row)
 
-    def _end(self, kind: str, order: Order, **data: Any) -> None:
+    def _end(
+        self, kind: Literal["completed", "failed", "requeued"], assignment: Assignment, **data: Any
+    ) -> None:
         attempts = self._state.attempts
-        self._desk.emit(kind, order.row, order.agent, **data, attempts=attempts[order.row])
-        for row in self._equals.pop(order.row, ()) if kind != "requeued" else ():
-            self._desk.emit(kind, row, **data, reused=True, attempts=attempts[row])
+        ending: Any = kind  # Each caller gives the data of its own kind.
+        self._coordinator.emitter(assignment.row, assignment.agent)(
+            ending, **data, attempts=attempts[assignment.row]
+        )
+        for row in self._equals.pop(assignment.row, ()) if kind != "requeued" else ():
+            self._coordinator.emitter(row)(ending, **data, reused=True, attempts=attempts[row])

@@ -9,6 +9,8 @@ from pathlib import Path
 
 
 class Slots:
+    """A fixed number of places for working agents, with a queue for them."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._holders: set[str] = set()

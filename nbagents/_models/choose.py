@@ -8,9 +8,8 @@ from collections.abc import Callable
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model
-from nbagents._core.values import Json
-from nbagents._models import local
-from nbagents._models.openai_model import OPENAI_URL, OpenAIModel
+from nbagents._models.local.model import LocalModel, installed
+from nbagents._models.openai.model import OPENAI_URL, OpenAIModel
 
 SMALL_OPENAI_MODEL = "gpt-5.4-mini"
 
@@ -24,9 +23,9 @@ def named(model: str | Model, like: Model | None = None) -> Model:
     if like is not None and like.name == model:
         return like
     if model == "local":
-        return local.LocalModel()
+        return LocalModel()
     if model.startswith("local:"):
-        return local.LocalModel(model.removeprefix("local:"))
+        return LocalModel(model.removeprefix("local:"))
     return like.sibling(model) if isinstance(like, OpenAIModel) else OpenAIModel(model)
 
 
@@ -39,8 +38,8 @@ def default(remember: Callable[[str], str]) -> Model:
         return OpenAIModel(_only_model(base_url))
     if os.environ.get("OPENAI_API_KEY"):
         return OpenAIModel(remember(SMALL_OPENAI_MODEL))
-    if local.installed():
-        return local.LocalModel()
+    if installed():
+        return LocalModel()
     raise AgentsError(
         "No model to use. Pass model=, or set NBAGENTS_MODEL; set OPENAI_BASE_URL for a server of "
         "your own, or OPENAI_API_KEY for OpenAI; or get the local model with "
@@ -49,7 +48,7 @@ def default(remember: Callable[[str], str]) -> Model:
 
 
 def _only_model(base_url: str) -> str:
-    from nbagents._models.connection import model_names
+    from nbagents._models.openai.connection import model_names
 
     try:
         names = model_names(base_url, os.environ.get("OPENAI_API_KEY") or "none")
@@ -64,8 +63,3 @@ def _only_model(base_url: str) -> str:
             "Name one with model= or NBAGENTS_MODEL."
         )
     return names[0]
-
-
-def rebuilt(recipe: Json) -> Model:
-    kind = local.LocalModel if recipe["kind"] == "local" else OpenAIModel
-    return kind(**recipe["options"])

@@ -16,9 +16,9 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.events import Event
 from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.secrets import redact
-from nbagents._core.state import CHANGES, JobState
+from nbagents._core.state import JobState
 from nbagents._core.values import dumps
-from nbagents._store import format
+from nbagents._store import format, migrations
 
 Connection = duckdb.DuckDBPyConnection
 Record = tuple[int, float, str, int, str, str]  # a row of the table `log`
@@ -34,7 +34,7 @@ _CACHED_EVENTS = 100_000
 
 
 class Locked(AgentsError):
-    """Another process, or another connection, has a job's file open."""
+    """The error for a job file that another process or connection has open."""
 
 
 def connect(path: Path, *, write: bool) -> Connection:
@@ -50,11 +50,6 @@ def unopened(path: Path, error: Exception) -> AgentsError:
     if any(sign in said.replace("block", "") for sign in signs):
         return Locked(f"{path} is open elsewhere. Close that connection and try again. ({said})")
     return AgentsError(f"The job file {path} cannot be opened: {said}")
-
-
-def check_version(version: int, path: Path) -> None:
-    if version > format.VERSION:
-        raise AgentsError(f"{path} was written by a newer nbagents (format {version}). Upgrade.")
 
 
 def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
@@ -112,8 +107,10 @@ def last_seq(db: Connection) -> int:
 
 
 def load(db: Connection, path: Path) -> JobState:
-    check_version(db.execute("SELECT version FROM store_format").fetchall()[0][0], path)
-    info = JobInfo(**json.loads(db.execute("SELECT info FROM job").fetchall()[0][0]))
+    migrations.version_of(db, path)
+    info = migrations.record(
+        JobInfo, json.loads(db.execute("SELECT info FROM job").fetchall()[0][0])
+    )
     ids, source_ids, rows, keys, labels, reused = [], [], [], [], [], {}
     for row, item, source, cells, key, label, result, files in stream(
         db, "SELECT * FROM items ORDER BY row_index"
@@ -134,7 +131,9 @@ def load(db: Connection, path: Path) -> JobState:
 
 def catch_up(db: Connection, state: JobState) -> None:
     """Apply the events that were stored after this state was read."""
-    for event in events(db, "seq > ? AND list_contains(?, kind)", [state.version, list(CHANGES)]):
+    for event in events(
+        db, "seq > ? AND list_contains(?, kind)", [state.version, list(state.CHANGES)]
+    ):
         state.apply(event)
     state.version = last_seq(db)
 

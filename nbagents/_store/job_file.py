@@ -31,10 +31,12 @@ _PATIENCE_SECONDS = 10  # for another process's read to end
 
 
 class Running(Locked):
-    """Another process is working on the job."""
+    """The error for a job that another process is working on."""
 
 
 class JobFile:
+    """One job's DuckDB file, and this process's only way to it. Any thread may call it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = threading.RLock()

@@ -12,7 +12,7 @@ from pathlib import Path
 from nbagents._core.secrets import redact
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
-from nbagents._store import database, format
+from nbagents._store import format, migrations
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def write(path: Path, state: JobState, *, writing: bool) -> None:
 def read(path: Path) -> Status | None:
     try:
         found = json.loads(path.with_suffix(".json").read_bytes())
-        database.check_version(found["format"], path)
-        return Status(**found)
+        migrations.check_version(found["format"], path)
+        return migrations.record(Status, found)
     except (OSError, ValueError, TypeError, KeyError):
         return None
 

@@ -17,7 +17,7 @@ from nbagents._core.events import Event
 from nbagents._core.secrets import redact
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
-from nbagents._store import database, status
+from nbagents._store import database, migrations, status
 from nbagents._store.database import Connection, Record
 
 _BATCH_SECONDS = 1.0
@@ -29,7 +29,10 @@ unsaved: dict[Path, list[Record]] = {}
 
 
 class Writer:
-    """Holds the file's lock from construction until ``close``. ``failure`` says if writes fail."""
+    """The one writer of a job's file.
+
+    Holds the file's lock from construction until ``close``. ``failure`` says if writes fail.
+    """
 
     def __init__(self, path: Path, state: JobState | None) -> None:
         self.path = path
@@ -39,6 +42,7 @@ class Writer:
         self._appending, self._committing = threading.Lock(), threading.RLock()
         self._closing = threading.Event()
         try:
+            migrations.upgrade(self._db, path)
             self._replay_journals()
             self.state = state or database.load(self._db, path)
             database.catch_up(self._db, self.state)

@@ -1,1 +1,1 @@
-"""Frames and files, in and out."""
+"""From frames to items, and from results back to frames."""

@@ -19,6 +19,8 @@ BOOKKEEPING = ("result_json", "result_status", "result_error", CORRECTED)
 
 @dataclass(frozen=True)
 class Layout:
+    """The columns that a job reads and writes, and the types of its input."""
+
     template: Template
     prefix: str
     fields: dict[str, str]  # the column of each field that is known before any answer

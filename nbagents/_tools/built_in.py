@@ -14,7 +14,9 @@ from nbagents._tools.signatures import Signature
 
 
 class BuiltIn:
-    """Each of ``names`` is an async method that takes a context, then the model's arguments.
+    """A toolset that nbagents provides.
+
+    Each of ``names`` is an async method that takes a context, then the model's arguments.
 
     The model reads its docstring, and every row pays for that.
     """

@@ -24,6 +24,8 @@ _GENERATED = ("node_modules", "__pycache__")
 
 @dataclass(frozen=True)
 class Files(BuiltIn):
+    """The tools that list, read and search files."""
+
     folder: Folder
     names = ("list_files", "read_file", "search_files")
 

@@ -20,7 +20,10 @@ _USUAL_STORE = ".nbagents"
 
 @dataclass(frozen=True)
 class Folder:
-    """Both paths are resolved. So are those that ``read``, ``write`` and ``remove`` take."""
+    """The workspace's folder, less its store, as the file tools may reach it.
+
+    Both paths are resolved. So are those that ``read``, ``write`` and ``remove`` take.
+    """
 
     root: Path
     store: Path

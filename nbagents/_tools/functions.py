@@ -28,6 +28,8 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of ``nbagents.tool``."""
+
     approval: bool = False
     rpm: float | None = None
     cache: bool = False

@@ -25,6 +25,8 @@ from nbagents._tools.mcp_transport import Address
 
 @dataclass(frozen=True)
 class Server:
+    """The toolset of one MCP server."""
+
     name: str
     address: Address
     enabled_tools: tuple[str, ...] | None
@@ -72,6 +74,8 @@ class Server:
 
 
 class _Connection:
+    """One job's open session with an MCP server."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._calls = Calls(server.name, server.tool_seconds)

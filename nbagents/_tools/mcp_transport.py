@@ -18,7 +18,10 @@ Pairs = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Address:
-    """The fields are Codex's keys."""
+    """How to reach an MCP server.
+
+    The fields are Codex's keys.
+    """
 
     command: str
     args: tuple[str, ...] = field(repr=False)

@@ -17,6 +17,8 @@ from nbagents._tools.folder import Folder
 
 @dataclass(frozen=True)
 class Patch(BuiltIn):
+    """The tool that creates, edits and deletes files."""
+
     folder: Folder
     names = ("apply_patch",)
 

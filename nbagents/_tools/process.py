@@ -18,6 +18,8 @@ FLOOD_BYTES = 100_000_000
 
 
 class _Output(asyncio.SubprocessProtocol):
+    """The capped output of a running command."""
+
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
         self.ended, self.closed = loop.create_future(), loop.create_future()

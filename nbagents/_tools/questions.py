@@ -13,6 +13,8 @@ from nbagents._tools.consent import require
 
 @dataclass(frozen=True)
 class Questions(BuiltIn):
+    """The tool with which an agent asks its user."""
+
     names = ("ask_user",)
 
     async def ask_user(self, context: Context, question: str) -> str:

@@ -27,7 +27,9 @@ _PLACEHOLDER_MODE = 0o500
 
 
 @dataclass(frozen=True)
-class Walls:
+class Confinement:
+    """The folders that a sandboxed command may see and write."""
+
     folder: Folder
     writable: bool
     extra: tuple[Path, ...]  # further folders to show read-only
@@ -47,7 +49,7 @@ async def available() -> bool:
 
 
 @asynccontextmanager
-async def confined(walls: Walls) -> AsyncIterator[list[str]]:
+async def confined(walls: Confinement) -> AsyncIterator[list[str]]:
     """Give the words to put before a command. Only for use when ``available``."""
     async with AsyncExitStack() as stack:
         if sys.platform == "darwin":
@@ -82,7 +84,7 @@ def _bubblewrap(program: str | None) -> tuple[str, ...]:
     return ()
 
 
-def _mounts(walls: Walls) -> list[str]:
+def _mounts(walls: Confinement) -> list[str]:
     folder = walls.folder
     hidden = {path for path in map(real_path, folder.hidden) if path.is_dir()}
     fixed = walls.shown | folder.protected
@@ -126,7 +128,7 @@ async def _placeholders(folder: Folder) -> AsyncIterator[None]:
         os.close(handle)
 
 
-def _seatbelt(walls: Walls, scratch: Path) -> list[str]:
+def _seatbelt(walls: Confinement, scratch: Path) -> list[str]:
     folder = walls.folder
     paths: list[str] = []
 

@@ -29,6 +29,8 @@ _KEPT = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROO
 
 @dataclasses.dataclass(frozen=True)
 class Shell(BuiltIn):
+    """The tool that runs commands."""
+
     folder: Folder
     skills: tuple[Path, ...]  # folders whose scripts a command may run
     may_leave: bool  # The agent may ask to run a command outside the sandbox.
@@ -58,8 +60,8 @@ class Shell(BuiltIn):
         words, root = _words(command), self.folder.root
         if not confine:
             return await process.run(words, root, _environment(), timeout_seconds)
-        walls = sandbox.Walls(self.folder, mode == "workspace-write", self.skills)
-        async with sandbox.confined(walls) as before:
+        confinement = sandbox.Confinement(self.folder, mode == "workspace-write", self.skills)
+        async with sandbox.confined(confinement) as before:
             return await process.run([*before, *words], root, _environment(), timeout_seconds)
 
     def _named(self, command: str) -> set[Path]:

@@ -45,7 +45,10 @@ def name_of(function: Any) -> str:
 
 
 class Signature:
-    """``spec`` is what the model reads."""
+    """A function's parameters, as a tool's.
+
+    ``spec`` is what the model reads.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         import docstring_parser

@@ -19,6 +19,8 @@ SKILL_FILE = "SKILL.md"
 
 @dataclass(frozen=True)
 class Skill:
+    """One ``SKILL.md`` folder."""
+
     name: str
     description: str
     folder: Path
@@ -27,6 +29,8 @@ class Skill:
 
 @dataclass(frozen=True)
 class Skills(BuiltIn):
+    """The tool that loads a skill, with the list of those on offer."""
+
     skills: tuple[Skill, ...]
     names = ("load_skill",)
 

@@ -3,87 +3,85 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from pathlib import Path
 
 from nbagents._core.events import Event
-from nbagents._core.fields import Field
-from nbagents._core.state import JobState
-from nbagents._core.values import Json, as_text
+from nbagents._core.state import FAILED, PENDING
+from nbagents._core.values import Json
+from nbagents._engine.approvals import Approval
+from nbagents._jobs import follow_ups, launch
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import CANCELLED, LiveJob
 
-_BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+_DEFAULTS = {"path": ".", "store": ".nbagents", "sandbox": "read-only", "approval": "on-request"}
 
 
-class Request(Protocol):
-    """A request for approval."""
+class Controls:
+    """A job as its views see it. Without ``environment``, clicks go by the job's latest."""
+
+    def __init__(self, job: LiveJob, environment: Environment | None = None) -> None:
+        self._job, self.state, self._own_environment = job, job.state, environment
 
     @property
-    def kind(self) -> str: ...
+    def _environment(self) -> Environment:
+        return self._own_environment or self._job.environment
 
-    title: str
-    detail: str
-    schema: Json | None
-    nickname: str
-    role: str
-    agent_id: str
-    item_id: str | None
+    @property
+    def run(self) -> object:
+        """Something that changes when a new run begins."""
+        return self._job.ended
 
-    def approve(self, answer: Any = None, *, for_job: bool = False) -> None: ...
+    def running(self) -> bool:
+        return self._job.running
 
-    def deny(self, reason: str = "") -> None: ...
-
-
-class Controls(Protocol):
-    state: JobState
-
-    def running(self) -> bool: ...
-
-    def requests(self) -> Sequence[Request]: ...
+    def requests(self) -> Sequence[Approval]:
+        return self._job.requests
 
     def cells(self, row: int) -> Json:
         """Return the part of a row that the model sees."""
+        return self._job.template.cells(json.loads(self.state.items.rows[row]))
 
-    def events(self, agent_id: str) -> list[Event]: ...
-
-    def max_cost(self) -> float | None: ...
+    def events(self, agent_id: str) -> list[Event]:
+        return self._job.file.events(agent=agent_id)
 
     def source(self) -> str:
         """Return Python code that gives this job, in a new process too."""
+        profiles, policy = self._environment.profiles, self._environment.approval()
+        arguments = {
+            "path": _relative(profiles.folder, Path.cwd()),
+            "store": _relative(profiles.store, profiles.folder),
+            "sandbox": profiles.sandbox,
+            # A function cannot be written out, and a resume must not ask less than it would.
+            "approval": "untrusted" if callable(policy) else policy,
+        }
+        given = ", ".join(
+            f"{name}={json.dumps(value, ensure_ascii=False)}"
+            for name, value in arguments.items()
+            if value != _DEFAULTS[name]
+        )
+        return f'nbagents{given and f".Workspace({given})"}.job("{self._job.id[:8]}")'
 
-    def cancel(self) -> None: ...
+    def cancel(self) -> None:
+        self._job.stop(CANCELLED)
 
-    def resume(self, max_cost: float | None) -> None: ...
+    def resume(self, max_cost: float | None) -> None:
+        launch.restart(self._job, PENDING, self._environment, max_cost)
 
-    def retry(self) -> None: ...
+    def retry(self) -> None:
+        launch.restart(self._job, FAILED, self._environment)
 
-    def send(self, agent_id: str, message: str) -> concurrent.futures.Future[str]: ...
+    def send(self, agent_id: str, message: str) -> concurrent.futures.Future[str]:
+        self._job.move_to(self._environment)
+        self._job.approvals.attended = True
+        return follow_ups.send(self._job, agent_id, message)
 
     def fork(self, agent_id: str) -> str:
         """Return the copy's id."""
+        self._job.move_to(self._environment)
+        return follow_ups.add_agent(self._job, self._job.agent(agent_id)).id
 
 
-def form_answer(typed: Mapping[Field, str]) -> Json:
-    """Read what a person typed into a form. The request's own schema then judges it."""
-    return {
-        field.name: _value(field, text.strip()) for field, text in typed.items() if text.strip()
-    }
-
-
-def _value(field: Field, text: str) -> Any:
-    if field.kind == "choice":
-        return next((choice for choice in field.choices if as_text(choice) == text), text)
-    if field.kind == "boolean":
-        return _BOOLEANS.get(text.lower(), text)
-    if field.kind in ("integer", "number", "other"):
-        with contextlib.suppress(ValueError):
-            return json.loads(text)
-    return text
-
-
-def form_label(field: Field, schema: Json) -> str:
-    node = schema.get("properties", {}).get(field.name, {})
-    about = f": {node['description']}" if node.get("description") else ""
-    optional = "" if field.name in schema.get("required", ()) else " (optional)"
-    return f"{node.get('title') or field.name}{optional}{about}"
+def _relative(path: Path, start: Path) -> str:
+    return (path.relative_to(start) if path.is_relative_to(start) else path).as_posix()

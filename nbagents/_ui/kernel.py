@@ -46,6 +46,8 @@ def pump(owns: Callable[[str], bool]) -> Pump | None:
 
 
 class Pump:
+    """A reader of the kernel's requests, for a cell that waits."""
+
     def __init__(self, kernel: Any, owns: Callable[[str], bool]) -> None:
         self._owns, self._session = owns, kernel.session
         self._stream = self._replies = request_stream(kernel)

@@ -17,6 +17,8 @@ _SHORTEST_BAR = 10
 
 
 class _Line(tqdm):  # type: ignore[type-arg]
+    """A tqdm bar without its monitor thread."""
+
     monitor_interval = 0
 
 

@@ -9,13 +9,14 @@ from tqdm import tqdm
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import fields_of
 from nbagents._core.values import as_text
+from nbagents._engine.approvals import Approval
 from nbagents._ui import kernel, markup
-from nbagents._ui.controls import Request, form_answer, form_label
+from nbagents._ui.forms import form_answer, form_label
 
 _CHOICES = "[y] approve, [a] approve for the whole job, [n] deny: "
 
 
-def ask(request: Request, waiting: int) -> None:
+def ask(request: Approval, waiting: int) -> None:
     """Ask until the request has an answer. The progress line waits; the other rows do not."""
     with tqdm.external_write_mode(file=sys.stderr):
         _say(_about(request, waiting))
@@ -28,14 +29,14 @@ def ask(request: Request, waiting: int) -> None:
                 return request.deny("the prompt was closed without an answer")
 
 
-def _about(request: Request, waiting: int) -> str:
+def _about(request: Approval, waiting: int) -> str:
     name = markup.agent_name(request.nickname, request.role)
     item = f" ({request.item_id})" if request.item_id else ""
     more = f", and {waiting:,} more" if waiting else ""
     return f"! Approval needed in {name}{item}{more}\n{request.title}\n{request.detail}".rstrip()
 
 
-def _decide(request: Request) -> None:
+def _decide(request: Approval) -> None:
     if request.kind == "question":
         answer = _read("Your answer (none denies it): ")
         return request.approve(answer) if answer else request.deny()

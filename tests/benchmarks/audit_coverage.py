@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pandas as pd
-
 from nbagents._analysis.intervals import Tally, proportion, share
 
 

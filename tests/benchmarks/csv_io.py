@@ -8,11 +8,12 @@ import tempfile
 import time
 from pathlib import Path
 
+from nbagents._plan import Call
+
 import nbagents
 from nbagents import _csv_job, _launch
 from nbagents._core.records import Answer
 from nbagents._core.state import JobState
-from nbagents._plan import Call
 from nbagents._tables import export
 
 ROW = '{0:07},Zoë {0},"Order {0} came late, and the box was open.",-{0}.50,03/04/2026\n'

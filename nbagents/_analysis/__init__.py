@@ -1,1 +1,0 @@
-"""Pilots, audits and summaries."""

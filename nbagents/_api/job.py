@@ -1,0 +1,302 @@
+"""``Job``: the handle that users get on a live job."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import weakref
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from nbagents._api import listings
+from nbagents._core.errors import AgentsError, JobError, warn
+from nbagents._core.state import FAILED, PENDING, Progress, Usage
+from nbagents._core.values import Json
+from nbagents._engine.approvals import Approval
+from nbagents._jobs import follow_ups, launch, registry, report
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import CANCELLED, LiveJob
+from nbagents._tables import corrections
+from nbagents._ui import waiting
+
+if TYPE_CHECKING:
+    from nbagents._tables.compare import Comparison
+
+
+class Job:
+    """A run of one instruction over many rows. ``await job`` gives its result.
+
+    Get one from ``df.agents.submit``, ``out.agents.job`` or ``nbagents.job(id)``.
+
+    Examples
+    --------
+    >>> job = df.agents.submit("Summarise {text}")
+    >>> job.progress.completed
+    >>> out = job.result()
+    """
+
+    def __init__(self, job: LiveJob, environment: Environment | None) -> None:
+        self._job, self._state, self._environment = job, job.state, environment
+
+    @property
+    def id(self) -> str:
+        """The job's UUID."""
+        return self._state.info.id
+
+    @property
+    def status(self) -> str:
+        """``running``, ``completed``, ``paused``, ``cancelled`` or ``failed``."""
+        return "running" if self._job.running else self._state.status
+
+    @property
+    def progress(self) -> Progress:
+        """``total``, ``completed`` (with the ``reused``), ``failed``, ``running``, ``pending``,
+        ``rate`` and ``eta``."""
+        return self._state.progress
+
+    @property
+    def usage(self) -> Usage:
+        """``requests``, ``input_tokens``, ``output_tokens``, ``cached_tokens`` and ``cost`` in
+        dollars, which is None if it is unknown."""
+        return self._state.usage
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The requests that wait for an answer, each with ``approve()`` and ``deny(reason)``."""
+        return self._job.requests
+
+    def summary(self) -> Json:
+        """Return the job's outcome, with the fields of Codex's ``spawn_agents_on_csv``.
+
+        Examples
+        --------
+        >>> job.summary()["failed_item_errors"]
+        """
+        return report.summary(self._state)
+
+    def result(self, timeout: float | None = None) -> pd.DataFrame:
+        """Wait for the job and return the input frame with the results beside it.
+
+        After ``timeout`` seconds it raises a ``TimeoutError``, and the job goes on.
+
+        Examples
+        --------
+        >>> out = df.agents.submit("Summarise {text}").result()
+        """
+        waiting.wait(self._job, self._job.ended, timeout)
+        announce(self._job)
+        return self.to_frame()
+
+    def __await__(self) -> Generator[Any, None, pd.DataFrame]:
+        with waiting.awaited(self._job):
+            while self._job.running:
+                yield from asyncio.shield(asyncio.wrap_future(self._job.ended)).__await__()
+        return self.result()
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the frame as it stands, without waiting.
+
+        Examples
+        --------
+        >>> job.to_frame().query("result_status == 'completed'")
+        """
+        frame = self._job.frame()[0]
+        keep_while_alive(frame, self)
+        return frame
+
+    def items(self) -> pd.DataFrame:
+        """Return each row's id, status, attempts, result, error, tokens and cost.
+
+        Examples
+        --------
+        >>> job.items().nlargest(5, "output_tokens")
+        """
+        return listings.items(self._state)
+
+    def agents(self) -> pd.DataFrame:
+        """Return each agent's id, nickname, role, parent, item, status, tokens and cost.
+
+        Examples
+        --------
+        >>> job.agents().query("status == 'failed'")
+        """
+        return listings.agents(self._state)
+
+    def transcript(self, item_or_agent: str) -> list[Json]:
+        """Return the events of a row (by item id) or an agent (by nickname or UUID), in order.
+
+        Examples
+        --------
+        >>> [event["kind"] for event in job.transcript("row-1")]
+        ['spawned', 'prompt', 'usage', 'message', 'completed']
+        """
+        if (name := str(item_or_agent)) in self._state.items.ids:
+            events = self._job.file.events(row=self._state.items.ids.index(name))
+        else:
+            events = self._job.file.events(agent=self._job.agent(name).id)
+        return listings.transcript(self._state, events)
+
+    def cancel(self) -> Job:
+        """Stop now. Finished rows are kept, and the others go back to pending.
+
+        Examples
+        --------
+        >>> job.cancel().to_frame()
+        """
+        waiting.stop(self._job, CANCELLED)
+        return self
+
+    def resume(self, *, max_cost: float | None = None) -> Job:
+        """Start the pending rows and return at once. ``max_cost`` replaces the job's cap.
+
+        The new cap is stored, and also applies to a job that is running.
+
+        Examples
+        --------
+        >>> out = job.resume(max_cost=5).result()
+        """
+        return self._restart(PENDING, max_cost)
+
+    def retry(self) -> Job:
+        """Start the failed rows again and return at once.
+
+        Examples
+        --------
+        >>> out = out.agents.job.retry().result()
+        """
+        return self._restart(FAILED, None)
+
+    def to_csv(self, path: str | os.PathLike[str], *, escape_formulas: bool = True) -> Path:
+        """Export the rows and results. A path in ``.xlsx``, ``.parquet`` or ``.jsonl`` gives that.
+
+        Examples
+        --------
+        >>> job.to_csv("labelled.csv")
+        """
+        from nbagents._files import export
+
+        target = Path(path).expanduser().absolute()
+        export.check_path(target, self._state.info.input_csv_path)
+        for notice in export.write(
+            self._state, self._job.corrections()[0], target, escape_formulas
+        ):
+            warn(notice)
+        return target
+
+    def show(self) -> None:
+        """Open the dashboard in a notebook. Elsewhere, print the job's state.
+
+        Examples
+        --------
+        >>> nbagents.job("019bbb20").show()
+        """
+        waiting.show(self._job, self._environment)
+
+    def delete(self) -> None:
+        """Remove the job from the store. Its answers are no longer reused.
+
+        Examples
+        --------
+        >>> nbagents.job("019bbb20").delete()
+        """
+        registry.delete(self._job)
+
+    def compare(self, other: Job | pd.DataFrame) -> Comparison:
+        """Compare with another run over the same rows: agreement, flipped rows and costs.
+
+        Examples
+        --------
+        >>> first.agents.job.compare(second.agents.job).flipped
+        """
+        from nbagents._tables.compare import compare
+
+        job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other
+        if not isinstance(job, Job):
+            raise AgentsError(f"compare takes a Job or its result frame, not {other!r:.80}.")
+        return compare(self._state, job._state)
+
+    def correct(self, item_id: str, /, **fields: Any) -> None:
+        """Override the model's values for a row, in this job and in reruns. No fields undo that.
+
+        The frame marks them in ``result_corrected``; ``result_json`` stays the model's.
+
+        Examples
+        --------
+        >>> job.correct("row-7", team="billing")
+        """
+        if str(item_id) not in self._state.items.ids:
+            raise AgentsError(f"The job has no item {item_id!r}. See job.items() for the ids.")
+        notes = corrections.notes_for(
+            self._state, self._state.items.ids.index(str(item_id)), fields
+        )
+        self._job.environment.store.add_notes(corrections.TOPIC, notes)
+
+    def send(self, agent: str, message: str) -> str:
+        """Send a follow-up to an agent, named by nickname, UUID or item id, and return its reply.
+
+        It is stored in the agent's transcript and does not change the row's result.
+
+        Examples
+        --------
+        >>> job.send("row-7", "Why billing?")
+        """
+        return waiting.converse(self._for_talking(), agent, message)
+
+    def fork(self, agent: str) -> str:
+        """Copy an agent with its history, to try another way. Returns the copy's nickname.
+
+        Examples
+        --------
+        >>> job.send(job.fork("Ash"), "Suppose that the order never shipped.")
+        """
+        return follow_ups.add_agent(self._for_talking(), self._job.agent(agent)).nickname
+
+    def __repr__(self) -> str:
+        return report.headline(self._state)
+
+    def _repr_html_(self) -> str:
+        return waiting.summary_html(self._job, self._environment)
+
+    def _restart(self, status: int, max_cost: float | None) -> Job:
+        if launch.restart(self._job, status, self._environment or self._job.environment, max_cost):
+            waiting.started(self._job)
+        return self
+
+    def _for_talking(self) -> LiveJob:
+        self._job.move_to(self._environment or self._job.environment)
+        return self._job
+
+
+# The handles that follow each job's latest call, so that users get the same object again.
+_handles: weakref.WeakValueDictionary[int, Job] = weakref.WeakValueDictionary()
+
+
+def handle(job: LiveJob, environment: Environment | None = None) -> Job:
+    """Return the handle on a job. With ``environment``, it starts rows under that one alone."""
+    if environment is not None and environment != job.environment:
+        return Job(job, environment)
+    return _handles.setdefault(id(job), Job(job, None))
+
+
+def raise_if_stopped(job: LiveJob) -> None:
+    """Raise the fault that stopped a job, if it would have hit every row."""
+    if (reason := job.ended.result()) and reason.fatal:
+        raise JobError(f"Job {job.id[:8]} stopped. {reason.error}", handle(job))
+
+
+def announce(job: LiveJob) -> None:
+    """Raise what stopped a job, or give its one warning."""
+    raise_if_stopped(job)
+    if job.warned != job.state.version:
+        job.warned = job.state.version
+        moved = job.frame()[1] if not job.state.info.layout["fields"] else {}
+        if text := report.warning(job.state, moved, job.corrections()[1]):
+            warn(text)
+
+
+def keep_while_alive(frame: pd.DataFrame, job: Job) -> None:
+    """Let a job, with its tools, last as long as a frame of its results."""
+    weakref.finalize(frame, lambda _: None, job)

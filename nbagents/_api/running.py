@@ -1,0 +1,37 @@
+"""Starting a call's job on view, and waiting for it. Every verb and command comes through here."""
+
+from __future__ import annotations
+
+from nbagents._engine.budget import Budget
+from nbagents._jobs import launch
+from nbagents._jobs.live_job import INTERRUPTED, LiveJob
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._ui import waiting
+
+
+def start(
+    prepared: PreparedCall, *, blocking: bool = False, shared: Budget | None = None
+) -> LiveJob:
+    """Start a job and show it. ``blocking`` says that the caller will wait for it."""
+    if blocking:
+        waiting.check_blocking(prepared.plan)
+    attended = not blocking or waiting.can_ask(prepared.plan.environment)
+    job, began = launch.start(prepared, attended=attended, shared=shared)
+    if began:
+        waiting.started(job)
+    return job
+
+
+def run(prepared: PreparedCall, shared: Budget | None = None) -> LiveJob:
+    """Start a job and block until it ends. The caller then raises or warns as it should."""
+    job = start(prepared, blocking=True, shared=shared)
+    try:
+        waiting.wait(job, job.ended)
+    except KeyboardInterrupt as interrupt:
+        waiting.stop(job, INTERRUPTED)
+        interrupt.add_note(
+            f"{job.state.progress.completed:,} finished rows are kept in job {job.id}. "
+            "Run the same call again to go on."
+        )
+        raise
+    return job

@@ -1,0 +1,223 @@
+"""Where jobs run, and with what permission."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nbagents._api import listings
+from nbagents._api.job import Job, handle
+from nbagents._config.profiles import Profiles
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError, suggest
+from nbagents._core.model import Model
+from nbagents._core.work import POLICIES, SANDBOXES, Sandbox
+from nbagents._engine.approvals import Policy
+from nbagents._jobs import registry
+from nbagents._jobs.environment import ApprovalSetting, Environment
+from nbagents._jobs.lead_tool import CsvJobs
+from nbagents._ui import waiting
+
+
+class Workspace:
+    """A folder that agents work in, its store of jobs, and what the agents may do.
+
+    Parameters
+    ----------
+    path, store
+        The folder, and where its jobs are kept (relative to it).
+    sandbox
+        ``"read-only"``, ``"workspace-write"`` or ``"danger-full-access"``.
+    approval
+        ``"untrusted"``, ``"on-request"``, ``"never"``, or a function that is given each request and
+        returns True, False, or None to ask a person. The attribute can be set while jobs run.
+    trust
+        Let the project's own files start MCP servers and replace the ``default`` role.
+    progress
+        False shows no dashboard and no progress line.
+    executor
+        A ``dask.distributed`` client, to run rows on its cluster.
+    model
+        The model for calls and roles that name none.
+    max_attempts, max_turns
+        Tries of one request that meets passing faults, and model turns for one task.
+    max_threads, max_depth, max_children, allow_fork, job_max_runtime_seconds
+        Override the ``[agents]`` settings of Codex's ``config.toml``.
+
+    Examples
+    --------
+    >>> repo = nbagents.Workspace("~/code/shop", sandbox="workspace-write")
+    >>> files.agents.map("Fix the typos in {path}", role="worker", workspace=repo)
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        *,
+        store: str | os.PathLike[str] = ".nbagents",
+        sandbox: Sandbox = "read-only",
+        approval: Policy = "on-request",
+        trust: bool = False,
+        progress: bool = True,
+        executor: Any = None,
+        model: str | Model | None = None,
+        max_attempts: int = 10,
+        max_turns: int = 50,
+        max_threads: int | None = None,
+        max_depth: int | None = None,
+        max_children: int | None = None,
+        allow_fork: bool | None = None,
+        job_max_runtime_seconds: float | None = None,
+    ) -> None:
+        self._path = Path(path).expanduser().resolve()
+        if not self._path.is_dir():
+            raise AgentsError(f"The workspace {self._path} is not a folder. Create it first.")
+        if sandbox not in SANDBOXES:
+            raise AgentsError(
+                f"There is no sandbox {sandbox!r}. {suggest(str(sandbox), SANDBOXES)}"
+            )
+        if not isinstance(trust, bool):
+            raise AgentsError(f"trust must be True or False, not {trust!r}.")
+        overrides = {
+            "max_threads": max_threads,
+            "max_depth": max_depth,
+            "max_children": max_children,
+            "allow_fork": allow_fork,
+            "job_max_runtime_seconds": job_max_runtime_seconds,
+        }
+        folder = (self._path / Path(store).expanduser()).resolve()
+        # A dunder, so that the other handles may read it and users do not see it.
+        self.__environment__ = Environment(
+            profiles=Profiles(self._path, folder, sandbox, trust, overrides),
+            approval=ApprovalSetting(_checked(approval)),
+            progress=progress,
+            executor=executor,
+            model=model,
+            max_attempts=limits.whole_number("max_attempts", max_attempts),
+            max_turns=limits.whole_number("max_turns", max_turns),
+            lead_tools=(CsvJobs(waiting.started),),
+        )
+        self.__environment__.profiles.settings(plain=True)
+
+    @property
+    def path(self) -> Path:
+        """The folder, as an absolute path."""
+        return self._path
+
+    @property
+    def approval(self) -> Policy:
+        """The approval policy. Setting it also changes it for running jobs."""
+        return self.__environment__.approval()
+
+    @approval.setter
+    def approval(self, policy: Policy) -> None:
+        self.__environment__.approval.policy = _checked(policy)
+
+    def jobs(self) -> pd.DataFrame:
+        """List the stored jobs, newest first, with those that other processes are running.
+
+        Examples
+        --------
+        >>> workspace.jobs().query("status == 'paused'")
+        """
+        return listings.jobs(self.__environment__.store.statuses())
+
+    def job(self, id: str) -> Job:
+        """Open a job by its id, or by the start of it. It resumes under this workspace's settings.
+
+        Examples
+        --------
+        >>> workspace.job("019bbb20").to_frame()
+        """
+        return handle(registry.open_job(self.__environment__, id), self.__environment__)
+
+    def sql(self, query: str, parameters: Any = None) -> pd.DataFrame:
+        """Query the views ``agent_jobs``, ``agent_job_items``, ``agents`` and ``events``.
+
+        Examples
+        --------
+        >>> workspace.sql("SELECT * FROM agent_job_items WHERE status = ?", ["failed"])
+        """
+        frame: pd.DataFrame = self.__environment__.store.sql(query, parameters)
+        return frame
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self._path)!r}, sandbox={self.__environment__.profiles.sandbox!r})"
+
+
+def _checked(policy: Policy) -> Policy:
+    if not callable(policy) and policy not in POLICIES:
+        raise AgentsError(f"There is no approval {policy!r}. {suggest(str(policy), POLICIES)}")
+    return policy
+
+
+_defaults: dict[str, Any] = {}
+_default_approval = ApprovalSetting("on-request")  # Running jobs follow ``configure``.
+
+
+def _default() -> Workspace:
+    """Return the default workspace, for the current folder."""
+    workspace = Workspace(**_defaults)
+    own = workspace.__environment__
+    workspace.__environment__ = dataclasses.replace(own, approval=_default_approval)
+    return workspace
+
+
+def environment_of(workspace: Workspace | None = None) -> Environment:
+    """Return the environment of the workspace that a call named, or of the default one."""
+    if not isinstance(workspace, Workspace | None):
+        raise AgentsError(f"workspace must be a nbagents.Workspace(path), not {workspace!r}.")
+    return (workspace or _default()).__environment__
+
+
+def configure(**arguments: Any) -> Workspace:
+    """Set arguments of the default ``Workspace``, and return it.
+
+    Those that a call leaves out stay as they were. A call with none resets them all.
+
+    Examples
+    --------
+    >>> nbagents.configure(model="gpt-5-mini", progress=False)
+    """
+    wanted = {**_defaults, "approval": _default_approval(), **arguments} if arguments else {}
+    try:
+        _default_approval.policy = Workspace(**wanted).approval
+    except TypeError as error:
+        raise AgentsError(f"configure takes the arguments of Workspace: {error}.") from None
+    _defaults.clear()
+    _defaults.update(wanted)
+    return _default()
+
+
+def jobs() -> pd.DataFrame:
+    """List the default workspace's jobs, newest first.
+
+    Examples
+    --------
+    >>> nbagents.jobs()[["id", "status", "completed", "cost"]]
+    """
+    return _default().jobs()
+
+
+def job(id: str) -> Job:
+    """Open a job of the default workspace by its id, or by the start of it.
+
+    Examples
+    --------
+    >>> nbagents.job("019bbb20").resume().result()
+    """
+    return _default().job(id)
+
+
+def sql(query: str, parameters: Any = None) -> pd.DataFrame:
+    """Query the default workspace's ``agent_jobs``, ``agent_job_items``, ``agents``, ``events``.
+
+    Examples
+    --------
+    >>> nbagents.sql("SELECT last_error, count(*) FROM agent_job_items GROUP BY ALL")
+    """
+    return _default().sql(query, parameters)

@@ -1,0 +1,116 @@
+"""One model call of an SDK agent: paced, budgeted, retried and accounted for like our own."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator
+from typing import Any
+
+import agents
+import aiohttp
+import openai
+from agents.models import get_default_model
+
+from nbagents._backends.agents_sdk.connections import default_url
+from nbagents._backends.external import without_keys
+from nbagents._core import secrets
+from nbagents._core.faults import Fault, PassingFault, RowFault
+from nbagents._core.model import Endpoint, Price, Tokens
+from nbagents._core.values import Json
+from nbagents._core.work import CallUsage, Context
+from nbagents._models import prices
+from nbagents._models.openai.connection import lost
+from nbagents._models.openai.http_faults import classify
+
+_FRAMING_BYTES = 200
+_TRUNCATED = "truncated: the reply reached its output limit. Raise max_tokens in ModelSettings."
+_FAILURES = (openai.APIStatusError, openai.APIConnectionError, aiohttp.ClientError)
+
+
+def locate(model: str | agents.Model | None) -> tuple[str, str]:
+    """Return a model's name, and its server if that can be told."""
+    if not isinstance(model, agents.Model):
+        return (model or get_default_model()).removeprefix("openai/"), without_keys(default_url())
+    client = getattr(model, "_client", model)
+    secrets.remember(getattr(client, "api_key", None))
+    url = getattr(client, "base_url", None)
+    return str(getattr(model, "model", type(model).__name__)), without_keys(str(url)) if url else ""
+
+
+def endpoint(
+    model: str | agents.Model | None, price: Price | None, output_limit: int | None = None
+) -> Endpoint:
+    name, server = locate(model)
+    return Endpoint(f"{server} {name}", name, price or prices.listed(name, server), output_limit)
+
+
+class Call:
+    """One request of an SDK agent to its model.
+
+    ``request`` holds the arguments of the SDK's ``Model.get_response``.
+    """
+
+    def __init__(self, model: agents.Model, request: Json, price: Price | None) -> None:
+        self._model, self._request = model, request
+        self._endpoint = endpoint(model, price, request["model_settings"].max_tokens)
+
+    async def response(self, context: Context) -> agents.ModelResponse:
+        size = self._size()
+        while True:
+            try:
+                async with context.metered(self._endpoint, size) as usage:
+                    return await self._once(usage)
+            except PassingFault as fault:
+                await context.retry(fault)
+
+    async def _once(self, usage: CallUsage) -> agents.ModelResponse:
+        try:
+            response = await self._model.get_response(**self._request)
+        except _FAILURES as error:
+            raise self._fault(error) from None
+        except agents.ModelBehaviorError as error:
+            usage.tokens = _tokens(getattr(error, "_terminal_usage", None))
+            cut = "'max_output_tokens'" in str(error) or "'length'" in str(error)
+            raise RowFault(_TRUNCATED if cut else f"no reply: {error}", billed=True) from None
+        usage.tokens, limit = _tokens(response.usage), self._endpoint.output_limit
+        # On Chat Completions the SDK passes a cut reply on as if it were whole.
+        if limit and usage.tokens and usage.tokens.output == limit:
+            raise RowFault(_TRUNCATED, billed=True)
+        return response
+
+    async def stream(self, context: Context) -> AsyncIterator[Any]:
+        """An agent that serves as a tool streams if it has ``on_stream``. It is not retried."""
+        async with context.metered(self._endpoint, self._size()) as usage:
+            try:
+                async for event in self._model.stream_response(**self._request):
+                    if event.type == "response.completed":
+                        usage.tokens = _tokens(event.response.usage)
+                    yield event
+            except _FAILURES as error:
+                raise self._fault(error) from None
+
+    def _fault(self, error: Exception) -> Fault:
+        if isinstance(error, openai.APIStatusError):
+            return classify(error.status_code, error.body, error.response.headers)
+        return lost(locate(self._model)[1], error)
+
+    def _size(self) -> int:
+        request, schema = self._request, self._request["output_schema"]
+        parts = [request["system_instructions"], request["input"]]
+        parts += [schema.json_schema()] if schema and not schema.is_plain_text() else []
+        for tool in request["tools"]:
+            parts += [
+                getattr(tool, key, "") for key in ("name", "description", "params_json_schema")
+            ]
+        for handoff in request["handoffs"]:
+            parts += [handoff.tool_name, handoff.tool_description, handoff.input_json_schema]
+        text = json.dumps(parts, ensure_ascii=False, default=str)
+        return _FRAMING_BYTES + len(text.encode(errors="replace"))
+
+
+def _tokens(usage: Any) -> Tokens | None:
+    if not usage or not (usage.input_tokens or usage.output_tokens):
+        return None
+    details = usage.input_tokens_details
+    parts = (getattr(details, name, 0) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+    return Tokens(usage.input_tokens, usage.output_tokens, *parts)

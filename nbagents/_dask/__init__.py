@@ -1,0 +1,1 @@
+"""Doing rows on a Dask cluster."""

@@ -1,0 +1,262 @@
+"""What must be true of a whole job: its record, rate limits, budgets, approvals and slots."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from nbagents._core.events import NO_ROW, Emitter, Event, UsageData
+from nbagents._core.faults import Pause
+from nbagents._core.model import Endpoint, Tokens
+from nbagents._core.state import JobState
+from nbagents._core.work import Decision, Permission
+from nbagents._engine.approvals import NOBODY, Approvals
+from nbagents._engine.budget import Budget
+from nbagents._engine.nicknames import Nicknames
+from nbagents._engine.pacer import Pacer, Sent, pacer_for, spacer_for
+from nbagents._engine.protocols import CallResult
+from nbagents._engine.slots import Slots
+
+_OUTPUT_GUESS = 2048  # tokens reserved for a reply when the model has no output limit
+
+
+class Recorder(Protocol):
+    """Where a coordinator stores events. ``failure`` says why it no longer can."""
+
+    state: JobState
+    failure: str | None
+
+    def record(self, event: Event) -> None: ...
+
+
+@dataclass(frozen=True)
+class StopReason:
+    """Why a job stops early. A ``fatal`` one is raised as a ``JobError``."""
+
+    status: str
+    error: str | None
+    fatal: bool = False
+
+
+@dataclass(slots=True)
+class _Hold:
+    """The most that one call can cost. Only under a cap is it ``recorded`` as an event."""
+
+    most: float
+    recorded: float
+    caps: list[float | None]  # of the budgets, when it was made
+
+
+@dataclass(slots=True)
+class _Call:
+    """A paid call in flight."""
+
+    row: int
+    agent: str
+    hold: _Hold
+    pacer: Pacer
+    sent: Sent
+
+
+class LocalCoordinator:
+    """The coordinator of one run of a job, or of one follow-up. It works on the shared loop."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        approvals: Approvals,
+        nicknames: Nicknames,
+        slots: Slots | None,
+        budgets: Sequence[Budget],
+        caller_loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self.state = recorder.state
+        self.caller_loop = caller_loop
+        self.halted: StopReason | None = None
+        self.changed = asyncio.Event()  # set when the job halts
+        self._recorder, self._approvals, self._nicknames = recorder, approvals, nicknames
+        self._slots, self._budgets = slots, budgets
+        self._refusing = False  # No more is spent, even by rows that are under way.
+        self._calls: dict[int, _Call] = {}
+        self._tickets = itertools.count()
+        self._waits: set[asyncio.Timeout] = set()
+        self._instructions: set[str] = set()
+        self._budget_turn = asyncio.Lock()
+        self._longest_output = _OUTPUT_GUESS
+
+    def record(self, event: Event) -> None:
+        if event.kind == "notice" and event.data["text"] in self.state.notices:
+            return
+        if event.kind == "instructions":
+            if event.data["digest"] in self._instructions:
+                return
+            self._instructions.add(event.data["digest"])
+        self._recorder.record(event)
+        if self._recorder.failure and not self._refusing:
+            self.halt(StopReason("paused", self._recorder.failure, fatal=True))
+
+    def emitter(self, row: int = NO_ROW, agent: str = "") -> Emitter:
+        return Emitter(self.record, row, agent)
+
+    def halt(self, reason: StopReason) -> None:
+        """Spend nothing more. Calls in flight end and count; rows that wait go back to pending."""
+        if self.halted is None or (reason.fatal and not self.halted.fatal):
+            self.halted = reason
+        self._refusing = True
+        while self._waits:
+            if not (wait := self._waits.pop()).expired():
+                wait.reschedule(0)
+        self.changed.set()
+
+    def stop(self) -> None:
+        self.halted = self.halted or StopReason("cancelled", "cancelled by worker request")
+        self.changed.set()
+
+    @contextlib.asynccontextmanager
+    async def _unless_halted(self) -> AsyncIterator[None]:
+        if not self._refusing:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as wait:
+                    self._waits.add(wait)
+                    try:
+                        yield
+                        return
+                    finally:
+                        self._waits.discard(wait)
+        raise self._pause()
+
+    def _pause(self) -> Pause:
+        return Pause((self.halted and self.halted.error) or "the job has stopped")
+
+    async def rest(self, seconds: float) -> None:
+        async with self._unless_halted():
+            await asyncio.sleep(seconds)
+
+    async def pace(self, name: str, gap: float) -> None:
+        await spacer_for(asyncio.get_running_loop(), name).wait(gap)
+
+    async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
+        pacer = pacer_for(asyncio.get_running_loop(), endpoint.key)
+        tokens = size // 4 + (endpoint.output_limit or 0)
+        while not self._refusing:
+            hold = await self._reserve(row, agent, endpoint, size)
+            if not (sent := pacer.try_send(endpoint, tokens)):
+                try:
+                    async with self._unless_halted():
+                        sent = await pacer.send(endpoint, tokens)
+                except BaseException:
+                    self._release(row, agent, hold)
+                    raise
+            if hold.caps == self._caps():
+                ticket = next(self._tickets)
+                self._calls[ticket] = _Call(row, agent, hold, pacer, sent)
+                return ticket
+            pacer.ended(sent, {}, None)  # A cap has changed while the call waited for its turn.
+            self._release(row, agent, hold)
+        raise self._pause()
+
+    def _caps(self) -> list[float | None]:
+        return [budget.cap for budget in self._budgets]
+
+    async def _reserve(self, row: int, agent: str, endpoint: Endpoint, size: int) -> _Hold:
+        """Hold the most that a call can cost: no token is shorter than a byte."""
+        largest = Tokens(size, endpoint.output_limit or self._longest_output)
+        most = endpoint.price.at_most(largest) if endpoint.price else 0.0
+        if _capped(caps := self._caps()):
+            if endpoint.price is None:
+                raise Pause(
+                    f"max_cost: {endpoint.model} has no known price. Give the model a price=."
+                )
+            async with self._unless_halted(), self._budget_turn:
+                while full := next((b for b in self._budgets if not b.has_room(most)), None):
+                    await full.wait(most)
+            caps = self._caps()
+        hold = _Hold(most, most if _capped(caps) else 0.0, caps)
+        for budget in self._budgets:
+            budget.call_began(hold.most - hold.recorded)
+        if hold.recorded:
+            self.emitter(row, agent)("held", cost=hold.recorded)
+        return hold
+
+    def _release(self, row: int, agent: str, hold: _Hold, *, used: bool = False) -> None:
+        for budget in self._budgets:
+            budget.call_ended(hold.most - hold.recorded)
+        if hold.recorded and not used:
+            self.emitter(row, agent)("held", cost=-hold.recorded)
+
+    def settle(self, ticket: int, result: CallResult) -> None:
+        if (call := self._calls.pop(ticket, None)) is None:
+            return
+        answered, tokens = result.ending == "answered", result.tokens or Tokens()
+        used = (tokens.input + tokens.output or call.sent.tokens) if answered else None
+        call.pacer.ended(call.sent, result.headers, used)
+        counts = (
+            answered
+            or bool(result.tokens)
+            or (result.ending == "unanswered" and call.hold.recorded > 0)
+        )
+        self._release(call.row, call.agent, call.hold, used=counts)
+        if counts:
+            self._account(call, result.tokens)
+        if result.ending == "limited":
+            try:
+                call.pacer.refused(call.sent, result.headers)
+            except Pause as pause:
+                self.halt(StopReason("paused", str(pause)))
+
+    def _account(self, call: _Call, reported: Tokens | None) -> None:
+        price, tokens = call.sent.endpoint.price, reported or Tokens()
+        known = price is not None and (reported or not (price.input or price.output))
+        self._longest_output = max(self._longest_output, tokens.output)
+        data: UsageData = {
+            "input_tokens": tokens.input,
+            "output_tokens": tokens.output,
+            "cached_tokens": tokens.cached,
+            "cost": price.of(tokens) if price and known else call.hold.recorded or None,
+        }
+        if call.hold.recorded:
+            data["held"] = call.hold.recorded
+        self.emitter(call.row, call.agent)("usage", **data)
+
+    async def approve(self, row: int, agent: str, permission: Permission) -> Decision:
+        if not self._approvals.concerns(permission):
+            return Decision(True, by="policy")
+        emit = self.emitter(row, agent)
+        emit("approval", kind=permission.kind, title=permission.title, detail=permission.detail)
+        item_id = None if row == NO_ROW else self.state.items.ids[row]
+        async with self._unless_halted():
+            decision = await self._approvals.decide(permission, self.state.agent(agent), item_id)
+        emit("decision", **vars(decision))
+        if decision.reason == NOBODY:
+            text = f"Requests for approval were denied: {NOBODY}. Use submit() and job.approvals."
+            self.emitter()("notice", text=text)
+        return decision
+
+    async def name(self, candidates: tuple[str, ...]) -> tuple[str, str]:
+        return str(uuid.uuid4()), self._nicknames.next(candidates)
+
+    async def take_slot(self, agent: str, *, urgent: bool = True) -> None:
+        if self._slots:
+            async with self._unless_halted():
+                await self._slots.take(agent, urgent=urgent)
+
+    def give_slot(self, agent: str) -> None:
+        if self._slots:
+            self._slots.give(agent)
+
+    def clear(self, row: int, root: str) -> None:
+        """Settle what a row's executor left open, as it does when a machine is lost."""
+        for ticket in [ticket for ticket, call in self._calls.items() if call.row == row]:
+            self.settle(ticket, CallResult("unanswered"))
+        for agent in [a for a in self.state.live.values() if a.row == row and a.id != root]:
+            self.give_slot(agent.id)
+            self.emitter(row, agent.id)("closed", status="cancelled")
+
+
+def _capped(caps: Sequence[float | None]) -> bool:
+    return any(cap is not None for cap in caps)

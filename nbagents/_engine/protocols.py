@@ -1,0 +1,112 @@
+"""What passes between a job's coordinator and the executors that do its rows. All data pickles."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from nbagents._core.events import Event
+from nbagents._core.model import Endpoint, Tokens
+from nbagents._core.work import Backend, Decision, Permission, Profile, RoleResolver, Task
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """How every row of a job is worked."""
+
+    profile: Profile
+    backend: Backend
+    roles: RoleResolver
+    max_runtime_seconds: float
+    max_attempts: int
+    max_turns: int
+    max_threads: int | None
+    max_depth: int
+    max_children: int
+    allow_fork: bool
+
+    @property
+    def acts(self) -> bool:
+        """Whether a row does more than answer: then equal rows each run, within max_threads."""
+        return self.backend.acts(self.profile)
+
+    @property
+    def reads_files(self) -> bool:
+        return self.profile.reads_files or self.backend.reads_files or self.profile.delegate
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """One turn for an agent that the coordinator has already named."""
+
+    row: int
+    agent: str
+    nickname: str
+    task: Task
+    profile: Profile | None = None  # if it is not the job's
+    depth: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a turn ended. ``text`` is the result's JSON, or the error.
+
+    ``rejected`` and ``exhausted`` may be the row's fault or the server's, and the other rows tell
+    which. ``paused`` and ``fatal`` halt the job. A ``lost`` row runs again.
+    """
+
+    kind: Literal["completed", "failed", "rejected", "exhausted", "paused", "fatal", "lost"]
+    text: str
+    files: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CallResult:
+    """How a paid call ended."""
+
+    ending: Literal["answered", "limited", "unanswered", "free"]
+    tokens: Tokens | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Coordinator(Protocol):
+    """All that a working agent needs from its job, which may be on another machine."""
+
+    caller_loop: asyncio.AbstractEventLoop | None
+
+    def record(self, event: Event) -> None: ...
+
+    def stop(self) -> None:
+        """Start no more rows."""
+
+    async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
+        """Wait for the rate limits and the budget, and return a ticket. Raises ``Pause``."""
+
+    def settle(self, ticket: int, result: CallResult) -> None: ...
+
+    async def rest(self, seconds: float) -> None:
+        """Sleep before a retry. Raises ``Pause`` if the job halts meanwhile."""
+
+    async def pace(self, name: str, gap: float) -> None: ...
+
+    async def approve(self, row: int, agent: str, permission: Permission) -> Decision: ...
+
+    async def name(self, candidates: tuple[str, ...]) -> tuple[str, str]:
+        """Return a new agent's id and nickname."""
+
+    async def take_slot(self, agent: str) -> None: ...
+
+    def give_slot(self, agent: str) -> None: ...
+
+
+class Executor(Protocol):
+    """Whatever does a job's rows: this process, or a cluster."""
+
+    def opened(self) -> AbstractAsyncContextManager[object]:
+        """Start the tools and connections that rows share. Raises ``JobFault``."""
+
+    async def work(self, assignment: Assignment) -> Outcome:
+        """Raises only on cancellation, and then leaves nothing running."""

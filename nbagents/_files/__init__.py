@@ -1,0 +1,1 @@
+"""Reading the files that jobs start from, and writing exports."""

@@ -1,0 +1,141 @@
+"""Where an export may go, and putting it there in one step."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import importlib.util
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError, missing_extra
+from nbagents._core.state import JobState
+from nbagents._core.values import Json
+from nbagents._files import export_formats as formats
+from nbagents._files.export_columns import CODEX_COLUMNS, columns_of
+from nbagents._tables import merge
+
+_EXTRAS = {".xlsx": ("xlsxwriter", "excel"), ".parquet": ("pyarrow", "parquet")}
+_OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".gz", ".zip")
+
+
+def check_path(path: Path, input_path: str | None, rows: int = 0) -> None:
+    """Refuse a path that an export of ``rows`` rows could not or must not be written to."""
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise AgentsError(
+            f"Cannot export to {path.name}. End the name in .csv, .tsv, .xlsx, .parquet or .jsonl."
+        )
+    if suffix in _EXTRAS and importlib.util.find_spec(_EXTRAS[suffix][0]) is None:
+        raise missing_extra(_EXTRAS[suffix][1], f"Writing {path.name}")
+    _check_size(path, rows, 0)
+    try:
+        if problem := _obstacle(path, input_path):
+            raise AgentsError(f"Cannot write {path}: {problem}. Choose another output path.")
+        with _draft(path) as draft:
+            draft.touch()
+    except (OSError, ValueError) as error:
+        raise AgentsError(
+            f"Cannot write {path}: {_cause(error)}. Choose another output path."
+        ) from None
+
+
+def write(
+    state: JobState, corrections: Mapping[int, Json], path: Path, escape_formulas: bool
+) -> list[str]:
+    """Export a job as it stands, in the format that the path names. Returns notices."""
+    try:
+        check_path(path, state.info.input_csv_path)
+        with _draft(path) as draft:
+            notices = _fill(draft, path, state, corrections, escape_formulas)
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, draft)
+            draft.replace(path)
+    except (OSError, AgentsError) as error:
+        known = isinstance(error, AgentsError)
+        raise AgentsError(
+            f"{error if known else f'Cannot write {path}: {_cause(error)}.'} The results are kept: "
+            f"use job.to_csv(path), or run: nbagents export {state.info.id[:8]} PATH"
+        ) from None
+    return notices
+
+
+def is_export(path: Path) -> bool:
+    """Say if a file has the columns of an export."""
+    try:
+        return path.is_file() and set(CODEX_COLUMNS) <= set(_headers(path))
+    except Exception:  # Whatever cannot be read as its name says is not ours.
+        return False
+
+
+def _headers(path: Path) -> Iterable[str]:
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        return list(pd.read_excel(path, nrows=0))  # type: ignore[arg-type]
+    if suffix == ".parquet":
+        import pyarrow.parquet
+
+        return list(pyarrow.parquet.read_schema(path).names)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        if suffix == ".jsonl":
+            return list(json.loads(file.readline()))
+        return next(csv.reader(file, delimiter=_separator(path)))
+
+
+def _separator(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
+
+
+def _fill(
+    draft: Path, path: Path, state: JobState, corrections: Mapping[int, Json], escape: bool
+) -> list[str]:
+    columns = columns_of(state, corrections)
+    _check_size(path, len(state.items), len(columns))
+    match path.suffix.lower():
+        case ".xlsx":
+            return formats.write_xlsx(columns, draft)
+        case ".parquet":
+            return formats.write_parquet(columns, draft, dict(merge.stored_input(state).items()))
+        case ".jsonl":
+            return formats.write_jsonl(columns, draft)
+    return formats.write_csv(columns, draft, escape, _separator(path))
+
+
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    too_large = rows >= formats.EXCEL_ROWS or columns > formats.EXCEL_COLUMNS
+    if too_large and path.suffix.lower() == ".xlsx":
+        raise AgentsError(
+            f"An Excel sheet holds {formats.EXCEL_ROWS - 1:,} rows of {formats.EXCEL_COLUMNS:,} "
+            "columns, and this job is larger. Export to .csv, .jsonl or .parquet."
+        )
+
+
+def _obstacle(path: Path, input_path: str | None) -> str | None:
+    if not path.exists():
+        return None if path.parent.is_dir() else f"there is no folder {path.parent}"
+    if input_path and os.path.exists(input_path) and path.samefile(input_path):
+        return "it is the input file, which is never overwritten"
+    if not path.is_file():
+        return "it is a folder" if path.is_dir() else "it is no regular file"
+    return None if os.access(path, os.W_OK) else "it is read-only"
+
+
+@contextlib.contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    draft = path.with_name(f".nbagents-{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,39 @@
+"""The arguments of a call, as the user gave them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nbagents._config.roles import Role
+from nbagents._core.model import Model
+from nbagents._core.work import Backend
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of ``map``, then those that only other verbs and commands set."""
+
+    instruction: str
+    output_schema: Any = None
+    tools: Sequence[Callable[..., Any]] = ()
+    role: str | Role | None = None
+    model: str | Model | None = None
+    backend: Backend | None = None
+    columns: Any = None
+    id_column: Any = None
+    prefix: str = ""
+    output_csv_path: str | os.PathLike[str] | None = None
+    max_concurrency: int | None = None
+    max_workers: int | None = None
+    max_runtime_seconds: float | None = None
+    max_cost: float | None = None
+    reuse: bool = True
+
+    name: str | None = None
+    # The frame came from this file: names match loosely, and there is always an export.
+    input_csv_path: str | None = None
+    escape_formulas: bool = True
+    lead: bool = False  # The agent leads a conversation: it can delegate, and start jobs.

@@ -1,0 +1,53 @@
+"""What a job takes from the workspace that starts it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbagents._config.profiles import Profiles
+from nbagents._core.model import Model
+from nbagents._core.work import Toolset
+from nbagents._engine.approvals import Policy
+
+if TYPE_CHECKING:
+    from nbagents._store.store import Store
+
+
+@dataclass(eq=False)
+class ApprovalSetting:
+    """A workspace's approval policy: the one setting that users change while jobs run."""
+
+    policy: Policy
+
+    def __call__(self) -> Policy:
+        return self.policy
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a job runs and within which limits. A ``Workspace`` makes one.
+
+    Every start of a job takes its caller's, so the permissions of an earlier start cannot win.
+    """
+
+    profiles: Profiles
+    approval: ApprovalSetting
+    progress: bool
+    executor: Any  # a Dask client, or None
+    model: str | Model | None
+    max_attempts: int
+    max_turns: int
+    lead_tools: tuple[Toolset, ...] = field(compare=False)  # for the lead of a conversation
+
+    @property
+    def folder(self) -> Path:
+        return self.profiles.folder
+
+    @functools.cached_property
+    def store(self) -> Store:
+        from nbagents._store.store import Store  # DuckDB loads at first use.
+
+        return Store(self.profiles.store)

@@ -1,0 +1,121 @@
+"""Turns for a job's agents outside a run: follow-ups, forks and the lead of a conversation."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import json
+
+from nbagents._core import loop
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import NO_ROW, Event, history
+from nbagents._core.faults import JobFault
+from nbagents._core.state import AgentInfo
+from nbagents._core.work import Profile, Task
+from nbagents._engine.agent import LocalExecutor
+from nbagents._engine.coordinator import LocalCoordinator
+from nbagents._engine.protocols import Assignment, Outcome
+from nbagents._engine.subagents import SubAgents
+from nbagents._jobs.live_job import LiveJob
+
+
+def add_agent(job: LiveJob, source: AgentInfo | None) -> AgentInfo:
+    """Add an agent that has no row to finish: a fork of ``source``, or else the lead."""
+    profile = job.plan().config.profile
+    earlier = history(job.file.events(agent=source.id)) if source else []
+    with job.writing() as writer:
+        agent = loop.start(_add(job.coordinator(writer), profile, source, earlier)).result()
+    return job.state.agent(agent)
+
+
+async def _add(
+    coordinator: LocalCoordinator, profile: Profile, source: AgentInfo | None, earlier: list[Event]
+) -> str:
+    agent, nickname = await coordinator.name(profile.nicknames if source else ("Main",))
+    emit = coordinator.emitter(source.row if source else NO_ROW, agent)
+    if source is None:
+        coordinator.emitter()("job", status="completed")
+        emit("spawned", nickname=nickname, role=profile.role)
+    else:
+        emit("spawned", nickname=nickname, role=source.role, parent=source.parent)
+        emit("forked", source=source.nickname, events=[[e.kind, e.data] for e in earlier])
+    emit("closed", status="completed")
+    return agent
+
+
+def send(job: LiveJob, agent: str, message: str) -> concurrent.futures.Future[str]:
+    """Give an agent another turn, once its current one is over. No row's result changes."""
+    if not isinstance(message, str) or not message.strip():
+        raise AgentsError("A follow-up must be text, and not empty.")
+    found, config = job.agent(agent), job.plan().config
+    config.backend.prepare(config.profile)
+    return loop.start(_follow_up(job, found, message, loop.running()))
+
+
+async def _follow_up(
+    job: LiveJob, agent: AgentInfo, message: str, caller: asyncio.AbstractEventLoop | None
+) -> str:
+    task = asyncio.current_task()
+    assert task is not None
+    async with contextlib.AsyncExitStack() as stack:
+        # Not on a thread: a cancellation there would leave the writer acquired for good.
+        writer = job.file.acquire(job.state)
+        stack.push_async_callback(loop.in_thread, job.file.release)
+        coordinator = job.coordinator(writer)
+        coordinator.caller_loop = caller
+        job.follow_ups.add(task)
+        stack.callback(job.follow_ups.discard, task)
+        await stack.enter_async_context(job.turns.setdefault(agent.id, asyncio.Lock()))
+        while agent.id in job.state.live:
+            await asyncio.sleep(0.05)
+        outcome = await _converse(job, coordinator, agent, message)
+    if outcome.kind != "completed":
+        raise AgentsError(f"The follow-up got no answer. {outcome.text}")
+    result = json.loads(outcome.text)
+    return result["result"] if isinstance(result.get("result"), str) else outcome.text
+
+
+async def _converse(
+    job: LiveJob, coordinator: LocalCoordinator, agent: AgentInfo, message: str
+) -> Outcome:
+    assignment = await loop.in_thread(_assignment, job, agent, message)
+    team = functools.partial(SubAgents, recall=functools.partial(_recall, job))
+    executor = LocalExecutor(job.plan().config, coordinator, team)
+    before, outcome = agent.status, Outcome("failed", "cancelled")
+    emit = coordinator.emitter(agent.row, agent.id)
+    emit("resumed")
+    try:
+        async with executor.opened():
+            outcome = await executor.work(assignment)
+    except JobFault as fault:
+        outcome = Outcome("fatal", str(fault))
+    finally:
+        coordinator.give_slot(agent.id)
+        emit("closed", status=before, error=None if outcome.kind == "completed" else outcome.text)
+    return outcome
+
+
+def _assignment(job: LiveJob, agent: AgentInfo, message: str) -> Assignment:
+    task = Task(message, earlier=job.file.events(agent=agent.id))
+    return Assignment(agent.row, agent.id, agent.nickname, task, *_lineage(job, agent))
+
+
+def _recall(job: LiveJob, parent: str, name: str) -> Assignment | None:
+    for agent in job.state.agents:
+        named = name.casefold() in (agent.id, agent.nickname.casefold())
+        if named and agent.parent == parent and agent.id not in job.state.live:
+            return _assignment(job, agent, "")
+    return None
+
+
+def _lineage(job: LiveJob, agent: AgentInfo) -> tuple[Profile, int]:
+    """Work out a stored agent's profile and depth again, from the root down."""
+    config = job.plan().config
+    if agent.parent is None:
+        return config.profile, 0
+    parent, depth = _lineage(job, job.state.agent(agent.parent))
+    spawn = job.file.events(agent=agent.id)[0].data
+    role = None if agent.role == parent.role else agent.role
+    return config.roles.child(parent, role, spawn.get("model"), spawn.get("effort")), depth + 1

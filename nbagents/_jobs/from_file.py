@@ -1,0 +1,60 @@
+"""A call whose rows come from a file."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError, warn
+from nbagents._core.template import Template, find_column
+from nbagents._jobs.call import Call
+
+
+def load(
+    csv_path: str | os.PathLike[str], call: Call, encoding: str | None = None
+) -> tuple[pd.DataFrame, Call]:
+    """Read a call's file, and return its rows with the call that runs them."""
+    from nbagents._files.read import read
+
+    if not isinstance(csv_path, str | os.PathLike):
+        raise AgentsError(
+            f"csv_path must be a path, not a {type(csv_path).__name__}. For a DataFrame, use "
+            "df.agents.map(..., output_csv_path=...)."
+        )
+    path = Path(os.path.expanduser(csv_path)).absolute()
+    if call.columns is not None:
+        listed = pd.api.types.is_list_like(call.columns)
+        call = dataclasses.replace(call, columns=list(call.columns) if listed else [call.columns])
+    fits = functools.partial(_has_columns, call)
+    frame, notices = read(path, None if fits([]) else fits, encoding)
+    for notice in (*notices, *_empty_tasks(frame, call.instruction)):
+        warn(notice)
+    return frame, dataclasses.replace(call, input_csv_path=str(path))
+
+
+def _empty_tasks(frame: pd.DataFrame, instruction: str) -> list[str]:
+    """A total or a line of units looks like a row, and usually leaves the instruction unfilled."""
+    slots = list(dict.fromkeys(Template.parse(instruction, list(frame.columns), loose=True).slots))
+    empty = frame[slots].eq("").all(axis=1)
+    if not slots or not empty.any():
+        return []
+    return [
+        f"Nothing is in {', '.join(map(repr, slots))} in {empty.sum():,} of {len(frame):,} rows, "
+        f"first in row {empty.argmax() + 1} below the header. They run like the others, so delete "
+        "a total or a line of units from the file."
+    ]
+
+
+def _has_columns(call: Call, header: list[str]) -> bool:
+    names = [name for name in (call.id_column, *(call.columns or ())) if name is not None]
+    try:
+        Template.parse(call.instruction, header, loose=True)
+        for name in names:
+            find_column(str(name), header, "", loose=True)
+    except AgentsError:
+        return False
+    return True

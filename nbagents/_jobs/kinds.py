@@ -1,0 +1,30 @@
+"""The models and backends that a stored recipe can name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from nbagents._backends.builtin import BuiltIn
+from nbagents._backends.codex.backend import Codex
+from nbagents._core.errors import AgentsError
+from nbagents._core.values import Json
+from nbagents._models.local.model import LocalModel
+from nbagents._models.openai.model import OpenAIModel
+
+KINDS: dict[str, Callable[..., Any]] = {
+    "openai": OpenAIModel,
+    "local": LocalModel,
+    "built-in": BuiltIn,
+    "codex": Codex,
+}
+
+
+def rebuilt(recipe: Json) -> Any:
+    """Return the model or backend whose ``recipe()`` this is."""
+    if recipe["kind"] not in KINDS:
+        raise AgentsError(
+            f"The job used a model or backend of the kind {recipe['kind']!r}, which this version "
+            "of nbagents does not have. Upgrade it."
+        )
+    return KINDS[recipe["kind"]](**recipe["options"])

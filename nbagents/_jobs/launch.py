@@ -1,0 +1,127 @@
+"""Starting jobs: a new one, the unfinished one of the same call, or some rows of one again."""
+
+from __future__ import annotations
+
+import threading
+
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError, warn
+from nbagents._core.records import JobInfo
+from nbagents._core.state import FAILED, PENDING, JobState
+from nbagents._engine.budget import Budget
+from nbagents._jobs import registry, reuse
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.plan import Plan, checked_cap
+from nbagents._jobs.prepared_call import PreparedCall
+
+_launching = threading.RLock()
+# The limits that a run reads once. The cap, the concurrency and the policy it reads all along.
+_FIXED_FOR_A_RUN = (
+    *("max_runtime_seconds", "max_attempts", "max_turns"),
+    *("max_threads", "max_depth", "max_children", "allow_fork"),
+)
+
+
+def start(
+    prepared: PreparedCall, *, attended: bool = True, shared: Budget | None = None
+) -> tuple[LiveJob, bool]:
+    """Return a call's job, and whether a run has begun: it may have been running already.
+
+    ``attended`` says that a person can answer requests. ``shared`` is a budget with other jobs.
+    """
+    plan, info = prepared.plan, prepared.info()
+    for notice in prepared.notices():
+        warn(notice)
+    with _launching:
+        job = _unfinished(plan.environment, info) if plan.call.reuse else None
+        if job and job.running:
+            _change_running(job, plan, shared)
+            return job, False
+        answers = prepared.answers()
+        executor = plan.executor() if len(answers) < len(prepared.items) else None
+        rows = None
+        if job is None:
+            state = JobState(info, prepared.items, answers)
+            plan.environment.store.create(state, answers)
+            job = registry.add(state, plan.environment)
+            rows = state.rows(PENDING)
+        job.input, job.approvals.attended = prepared.table.frame, attended
+        job.adopt(plan, _own_cap(job, plan, shared))
+        job.start(executor, answers, rows, [shared] if shared else [])
+        registry.started(job)
+    return job, True
+
+
+def _unfinished(environment: Environment, info: JobInfo) -> LiveJob | None:
+    """Find the job that this call would go on with, so that ``max_cost`` counts all it spent."""
+    for job in environment.store.statuses():
+        if job.fingerprint == info.fingerprint and job.events:
+            elsewhere = job.writer and not environment.store.file(job.id).open_here
+            if elsewhere or job.status == "completed":
+                return None
+            return registry.open_job(environment, job.id)
+    return None
+
+
+def _own_cap(job: LiveJob, plan: Plan, shared: Budget | None) -> float | None:
+    """Join a shared budget. The job stores its share of that, for when it is resumed alone."""
+    if shared is None:
+        return plan.call.max_cost
+    shared.include(job.state)
+    return None if shared.cap is None else max(0.0, shared.cap - shared.used + job.budget.used)
+
+
+def _change_running(job: LiveJob, plan: Plan, shared: Budget | None) -> None:
+    before = job.plan()
+    job.adopt(plan, _own_cap(job, plan, shared))
+    registry.started(job)
+    fixed = [n for n in _FIXED_FOR_A_RUN if getattr(plan.config, n) != getattr(before.config, n)]
+    fixed += ["executor"] * (plan.environment.executor is not before.environment.executor)
+    model, earlier = plan.config.profile.model, before.config.profile.model
+    fixed += ["model settings"] * bool(model and earlier and model.endpoint != earlier.endpoint)
+    if fixed:
+        warn(
+            f"Job {job.id[:8]} is already running, so this run keeps its earlier "
+            f"{', '.join(fixed)}. To change that now, use job.cancel().resume()."
+        )
+
+
+def without_rows(prepared: PreparedCall) -> LiveJob:
+    """Store a job that has nothing to run, for its agents to be talked to."""
+    plan = prepared.plan
+    for notice in plan.config.profile.notices:
+        warn(notice)
+    plan.config.backend.prepare(plan.config.profile)
+    state = JobState(prepared.info(), prepared.items, {})
+    plan.environment.store.create(state, {})
+    job = registry.add(state, plan.environment)
+    job.adopt(plan, plan.call.max_cost)
+    registry.started(job)
+    return job
+
+
+def restart(
+    job: LiveJob, status: int, environment: Environment, max_cost: float | None = None
+) -> bool:
+    """Start a job's pending or failed rows, and say if a run has begun.
+
+    ``max_cost`` replaces the cap, also of a job that is running or has no such rows.
+    """
+    with _launching:
+        if job.running and status == FAILED:
+            raise AgentsError("The job is still running. Retry its failed rows when it has ended.")
+        job.file.refresh(job.state)
+        if rows := [] if job.running else job.state.rows(status):
+            job.move_to(environment)
+        if max_cost is not None and (rows or job.running):
+            job.set_cap(checked_cap(max_cost, job.plan().config))
+        elif max_cost is not None:
+            job.set_cap(limits.positive_number("max_cost", max_cost))
+        if not rows:
+            return False
+        plan, job.approvals.attended = job.plan(), True
+        answers = reuse.stored_answers(plan, job.state.items.keys)
+        job.start(plan.executor(), answers, rows)
+        registry.started(job)
+    return True

@@ -1,0 +1,69 @@
+"""``spawn_agents_on_csv`` as a tool of a conversation's lead."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+
+from nbagents._core import loop
+from nbagents._core.errors import AgentsError
+from nbagents._core.faults import ToolError
+from nbagents._core.values import Json, dumps
+from nbagents._core.work import Context, Permission, Tool
+from nbagents._jobs import csv_tool, launch, registry, report
+from nbagents._jobs.live_job import INTERRUPTED, LiveJob
+
+
+@dataclass(frozen=True)
+class CsvJobs:
+    """The toolset with which a lead starts jobs. ``show`` is given each one as it begins."""
+
+    show: Callable[[LiveJob], None]
+
+    def identity(self) -> str:
+        return csv_tool.TOOL_SPEC.name
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[Sequence[Tool]]:
+        yield [Tool(csv_tool.TOOL_SPEC, self._spawn)]
+
+    async def _spawn(self, arguments: Json, context: Context) -> str:
+        chat = next(job for job in registry.alive() if context.id in job.state.live)
+        title = f"Run a job on {arguments.get('csv_path')}"
+        asked = Permission("tool", title, dumps(arguments), csv_tool.TOOL_SPEC.name, routine=True)
+        if not (decision := await context.approve(asked)).approved:
+            raise ToolError(f"The user did not allow it. {decision.reason}")
+        starting = asyncio.ensure_future(loop.in_thread(self._start, arguments, chat, context))
+        try:
+            with context.off_clock():
+                await _relay_approvals(await asyncio.shield(starting), context)
+        finally:
+            job = await starting  # A job that was starting must not run on by itself.
+            job.stop(INTERRUPTED)
+            await asyncio.wrap_future(job.ended)
+            # The job's own file has its usage. Here the amount counts only against the cap.
+            context.emit("held", cost=chat.budget.exclude(job.state))
+        return dumps(report.summary(job.state))
+
+    def _start(self, arguments: Json, chat: LiveJob, context: Context) -> LiveJob:
+        try:
+            prepared = csv_tool.prepare(arguments, chat.environment, model=context.profile.model)
+            job, began = launch.start(prepared, shared=chat.budget)
+        except AgentsError as error:
+            raise ToolError(str(error)) from None
+        if began:
+            self.show(job)
+        return job
+
+
+async def _relay_approvals(job: LiveJob, context: Context) -> None:
+    """Until the job ends, put its requests to whoever watches the conversation."""
+    while job.running:
+        for request, shown in list(job.approvals.unanswered.items())[:1]:
+            title = f"{shown.nickname} [{shown.role}]: {shown.title}"
+            relayed = dataclasses.replace(request.permission, title=title, routine=False)
+            request.settle(await context.approve(relayed))
+        await asyncio.sleep(0.05)

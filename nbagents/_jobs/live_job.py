@@ -1,0 +1,263 @@
+"""A job in this process: its runs, its terms and its frame."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core import loop
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import Emitter, JobData
+from nbagents._core.faults import JobFault
+from nbagents._core.records import Answer
+from nbagents._core.secrets import redact
+from nbagents._core.state import AgentInfo, JobState
+from nbagents._core.values import Json
+from nbagents._engine.approvals import Approval, Approvals
+from nbagents._engine.budget import Budget
+from nbagents._engine.coordinator import LocalCoordinator, Recorder, StopReason
+from nbagents._engine.nicknames import Nicknames
+from nbagents._engine.protocols import Coordinator, Executor
+from nbagents._engine.scheduler import Question, Scheduler
+from nbagents._engine.slots import slots_for
+from nbagents._jobs import reuse
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.plan import Plan
+from nbagents._tables import corrections, merge
+from nbagents._tables.layout import Layout
+
+CANCELLED = StopReason("cancelled", "cancelled by the user")
+INTERRUPTED = StopReason("paused", "interrupted.")
+
+
+class LiveJob:
+    """One job in this process: it starts and stops the runs, and gives the frame.
+
+    The registry keeps one for each job, and any thread may call it. It draws nothing: its callers
+    do. ``ended`` is done when no run is under way, and holds why the latest stopped early, or None.
+    """
+
+    def __init__(self, state: JobState, environment: Environment, call: Call | None) -> None:
+        self.id, self.state, self.environment = state.info.id, state, environment
+        self.file = environment.store.file(self.id)
+        self.template = Layout.of(state.info).template
+        self.input: pd.DataFrame | None = None  # the caller's frame, if it is in memory
+        self.approvals = Approvals(environment.approval)
+        self.budget = Budget(state.max_cost, {self.id: 0})
+        self.budget.include(state)
+        self.ended: concurrent.futures.Future[StopReason | None] = concurrent.futures.Future()
+        self.ended.set_result(None)
+        self.follow_ups: set[asyncio.Task[Any]] = set()
+        self.turns: dict[str, asyncio.Lock] = {}  # An agent takes one follow-up at a time.
+        self.warned = -1  # the version of the state that the user was last warned about
+        self._call = call
+        self._plan: Plan | None = None
+        self._coordinator: LocalCoordinator | None = None
+        self._working: asyncio.Task[None] | None = None
+        self._nicknames: Nicknames | None = None
+
+    # A run
+
+    @property
+    def running(self) -> bool:
+        return not self.ended.done()
+
+    def start(
+        self,
+        executor: Callable[[Coordinator], Executor] | None,
+        answers: Mapping[int, Answer],
+        rows: Sequence[int] | None,
+        shared: Sequence[Budget] = (),
+    ) -> None:
+        """Run ``rows``, less those with ``answers``. None is all, for a call that is run again.
+
+        ``shared`` are budgets that this run draws on besides the job's own.
+        """
+        with self.file.lock:
+            if self.running:
+                return
+            writer = self.file.acquire(self.state)
+            emit = Emitter(writer.record)
+            try:
+                emit("job", status="running")
+                waiting = reuse.queue(self.state, rows, answers, writer.record)
+                writer.publish()
+            except BaseException:
+                emit("job", status="paused")
+                self.file.release()
+                raise
+            self._coordinator = self.coordinator(writer, shared)
+            self.ended = loop.start(self._run(self._coordinator, writer, executor, waiting))
+
+    async def _run(
+        self,
+        coordinator: LocalCoordinator,
+        writer: Recorder,
+        executor: Callable[[Coordinator], Executor] | None,
+        rows: Sequence[int],
+    ) -> StopReason | None:
+        emit = coordinator.emitter()
+        try:
+            self._working = asyncio.create_task(self._work(coordinator, executor, rows))
+            await asyncio.wait([self._working])
+            reason = coordinator.halted
+            if reason and not (reason.fatal or self.state.progress.pending):
+                reason = None
+            emit("job", **_verdict(self.state, reason))
+            try:
+                for notice in await loop.in_thread(self._export_as_asked):
+                    emit("notice", text=notice)
+            except AgentsError as error:
+                reason = StopReason(self.state.status, str(error), fatal=True)
+        finally:
+            self._working = self._coordinator = None
+            await loop.in_thread(self.file.release)
+            if not self.follow_ups:
+                self._nicknames = None
+        return StopReason("paused", writer.failure, fatal=True) if writer.failure else reason
+
+    async def _work(
+        self,
+        coordinator: LocalCoordinator,
+        new_executor: Callable[[Coordinator], Executor] | None,
+        rows: Sequence[int],
+    ) -> None:
+        if not rows:
+            return
+        try:
+            plan = self.plan()
+            executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
+            question = Question(self.template, plan.schema, plan.reports)
+            async with executor.opened():
+                scheduler = Scheduler(
+                    coordinator, executor, plan.config, question, lambda: self.plan().concurrency
+                )
+                await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
+        except Exception as error:
+            text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
+            coordinator.halt(StopReason("failed", redact(text), fatal=True))
+
+    def stop(self, reason: StopReason) -> None:
+        """Cancel the run and every follow-up, without waiting for them to end."""
+
+        def act() -> None:
+            if self._coordinator and self._working and not self._working.cancelling():
+                self._coordinator.halt(reason)
+                self._working.cancel()
+            for task in self.follow_ups:
+                task.cancel()
+
+        # Twice, to come after the first step of a run that has only just been started.
+        background = loop.background()
+        background.call_soon_threadsafe(background.call_soon, act)
+
+    def coordinator(self, writer: Recorder, shared: Sequence[Budget] = ()) -> LocalCoordinator:
+        """Return a coordinator for a run or a follow-up, under the job's present terms."""
+        config = self.plan().config
+        if self._nicknames is None or not (self._coordinator or self.follow_ups):
+            self._nicknames = Nicknames(agent.nickname for agent in self.state.agents)
+        capped = config.acts and config.max_threads
+        slots = slots_for(config.profile.folder, config.max_threads) if capped else None
+        self.budget.cap = self.state.max_cost  # Another process may have changed it.
+        budgets = [*shared, self.budget]
+        return LocalCoordinator(
+            writer, self.approvals, self._nicknames, slots, budgets, loop.running()
+        )
+
+    # Its terms
+
+    def plan(self) -> Plan:
+        """Return the latest call's plan, rebuilt from the store if this process lacks it."""
+        if self._plan is None:
+            self._plan = Plan.again(self.state, self._call, self.environment)
+        return self._plan
+
+    def adopt(self, plan: Plan, max_cost: float | None) -> None:
+        """Make a call's terms the job's, and store them. A run under way follows at once."""
+        self._store_recipe(plan.recipe | {"max_cost": max_cost})
+        self._follow(plan)
+
+    def move_to(self, environment: Environment) -> None:
+        """Go on under a caller's environment. A run under way keeps the one that started it."""
+        if not self.running and (environment != self.environment or self._plan is None):
+            self._follow(Plan.again(self.state, self._call, environment))
+
+    def _follow(self, plan: Plan) -> None:
+        if plan.environment.approval is not self.environment.approval:
+            self.approvals.follow(plan.environment.approval)
+        self._plan, self._call, self.environment = plan, plan.call, plan.environment
+        if coordinator := self._coordinator:  # It may have room for more rows now.
+            loop.background().call_soon_threadsafe(coordinator.changed.set)
+
+    def set_cap(self, max_cost: float) -> None:
+        self._store_recipe(self.state.recipe | {"max_cost": max_cost})
+
+    def _store_recipe(self, recipe: Json) -> None:
+        self.file.refresh(self.state)
+        if recipe != self.state.recipe:
+            with self.writing() as writer:
+                Emitter(writer.record)("terms", recipe=recipe)
+        self.budget.cap = self.state.max_cost
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Recorder]:
+        writer = self.file.acquire(self.state)
+        try:
+            yield writer
+        finally:
+            self.file.release()
+
+    # What it holds
+
+    def frame(self) -> tuple[pd.DataFrame, dict[str, str]]:
+        """Return the input with the results beside it, and the column of each field."""
+        if self.input is None:
+            self.input = merge.stored_input(self.state)
+        return merge.merged(self.input, self.state, self.corrections()[0])
+
+    def corrections(self) -> tuple[dict[int, Json], int]:
+        """Return the corrections by row, and how many were given under another instruction."""
+        return corrections.applying(self.state, self.environment.store.notes(corrections.TOPIC))
+
+    def _export_as_asked(self) -> list[str]:
+        if (path := self.state.info.output_csv_path) is None:
+            return []
+        from nbagents._files import export
+
+        escape = self.state.info.recipe["escape_formulas"]
+        return export.write(self.state, self.corrections()[0], Path(path), escape)
+
+    @property
+    def requests(self) -> list[Approval]:
+        return list(self.approvals.unanswered.values())
+
+    def agent(self, name: str) -> AgentInfo:
+        """Find an agent by its UUID, its nickname or the item id of its row."""
+        ids, name = self.state.items.ids, str(name)
+        row = ids.index(name) if name in ids else None
+        for agent in reversed(self.state.agents):
+            if name in (agent.id, agent.nickname) or (agent.row == row and agent.leads_row):
+                return agent
+        if row is not None:
+            raise AgentsError(f"No agent of this job worked on {name!r}: it is reused or pending.")
+        raise AgentsError(
+            f"The job has no item or agent {name!r}. See job.items() and job.agents()."
+        )
+
+
+def _verdict(state: JobState, reason: StopReason | None) -> JobData:
+    progress = state.progress
+    if reason:
+        return {"status": reason.status, "error": reason.error}
+    if progress.pending:  # A retry of the failed rows leaves the others as they were.
+        return {"status": "paused", "error": "some rows have not run yet."}
+    if progress.failed and progress.failed == progress.total:
+        return {"status": "failed", "error": f"every row failed; {state.errors[0]}"}
+    return {"status": "completed", "error": None}

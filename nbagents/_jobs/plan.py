@@ -1,0 +1,161 @@
+"""From a call's arguments to who does the work, on which model and within which limits."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nbagents._backends.builtin import BuiltIn
+from nbagents._config.roles import Role
+from nbagents._core import limits, secrets
+from nbagents._core.errors import AgentsError
+from nbagents._core.model import Model
+from nbagents._core.schema import Schema
+from nbagents._core.state import JobState
+from nbagents._core.values import Json, plain
+from nbagents._core.work import Backend
+from nbagents._engine.agent import LocalExecutor
+from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
+from nbagents._engine.subagents import SubAgents
+from nbagents._jobs import identity, kinds
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._models import choose
+
+_AGAIN = "Run the call that started it again: its finished rows are reused."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A call, checked and resolved against an environment: all that a job needs but its rows.
+
+    Its ``call`` has the model and limits filled in, so it means the same in another environment.
+    """
+
+    call: Call
+    environment: Environment
+    config: WorkerConfig
+    schema: Schema | None
+    identity: str
+
+    @classmethod
+    def of(cls, call: Call, environment: Environment) -> Plan:
+        secrets.remember_environment()
+        schema = None if call.output_schema is None else Schema(call.output_schema)
+        concurrency, config = _concurrency(call), _config(call, environment)
+        config.backend.accept(config.profile, environment.approval())
+        resolved = dataclasses.replace(
+            call,
+            model=config.profile.model,
+            max_concurrency=concurrency,
+            max_workers=None,
+            max_runtime_seconds=config.max_runtime_seconds,
+            max_cost=None if call.max_cost is None else checked_cap(call.max_cost, config),
+        )
+        digest = identity.identity(config, schema, environment.profiles)
+        return cls(resolved, environment, config, schema, digest)
+
+    @classmethod
+    def again(cls, state: JobState, call: Call | None, environment: Environment) -> Plan:
+        """Plan a job's call once more. Without ``call``, rebuild that from the store."""
+        plan = cls.of(call or _stored_call(state), environment)
+        if plan.identity != state.info.identity:
+            raise AgentsError(
+                f"The role, instructions, sandbox or validators of job {state.info.id[:8]} are not "
+                f"as they were. {_AGAIN}"
+            )
+        return plan
+
+    @property
+    def reports(self) -> bool:
+        return self.config.backend.reports(self.config.profile, str(self.call.instruction))
+
+    @property
+    def concurrency(self) -> int:
+        return self.call.max_concurrency or self.config.backend.concurrency(self.config.profile)
+
+    @functools.cached_property
+    def recipe(self) -> Json:
+        stored: Json = plain(identity.recipe(self.call, self.config))
+        return stored
+
+    def executor(self) -> Callable[[Coordinator], Executor]:
+        """Do the slow set-up that only a job with rows to run needs, and return who runs them."""
+        if self.environment.executor is not None:
+            from nbagents._dask.executor import dask_executor
+
+            return dask_executor(self.environment.executor, self.config, self.schema)
+        self.config.backend.prepare(self.config.profile)
+        return lambda coordinator: LocalExecutor(self.config, coordinator, SubAgents)
+
+
+def checked_cap(max_cost: object, config: WorkerConfig) -> float:
+    cap, backend = limits.positive_number("max_cost", max_cost), config.backend
+    if backend.endpoint(config.profile).price is None:
+        raise AgentsError(
+            f"max_cost needs a price, and that of {backend.model_name(config.profile)!r} is "
+            "unknown. Give it in dollars for a million tokens: "
+            "OpenAIModel(name, price=(input, output))."
+        )
+    return cap
+
+
+def _stored_call(state: JobState) -> Call:
+    if (recipe := state.recipe["call"]) is None:
+        raise AgentsError(
+            f"Job {state.info.id[:8]} used Python tools, a client, a key or another object that is "
+            f"not stored. {_AGAIN}"
+        )
+    role, model = recipe["role"], recipe["model"]
+    parts = {
+        "role": Role(**role) if isinstance(role, dict) else role,
+        "model": model and kinds.rebuilt(model),
+        "backend": kinds.rebuilt(recipe["backend"]),
+    }
+    return Call(state.info.instruction, state.info.schema, **recipe | parts)
+
+
+def _concurrency(call: Call) -> int | None:
+    given = {"max_concurrency": call.max_concurrency, "max_workers": call.max_workers}
+    found = {limits.whole_number(name, n) for name, n in given.items() if n is not None}
+    if len(found) > 1:
+        raise AgentsError("max_workers is another name for max_concurrency. Pass one of them.")
+    return next(iter(found), None)
+
+
+def _config(call: Call, environment: Environment) -> WorkerConfig:
+    backend = BuiltIn() if call.backend is None else call.backend
+    if not isinstance(backend, Backend):
+        raise AgentsError(f"backend must be Codex(...) or AgentsSDK(agent), not {backend!r:.80}.")
+    profiles = environment.profiles
+    role = profiles.role(call.role)
+    profile = profiles.profile(role, call.tools, None)
+    if call.lead:
+        toolsets = (*profile.toolsets, *environment.lead_tools)
+        profile = dataclasses.replace(profile, delegate=True, toolsets=toolsets)
+    settings = profiles.settings(plain=not backend.acts(profile))
+    seconds = call.max_runtime_seconds
+    seconds = settings.job_max_runtime_seconds if seconds is None else seconds
+    return WorkerConfig(
+        dataclasses.replace(profile, model=_model(call, role, backend, environment)),
+        backend,
+        profiles,
+        limits.positive_number("max_runtime_seconds", seconds),
+        environment.max_attempts,
+        environment.max_turns,
+        settings.max_threads,
+        settings.max_depth,
+        settings.max_children,
+        settings.allow_fork,
+    )
+
+
+def _model(call: Call, role: Role, backend: Backend, environment: Environment) -> Model | None:
+    configured = None if environment.model is None else choose.named(environment.model)
+    if (wanted := role.model if call.model is None else call.model) is not None:
+        return choose.named(wanted, like=configured)
+    return backend.default_model(
+        lambda: configured or choose.default(lambda name: environment.store.remember_model(name))
+    )

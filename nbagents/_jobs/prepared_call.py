@@ -1,0 +1,118 @@
+"""A call on a frame, checked and turned into items before anything is spent."""
+
+from __future__ import annotations
+
+import functools
+import json
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.records import Answer, Items, JobInfo
+from nbagents._core.values import dumps, encodable, plain
+from nbagents._core.work import Task
+from nbagents._engine.dependencies import named_files
+from nbagents._jobs import identity, registry, reuse
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.plan import Plan
+from nbagents._tables import cells
+from nbagents._tables.layout import known_fields
+from nbagents._tables.rows import Table
+
+
+@dataclass(frozen=True)
+class PreparedCall:
+    """A plan with its rows: a checked call that has spent nothing yet."""
+
+    plan: Plan
+    table: Table
+    items: Items
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, call: Call, environment: Environment) -> PreparedCall:
+        plan = Plan.of(call, environment)
+        fields = known_fields(plan.schema.json if plan.schema else None, reports=plan.reports)
+        table = Table.of(
+            frame,
+            call.instruction,
+            fields=[field.name for field in fields],
+            columns=call.columns,
+            id_column=call.id_column,
+            prefix=call.prefix,
+            loose=call.input_csv_path is not None,
+            written=functools.partial(_written, environment),
+        )
+        return cls(plan, table, table.items(distinct=plan.config.acts))
+
+    def answers(self) -> dict[int, Answer]:
+        return reuse.stored_answers(self.plan, self.items.keys)
+
+    def notices(self) -> list[str]:
+        """Return what the user should know before the first row starts."""
+        return [*self.table.notices, *self.plan.config.profile.notices, *self._unread_files()]
+
+    def _unread_files(self) -> list[str]:
+        """A worker without tools would invent the contents of the files that its rows name."""
+        for text in () if self.plan.config.acts else self.items.rows[:10]:
+            seen = self.table.layout.template.cells(json.loads(text))
+            for path in named_files(Task("", cells=seen), self.plan.environment.folder):
+                return [
+                    f"The rows name files, such as {path.name}, but this role cannot read them and "
+                    'may invent their contents. Pass role="explorer".'
+                ]
+        return []
+
+    def info(self) -> JobInfo:
+        """Describe a new job for this call, or refuse an export that could not be written."""
+        plan, call, job_id = self.plan, self.plan.call, str(uuid.uuid4())
+        layout, headers = self.table.layout.stored(), cells.headers(self.table.frame)
+        given = call.output_csv_path
+        output = None if given is None else Path(given).expanduser().absolute()
+        fingerprint = identity.fingerprint(plan.identity, call, headers, layout, self.items, output)
+        if output is None and call.input_csv_path:
+            source = Path(call.input_csv_path)
+            output = source.with_name(f"{source.stem}.agent-job-{job_id[:8]}.csv")
+        if output:
+            from nbagents._files import export
+
+            export.check_path(output, call.input_csv_path, len(self.items))
+        return JobInfo(
+            id=job_id,
+            name=encodable(call.name or " ".join(call.instruction.split())[:60]),
+            created_at=time.time(),
+            instruction=call.instruction,
+            schema=plan.schema.json if plan.schema else None,
+            headers=headers,
+            model=plan.config.backend.model_name(plan.config.profile),
+            role=plan.config.profile.role,
+            backend=plan.config.backend.name,
+            identity=plan.identity,
+            fingerprint=fingerprint,
+            max_runtime_seconds=plan.config.max_runtime_seconds,
+            input_csv_path=call.input_csv_path,
+            output_csv_path=str(output) if output else None,
+            layout=plain(layout),
+            recipe=plan.recipe,
+        )
+
+
+def _written(
+    environment: Environment, job_id: str, column: str
+) -> tuple[list[str], set[str]] | None:
+    """Return the columns that a job saw, and each row of them with its value in ``column``."""
+    try:
+        job = registry.find(job_id, environment)
+    except AgentsError:
+        return None
+    frame = job.frame()[0]
+    frame = frame.set_axis(cells.headers(frame), axis=1)
+    seen = list(job.template.seen)
+    if not {column, *seen} <= set(frame.columns):
+        return None
+    columns = [cells.values(frame[name]) for name in (*seen, column)]
+    return seen, set(map(dumps, zip(*columns, strict=True)))

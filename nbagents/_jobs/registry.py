@@ -1,0 +1,105 @@
+"""The jobs that this process knows. Frames carry only ids, since pandas copies their ``attrs``.
+
+A live job holds all its rows, tools and models, so it lasts only while a handle or a frame uses it,
+and is then read again from the store. No store can give a tool back, so its call is remembered too.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.state import JobState
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import INTERRUPTED, LiveJob
+from nbagents._jobs.weak_records import WeakCall, WeakEnvironment
+
+_EXIT_SECONDS = 5
+
+
+@dataclass
+class _Entry:
+    """What this process remembers of one job."""
+
+    job: weakref.ref[LiveJob]
+    environment: WeakEnvironment
+    call: WeakCall | None = None
+    unfinished: Call | None = None  # kept whole while rows are pending, so that they can resume
+
+
+_entries: dict[Path, _Entry] = {}  # by the job's file: a copied store has the same ids
+_latest: list[LiveJob] = []  # The next cell is likely to want the last job to start.
+
+
+def add(state: JobState, environment: Environment) -> LiveJob:
+    """Return the live job of a state that has just been made, or read from the store."""
+    path = environment.store.file(state.info.id).path
+    known = _entries.get(path)
+    call = known and (known.unfinished or (known.call and known.call.get()))
+    job = LiveJob(state, environment, call or None)
+    _entries.setdefault(path, _Entry(weakref.ref(job), WeakEnvironment(environment)))
+    _entries[path].job = weakref.ref(job)
+    return job
+
+
+def started(job: LiveJob) -> None:
+    """Remember the terms that a job has just been given."""
+    _stop_at_exit()
+    call, state = job.plan().call, weakref.ref(job.state)
+    entry = _Entry(weakref.ref(job), WeakEnvironment(job.environment), WeakCall(call), call)
+    _entries[job.file.path], _latest[:] = entry, [job]
+
+    def release(_: object) -> None:
+        if (ended := state()) and not ended.progress.pending:
+            entry.unfinished = None
+
+    job.ended.add_done_callback(release)
+
+
+def open_job(environment: Environment, prefix: str) -> LiveJob:
+    """Return the job of the environment's store whose id starts with ``prefix``."""
+    store = environment.store
+    found = [known for known in store.ids() if prefix and known.startswith(str(prefix))]
+    if len(found) != 1:
+        problem = f"{len(found)} jobs start with" if found else "No job has the id"
+        raise AgentsError(f"{problem} {prefix!r} in {store.folder}. See jobs() for the ids.")
+    file = store.file(found[0])
+    with file.lock:
+        if (entry := _entries.get(file.path)) and (job := entry.job()):
+            file.refresh(job.state)
+            return job
+        return add(file.load(), entry.environment.get() if entry else environment)
+
+
+def find(job_id: str, otherwise: Environment) -> LiveJob:
+    """Return the job that a frame names: where this process met it, or else in ``otherwise``."""
+    known = (entry for path, entry in reversed(_entries.copy().items()) if path.stem == job_id)
+    entry = next(known, None)
+    return open_job(entry.environment.get() if entry else otherwise, job_id)
+
+
+def alive() -> list[LiveJob]:
+    return [job for entry in list(_entries.values()) if (job := entry.job())]
+
+
+def delete(job: LiveJob) -> None:
+    job.file.delete()
+    _entries.pop(job.file.path, None)
+    _latest[:] = [other for other in _latest if other is not job]
+
+
+@functools.cache
+def _stop_at_exit() -> None:
+    @atexit.register
+    def stop() -> None:
+        """End commands and servers that jobs started, and leave the jobs resumable."""
+        for job in alive():
+            with contextlib.suppress(Exception):
+                job.stop(INTERRUPTED)
+                job.ended.result(_EXIT_SECONDS)

@@ -1,0 +1,79 @@
+"""How a job went, in words and as data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from nbagents._core.state import JobState
+from nbagents._core.values import Json
+from nbagents._jobs.live_job import LiveJob
+
+_LISTED_FAILURES = 5
+
+
+def summary(state: JobState) -> Json:
+    progress, items = state.progress, state.items
+    failures = [
+        {"item_id": items.ids[row], "source_id": items.source_ids[row], "last_error": error}
+        for row, error in sorted(dict(state.errors).items())[:_LISTED_FAILURES]
+    ]
+    return {
+        "job_id": state.info.id,
+        "status": state.status,
+        "output_csv_path": state.info.output_csv_path,
+        "total_items": progress.total,
+        "completed_items": progress.completed,
+        "failed_items": progress.failed,
+        "job_error": state.error,
+        "failed_item_errors": failures or None,
+        "reused_items": progress.reused,
+        "pending_items": progress.pending + progress.running,
+        "model": state.info.model,
+        "cost": state.usage.cost,
+    }
+
+
+def final_summary(job: LiveJob) -> Json:
+    """Return the summary of a job that has ended, with the fault that stopped it or its export."""
+    reason = job.ended.result()
+    return summary(job.state) | ({"job_error": reason.error} if reason and reason.fatal else {})
+
+
+def headline(state: JobState) -> str:
+    progress = state.progress
+    return (
+        f"<Job {state.info.id[:8]} {state.status}: {progress.completed:,} of {progress.total:,} "
+        f"rows done, {progress.reused:,} reused, {progress.failed:,} failed, "
+        f"{state.info.model}>"
+    )
+
+
+def warning(state: JobState, placed: Mapping[str, str], carried: int) -> str:
+    """Return all that a user must be told when a job ends, or nothing."""
+    progress, prefix = state.progress, state.info.layout["prefix"]
+    parts = []
+    if progress.pending:
+        parts.append(
+            f"Job {state.info.id[:8]} is {state.status} with {progress.pending:,} of "
+            f"{progress.total:,} rows pending: {(state.error or '').rstrip('.')}. "
+            "To go on, run the same call again or use job.resume()."
+        )
+    if progress.failed:
+        causes = Counter(error.partition(":")[0][:60] for error in state.errors.values())
+        listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common(3))
+        parts.append(
+            f"{progress.failed:,} of {progress.total:,} rows failed: {listed}. See "
+            f"{prefix}result_error; the same call or job.retry() runs them again."
+        )
+    parts += [
+        f"Your column {prefix + field!r} is kept, and the results go to {column!r}."
+        for field, column in placed.items()
+        if column != prefix + field
+    ]
+    if carried:
+        parts.append(
+            f"{carried:,} rows keep corrections that were made under another instruction: see "
+            f"{prefix}result_corrected. job.correct(item_id) with no fields withdraws one."
+        )
+    return " ".join(parts + state.notices)

@@ -1,0 +1,60 @@
+"""Which rows already have an answer that still holds."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+
+from nbagents._core.events import CompletedData, Emitter, Event
+from nbagents._core.records import Answer
+from nbagents._core.state import COMPLETED, PENDING, JobState
+from nbagents._core.values import file_digest
+from nbagents._jobs.plan import Plan
+
+
+def stored_answers(plan: Plan, keys: Sequence[str]) -> dict[int, Answer]:
+    """Return the newest answer for each row, unless a file that it rests on has changed."""
+    if not plan.call.reuse:
+        return {}
+    store, folder = plan.environment.store, plan.environment.folder
+    jobs = [job for job in store.statuses() if job.identity == plan.identity]
+    answers = store.answers(jobs, keys) if jobs else {}
+    digest_of = functools.cache(lambda name: file_digest(folder / name))
+
+    def holds(answer: Answer) -> bool:
+        files = json.loads(answer.files) if answer.files else {}
+        return all(digest_of(name) == digest for name, digest in files.items())
+
+    found = ((row, answers.get(key)) for row, key in enumerate(keys))
+    return {row: answer for row, answer in found if answer and holds(answer)}
+
+
+def queue(
+    state: JobState,
+    rows: Sequence[int] | None,
+    answers: Mapping[int, Answer],
+    record: Callable[[Event], None],
+) -> list[int]:
+    """Give rows their stored answers, and return those that must run.
+
+    ``rows`` is None when the same call is run again: then every row is looked at, as in a new job.
+    """
+    if rows is None:
+        Emitter(record)("adopted")
+    else:  # Another process may have finished some since they were picked.
+        rows = [row for row in rows if state.statuses[row] != COMPLETED]
+    fresh: list[int] = []
+    tried: list[int] = []  # They go last, so that bad rows cannot hold the others up for good.
+    for row in range(len(state.items)) if rows is None else rows:
+        answer, attempts = answers.get(row), state.attempts[row]
+        if answer is None:
+            (fresh if state.statuses[row] == PENDING else tried).append(row)
+        elif state.results[row] != answer.result:
+            data: CompletedData = {"result": answer.result, "reused": True, "attempts": attempts}
+            if answer.files:
+                data["files"] = json.loads(answer.files)
+            Emitter(record, row)("completed", **data)
+    for row in tried:
+        Emitter(record, row)("requeued", reason="run again", attempts=state.attempts[row])
+    return fresh + tried

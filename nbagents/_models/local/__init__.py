@@ -1,0 +1,1 @@
+"""The embedded model: open weights, run on this machine."""

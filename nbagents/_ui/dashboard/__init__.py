@@ -1,0 +1,1 @@
+"""The view of one job in a notebook."""

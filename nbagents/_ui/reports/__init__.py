@@ -1,0 +1,1 @@
+"""The views of pilots, audits and summaries."""

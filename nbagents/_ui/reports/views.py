@@ -1,0 +1,187 @@
+"""Views of a pilot, an audit and a summary. Each takes plain data and returns HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nbagents._core.state import JobState
+from nbagents._core.values import plain
+from nbagents._ui import markup
+from nbagents._ui.markup import count, label, short, text
+from nbagents._ui.reports import charts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS, _COLUMNS, _PROMPTS, _MATRIX = 20, 6, 3, 20
+
+
+def card(*parts: str) -> str:
+    return markup.card("".join(parts))
+
+
+def note(value: str) -> str:
+    return f'<div class="nba-muted" style="margin-top: 6px">{text(value)}</div>'
+
+
+def heading(title: str, aside: str = "") -> str:
+    return (
+        f'<div class="nba-spread"><span class="nba-title">{short(title)}</span>'
+        f'<span class="nba-muted">{short(aside)}</span></div>'
+    )
+
+
+def figures(values: Mapping[str, str]) -> str:
+    parts = "".join(
+        f'<div>{label(name)}<div style="font-size: 18px">{text(value)}</div></div>'
+        for name, value in values.items()
+    )
+    return f'<div class="nba-wrap" style="column-gap: 44px">{parts}</div>'
+
+
+def cost_range(cost: tuple[float, float] | None) -> str:
+    return " to ".join(dict.fromkeys(map(markup.money, cost))) if cost else "unknown"
+
+
+def time_range(seconds: tuple[float, float] | None) -> str:
+    if seconds and not seconds[1]:
+        return "none"
+    return " to ".join(dict.fromkeys(map(markup.duration, seconds))) if seconds else "unknown"
+
+
+def pilot(
+    facts: Mapping[str, str],
+    state: JobState | None,
+    answers: pd.DataFrame,
+    instructions: str,
+    prompts: pd.Series[str],
+    flagged: pd.DataFrame,
+) -> str:
+    aside = "nothing was sent"
+    if state:
+        aside = f"{state.info.model} · {markup.money(state.usage.cost)}"
+        aside += f" · {state.progress.reused:,} reused" * bool(state.progress.reused)
+    parts = [heading(f"Pilot on {count(len(answers), 'row')}", aside), figures(facts)]
+    if state and (errors := dict(state.errors)):
+        failed = f"{len(errors):,} of {len(answers):,} rows failed, such as: {errors[min(errors)]}"
+        parts.append(markup.note(failed, "bad"))
+    for problem, rows in flagged.groupby("problem"):
+        listed = ", ".join(f"{key} ({detail})" for key, detail in rows["detail"].head(3).items())
+        more = ", …" * (len(rows) > 3)
+        parts.append(markup.note(f"{count(len(rows), f'{problem} row')}: {listed}{more}", "warn"))
+    if state:
+        parts += label("Answers"), _answers(state, answers)
+    parts.append(label("Prompts as sent"))
+    parts.append(markup.details("Instructions before every prompt", _code(instructions)))
+    for at, (item_id, prompt) in enumerate(prompts.head(_PROMPTS).items()):
+        parts.append(markup.details(item_id, _code(prompt), opened=not at))
+    return card(*parts)
+
+
+def _answers(state: JobState, answers: pd.DataFrame) -> str:
+    layout, named = state.info.layout, answers.rename(columns=str)
+    seen = list(dict.fromkeys([*layout["template"]["slots"], *layout["template"]["attached"]]))[:2]
+    fields = list(layout["fields"].values()) or [layout["prefix"] + "result_json"]
+    shown = named[[*seen, *fields][:_COLUMNS]].set_axis(state.items.ids)
+    return _frame(shown, wide=len(seen))
+
+
+def audit_heading(column: str, labelled: int, size: int) -> str:
+    title = heading(f"Audit of {column}", f"{labelled:,} of {size:,} sampled rows labelled")
+    return title + markup.bar([("ok", labelled / size)])
+
+
+def shares(frame: pd.DataFrame) -> str:
+    about, top = frame.attrs, max(frame["high"].max(), frame["raw"].max())
+    rows = [
+        (
+            _name(name),
+            f"{row.raw:.1%}",
+            _interval(row.estimate, row.low, row.high),
+            charts.interval(row.estimate, row.low, row.high, row.raw, top),
+            "–" if plain(row.more_labels) is None else f"{row.more_labels:,.0f}",
+        )
+        for name, row in frame.iterrows()
+    ]
+    wanted = f"More labels for ±{100 * about['margin']:g}"
+    head = ["Class", "Model's", "Corrected (95% interval)", "● corrected  ○ model's", wanted]
+    notes = []
+    if about["unanswered"]:
+        notes.append(
+            f"{about['unanswered']:,} of {about['rows']:,} rows have no answer. They are part of "
+            "the corrected shares, and of no class in the model's."
+        )
+    if frame["more_labels"].isna().any():
+        notes.append("A dash means that the frame has too few rows for that margin.")
+    table = markup.table(rows, ["22%", "9%", "22%", "29%", "18%"], head)
+    return label("Shares") + table + "".join(map(note, notes))
+
+
+def accuracy(
+    found: tuple[float, float, float], classes: pd.DataFrame, confusion: pd.DataFrame
+) -> str:
+    labels = int(confusion.to_numpy().sum())
+    values = {
+        "Accuracy": f"{found[0]:.1%}",
+        "95% interval": f"{found[1]:.1%} to {found[2]:.1%}",
+        "Labels": f"{labels:,}",
+    }
+    rows = [
+        (_name(name), _interval(*row.iloc[:3]), _interval(*row.iloc[3:]))
+        for name, row in classes.iterrows()
+    ]
+    table = markup.table(rows, ["31%", "22%", "47%"], ["Class", "Precision", "Recall"])
+    matrix = note("The confusion matrix is too large to draw. It is in accuracy().confusion.")
+    if len(confusion) <= _MATRIX:
+        names = list(map(str, confusion.columns))
+        matrix = charts.confusion(names, confusion.to_numpy().tolist())
+    parts = [figures(values), label("By class"), table, label("Confusion matrix"), matrix]
+    return "".join(parts)
+
+
+def summary(
+    title: str,
+    body: str | None,
+    coverage: str,
+    cost: float | None,
+    sources: pd.DataFrame,
+    missing: pd.DataFrame,
+) -> str:
+    parts = [heading(title, f"{coverage} · {markup.money(cost)}")]
+    if body is None:
+        parts.append(markup.note(f"No summary: {missing['error'].iloc[-1]}", "bad"))
+    else:
+        parts.append(f'<pre class="nba-text" style="margin: 6px 0">{text(body)}</pre>')
+        cited = count(len(sources), "cited row")
+        parts.append(markup.details(cited, _frame(sources)) if len(sources) else note(cited))
+    if len(missing):
+        parts.append(markup.details(f"{count(len(missing), 'row')} left out", _frame(missing)))
+    return f'<div style="margin-bottom: 10px">{"".join(parts)}</div>'
+
+
+def _frame(frame: pd.DataFrame, wide: int = 0) -> str:
+    """Show a frame's first rows, by item id. The first ``wide`` columns share half the width."""
+    shown = frame.iloc[:_ROWS, :_COLUMNS]
+    rows = [_cells([key, *row]) for key, *row in shown.astype(object).itertuples()]
+    widths = ["10%", *[f"{50 // wide}%" for _ in range(wide)]] if wide else ["10%"]
+    table = markup.table(rows, widths, ["Item", *shown.columns])
+    return table + (note(f"The first {_ROWS} of {len(frame):,}.") if len(frame) > _ROWS else "")
+
+
+def _cells(values: Iterable[Any]) -> Sequence[str]:
+    return [f'<span title="{short(v, 500)}">{short(v)}</span>' for v in map(plain, values)]
+
+
+def _name(value: Any) -> str:
+    return _cells([str(value)])[0]
+
+
+def _interval(estimate: float, low: float, high: float) -> str:
+    if plain(estimate) is None:
+        return "–"
+    return f'<b>{estimate:.1%}</b> <span class="nba-muted">{low:.1%} to {high:.1%}</span>'
+
+
+def _code(value: str) -> str:
+    return markup.folded(value, code=True)

@@ -1,0 +1,195 @@
+"""What a user sees and can do while a job runs."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from nbagents._core import loop
+from nbagents._core.errors import StillRunning
+from nbagents._engine.approvals import NOBODY
+from nbagents._engine.coordinator import StopReason
+from nbagents._jobs import follow_ups, report
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import INTERRUPTED, LiveJob
+from nbagents._jobs.plan import Plan
+from nbagents._ui import caller_loop, kernel
+from nbagents._ui.controls import Controls
+from nbagents._ui.notebook import NOTEBOOK
+
+_TURN_SECONDS = 0.05
+_QUICK_SECONDS = 1.0  # Work that ends sooner than this needs no live view.
+
+_lines: weakref.WeakKeyDictionary[LiveJob, threading.Thread] = weakref.WeakKeyDictionary()
+
+
+def can_ask(environment: Environment) -> bool:
+    """Say if a person can answer a request for approval during a blocking call."""
+    return _has_prompt() or bool(NOTEBOOK.takes_clicks and environment.progress)
+
+
+def check_blocking(plan: Plan) -> None:
+    """Refuse, before any spending, a blocking call that could not end."""
+    loop.refuse_to_block()
+    if plan.config.profile.caller_loop and (caller := loop.running()):
+        caller_loop.spinner(caller)
+
+
+def started(job: LiveJob) -> None:
+    """Show a run that has just begun."""
+    try:
+        _show_run(job)
+    except BaseException:  # The caller gets no handle, so the job must not spend on unseen.
+        stop(job, INTERRUPTED)
+        raise
+
+
+def _show_run(job: LiveJob) -> None:
+    if (screen := NOTEBOOK.screen_of(job.state)) and screen.show(new_run=True):
+        return
+    if not job.environment.progress:
+        return
+    if not kernel.current():
+        from nbagents._ui.line import follow
+
+        _lines[job] = follow(job.state, job.ended)
+        return
+    from nbagents._ui.dashboard.screen import show_summary
+
+    progress = job.state.progress
+    if not (progress.pending or progress.running or loop.running() is loop.background()):
+        concurrent.futures.wait([job.ended], _QUICK_SECONDS)
+    if job.running:
+        NOTEBOOK.new_screen(Controls(job)).show(new_run=True)
+    else:
+        show_summary(Controls(job))
+
+
+def wait(job: LiveJob, until: concurrent.futures.Future[Any], timeout: float | None = None) -> None:
+    """Block until a run or a follow-up has ended."""
+    if not until.done():
+        loop.refuse_to_block()
+        _block(job, until, timeout)
+    if screen := NOTEBOOK.screen_of(job.state):
+        screen.settle()
+    if not job.running and job in _lines:
+        _lines.pop(job).join()
+
+
+def stop(job: LiveJob, reason: StopReason) -> None:
+    """Stop a job, and wait until its run has ended."""
+    job.stop(reason)
+    if job.running and loop.running() is not loop.background():
+        wait(job, job.ended)
+
+
+def converse(job: LiveJob, agent: str, message: str) -> str:
+    """Send a follow-up, and block until its reply."""
+    attended = job.approvals.attended
+    job.approvals.attended = attended if job.running else can_ask(job.environment)
+    reply = follow_ups.send(job, agent, message)
+    try:
+        wait(job, reply)
+    finally:
+        reply.cancel()
+        job.approvals.attended = attended
+    return reply.result()
+
+
+@contextlib.contextmanager
+def awaited(job: LiveJob) -> Iterator[None]:
+    """Keep the dashboard answering while a cell awaits its job."""
+    _deny_if_deserted(job)
+    on_main = threading.current_thread() is threading.main_thread()
+    with NOTEBOOK.awaiting() if on_main else contextlib.nullcontext():
+        yield
+
+
+def show(job: LiveJob, environment: Environment | None) -> None:
+    controls = Controls(job, environment)
+    if not kernel.current():
+        print(report.headline(job.state))
+        return
+    from nbagents._ui.dashboard.screen import show_summary
+
+    if not (kernel.attended() or job.running):
+        show_summary(controls)
+    elif not ((screen := NOTEBOOK.screen_of(job.state)) and screen.show()):
+        NOTEBOOK.new_screen(controls).show()
+
+
+def summary_html(job: LiveJob, environment: Environment | None) -> str:
+    from nbagents._ui import markup
+    from nbagents._ui.dashboard import overview
+
+    if job.running:  # Its numbers would stand still, under a dashboard where they move.
+        code = markup.text(f"{Controls(job, environment).source()}.show()")
+        return markup.card(f"Job {job.id[:8]} has started. <code>{code}</code> shows how it goes.")
+    return overview.summary(Controls(job, environment))
+
+
+def _block(job: LiveJob, until: concurrent.futures.Future[Any], timeout: float | None) -> None:
+    began, spin = time.monotonic(), None
+    if job.plan().config.profile.caller_loop and (caller := loop.running()):
+        spin = caller_loop.spinner(caller)
+    if timeout is None:
+        _deny_if_deserted(job)
+    with NOTEBOOK.pumping() as pump:
+        while not until.done():
+            waited = time.monotonic() - began
+            if timeout is not None and waited > timeout:
+                raise StillRunning(
+                    f"Job {job.id[:8]} is still running. job.to_frame() has its rows so far."
+                )
+            if spin:
+                spin()
+            if pump:
+                pump.wait(0 if spin else _TURN_SECONDS)
+                with loop.interrupt_held():
+                    pump.deliver()
+            else:
+                concurrent.futures.wait([until], 0 if spin else _TURN_SECONDS)
+            if not (NOTEBOOK.takes_clicks and _on_screen(job, waited)) and timeout is None:
+                _prompt(job)
+
+
+def _on_screen(job: LiveJob, waited: float) -> bool:
+    """Say if a dashboard takes the job's requests. A slow follow-up gets one while it lasts."""
+    if screen := NOTEBOOK.screen_of(job.state):
+        screen.wake()
+    elif job.environment.progress and job.state.live and (waited > _QUICK_SECONDS or job.requests):
+        NOTEBOOK.new_screen(Controls(job), passing=not job.running).show()
+    return screen is not None or job.environment.progress
+
+
+def _prompt(job: LiveJob) -> None:
+    if job.requests and _has_prompt():
+        from nbagents._ui.prompt import ask
+
+        loop.start(asyncio.sleep(_TURN_SECONDS)).result()  # A cancel withdraws its requests first.
+        if pending := job.requests:
+            ask(pending[0], len(pending) - 1)
+
+
+def _has_prompt() -> bool:
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    if kernel.current():
+        return kernel.attended()
+    return all(
+        stream and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr)
+    )
+
+
+def _deny_if_deserted(job: LiveJob) -> None:
+    """Under nbclient or papermill, a wait for a submitted job is a blocking call like any other."""
+    if kernel.current() and not kernel.attended():
+        job.approvals.attended = False
+        job.approvals.deny_all(NOBODY)

@@ -1,0 +1,1 @@
+"""What ``df.agents`` offers: the accessor, and a module or folder for each verb beyond ``map``."""

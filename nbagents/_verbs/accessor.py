@@ -1,0 +1,310 @@
+"""``df.agents``."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from nbagents._api import running
+from nbagents._api.job import Job, handle
+from nbagents._api.workspace import Workspace, environment_of
+from nbagents._config.roles import Role
+from nbagents._core.errors import AgentsError
+from nbagents._core.model import Model
+from nbagents._core.work import Backend
+from nbagents._jobs import registry
+from nbagents._jobs.call import Call
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._tables.layout import ATTRS_KEY
+
+if TYPE_CHECKING:
+    from nbagents._verbs.audit.audit import Audit
+    from nbagents._verbs.pilot.pilot import Pilot
+    from nbagents._verbs.reduce.summary import Summaries, Summary
+
+_OPTIONS = {field.name for field in dataclasses.fields(Call)}
+
+
+@pd.api.extensions.register_dataframe_accessor("agents")
+class Agents:
+    """The verbs that run agents on the rows of a DataFrame, as ``df.agents``.
+
+    Examples
+    --------
+    >>> out = df.agents.map("Is this urgent? {body}", output_schema={"urgent": bool})
+    """
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame = frame
+
+    def map(
+        self,
+        instruction: str,
+        *,
+        output_schema: Any = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        prefix: str = "",
+        output_csv_path: str | os.PathLike[str] | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> pd.DataFrame:
+        """Give each row to an agent, and return a new frame with the results as columns.
+
+        Running the same call again reuses every finished row, which is also how a job resumes.
+
+        Parameters
+        ----------
+        instruction
+            The task, with ``{column}`` placeholders.
+        output_schema
+            A dict of field to type or list of choices, a Pydantic model, or a JSON Schema.
+            Without one, the text of the answer goes to ``result``.
+        tools
+            Python functions that the worker may call.
+        role
+            ``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.
+        model
+            A name, ``"local"``, an ``OpenAIModel`` or a ``LocalModel``.
+        backend
+            ``Codex(...)`` or ``AgentsSDK(agent)``, in place of the built-in worker.
+        columns
+            Columns that the model sees besides the placeholders. With neither, it sees them all.
+        id_column
+            The column that names the items. By default they are ``row-1``, ``row-2``…
+        prefix
+            Goes before the name of every new column.
+        output_csv_path
+            Where to export the job when it ends.
+        max_concurrency, max_workers
+            Two names for the most rows at once. By default up to 64, as the server allows.
+        max_runtime_seconds
+            The time limit of each row. By default 1800.
+        max_cost
+            Dollars at which the job pauses, counted across its resumes.
+        reuse
+            False runs every row afresh.
+        workspace
+            By default, the one that ``nbagents.configure`` describes.
+
+        Returns
+        -------
+        DataFrame
+            The input, each field, ``result_json``, ``result_status`` and ``result_error``.
+
+        Examples
+        --------
+        >>> out = df.agents.map(
+        ...     "Which team should handle this ticket? {subject}: {body}",
+        ...     output_schema={"team": ["billing", "shipping", "other"], "urgent": bool},
+        ... )
+        """
+        prepared = PreparedCall.of(self._frame, _call(locals()), environment_of(workspace))
+        return handle(running.run(prepared)).result()
+
+    def submit(
+        self,
+        instruction: str,
+        *,
+        output_schema: Any = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        prefix: str = "",
+        output_csv_path: str | os.PathLike[str] | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> Job:
+        """Start what ``map`` does in the background, and return its ``Job`` at once.
+
+        Examples
+        --------
+        >>> job = df.agents.submit("Summarise {text}")
+        >>> out = await job
+        """
+        prepared = PreparedCall.of(self._frame, _call(locals()), environment_of(workspace))
+        return handle(running.start(prepared))
+
+    def pilot(
+        self,
+        instruction: str,
+        *,
+        n: int = 20,
+        seed: int = 0,
+        output_schema: Any = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        prefix: str = "",
+        output_csv_path: str | os.PathLike[str] | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> Pilot:
+        """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
+
+        The full run reuses the answers. ``n=0`` sends nothing. No ``output_csv_path`` is written.
+
+        Returns
+        -------
+        Pilot
+            ``answers``, ``prompts``, ``flagged`` rows, and the ``cost`` and ``seconds`` to come.
+
+        Examples
+        --------
+        >>> df.agents.pilot("Is this urgent? {body}", output_schema={"urgent": bool}).cost
+        """
+        call = _call(locals())
+        from nbagents._verbs.pilot.pilot import pilot
+
+        return pilot(self._frame, call, environment_of(workspace), n, seed)
+
+    def filter(
+        self,
+        instruction: str,
+        *,
+        tools: Sequence[Callable[..., Any]] = (),
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        output_csv_path: str | os.PathLike[str] | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> pd.DataFrame:
+        """Return the rows for which the instruction holds. The options are those of ``map``.
+
+        Rows without an answer are left out with a warning. The result's ``agents.job`` has every
+        row's verdict and status.
+
+        Examples
+        --------
+        >>> refunds = df.agents.filter("The customer asks for a refund: {body}")
+        """
+        call = _call(locals())
+        from nbagents._verbs.filter import filter_rows
+
+        return filter_rows(self._frame, call, environment_of(workspace))
+
+    def reduce(
+        self,
+        instruction: str,
+        *,
+        by: Hashable | Sequence[Hashable] | None = None,
+        context_tokens: int = 8000,
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+    ) -> Summary | Summaries:
+        """Summarise any number of rows, citing their item ids. Other options are those of ``map``.
+
+        Parameters
+        ----------
+        instruction
+            What to write. A ``{column}`` placeholder names a column to read.
+        by
+            A column or a list of them, for a summary of each group.
+        context_tokens
+            The size that each request and its answer stay within.
+        max_cost
+            Dollars for all the requests together.
+
+        Returns
+        -------
+        Summary, or with ``by`` a dict of them
+            ``text``, ``citations``, ``coverage`` and the ``missing`` rows.
+
+        Examples
+        --------
+        >>> print(df.agents.reduce("What do customers complain about in {body}?"))
+        """
+        call = _call(locals())
+        from nbagents._verbs.reduce.reduce import reduce
+
+        return reduce(self._frame, call, environment_of(workspace), by, context_tokens)
+
+    def audit(
+        self, column: Hashable, *, n: int = 200, seed: int = 0, workspace: Workspace | None = None
+    ) -> Audit:
+        """Draw ``n`` random rows to label, to learn a column's accuracy and its true shares.
+
+        In a notebook it opens a widget that hides the model's answer. Labels are kept in the
+        workspace: by default that of the column's job.
+
+        Parameters
+        ----------
+        column
+            A choice or boolean column, from any source.
+        n, seed
+            With the same seed, a larger sample holds the smaller one and keeps its labels.
+
+        Returns
+        -------
+        Audit
+            ``sample``, ``record()``, ``accuracy()``, ``shares()`` and ``report()``.
+
+        Examples
+        --------
+        >>> audit = out.agents.audit("team", n=200)
+        >>> audit.shares()
+        """
+        from nbagents._verbs.audit.audit import Audit
+
+        return Audit(self._frame, column, n, seed, workspace)
+
+    @property
+    def job(self) -> Job:
+        """The job that made this frame.
+
+        Examples
+        --------
+        >>> out.agents.job.usage.cost
+        """
+        if not (job_id := self._frame.attrs.get(ATTRS_KEY, {}).get("job")):
+            raise AgentsError(
+                "This frame is not the result of a job, or has lost its attrs. "
+                "Find the job in nbagents.jobs(), and open it with nbagents.job(id)."
+            )
+        return handle(registry.find(job_id, environment_of()))
+
+
+def _call(arguments: dict[str, Any]) -> Call:
+    return Call(**{name: value for name, value in arguments.items() if name in _OPTIONS})

@@ -1,0 +1,1 @@
+"""``df.agents.audit``: accuracy and true shares from a labelled sample."""

@@ -1,0 +1,52 @@
+"""``df.agents.filter``: the rows for which an instruction holds."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import pandas as pd
+
+from nbagents._api import running
+from nbagents._api.job import handle, keep_while_alive, raise_if_stopped
+from nbagents._core.errors import warn
+from nbagents._core.template import Template
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._tables import cells
+from nbagents._tables.corrections import FILTER_PREFIX
+from nbagents._tables.layout import ATTRS_KEY
+from nbagents._tables.merge import field_values
+
+_QUESTION = '\n\nSet "keep" to true if that holds (the answer is yes), and to false if not.'
+_LISTED = 5
+
+
+def filter_rows(frame: pd.DataFrame, call: Call, environment: Environment) -> pd.DataFrame:
+    Template.parse(call.instruction, cells.headers(frame))
+    asking = dataclasses.replace(
+        call,
+        instruction=call.instruction + _QUESTION,
+        output_schema={"keep": bool},
+        prefix=FILTER_PREFIX,
+        name=f"filter: {' '.join(call.instruction.split())[:52]}",
+    )
+    job = running.run(PreparedCall.of(frame, asking, environment))
+    raise_if_stopped(job)
+    state = job.state
+    verdicts = field_values(state, job.corrections()[0])["keep"]
+    notices = list(state.notices)
+    if missing := [row for row, verdict in enumerate(verdicts) if verdict is None]:
+        ids = [state.items.ids[row] for row in missing[:_LISTED]] + ["…"] * (len(missing) > _LISTED)
+        cause = state.error or state.errors.get(missing[0], "cleared by a correction")
+        notices.append(
+            f"{len(missing):,} of {len(frame):,} rows have no answer and are left out: "
+            f"{', '.join(ids)} ({cause[:200].rstrip('.')}). The result's .agents.job.to_frame() "
+            "has every row with its status, and the same call asks about them again."
+        )
+    if notices:
+        warn(" ".join(notices))
+    kept = frame.iloc[[row for row, verdict in enumerate(verdicts) if verdict]].copy()
+    kept.attrs = {**frame.attrs, ATTRS_KEY: {**frame.attrs.get(ATTRS_KEY, {}), "job": job.id}}
+    keep_while_alive(kept, handle(job))
+    return kept

@@ -1,0 +1,205 @@
+"""``df.agents.pilot``: try a call on a few rows, and project the full run."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from nbagents._api import running
+from nbagents._api.job import Job, handle
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import starts_row
+from nbagents._core.records import Items
+from nbagents._core.state import COMPLETED, FAILED, JobState
+from nbagents._core.values import blank, dumps
+from nbagents._core.work import Task
+from nbagents._files import export
+from nbagents._jobs import registry
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._ui.reports import views
+from nbagents._verbs.pilot import projection
+from nbagents._verbs.pilot.projection import Measured, Range
+
+_PREVIEWED = 3
+_MEASURED = 200  # rows whose events are read, at most
+_HUGE, _LARGE = 100_000, 8_000  # bytes: oversized outright, and at ten times the median
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Pilot:
+    """What a call does on a sample, and what the full run will take.
+
+    Attributes
+    ----------
+    answers
+        The sampled rows with their results, as ``map`` gives them.
+    instructions, prompts
+        The text that every request starts with, and each sampled row's prompt by item id.
+    flagged
+        The ``problem`` of each empty, repeated or oversized row of the whole frame, by item id.
+    rows, remaining
+        The rows of the frame, and how many of them the full run will still send.
+    cost, seconds
+        The ``(low, high)`` dollars and seconds that those will take. None is unknown.
+    job
+        The job that ran the sample, if one did.
+
+    Examples
+    --------
+    >>> pilot = df.agents.pilot("Is this urgent? {body}", output_schema={"urgent": bool})
+    >>> pilot.cost.high
+    """
+
+    answers: pd.DataFrame
+    instructions: str
+    prompts: pd.Series[str]
+    flagged: pd.DataFrame
+    rows: int
+    remaining: int
+    cost: Range | None
+    seconds: Range | None
+    job: Job | None
+    _state: JobState | None
+
+    def __repr__(self) -> str:
+        return (
+            f"<Pilot on {len(self.answers):,} of {self.rows:,} rows: {self.remaining:,} to send, "
+            f"cost {views.cost_range(self.cost)}, time {views.time_range(self.seconds)}, "
+            f"{self.flagged.index.nunique():,} flagged>"
+        )
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Rows still to send": f"{self.remaining:,} of {self.rows:,}",
+            "Projected cost": views.cost_range(self.cost),
+            "Projected time": views.time_range(self.seconds),
+        }
+        return views.pilot(
+            facts, self._state, self.answers, self.instructions, self.prompts, self.flagged
+        )
+
+
+def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, seed: int) -> Pilot:
+    n, seed = limits.whole_number("n", n, least=0), limits.whole_number("seed", seed, least=0)
+    full = PreparedCall.of(frame, call, environment)
+    if call.output_csv_path is not None:
+        export.check_path(Path(call.output_csv_path).expanduser().absolute(), None)
+    plan, items, template = full.plan, full.items, full.table.layout.template
+    rows = sorted(np.random.default_rng(seed).permutation(len(items))[: n or _PREVIEWED].tolist())
+    job = running.run(_subset(full, rows)) if n else None
+    answers = handle(job).result() if job else frame.iloc[:0]
+
+    sizes, flagged = _survey(full)
+    answered = full.answers()
+    waiting = [row for row in range(len(items)) if row not in answered]
+    if call.reuse:
+        waiting = list({items.keys[row]: row for row in waiting}.values())
+    measured = _measured(full, job, {items.keys[row]: sizes[row] for row in rows}) if job else []
+    backend, profile = plan.config.backend, plan.config.profile
+    instructions = backend.instructions(Task("", reports=plan.reports, of_row=True), profile)
+    shared = len(instructions) + (len(dumps(plan.schema.json)) if plan.schema else 0)
+    endpoint, left = backend.endpoint(profile), [sizes[row] for row in waiting]
+    # Nothing but a run tells how many requests a worker with tools makes.
+    unknown = bool(left) and plan.config.acts and not measured
+    prompts = [template.render(json.loads(items.rows[row])) for row in rows]
+    return Pilot(
+        answers,
+        instructions,
+        pd.Series(prompts, _ids(items, rows), dtype="string", name="prompt"),
+        flagged,
+        len(items),
+        len(left),
+        None if unknown else projection.cost(measured, left, shared, endpoint),
+        projection.seconds(measured, len(left), plan.concurrency, endpoint),
+        handle(job) if job else None,
+        job.state if job else None,
+    )
+
+
+def _subset(full: PreparedCall, rows: Sequence[int]) -> PreparedCall:
+    """Keep the ids and keys that the rows have in the full run."""
+    items = full.items
+    labels = [items.labels[row] if items.labels else str(row) for row in rows]
+    name = f"pilot: {' '.join(full.plan.call.instruction.split())[:53]}"
+    call = dataclasses.replace(full.plan.call, output_csv_path=None, name=name)
+    return PreparedCall(
+        plan=dataclasses.replace(full.plan, call=call),
+        table=dataclasses.replace(full.table, frame=full.table.frame.iloc[list(rows)]),
+        items=Items(
+            [items.ids[row] for row in rows],
+            [items.source_ids[row] for row in rows],
+            [items.rows[row] for row in rows],
+            [items.keys[row] for row in rows],
+            labels,
+        ),
+    )
+
+
+def _survey(full: PreparedCall) -> tuple[list[int], pd.DataFrame]:
+    """Return the size of each prompt, and the rows that deserve a look."""
+    items, template = full.items, full.table.layout.template
+    sizes, flags, first = [], [], dict[int, int]()
+    for row, text in enumerate(items.rows):
+        seen = template.cells(json.loads(text))
+        prompt = template.render(seen)
+        sizes.append(len(prompt.encode()))
+        if all(map(blank, seen.values())):
+            flags.append((row, "empty", "nothing for the model to read"))
+        elif (earlier := first.setdefault(hash(prompt), row)) != row:
+            flags.append((row, "repeated", f"same as {items.ids[earlier]}"))
+    limit = min(_HUGE, max(_LARGE, 10 * statistics.median(sizes or [0])))
+    flags += [
+        (r, "oversized", f"about {s // 4:,} tokens") for r, s in enumerate(sizes) if s > limit
+    ]
+    flags.sort()
+    ids = _ids(items, [flag[0] for flag in flags])
+    return sizes, pd.DataFrame([flag[1:] for flag in flags], ids, ["problem", "detail"])
+
+
+def _measured(full: PreparedCall, job: LiveJob, sizes: Mapping[str, int]) -> list[Measured]:
+    """Measure the sample where it ran, which for a reused row is an earlier job."""
+    wanted = dict(list(sizes.items())[:_MEASURED])
+    found = _take(job, wanted)
+    alike = [
+        other
+        for other in (full.plan.environment.store.statuses() if wanted else ())
+        if other.identity == full.plan.identity and other.completed > other.reused
+    ]
+    for other in sorted(alike, key=lambda status: status.total):
+        if wanted and other.id != job.id:
+            try:
+                found += _take(registry.open_job(full.plan.environment, other.id), wanted)
+            except AgentsError:  # It is running in another process.
+                continue
+    return found
+
+
+def _take(job: LiveJob, wanted: dict[str, int]) -> list[Measured]:
+    """Measure the wanted rows that this job ran, and strike them off."""
+    state, found = job.state, []
+    for row, key in enumerate(state.items.keys):
+        if key in wanted and state.attempts[row] and state.statuses[row] in (COMPLETED, FAILED):
+            events = job.file.events(row=row)
+            starts = [e.at for e in events if starts_row(e)]
+            start, end = max(starts, default=0), state.finished_at[row]
+            if used := [e.data for e in events if e.kind == "usage" and start <= e.at <= end]:
+                costs = [call["cost"] for call in used]
+                tokens = sum(call["input_tokens"] + call["output_tokens"] for call in used)
+                cost = None if None in costs else sum(costs)
+                found.append(Measured(wanted.pop(key), tokens, cost, end - start))
+    return found
+
+
+def _ids(items: Items, rows: Sequence[int]) -> pd.Index[str]:
+    return pd.Index([items.ids[row] for row in rows], name="item_id")

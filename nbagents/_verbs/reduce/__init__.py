@@ -1,0 +1,1 @@
+"""``df.agents.reduce``: a cited summary of any number of rows."""

@@ -1,0 +1,146 @@
+"""``df.agents.reduce``: from a frame to the branches of a tree, and back to summaries."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError, warn
+from nbagents._core.records import Items
+from nbagents._core.template import Template, find_column
+from nbagents._core.values import Json, dumps, plain
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._tables import cells, ownership
+from nbagents._tables.rows import Table
+from nbagents._verbs import result_columns
+from nbagents._verbs.reduce import batches
+from nbagents._verbs.reduce.summary import Summaries, Summary, coverage
+from nbagents._verbs.reduce.tree import Branch, Tree
+
+
+def reduce(
+    frame: pd.DataFrame, call: Call, environment: Environment, by: Any, context_tokens: int
+) -> Summary | Summaries:
+    named = frame.set_axis(cells.headers(frame), axis=1)
+    template, items = _read(named, call)
+    groups = _groups(named, by)
+    if not len(frame):
+        raise AgentsError("The frame has no rows to reduce.")
+    options = dataclasses.replace(call, columns=None, id_column=None)
+    tree = Tree(options, environment, limits.whole_number("context_tokens", context_tokens))
+    asked = Template(template.texts, template.slots).render({name: name for name in template.slots})
+    seen = [template.cells(json.loads(row)) for row in items.rows]
+    failed = _failed_before(named, template.seen)
+
+    branches = []
+    for _, about, rows in groups:
+        task = f"{asked}\n\nAll these rows have {dumps(about)}." if about else asked
+        room, read = tree.room(task), [row for row in rows if row not in failed]
+        entries = [e for r in read for e in batches.row_entries(r, items.ids[r], seen[r], room)]
+        branches.append(Branch(task, entries, {row: failed[row] for row in rows if row in failed}))
+    tree.climb(branches, " ".join(asked.split())[:40])
+
+    positions = {item_id: row for row, item_id in enumerate(items.ids)}
+    summaries = Summaries(
+        (key, _summary(branch, len(rows), items, positions, seen))
+        for (key, _, rows), branch in zip(groups, branches, strict=True)
+    )
+    _announce(summaries, tree.notices)
+    return summaries[None] if by is None else summaries
+
+
+def _read(frame: pd.DataFrame, call: Call) -> tuple[Template, Items]:
+    """Unlike ``map``, show earlier results by default: they are often what is to be summed up."""
+    names, columns = list(frame.columns), call.columns
+    if columns is None and not Template.parse(call.instruction, names).slots:
+        columns = [name for name in names if name not in ownership.bookkeeping(names)]
+    table = Table.of(
+        frame,
+        call.instruction,
+        fields=(),
+        columns=columns,
+        id_column=call.id_column,
+        prefix="reduce_",
+        loose=False,
+        written=lambda job_id, column: None,
+    )
+    return table.layout.template, table.items(distinct=False)
+
+
+def _groups(frame: pd.DataFrame, by: Any) -> list[tuple[Hashable, Json, list[int]]]:
+    """Return each group's key, its cells and its rows. A missing value is the key None."""
+    if by is None:
+        return [(None, {}, list(range(len(frame))))]
+    several = isinstance(by, list | tuple)
+    names = [
+        find_column(str(name), list(frame.columns), f"{name!r:.80} in by=")
+        for name in (by if several else [by])
+    ]
+    if not names:
+        raise AgentsError("by= names no column. Leave it out for one summary of all rows.")
+    columns = [frame[name].astype(object).where(frame[name].notna(), None) for name in names]
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    try:
+        for row, key in enumerate(zip(*columns, strict=True)):
+            groups.setdefault(key, []).append(row)
+    except TypeError:
+        raise AgentsError(
+            f"by={by!r} holds lists or objects. Explode or join them first."
+        ) from None
+    return [
+        (key if several else key[0], dict(zip(names, plain(key), strict=True)), rows)
+        for key, rows in groups.items()
+    ]
+
+
+def _failed_before(frame: pd.DataFrame, seen: Sequence[str]) -> dict[int, tuple[str, str]]:
+    """Return the rows that an earlier job left without a result that is to be read."""
+    wanted = sorted(result_columns.model_columns(frame) & set(seen))
+    found: dict[int, tuple[str, str]] = {}
+    lacking = frame[wanted].isna().any(axis=1).tolist()
+    for name in sorted(ownership.bookkeeping(list(frame.columns))):
+        if name.endswith("result_status"):
+            errors = frame.get(name.removesuffix("status") + "error")
+            causes = [None] * len(frame) if errors is None else cells.values(errors)
+            for row, status in enumerate(cells.values(frame[name])):
+                if lacking[row] and status in ("failed", "pending", "running"):
+                    found[row] = (
+                        status,
+                        f"its earlier job gave no result: {causes[row] or status}",
+                    )
+    return found
+
+
+def _summary(
+    branch: Branch, rows: int, items: Items, positions: dict[str, int], seen: list[Json]
+) -> Summary:
+    cited = branch.result["citations"] if branch.result else []
+    sources = pd.DataFrame([seen[positions[name]] for name in cited], _ids(cited), list(seen[0]))
+    lost = sorted(branch.lost)
+    ids = _ids([items.ids[row] for row in lost])
+    missing = pd.DataFrame([branch.lost[row] for row in lost], ids, ["status", "error"])
+    text = branch.result["summary"] if branch.result else None
+    return Summary(text, sources, rows, missing, branch.cost)
+
+
+def _ids(ids: list[str]) -> pd.Index[str]:
+    return pd.Index(ids, name="item_id")
+
+
+def _announce(summaries: Summaries, notices: list[str]) -> None:
+    if gaps := [one.missing for one in summaries.values() if len(one.missing)]:
+        missing, rows = pd.concat(gaps), sum(one.rows for one in summaries.values())
+        cause = missing.sort_values("status", kind="stable")["error"].iloc[-1]
+        notices = [
+            f"The summary covers {coverage(rows, missing)} ({cause[:200].rstrip('.')}). Its "
+            ".missing lists the others. The same call goes on from what is done.",
+            *notices,
+        ]
+    if notices:
+        warn(" ".join(notices))

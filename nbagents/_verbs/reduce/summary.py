@@ -1,0 +1,104 @@
+"""What ``df.agents.reduce`` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from nbagents._ui.reports import views
+
+_SHOWN_GROUPS = 30
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """A summary of rows, with what it rests on. ``str()`` gives its text and coverage.
+
+    Attributes
+    ----------
+    text
+        The summary, or None if the reduction failed or paused.
+    citations
+        The item ids that it cites.
+    sources
+        The cited rows, by item id.
+    rows, covered, coverage
+        The number of rows, of those behind the text, and both in words.
+    missing
+        The ``status`` and ``error`` of each row that is not covered, by item id.
+    cost
+        The dollars that this call spent on it. None is unknown.
+
+    Examples
+    --------
+    >>> summary = df.agents.reduce("What do customers complain about in {body}?")
+    >>> summary.coverage
+    '287 of 300 rows; 13 failed'
+    """
+
+    text: str | None
+    sources: pd.DataFrame
+    rows: int
+    missing: pd.DataFrame
+    cost: float | None
+
+    @property
+    def citations(self) -> list[str]:
+        return self.sources.index.tolist()
+
+    @property
+    def covered(self) -> int:
+        return self.rows - len(self.missing)
+
+    @property
+    def coverage(self) -> str:
+        return coverage(self.rows, self.missing)
+
+    def __str__(self) -> str:
+        return f"{self.text or 'No summary.'}\n\n({self.coverage})"
+
+    def __repr__(self) -> str:
+        return f"<Summary of {self.coverage}: {self.text!r:.200}>"
+
+    def _repr_html_(self) -> str:
+        return views.card(_html(self, "Summary"))
+
+
+class Summaries(dict[Hashable, Summary]):
+    """The ``Summary`` of each group, by its key.
+
+    Examples
+    --------
+    >>> by_team = df.agents.reduce("What goes wrong in {body}?", by="team")
+    >>> by_team["billing"].text
+    """
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each group, with its text, citations, coverage and cost.
+
+        Examples
+        --------
+        >>> by_team.to_frame().to_csv("summaries.csv")
+        """
+        names = ["text", "citations", "rows", "covered", "coverage", "cost"]
+        rows: list[Any] = [[getattr(one, name) for name in names] for one in self.values()]
+        return pd.DataFrame(rows, pd.Index(list(self)), names)
+
+    def _repr_html_(self) -> str:
+        parts = [_html(one, str(key)) for key, one in list(self.items())[:_SHOWN_GROUPS]]
+        if len(self) > _SHOWN_GROUPS:
+            parts.append(views.note(f"{len(self) - _SHOWN_GROUPS:,} more are in .to_frame()."))
+        return views.card(*parts)
+
+
+def _html(one: Summary, title: str) -> str:
+    return views.summary(title, one.text, one.coverage, one.cost, one.sources, one.missing)
+
+
+def coverage(rows: int, missing: pd.DataFrame) -> str:
+    counts = missing["status"].value_counts().sort_index()
+    parts = [f"{count:,} {status}" for status, count in counts.items()]
+    return "; ".join([f"{rows - len(missing):,} of {rows:,} rows", *parts])
