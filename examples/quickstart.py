@@ -11,20 +11,24 @@ import nbagents
 reviews = pd.DataFrame(
     {
         "review": [
-            "These headphones sound wonderful.",
-            "The soup was cold and the bread was stale.",
-            "A superb laptop, and the battery lasts all day.",
-            "My new phone stopped charging after a week.",
+            "These headphones sound wonderful. I love them.",
+            "Terrible soup, cold and tasteless.",
+            "An excellent laptop, and I am very happy with it.",
+            "This awful phone broke after one day.",
             "Best pizza I have had in years!",
-            "The steak was tough and far too salty.",
+            "The worst hotel ever: dirty rooms and rude staff.",
+            "A beautiful film with a brilliant cast.",
+            "A boring book and a waste of money.",
+            "Friendly service and delicious coffee.",
+            "I hate this chair. It is horribly uncomfortable.",
         ]
     }
 )
 
 labelled = reviews.agents.map(
-    "Classify the sentiment and the topic of this review.\n\nReview: {review}",
-    output_schema={"sentiment": ["positive", "negative"], "topic": ["electronics", "food"]},
+    "Classify the sentiment of this review.\n\nReview: {review}",
+    output_schema={"sentiment": ["positive", "negative"]},
     model=nbagents.LocalModel("HuggingFaceTB/SmolLM2-360M-Instruct"),
 )
 
-print(labelled[["review", "sentiment", "topic"]].to_string())
+print(labelled[["review", "sentiment"]].to_string())
