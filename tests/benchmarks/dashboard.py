@@ -90,7 +90,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=100_000)
     rows = parser.parse_args().rows
-    command = [sys.executable, TESTS / "standin.py", "--port", "0", "--latency-ms", "50"]
+    standin = TESTS / "support" / "standin.py"
+    command = [sys.executable, standin, "--port", "0", "--latency-ms", "50"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]

@@ -19,6 +19,7 @@ import urllib.request
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+STANDIN = HERE.parent / "support" / "standin.py"
 CURATOR = "bespokelabs-curator==0.1.31"
 CLIENTS = ("nbagents", "aiohttp", "openai", "curator")
 OFFLINE = {
@@ -59,7 +60,7 @@ class Trial:
 
 @contextlib.contextmanager
 def trial(options, *flags):
-    command = [sys.executable, HERE.parent / "standin.py", "--port", "0", *map(str, flags)]
+    command = [sys.executable, STANDIN, "--port", "0", *map(str, flags)]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
         tempfile.TemporaryDirectory() as folder,

@@ -6,7 +6,7 @@ import select
 import signal
 
 import pytest
-from support import ROOT, python, until
+from support import MCP_SERVER, python, until
 from support.server import calls, reports
 
 pty = pytest.importorskip("pty")
@@ -107,8 +107,7 @@ def test_a_question_takes_an_answer_and_cannot_redraw_the_terminal(server, termi
 def test_an_elicitation_asks_for_each_field_until_the_answer_fits(server, terminal):
     pytest.importorskip("mcp")
     server.script = uses("mcp__s__paint", thing="door")
-    script = str(ROOT / "tests" / "mcp_server_for_tools.py")
-    mcp = f"dict(command=sys.executable, args=[{script!r}, 'stdio'], startup_timeout_sec=120)"
+    mcp = f"dict(command=sys.executable, args=[{MCP_SERVER!r}, 'stdio'], startup_timeout_sec=120)"
     user = terminal(1, f"role=nbagents.Role('painter', 'Paints.', '', mcp_servers=dict(s={mcp}))")
     user.answers("Which colour for the door?", "y\n")
     user.answers("Colour [string]: ", "\n")

@@ -1,6 +1,6 @@
 """The public names, signatures and flags. A release may add to ``public_api.txt``, and no more.
 
-After an addition: python tests/test_public_api.py > tests/public_api.txt
+After an addition: python tests/docs/test_public_api.py > tests/public_api.txt
 """
 
 import inspect

@@ -9,7 +9,7 @@ import sys
 import psutil
 import pydantic
 import pytest
-from support import ROOT, rows, run_python, until
+from support import MCP_SERVER, ROOT, rows, run_python, until
 from support.codex_support import TOKENS, asked, scripted
 from support.server import Say, calls, error, reports
 
@@ -34,7 +34,7 @@ def own_model(server, name="own"):
 def mcp_server(*arguments):
     from agents.mcp import MCPServerStdio
 
-    arguments = arguments or (str(ROOT / "tests" / "mcp_server_for_tools.py"), "stdio")
+    arguments = arguments or (MCP_SERVER, "stdio")
     params = {"command": sys.executable, "args": list(arguments)}
     return MCPServerStdio(params, name="lab", client_session_timeout_seconds=60)
 
@@ -266,7 +266,7 @@ def test_another_process_reuses_rows_and_traces_only_if_a_run_config_asks(server
     printed = run_python("""
         import agents
         from unittest.mock import Mock
-        from test_agents_sdk import rows, team
+        from real.test_agents_sdk import rows, team
         agents.set_trace_processors([recorder := Mock()])
         agents.set_tracing_disabled(False)
         nbagents.configure(progress=False)

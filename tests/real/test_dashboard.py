@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from support.server import calls, reports
 
-pytest_plugins = ["lab"]
+pytest_plugins = ["support.lab"]
 pytestmark = pytest.mark.timeout(600)
 
 FRAME = "df = pd.DataFrame({'text': [f'ROW-{n}' for n in range(60)]})"

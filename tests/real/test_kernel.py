@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from support import ROOT, rows
+from support import MCP_SERVER, rows
 from support.frontend import WIDGET, Frontend
 from support.server import Say, calls, reports
 
@@ -298,7 +298,7 @@ def test_an_elicitation_is_answered_in_a_form(page, server):
         if seen.tool_results
         else calls("mcp__s__paint", thing="door")
     )
-    arguments = [str(ROOT / "tests" / "mcp_server_for_tools.py"), "stdio"]
+    arguments = [MCP_SERVER, "stdio"]
     mcp = {"s": {"command": sys.executable, "args": arguments, "startup_timeout_sec": 120}}
     role = f"nbagents.Role('painter', 'Paints.', '', mcp_servers={mcp})"
     blocked = page.start(f"print(df[:1].agents.map('{{text}}', role={role}).told[0])")

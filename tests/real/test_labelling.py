@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import nbagents
 
-pytest_plugins = ["lab"]
+pytest_plugins = ["support.lab"]
 
 CLASSIFY = """
 from nbagents.testing import ScriptedModel

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+MCP_SERVER = str(Path(__file__).resolve().with_name("mcp_server_for_tools.py"))
 
 
 def rows(count):

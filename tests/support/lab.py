@@ -1,6 +1,6 @@
 """A real JupyterLab on loopback, driven through Chromium.
 
-A test module sets ``pytest_plugins = ["lab"]`` and takes the fixture ``lab``::
+A test module sets ``pytest_plugins = ["support.lab"]`` and takes the fixture ``lab``::
 
     page = lab.open("out = df.agents.map('{text}')", "print(len(out))")
     lab.run_all()

@@ -1,6 +1,6 @@
 """The jobs in ``tests/stores/``. Their calls and tools must stay as they are, to the letter.
 
-For a new store format: python tests/released_jobs.py tests/stores/format-N.zip
+For a new store format: python tests/support/released_jobs.py tests/stores/format-N.zip
 """
 
 import asyncio
@@ -19,6 +19,10 @@ import openai
 import pandas as pd
 
 import nbagents
+
+if not __package__:  # Run as a script, which sees only its own folder.
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
 from support import until
 from support.server import Server, calls, error, reports
 

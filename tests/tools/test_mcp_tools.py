@@ -4,10 +4,11 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, rows, until
+from support import MCP_SERVER, rows, until
 from support.acting import DONE, each_row, first_turn, one_row, use, write
 
 import nbagents
@@ -15,7 +16,7 @@ from nbagents.testing import ScriptedModel, call
 
 pytest.importorskip("mcp")
 
-SCRIPT = ROOT / "tests" / "mcp_server_for_tools.py"
+SCRIPT = Path(MCP_SERVER)  # Arguments may be paths.
 STDIO = {"command": sys.executable, "args": [SCRIPT, "stdio"], "startup_timeout_sec": 120}
 TOML = f"command = {json.dumps(sys.executable)}\nargs = {json.dumps([str(SCRIPT), 'stdio'])}\n"
 
