@@ -49,7 +49,6 @@ class _Hold:
 
     most: float
     recorded: float
-    caps: list[float | None]  # of the budgets, when it was made
 
 
 @dataclass(slots=True)
@@ -85,6 +84,7 @@ class LocalCoordinator:
         self._calls: dict[int, _Call] = {}
         self._tickets = itertools.count()
         self._waits: set[asyncio.Timeout] = set()
+        self._turns: set[asyncio.Timeout] = set()  # those of them that are for the pacer
         self._instructions: set[str] = set()
         self._budget_turn = asyncio.Lock()
         self._longest_output = _OUTPUT_GUESS
@@ -108,9 +108,7 @@ class LocalCoordinator:
         if self.halted is None or (reason.fatal and not self.halted.fatal):
             self.halted = reason
         self._refusing = True
-        while self._waits:
-            if not (wait := self._waits.pop()).expired():
-                wait.reschedule(0)
+        _interrupt(self._waits)
         self.changed.set()
 
     def stop(self) -> None:
@@ -120,14 +118,9 @@ class LocalCoordinator:
     @contextlib.asynccontextmanager
     async def _unless_halted(self) -> AsyncIterator[None]:
         if not self._refusing:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None) as wait:
-                    self._waits.add(wait)
-                    try:
-                        yield
-                        return
-                    finally:
-                        self._waits.discard(wait)
+            async with _interruptible(self._waits):
+                yield
+                return
         raise self._pause()
 
     def _pause(self) -> Pause:
@@ -145,29 +138,38 @@ class LocalCoordinator:
         tokens = size // 4 + (endpoint.output_limit or 0)
         while not self._refusing:
             hold = await self._reserve(row, agent, endpoint, size)
-            if not (sent := pacer.try_send(endpoint, tokens)):
-                try:
-                    async with self._unless_halted():
-                        sent = await pacer.send(endpoint, tokens)
-                except BaseException:
-                    self._release(row, agent, hold)
-                    raise
-            if hold.caps == self._caps():
+            try:
+                sent = pacer.try_send(endpoint, tokens) or await self._turn(pacer, endpoint, tokens)
+            except BaseException:
+                self._release(row, agent, hold)
+                raise
+            if sent:
                 ticket = next(self._tickets)
                 self._calls[ticket] = _Call(row, agent, hold, pacer, sent)
                 return ticket
-            pacer.ended(sent, {}, None)  # A cap has changed while the call waited for its turn.
             self._release(row, agent, hold)
         raise self._pause()
 
-    def _caps(self) -> list[float | None]:
-        return [budget.cap for budget in self._budgets]
+    async def _turn(self, pacer: Pacer, endpoint: Endpoint, tokens: int) -> Sent | None:
+        """Wait for the rate limits. None says that a cap was lowered meanwhile."""
+        async with self._unless_halted(), _interruptible(self._turns):
+            return await pacer.send(endpoint, tokens)
+        return None
+
+    def terms_changed(self) -> None:
+        """Look again at how many rows may run, and at the calls that are not sent yet."""
+        self.changed.set()
+        if not all(budget.has_room(0) for budget in self._budgets):
+            _interrupt(self._turns)
+
+    def _capped(self) -> bool:
+        return any(budget.cap is not None for budget in self._budgets)
 
     async def _reserve(self, row: int, agent: str, endpoint: Endpoint, size: int) -> _Hold:
         """Hold the most that a call can cost: no token is shorter than a byte."""
         largest = Tokens(size, endpoint.output_limit or self._longest_output)
         most = endpoint.price.at_most(largest) if endpoint.price else 0.0
-        if _capped(caps := self._caps()):
+        if self._capped():
             if endpoint.price is None:
                 raise Pause(
                     f"max_cost: {endpoint.model} has no known price. Give the model a price=."
@@ -175,8 +177,7 @@ class LocalCoordinator:
             async with self._unless_halted(), self._budget_turn:
                 while full := next((b for b in self._budgets if not b.has_room(most)), None):
                     await full.wait(most)
-            caps = self._caps()
-        hold = _Hold(most, most if _capped(caps) else 0.0, caps)
+        hold = _Hold(most, most if self._capped() else 0.0)
         for budget in self._budgets:
             budget.call_began(hold.most - hold.recorded)
         if hold.recorded:
@@ -258,5 +259,19 @@ class LocalCoordinator:
             self.emitter(row, agent.id)("closed", status="cancelled")
 
 
-def _capped(caps: Sequence[float | None]) -> bool:
-    return any(cap is not None for cap in caps)
+@contextlib.asynccontextmanager
+async def _interruptible(waits: set[asyncio.Timeout]) -> AsyncIterator[None]:
+    """Leave the block early, without an error, when ``_interrupt`` is given these waits."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None) as wait:
+            waits.add(wait)
+            try:
+                yield
+            finally:
+                waits.discard(wait)
+
+
+def _interrupt(waits: set[asyncio.Timeout]) -> None:
+    while waits:
+        if not (wait := waits.pop()).expired():
+            wait.reschedule(0)

@@ -193,11 +193,15 @@ class LiveJob:
         if plan.environment.approval is not self.environment.approval:
             self.approvals.follow(plan.environment.approval)
         self._plan, self._call, self.environment = plan, plan.call, plan.environment
-        if coordinator := self._coordinator:  # It may have room for more rows now.
-            loop.background().call_soon_threadsafe(coordinator.changed.set)
+        self._tell_run()
+
+    def _tell_run(self) -> None:
+        if coordinator := self._coordinator:
+            loop.background().call_soon_threadsafe(coordinator.terms_changed)
 
     def set_cap(self, max_cost: float) -> None:
         self._store_recipe(self.state.recipe | {"max_cost": max_cost})
+        self._tell_run()
 
     def _store_recipe(self, recipe: Json) -> None:
         self.file.refresh(self.state)

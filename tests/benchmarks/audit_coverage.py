@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 import pandas as pd
-from nbagents._analysis.intervals import Tally, proportion, share
+
+from nbagents._verbs.audit.intervals import Tally, proportion, share
 
 
 def simulate(true_share, accuracy, labels, *, rows=50_000, repeats=4_000, seed=0):

@@ -101,10 +101,10 @@ def use_curator(url, texts, in_flight):
 
 
 def use_nbagents(url, texts, in_flight):
-    import nbagents._models.connection  # openai and duckdb load on first use
     import pandas as pd
 
     import nbagents
+    import nbagents._models.openai.connection  # openai and duckdb load on first use
     import nbagents._store.store
 
     frame = pd.DataFrame({"text": texts})

@@ -8,13 +8,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from nbagents._plan import Call
-
 import nbagents
-from nbagents import _csv_job, _launch
+from nbagents._api.workspace import environment_of
 from nbagents._core.records import Answer
 from nbagents._core.state import JobState
-from nbagents._tables import export
+from nbagents._files import export
+from nbagents._jobs import from_file
+from nbagents._jobs.call import Call
+from nbagents._jobs.prepared_call import PreparedCall
 
 ROW = '{0:07},Zoë {0},"Order {0} came late, and the box was open.",-{0}.50,03/04/2026\n'
 
@@ -26,15 +27,16 @@ def main(folder, size):
         file.writelines(map(ROW.format, range(size)))
     model = nbagents.OpenAIModel("unused", base_url="http://127.0.0.1:9/v1", api_key="unused")
     schema, workspace = {"team": str, "urgent": bool}, nbagents.Workspace(folder)
-    call = Call("Route {text}", schema, model=model, workspace=workspace)
+    call = Call("Route {text}", schema, model=model)
 
     start, cpu = time.perf_counter(), -time.process_time()
-    frame, call = _csv_job.load(source, call)
+    frame, call = from_file.load(source, call)
     reading, cpu = time.perf_counter() - start, cpu + time.process_time()
 
-    draft = _launch.Draft.of(frame, call)  # A job on a DataFrame does this too.
+    # A job on a DataFrame does this too.
+    prepared = PreparedCall.of(frame, call, environment_of(workspace))
     answer = Answer('{"team":"shipping","urgent":true}', None)
-    state = JobState(_launch.info_of(draft), draft.items, dict.fromkeys(range(size), answer))
+    state = JobState(prepared.info(), prepared.items, dict.fromkeys(range(size), answer))
 
     start, cpu = time.perf_counter(), cpu - time.process_time()
     export.write(state, {}, output, escape_formulas=True)

@@ -9,9 +9,9 @@ import pytest
 import support
 from hypothesis import given
 from hypothesis import strategies as st
-from nbagents._tables.read import read
 
 import nbagents
+from nbagents._files.read import read
 
 CLEAN = 'id,text\n007,"Café, “ok”"\nNA,03/04/2026\n'
 RECORDS = [{"id": "007", "text": "Café, “ok”"}, {"id": "NA", "text": "03/04/2026"}]

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nbagents._ui.roster import Roster
 from support import rows
 from support.frontend import words
 
@@ -15,8 +14,10 @@ import nbagents
 from nbagents._core.events import Event
 from nbagents._core.fields import Field
 from nbagents._core.state import AgentInfo
-from nbagents._ui import markup, transcript
+from nbagents._ui import markup
 from nbagents._ui.controls import form_answer
+from nbagents._ui.dashboard import transcript
+from nbagents._ui.dashboard.roster import Roster
 from nbagents.testing import ScriptedModel
 
 MARKUP = "\"'><blink onclick=x>"

@@ -134,13 +134,12 @@ def test_a_new_cap_applies_to_a_running_job(server, gate, way, before):
 
 
 def test_a_new_cap_also_stops_calls_that_wait_for_the_rate_limit(server, gate):
-    model = OpenAIModel("paced", price=(0, 10_000), max_tokens=100, rpm=600)
-    job = rows(60).agents.submit("{text}", model=model)
-    until(lambda: job.progress.running == 60 or len(server.requests) > 20)
-    job.resume(max_cost=0.5)
-    sent = until(lambda: len(server.requests))
+    model = OpenAIModel("paced", price=(0, 10_000), max_tokens=100, rpm=0.1)
+    job = rows(9).agents.submit("{text}", model=model)
+    until(lambda: job.progress.running == 9 and server.requests)
+    job.resume(max_cost=1.5)
     gate.set()
-    assert paused(job).progress.completed <= sent + 5 < 60
+    assert paused(job).progress.completed == len(server.requests) == 1
 
 
 def test_a_new_concurrency_applies_to_a_running_job(server, gate):

@@ -13,7 +13,7 @@ from support.codex_support import RECORDINGS
 
 import nbagents
 from nbagents import Codex
-from nbagents._backends import codex_events
+from nbagents._backends.codex.output import Turn, parse
 from nbagents._core.faults import RowFault
 from nbagents._core.values import dumps
 
@@ -272,9 +272,9 @@ def test_any_event_is_stored_or_is_the_rows_fault(kind, item_kind, fields):
     inner = {"id": "item_0", "type": item_kind, "tool": "t", **fields}
     line = json.dumps({"type": kind, "item": inner, "usage": fields, **fields}).encode()
     emitted = []
-    turn = codex_events.Turn(lambda _, **data: emitted.append(data), "a")
+    turn = Turn(lambda _, **data: emitted.append(data), "a")
     try:
-        turn.read(codex_events.parse(line))
+        turn.read(parse(line))
     except RowFault:
         return
     assert json.loads(dumps(emitted)) == emitted

@@ -15,7 +15,7 @@ import pytest
 from support import ROOT, python, run_python, until
 
 import nbagents
-from nbagents._models import local_process
+from nbagents._models.local import process
 
 pytest.importorskip("mistralrs")
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("local-model")]
@@ -127,7 +127,7 @@ def test_a_schema_that_no_grammar_can_hold_stops_the_job():
 
 
 def test_memory_stops_growing_at_the_limit_of_the_prompt_cache(monkeypatch):
-    monkeypatch.setattr(local_process, "CACHE_BYTES", 80_000_000)
+    monkeypatch.setattr(process, "CACHE_BYTES", 80_000_000)
     sizes = []
     for number in range(12):  # Unchecked, each would add 20 MB.
         texts(f"I love number {number}.").agents.map(

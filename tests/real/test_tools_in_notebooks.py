@@ -16,7 +16,8 @@ from nbagents.testing import call
 
 SET_UP = """
 import asyncio, pandas as pd, nbagents
-from nbagents.testing import ScriptedModel, call
+from nbagents.testing import ScriptedModel
+from nbagents.testing import call
 
 async def shout(reader, writer):
     while line := await reader.readline():

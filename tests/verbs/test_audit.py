@@ -10,12 +10,12 @@ import pytest
 from benchmarks.audit_coverage import simulate
 from hypothesis import given
 from hypothesis import strategies as st
-from nbagents._analysis import intervals
 from nbclient import NotebookClient
 from support import ROOT, run_python
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
+from nbagents._verbs.audit import intervals
 from nbagents.testing import ScriptedModel
 
 TEAMS = ["billing", "shipping", "other"]

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nbagents._analysis import batches
 from support import run_python
 from support.server import Say, error
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
+from nbagents._verbs.reduce import batches
 from nbagents.testing import ScriptedModel
 
 SMALL = {"context_tokens": 1500}
