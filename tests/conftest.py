@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.job_time import JobTime, job_loop
 from support.server import Server
 
 import nbagents
@@ -23,6 +24,25 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Downloaded weights outlive the home folder of a test.
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+
+def fail_a_skip_in_ci(report):
+    """CI installs all that the tests need, so a skip there is a test that has silently gone."""
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        path, line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{path}:{line}: no test may skip when CI is set. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_a_skip_in_ci((yield))
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +70,10 @@ def server(monkeypatch):
     monkeypatch.setenv("NBAGENTS_MODEL", "standin")
     yield running
     running.close()
+
+
+@pytest.fixture
+def job_time(folder):
+    """Stop the time that jobs in this process see. The test moves it."""
+    with JobTime(job_loop()).installed() as stopped:
+        yield stopped

@@ -6,8 +6,7 @@ import asyncio
 import contextlib
 import functools
 import math
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nbagents._core.faults import Pause
@@ -21,9 +20,11 @@ _LONGEST_WAIT = 15 * 60  # Past this, a limit is an exhausted quota by another n
 class Bucket:
     """An allowance that refills steadily. It may go into debt, so a large request gets through."""
 
-    def __init__(self, rate: float, capacity: float, level: float, margin: float = 0) -> None:
+    def __init__(
+        self, rate: float, capacity: float, level: float, now: float, margin: float = 0
+    ) -> None:
         self.rate, self._capacity, self._margin = rate, capacity, margin
-        self._level, self._at = level, time.monotonic()
+        self._level, self._at = level, now
 
     def _now(self, now: float) -> float:
         return min(self._capacity, self._level + (now - self._at) * self.rate)
@@ -36,6 +37,8 @@ class Bucket:
 
 
 class Sent(NamedTuple):
+    """A request that the pacer has let through."""
+
     at: float
     totals: tuple[int, int]  # requests and tokens sent to the endpoint, up to and with this one
     endpoint: Endpoint
@@ -43,7 +46,14 @@ class Sent(NamedTuple):
 
 
 class Pacer:
-    def __init__(self) -> None:
+    """The gate that keeps requests to one endpoint within its rate limits.
+
+    ``pacer_for`` makes one for each endpoint, and only its loop's thread uses it. ``clock`` returns
+    the time in seconds.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._announced: dict[int, Bucket] = {}  # by position in _UNITS
         self._stated: dict[tuple[int, float], Bucket] = {}
         self._totals = (0, 0)
@@ -71,25 +81,25 @@ class Pacer:
                         await self._changed.wait()
             return self._send(endpoint, tokens)
 
-    def _buckets(self, endpoint: Endpoint) -> list[tuple[int, Bucket]]:
+    def _buckets(self, endpoint: Endpoint, now: float) -> list[tuple[int, Bucket]]:
         buckets = list(self._announced.items())
         for unit, limit in enumerate((endpoint.rpm, endpoint.tpm)):
             if limit:
                 burst = max(1, limit / 600)  # enough to make up for a timer that fires late
-                bucket = self._stated.setdefault((unit, limit), Bucket(limit / 60, burst, burst))
-                buckets.append((unit, bucket))
+                full = Bucket(limit / 60, burst, burst, now)
+                buckets.append((unit, self._stated.setdefault((unit, limit), full)))
         return buckets
 
     def _delay(self, endpoint: Endpoint, tokens: int) -> float:
         if self._in_flight + 1 > self._window:
             return math.inf
-        now = time.monotonic()
-        delays = [b.delay((1, tokens)[unit], now) for unit, b in self._buckets(endpoint)]
+        now = self._clock()
+        delays = [b.delay((1, tokens)[unit], now) for unit, b in self._buckets(endpoint, now)]
         return max([self._blocked_until - now, *delays])
 
     def _send(self, endpoint: Endpoint, tokens: int) -> Sent:
-        now = time.monotonic()
-        for unit, bucket in self._buckets(endpoint):
+        now = self._clock()
+        for unit, bucket in self._buckets(endpoint, now):
             bucket.take((1, tokens)[unit], now)
         self._in_flight += 1
         self._totals = (self._totals[0] + 1, self._totals[1] + tokens)
@@ -97,7 +107,7 @@ class Pacer:
 
     def ended(self, sent: Sent, headers: Mapping[str, str], used: int | None) -> None:
         """Learn from any reply. ``used`` is the tokens that an answer took."""
-        now = time.monotonic()
+        now = self._clock()
         self._in_flight -= 1
         self._changed.set()
         if headers and sent.totals[0] > self._newest:
@@ -117,11 +127,11 @@ class Pacer:
                 since = self._totals[unit] - sent.totals[unit]
                 level = stated.remaining + stated.rate * (now - sent.at) - since
                 margin = min(stated.capacity, stated.rate) / 10  # for requests that bunch up
-                self._announced[unit] = Bucket(stated.rate, stated.capacity, level, margin)
+                self._announced[unit] = Bucket(stated.rate, stated.capacity, level, now, margin)
 
     def refused(self, sent: Sent, headers: Mapping[str, str]) -> None:
         """Learn from a 429, after ``ended``. Raises ``Pause`` if the limit will not lift."""
-        now = time.monotonic()
+        now = self._clock()
         if sent.at >= self._cut_at:  # The rest of a burst that was refused is no further news.
             self._cut_at = now
             self._refusals += 1
@@ -152,21 +162,22 @@ class Pacer:
 
 @functools.cache
 def pacer_for(loop: asyncio.AbstractEventLoop, key: str) -> Pacer:
-    return Pacer()
+    return Pacer(loop.time)
 
 
 class Spacer:
-    """Even gaps between calls, for a tool's own rate limit."""
+    """The gate that keeps even gaps between calls, for a tool's own rate limit."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._turn, self._due = asyncio.Lock(), 0.0
 
     async def wait(self, gap: float) -> None:
         async with self._turn:
-            await asyncio.sleep(self._due - time.monotonic())
-            self._due = time.monotonic() + gap
+            await asyncio.sleep(self._due - self._clock())
+            self._due = self._clock() + gap
 
 
 @functools.cache
 def spacer_for(loop: asyncio.AbstractEventLoop, key: str) -> Spacer:
-    return Spacer()
+    return Spacer(loop.time)

@@ -132,8 +132,16 @@ def test_the_schema_is_enforced(replay):
     assert column(ours, "score") == ["3", ""]
 
 
-def test_a_report_ends_a_row_and_a_hang_times_out(replay):
-    ours = replay("timeout", max_runtime_seconds=5)[1]
+def test_a_report_ends_a_row_and_a_hang_times_out(replay, server, job_time):
+    worker = server.script
+
+    def script(seen):
+        if seen.prompt.endswith("MODE=hang"):
+            job_time.advance(6)
+        return worker(seen)
+
+    server.script = script
+    ours = replay("timeout", max_runtime_seconds=5, max_concurrency=1)[1]
     assert column(ours, "status") == ["completed", "failed", "completed"]
 
 

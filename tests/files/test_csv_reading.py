@@ -1,12 +1,10 @@
 import csv
 import datetime as dt
 import io
-import json
 from pathlib import Path
 
 import openpyxl
 import pytest
-import support
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -140,13 +138,27 @@ def test_a_formula_without_a_value_is_refused():
         records(workbook(("=1+1", "General")))
 
 
-def test_csv_spectrum_reads_to_its_records():
-    spectrum = support.shared("csv-spectrum")
-    files = sorted((spectrum / "csvs").glob("*.csv"))
-    assert files
-    for file in files:
-        expected = json.loads((spectrum / "json" / f"{file.stem}.json").read_bytes())
-        assert records(file.read_bytes(), "Describe") == expected, file.name
+AWKWARD = {
+    "separator in quotes": ('item,place\nlamp,"Bergen, Norway"\n', ["lamp", "Bergen, Norway"]),
+    "empty cells": ('item,place\nlamp,""\ndesk,\n', ["lamp", ""], ["desk", ""]),
+    "doubled quotes": ('item,place\n"27"" screen","""up"""\n', ['27" screen', '"up"']),
+    "json": ('item,place\nlamp,"{""at"": [60.4, 5.3]}"\n', ["lamp", '{"at": [60.4, 5.3]}']),
+    "lines in a cell": ('item,place\nlamp,"aisle 4\n\nshelf 2"\n', ["lamp", "aisle 4\n\nshelf 2"]),
+    "quotes and lines": (
+        'item,place\nlamp,"by\n""B""\n"\n1,2\n',
+        ["lamp", 'by\n"B"\n'],
+        ["1", "2"],
+    ),
+    "no last line end": ("item,place\n01,Tromsø 東京", ["01", "Tromsø 東京"]),
+}
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_cells_read_to_their_records(name, line_end):
+    text, *lines = AWKWARD[name]
+    expected = [{"item": item, "place": place.replace("\n", line_end)} for item, place in lines]
+    assert records(text.replace("\n", line_end), "Describe") == expected
 
 
 @given(

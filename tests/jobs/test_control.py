@@ -51,10 +51,15 @@ def test_a_slow_row_holds_up_no_other_and_can_be_watched(server):
     assert len(server.requests) == 9
 
 
-def test_retry_asks_only_for_the_row_that_timed_out(server):
+def test_retry_asks_only_for_the_row_that_timed_out(server, job_time):
     server.script = hold(threading.Event(), lambda s: s.prompt == "ROW-1" and s.attempt == 1)
+    job = rows(3).agents.submit("{text}", max_runtime_seconds=3)
+    until(lambda: job.progress.completed == 2 and len(server.requests) == 3)
+    job_time.advance(2.9)
+    assert job.progress.running == 1
+    job_time.advance(0.2)
     with pytest.warns(nbagents.AgentsWarning, match="1 of 3 rows failed: timeout"):
-        out = rows(3).agents.map("{text}", max_runtime_seconds=3)
+        out = job.result(60)
     assert out.result_error[1] == "timeout: worker exceeded max runtime of 3s"
     again = out.agents.job.retry().result()
     assert server.prompts[3:] == ["ROW-1"]
@@ -85,7 +90,7 @@ def test_cancel_straight_after_submit_stops_the_job(server):
 def test_stop_lets_running_rows_finish_and_leaves_the_rest_pending(server):
     async def script(seen):
         while len(server.requests) < 2 or (
-            seen.prompt.startswith("ROW-1") and not jobs[0].progress.completed
+            seen.prompt.startswith("ROW-1") and not (jobs and jobs[0].progress.completed)
         ):
             await asyncio.sleep(0.01)
         return reports({"ok": True}, stop=seen.prompt.startswith("ROW-0"))

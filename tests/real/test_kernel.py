@@ -2,55 +2,18 @@
 
 import asyncio
 import re
-import sys
 
 import pytest
-from support import MCP_SERVER, rows
-from support.frontend import WIDGET, Frontend
+from support import rows
+from support.frontend import WIDGET
 from support.server import Say, calls, reports
 
 import nbagents
 
+pytest_plugins = ["support.kernel"]
+
 MAP = "out = df.agents.map('{text}', output_schema={'ok': bool}, max_concurrency=2)"
-GUARDED = """
-@nbagents.tool(approval=True)
-def refund(order: str):
-    "Refund an order."
-    return "refunded"
-"""
 REASON = "Reason for denying (optional)"
-
-
-@pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
-        frontend = Frontend()
-    yield frontend
-    frontend.close()
-
-
-@pytest.fixture
-def page(kernel, server, folder):
-    kernel.run(f"""
-import os, pandas as pd, nbagents
-os.chdir({str(folder)!r})
-for name in [name for name in os.environ if name.startswith(("OPENAI_", "AZURE_", "CODEX_"))]:
-    del os.environ[name]
-os.environ.update(
-    HOME={str(folder.parent / "home")!r}, OPENAI_BASE_URL={server.url!r}, NBAGENTS_MODEL="standin"
-)
-nbagents.configure()
-df = pd.DataFrame({{"text": [f"ROW-{{n}}" for n in range(5)]}})
-{GUARDED}
-""")
-    kernel.root = None
-    yield kernel
-    kernel.manager.interrupt_kernel()  # in case a failed test left a cell waiting
-    while True:
-        cell = kernel.start("%reset -f")
-        if kernel.until(lambda cell=cell: cell.reply)["status"] == "ok":
-            break
 
 
 def hold(server, passing=("ROW-0", "ROW-1"), answer=None):
@@ -289,22 +252,3 @@ print([job() is not None for job in jobs])
     assert sum(WIDGET in bundle for bundle in cell.displays) == 3
     page.click("Close")
     assert sum(WIDGET in bundle for bundle in cell.displays) == 2
-
-
-def test_an_elicitation_is_answered_in_a_form(page, server):
-    pytest.importorskip("mcp")
-    server.script = lambda seen: (
-        reports({"told": seen.tool_results[0]})
-        if seen.tool_results
-        else calls("mcp__s__paint", thing="door")
-    )
-    arguments = [MCP_SERVER, "stdio"]
-    mcp = {"s": {"command": sys.executable, "args": arguments, "startup_timeout_sec": 120}}
-    role = f"nbagents.Role('painter', 'Paints.', '', mcp_servers={mcp})"
-    blocked = page.start(f"print(df[:1].agents.map('{{text}}', role={role}).told[0])")
-    page.sees("Which colour for the door?")
-    page.click("Answer")
-    page.sees("'colour' is a required property")
-    page.type("string", "teal")
-    page.click("Answer")
-    assert "teal" in page.finish(blocked).printed

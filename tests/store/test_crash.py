@@ -1,5 +1,6 @@
 """``kill -9`` at any moment."""
 
+import asyncio
 import random
 import time
 from collections import Counter
@@ -19,6 +20,8 @@ JOB = f"""
 
 def test_a_job_killed_at_random_moments_has_every_row_exactly_once(server):
     server.configure(latency_ms=40)
+    last = f"ROW-{ROWS - 1}"  # It hangs, so that the job cannot end before a late kill.
+    server.script = lambda seen: asyncio.Event().wait() if seen.prompt == last else None
     chance = random.Random(7)
     for kill in range(KILLS):
         target = len(server.requests) + chance.randrange(1, 60)
@@ -27,11 +30,14 @@ def test_a_job_killed_at_random_moments_has_every_row_exactly_once(server):
             if kill % 2:  # while it opens the store, recovers it and starts
                 time.sleep(chance.uniform(0, 0.4))
             else:
-                until(lambda target=target: len(server.requests) >= target)
+                until(
+                    lambda target=target: len(server.requests) >= target or last in server.prompts
+                )
             process.kill()
         if kill in (0, 3):  # The other times, the next process does the recovering.
             assert nbagents.jobs().status.tolist() == ["paused"]
             assert "running" not in nbagents.sql("FROM agent_job_items").status.tolist()
+    server.script = None
     out = rows(ROWS).agents.map("{text}", output_schema={"echo": str})
     assert out.echo.tolist() == out.text.tolist()
     done = nbagents.sql("SELECT item_id FROM events WHERE kind = 'completed'").item_id

@@ -1,6 +1,5 @@
 """Small helpers that many tests share."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -21,18 +20,8 @@ def rows(count):
 
 
 def require(program):
-    """Return the path of a system program. Without it, skip on a user's machine and fail in CI."""
-    if path := shutil.which(program):
-        return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
-
-
-def shared(name):
-    """Return the path of public data that is kept beside the project, or skip."""
-    path = ROOT.parent / "shared" / name
-    if not path.exists():
-        pytest.skip(f"../shared/{name} is not here")
-    return path
+    """Return the path of a system program, or skip. In CI, ``conftest.py`` fails any skip."""
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
 def until(condition, seconds=60):

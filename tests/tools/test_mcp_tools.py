@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -73,7 +72,7 @@ def test_a_server_that_fails_or_dies_fails_only_its_calls(settings):
 
 
 @pytest.mark.parametrize("settings", ["stdio", "older", "http"], indirect=True)
-def test_a_servers_questions_wait_for_the_user_and_each_answer_reaches_its_call(settings):
+def test_a_servers_questions_wait_for_the_user_and_each_answer_reaches_its_call(settings, job_time):
     model = each_row(lambda row: mcp("paint", thing=row))
     job = rows(2).agents.submit(
         "{text}", role=role(settings | {"tool_timeout_sec": 2}), model=model
@@ -83,7 +82,7 @@ def test_a_servers_questions_wait_for_the_user_and_each_answer_reaches_its_call(
     assert (first.kind, first.title) == ("elicitation", "s asks: Which colour for the ROW-0?")
     assert first.schema["required"] == ["colour"]
     if "older" in settings.get("args", ()):
-        time.sleep(2.5)
+        job_time.advance(2.5)
     else:
         assert (first.item_id, second.item_id) == ("row-1", "row-2")
     second.deny()

@@ -3,16 +3,14 @@
 import asyncio
 import datetime as dt
 import functools
-import itertools
 import sys
 import threading
-import time
 from typing import Literal
 
 import pandas as pd
 import pydantic
 import pytest
-from support import rows, run_python
+from support import rows, run_python, until
 from support.acting import DONE, each_row, one_row, use
 
 import nbagents
@@ -199,15 +197,18 @@ def test_rows_that_ask_the_same_share_one_call_but_not_a_failure():
     assert asked == ["a", "a"]
 
 
-def test_a_rate_limit_spaces_calls_and_stops_the_rows_clock():
-    @nbagents.tool(rpm=120)
+def test_a_rate_limit_spaces_calls_and_stops_the_rows_clock(job_time):
+    @nbagents.tool(rpm=1.5)
     async def now():
-        return time.time()
+        return asyncio.get_running_loop().time()
 
     model = each_row(lambda _: call("now"))
-    out = rows(6).agents.map("{text}", tools=[now], model=model, max_runtime_seconds=2)
-    times = sorted(map(float, out["got"]))  # The last row waits for 2.5 s.
-    assert all(later - earlier > 0.25 for earlier, later in itertools.pairwise(times))
+    job = rows(3).agents.submit("{text}", tools=[now], model=model, max_runtime_seconds=50)
+    for done in (1, 2):  # The last row waits for 80 s.
+        until(lambda done=done: job.progress.completed == done)
+        job_time.skip_wait(39, 41)
+    times = sorted(map(float, job.result(60)["got"]))
+    assert [at - times[0] for at in times] == pytest.approx([0, 40, 80], abs=0.1)
 
 
 def test_a_tool_that_hangs_times_out_and_the_row_goes_on():

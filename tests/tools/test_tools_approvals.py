@@ -1,7 +1,5 @@
 """The approval policies, answered through ``job.approvals`` or a function."""
 
-import time
-
 import pytest
 from support import require, rows, until
 from support.acting import each_row, one_row, sh, use, workspace, write
@@ -55,10 +53,10 @@ def test_approving_a_command_outside_the_sandbox_for_the_job_covers_no_other():
     assert job.result()["got"].str.contains("Denied").tolist() == [False, False, True]
 
 
-def test_a_waiting_rows_clock_stops():
+def test_a_waiting_rows_clock_stops(job_time):
     job = sending(1, max_runtime_seconds=1.5)
     [request] = waiting(job, 1)
-    time.sleep(2)
+    job_time.advance(2)
     request.approve()
     assert job.result()["result_status"].tolist() == ["completed"]
 
