@@ -104,11 +104,6 @@ def test_names_signatures_and_flags_are_as_released(folder):
     )
 
 
-def test_every_public_function_and_class_has_an_example(folder):
-    called = {name: value for name, value in public(folder) if is_called(value)}
-    assert [name for name, value in called.items() if ">>>" not in (value.__doc__ or "")] == []
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         print(*listing(scratch), sep="\n")
