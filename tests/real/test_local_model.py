@@ -11,7 +11,6 @@ import pickle
 import runpy
 import socket
 import threading
-from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -188,13 +187,7 @@ def test_weights_in_a_folder_run_from_a_pickled_model(folder, monkeypatch):
     from huggingface_hub import constants, snapshot_download
 
     published = snapshot_download(SMALL, allow_patterns=["*.json", "*.safetensors"])
-    (folder / "weights").mkdir()
-    for path in Path(published).iterdir():
-        if path.name != "config.json":
-            (folder / "weights" / path.name).symlink_to(path)
-    # One layer of the 32 is quick to quantise, and the grammar still makes its answer valid.
-    config = json.loads(Path(published, "config.json").read_text()) | {"num_hidden_layers": 1}
-    (folder / "weights" / "config.json").write_text(json.dumps(config))
+    os.symlink(published, "weights")
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(folder / "assets"))
     model = pickle.loads(pickle.dumps(nbagents.LocalModel("weights")))
     others = hosts()
