@@ -39,7 +39,7 @@ class Job:
     """
 
     def __init__(self, job: LiveJob, environment: Environment | None) -> None:
-        self._job, self._state, self._environment = job, job.state, environment
+        self._job, self._state, self._own_environment = job, job.state, environment
 
     @property
     def id(self) -> str:
@@ -191,7 +191,7 @@ class Job:
 
         Examples
         --------
-        >>> nbagents.job("019bbb20").show()
+        >>> nbagents.job(job_id).show()
         """
         waiting.show(self._job, self._environment)
 
@@ -200,7 +200,7 @@ class Job:
 
         Examples
         --------
-        >>> nbagents.job("019bbb20").delete()
+        >>> nbagents.job(job_id).delete()
         """
         registry.delete(self._job)
 
@@ -260,13 +260,16 @@ class Job:
     def _repr_html_(self) -> str:
         return waiting.summary_html(self._job, self._environment)
 
+    def _environment(self) -> Environment:
+        return self._own_environment or self._job.environment
+
     def _restart(self, status: int, max_cost: float | None) -> Job:
-        if launch.restart(self._job, status, self._environment or self._job.environment, max_cost):
+        if launch.restart(self._job, status, self._environment(), max_cost):
             waiting.started(self._job)
         return self
 
     def _for_talking(self) -> LiveJob:
-        self._job.move_to(self._environment or self._job.environment)
+        self._job.move_to(self._environment())
         return self._job
 
 

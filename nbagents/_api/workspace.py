@@ -131,7 +131,7 @@ class Workspace:
 
         Examples
         --------
-        >>> workspace.job("019bbb20").to_frame()
+        >>> workspace.job(job_id).to_frame()
         """
         return handle(registry.open_job(self.__environment__, id), self.__environment__)
 
@@ -208,7 +208,7 @@ def job(id: str) -> Job:
 
     Examples
     --------
-    >>> nbagents.job("019bbb20").resume().result()
+    >>> nbagents.job(job_id).resume().result()
     """
     return _default().job(id)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nbagents._core.events import Event
@@ -19,14 +19,11 @@ _DEFAULTS = {"path": ".", "store": ".nbagents", "sandbox": "read-only", "approva
 
 
 class Controls:
-    """A job as its views see it. Without ``environment``, clicks go by the job's latest."""
+    """A job as its views see it. Clicks start rows under ``environment``, or the job's latest."""
 
-    def __init__(self, job: LiveJob, environment: Environment | None = None) -> None:
-        self._job, self.state, self._own_environment = job, job.state, environment
-
-    @property
-    def _environment(self) -> Environment:
-        return self._own_environment or self._job.environment
+    def __init__(self, job: LiveJob, environment: Callable[[], Environment] | None = None) -> None:
+        self._job, self.state = job, job.state
+        self._environment = environment or (lambda: job.environment)
 
     @property
     def run(self) -> object:
@@ -48,7 +45,7 @@ class Controls:
 
     def source(self) -> str:
         """Return Python code that gives this job, in a new process too."""
-        profiles, policy = self._environment.profiles, self._environment.approval()
+        profiles, policy = self._environment().profiles, self._environment().approval()
         arguments = {
             "path": _relative(profiles.folder, Path.cwd()),
             "store": _relative(profiles.store, profiles.folder),
@@ -67,19 +64,19 @@ class Controls:
         self._job.stop(CANCELLED)
 
     def resume(self, max_cost: float | None) -> None:
-        launch.restart(self._job, PENDING, self._environment, max_cost)
+        launch.restart(self._job, PENDING, self._environment(), max_cost)
 
     def retry(self) -> None:
-        launch.restart(self._job, FAILED, self._environment)
+        launch.restart(self._job, FAILED, self._environment())
 
     def send(self, agent_id: str, message: str) -> concurrent.futures.Future[str]:
-        self._job.move_to(self._environment)
+        self._job.move_to(self._environment())
         self._job.approvals.attended = True
         return follow_ups.send(self._job, agent_id, message)
 
     def fork(self, agent_id: str) -> str:
         """Return the copy's id."""
-        self._job.move_to(self._environment)
+        self._job.move_to(self._environment())
         return follow_ups.add_agent(self._job, self._job.agent(agent_id)).id
 
 

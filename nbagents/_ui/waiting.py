@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbagents._core import loop
@@ -112,7 +112,7 @@ def awaited(job: LiveJob) -> Iterator[None]:
         yield
 
 
-def show(job: LiveJob, environment: Environment | None) -> None:
+def show(job: LiveJob, environment: Callable[[], Environment]) -> None:
     controls = Controls(job, environment)
     if not kernel.current():
         print(report.headline(job.state))
@@ -125,7 +125,7 @@ def show(job: LiveJob, environment: Environment | None) -> None:
         NOTEBOOK.new_screen(controls).show()
 
 
-def summary_html(job: LiveJob, environment: Environment | None) -> str:
+def summary_html(job: LiveJob, environment: Callable[[], Environment]) -> str:
     from nbagents._ui import markup
     from nbagents._ui.dashboard import overview
 

@@ -284,6 +284,7 @@ class Agents:
         Examples
         --------
         >>> audit = out.agents.audit("team", n=200)
+        >>> audit.record(truth)  # or label the rows in the widget
         >>> audit.shares()
         """
         from nbagents._verbs.audit.audit import Audit

@@ -15,9 +15,9 @@ from nbagents._core.events import Event
 from nbagents._core.fields import Field
 from nbagents._core.state import AgentInfo
 from nbagents._ui import markup
-from nbagents._ui.controls import form_answer
 from nbagents._ui.dashboard import transcript
 from nbagents._ui.dashboard.roster import Roster
+from nbagents._ui.forms import form_answer
 from nbagents.testing import ScriptedModel
 
 MARKUP = "\"'><blink onclick=x>"

@@ -1,5 +1,6 @@
 """The real Codex binary as a worker, against the scripted server."""
 
+import contextlib
 import json
 import shutil
 import sys
@@ -109,7 +110,10 @@ def test_a_cancel_ends_codex_and_its_commands(server):
     job = rows(1).agents.submit("{text}", backend=Codex(), workspace=workspace)
 
     def alive(processes):
-        found = (p.as_dict(["status", "cmdline"]) for p in processes if p.is_running())
+        found = []
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):  # It may end at any moment.
+                found += [process.as_dict(["status", "cmdline"])] if process.is_running() else []
         return [p["cmdline"] or [] for p in found if p["status"] != psutil.STATUS_ZOMBIE]
 
     def family():

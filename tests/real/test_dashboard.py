@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from support.server import calls, reports
 
 pytest_plugins = ["support.lab"]
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("browser")]
 
 FRAME = "df = pd.DataFrame({'text': [f'ROW-{n}' for n in range(60)]})"
 MAP = "out = df.agents.map('{text}', output_schema={'ok': bool}, max_concurrency=4)"

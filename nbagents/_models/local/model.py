@@ -43,7 +43,7 @@ class LocalModel(Model):
     Examples
     --------
     >>> model = nbagents.LocalModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=200)
-    >>> df.agents.map("Summarise {text}", model=model)
+    >>> nbagents.configure(model=model)  # or pass model= to one call
     """
 
     concurrency = 1  # The engine answers one request at a time.

@@ -53,7 +53,7 @@ class OpenAIModel(Model):
     Examples
     --------
     >>> model = nbagents.OpenAIModel("qwen3", base_url="http://localhost:11434/v1", temperature=0)
-    >>> df.agents.map("Summarise {text}", model=model)
+    >>> nbagents.configure(model=model)  # or pass model= to one call
     """
 
     def __init__(

@@ -26,7 +26,8 @@ class Summary:
     sources
         The cited rows, by item id.
     rows, covered, coverage
-        The number of rows, of those behind the text, and both in words.
+        The number of rows, of those behind the text, and both in words, such as
+        "287 of 300 rows; 13 failed".
     missing
         The ``status`` and ``error`` of each row that is not covered, by item id.
     cost
@@ -36,7 +37,7 @@ class Summary:
     --------
     >>> summary = df.agents.reduce("What do customers complain about in {body}?")
     >>> summary.coverage
-    '287 of 300 rows; 13 failed'
+    '20 of 20 rows'
     """
 
     text: str | None
