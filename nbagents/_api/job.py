@@ -261,7 +261,7 @@ class Job:
         return waiting.summary_html(self._job, self._environment)
 
     def _environment(self) -> Environment:
-        return self._own_environment or self._job.environment
+        return (self._own_environment or self._job.environment).current()
 
     def _restart(self, status: int, max_cost: float | None) -> Job:
         if launch.restart(self._job, status, self._environment(), max_cost):

@@ -29,9 +29,10 @@ def run(prepared: PreparedCall, shared: Budget | None = None) -> LiveJob:
         waiting.wait(job, job.ended)
     except KeyboardInterrupt as interrupt:
         waiting.stop(job, INTERRUPTED)
+        again = "Run the same call again" if prepared.plan.call.reuse else "Use its resume()"
         interrupt.add_note(
             f"{job.state.progress.completed:,} finished rows are kept in job {job.id}. "
-            "Run the same call again to go on."
+            f"{again} to go on."
         )
         raise
     return job

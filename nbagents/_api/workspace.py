@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from nbagents._api import listings
 from nbagents._api.job import Job, handle
 from nbagents._config.profiles import Profiles
 from nbagents._core import limits
-from nbagents._core.errors import AgentsError, suggest
+from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.model import Model
 from nbagents._core.work import POLICIES, SANDBOXES, Sandbox
 from nbagents._engine.approvals import Policy
@@ -145,8 +146,16 @@ class Workspace:
         frame: pd.DataFrame = self.__environment__.store.sql(query, parameters)
         return frame
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED:
+            warn(f"Setting {name} on a workspace has no effect. Make a new Workspace({name}=...).")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"Workspace({str(self._path)!r}, sandbox={self.__environment__.profiles.sandbox!r})"
+
+
+_FIXED = inspect.signature(Workspace).parameters.keys() - {"approval", "path"}
 
 
 def _checked(policy: Policy) -> Policy:
@@ -163,7 +172,9 @@ def _default() -> Workspace:
     """Return the default workspace, for the current folder."""
     workspace = Workspace(**_defaults)
     own = workspace.__environment__
-    workspace.__environment__ = dataclasses.replace(own, approval=_default_approval)
+    workspace.__environment__ = dataclasses.replace(
+        own, approval=_default_approval, successor=environment_of
+    )
     return workspace
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,13 @@ class Environment:
     max_attempts: int
     max_turns: int
     lead_tools: tuple[Toolset, ...] = field(compare=False)  # for the lead of a conversation
+    successor: Callable[[], Environment] | None = field(default=None, compare=False)
+
+    def current(self) -> Environment:
+        """Return this, or for the default workspace what ``configure`` has made of it since."""
+        later = self.successor() if self.successor else self
+        same = (later.folder, later.profiles.store) == (self.folder, self.profiles.store)
+        return later if same else self
 
     @property
     def folder(self) -> Path:

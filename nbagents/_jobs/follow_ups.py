@@ -72,7 +72,8 @@ async def _follow_up(
             await asyncio.sleep(0.05)
         outcome = await _converse(job, coordinator, agent, message)
     if outcome.kind != "completed":
-        raise AgentsError(f"The follow-up got no answer. {outcome.text}")
+        how = " job.resume(max_cost=...) sets it." * outcome.text.startswith("max_cost")
+        raise AgentsError(f"The follow-up got no answer. {outcome.text}{how}")
     result = json.loads(outcome.text)
     return result["result"] if isinstance(result.get("result"), str) else outcome.text
 

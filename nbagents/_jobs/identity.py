@@ -73,4 +73,5 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "call": arguments if storable else None,
         "escape_formulas": call.escape_formulas,
         "max_cost": call.max_cost,
+        "reuse": bool(call.reuse),
     }

@@ -118,6 +118,8 @@ def restart(
             job.set_cap(checked_cap(max_cost, job.plan().config))
         elif max_cost is not None:
             job.set_cap(limits.positive_number("max_cost", max_cost))
+        if job.running:  # After the cap, which must hold even if this is refused.
+            job.move_to(environment)
         if not rows:
             return False
         plan, job.approvals.attended = job.plan(), True

@@ -133,6 +133,7 @@ class LiveJob:
             return
         try:
             plan = self.plan()
+            # A ``LocalExecutor``, unless the workspace has a cluster.
             executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
             question = Question(self.template, plan.schema, plan.reports)
             async with executor.opened():
@@ -185,8 +186,8 @@ class LiveJob:
         self._follow(plan)
 
     def move_to(self, environment: Environment) -> None:
-        """Go on under a caller's environment. A run under way keeps the one that started it."""
-        if not self.running and (environment != self.environment or self._plan is None):
+        """Go on under a caller's environment. Raises if the call means something else there."""
+        if environment != self.environment or self._plan is None:
             self._follow(Plan.again(self.state, self._call, environment))
 
     def _follow(self, plan: Plan) -> None:

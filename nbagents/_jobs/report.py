@@ -52,19 +52,19 @@ def headline(state: JobState) -> str:
 def warning(state: JobState, placed: Mapping[str, str], carried: int) -> str:
     """Return all that a user must be told when a job ends, or nothing."""
     progress, prefix = state.progress, state.info.layout["prefix"]
-    parts = []
+    parts, reuses = [], state.recipe.get("reuse", True)  # Without reuse, the call pays afresh.
     if progress.pending:
         parts.append(
             f"Job {state.info.id[:8]} is {state.status} with {progress.pending:,} of "
             f"{progress.total:,} rows pending: {(state.error or '').rstrip('.')}. "
-            "To go on, run the same call again or use job.resume()."
+            f"To go on, {'run the same call again or ' * reuses}use job.resume()."
         )
     if progress.failed:
         causes = Counter(error.partition(":")[0][:60] for error in state.errors.values())
         listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common(3))
         parts.append(
             f"{progress.failed:,} of {progress.total:,} rows failed: {listed}. See "
-            f"{prefix}result_error; the same call or job.retry() runs them again."
+            f"{prefix}result_error; {'the same call or ' * reuses}job.retry() runs them again."
         )
     parts += [
         f"Your column {prefix + field!r} is kept, and the results go to {column!r}."

@@ -23,7 +23,7 @@ class Controls:
 
     def __init__(self, job: LiveJob, environment: Callable[[], Environment] | None = None) -> None:
         self._job, self.state = job, job.state
-        self._environment = environment or (lambda: job.environment)
+        self._environment = environment or (lambda: job.environment.current())
 
     @property
     def run(self) -> object:

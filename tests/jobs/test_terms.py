@@ -71,12 +71,14 @@ def guarded():
     return submit(lambda request: True), submit, opened, ran
 
 
-@pytest.mark.parametrize("way", ["the call again", "while it runs", "resume", "the old handle"])
+@pytest.mark.parametrize(
+    "way", ["the call again", "while it runs", "resume", "resume while it runs", "the old handle"]
+)
 def test_the_latest_approval_policy_holds(guarded, way):
     first, submit, opened, ran = guarded
-    if way != "while it runs":
+    if not way.endswith("while it runs"):
         first.cancel()
-    if way == "resume":
+    if way.startswith("resume"):
         job = Workspace(progress=False, approval="never").job(first.id).resume()
     else:
         job = submit("never")
@@ -94,6 +96,25 @@ def test_looking_at_a_job_from_another_workspace_widens_nothing(guarded):
     opened.set()
     assert "never" in job.resume().result().got[0]
     assert not ran
+
+
+def test_a_handle_does_not_keep_a_sandbox_that_configure_has_taken_away(server, gate):
+    nbagents.configure(sandbox="workspace-write")
+    job = rows(1).agents.submit("{text}", role="worker").cancel()
+    nbagents.configure(sandbox="read-only")
+    with pytest.raises(nbagents.AgentsError, match="sandbox"):
+        job.resume()
+
+
+def test_setting_a_fixed_argument_of_a_workspace_is_not_passed_over_in_silence():
+    with pytest.warns(nbagents.AgentsWarning, match="no effect"):
+        Workspace().sandbox = "read-only"
+
+
+def test_a_pause_without_reuse_does_not_advise_the_call_that_would_pay_again(server, gate):
+    gate.set()
+    with pytest.warns(nbagents.AgentsWarning, match=r"To go on, use job.resume\(\)"):
+        rows(3).agents.map("{text}", model=dollar_a_row(), max_cost=1.5, reuse=False)
 
 
 def test_a_cap_that_a_rerun_adds_is_stored(server, gate):

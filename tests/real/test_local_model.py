@@ -44,7 +44,7 @@ def texts(*values):
 
 def hosts(parent=None):
     children = psutil.Process(parent).children()
-    return [c for c in children if alive(c) and any("local_host" in part for part in c.cmdline())]
+    return [c for c in children if alive(c) and any("host.py" in part for part in c.cmdline())]
 
 
 def alive(process):
