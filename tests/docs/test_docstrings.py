@@ -172,7 +172,7 @@ def test_every_public_function_and_class_has_an_example_among_those_that_run(fol
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("text", DOCSTRINGS)
 def test_the_example_runs(text, server, folder, monkeypatch, capsys, request):
-    if "Codex(" in text:
+    if "nbagents.Codex(" in text:
         codex_support.binary()
         codex_support.offline_home(folder, server, monkeypatch)
         server.script = codex_support.scripted(lambda seen: "Yes.")

@@ -33,6 +33,10 @@ class JobTime:
 
         asyncio.run_coroutine_threadsafe(move(), self._loop).result()
 
+    def thaw(self):
+        """Let time pass again, for work that sleeps, such as ending a server's process."""
+        self._thawed = self._thawed or time.monotonic()
+
     def skip_wait(self, least, most):
         """Expect a job to start a wait of between ``least`` and ``most`` seconds, and end it."""
 
@@ -55,7 +59,7 @@ class JobTime:
             yield self
         finally:
             del self._loop.time, self._loop.call_at
-            self._thawed = time.monotonic()  # A pacer that was made meanwhile keeps this clock.
+            self.thaw()  # A pacer that was made meanwhile keeps this clock.
 
 
 def job_loop():

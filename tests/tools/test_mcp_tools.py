@@ -89,6 +89,8 @@ def test_a_servers_questions_wait_for_the_user_and_each_answer_reaches_its_call(
     until(lambda: job.items()["status"][1] == "completed")
     [first] = until(lambda: job.approvals)
     first.approve({"colour": "red"})
+    until(lambda: job.progress.completed == 2)
+    job_time.thaw()
     painted, declined = job.result(60)["got"]
     assert painted == "red ROW-0"
     assert "decline" in declined
