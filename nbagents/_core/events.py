@@ -15,8 +15,9 @@ from nbagents._core.values import Json
 NO_ROW = -1
 
 # A repair is what went back to the model, and a reminder the same when it had not answered at all.
+# "mended" says how a near miss was read without asking again.
 # A notice is told to the user once. An error is a problem that did not end the turn.
-TextKind = Literal["notice", "message", "reasoning", "repair", "reminder", "error"]
+TextKind = Literal["notice", "message", "reasoning", "repair", "reminder", "mended", "error"]
 Kind = (
     TextKind
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]

@@ -45,6 +45,10 @@ class JobFault(Fault):
     """A fault that every row would meet, so the job stops: a bad key, an unknown model."""
 
 
+class FormatRefused(JobFault):
+    """The refusal of a schema or answer format. A model may try a looser one before it gives up."""
+
+
 class Pause(Fault):
     """A fault that leaves the job's rows pending until later: no quota or no budget."""
 

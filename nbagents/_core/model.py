@@ -97,6 +97,9 @@ class Reply:
     tokens: Tokens | None = None
     fault: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    cost: float | None = None  # dollars, if the reply states them or a tier with its own price
+    passing: bool = False  # The fault is the server's, so another try may work.
+    notices: Sequence[str] = ()  # to tell the user, once
 
 
 @dataclass(frozen=True, slots=True)

@@ -120,6 +120,7 @@ class CallUsage:
 
     tokens: Tokens | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    cost: float | None = None  # what the reply says that it cost
 
 
 class Context(Protocol):

@@ -165,6 +165,11 @@ class Agent:
                 async with self.metered(model.endpoint, size) as usage:
                     reply = await model.reply(request)
                     usage.tokens, usage.headers = reply.tokens, reply.headers
+                    usage.cost = reply.cost
+                for notice in reply.notices:
+                    self.emit("notice", text=notice)
+                if reply.fault and reply.passing:
+                    raise PassingFault(reply.fault)
                 break
             except PassingFault as fault:
                 await self.retry(fault)
@@ -194,7 +199,9 @@ class Agent:
                 ticket, CallResult("free" if free else "unanswered", usage.tokens)
             )
             raise
-        self._coordinator.settle(ticket, CallResult("answered", usage.tokens, usage.headers))
+        self._coordinator.settle(
+            ticket, CallResult("answered", usage.tokens, usage.headers, usage.cost)
+        )
 
     async def retry(self, fault: PassingFault) -> None:
         if isinstance(fault, RateLimited):  # The pacer holds the next call back.

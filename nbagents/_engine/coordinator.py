@@ -203,22 +203,23 @@ class LocalCoordinator:
         )
         self._release(call.row, call.agent, call.hold, used=counts)
         if counts:
-            self._account(call, result.tokens)
+            self._account(call, result.tokens, result.cost)
         if result.ending == "limited":
             try:
                 call.pacer.refused(call.sent, result.headers)
             except Pause as pause:
                 self.halt(StopReason("paused", str(pause)))
 
-    def _account(self, call: _Call, reported: Tokens | None) -> None:
+    def _account(self, call: _Call, reported: Tokens | None, stated: float | None) -> None:
         price, tokens = call.sent.endpoint.price, reported or Tokens()
         known = price is not None and (reported or not (price.input or price.output))
         self._longest_output = max(self._longest_output, tokens.output)
+        cost = price.of(tokens) if price and known else call.hold.recorded or None
         data: UsageData = {
             "input_tokens": tokens.input,
             "output_tokens": tokens.output,
             "cached_tokens": tokens.cached,
-            "cost": price.of(tokens) if price and known else call.hold.recorded or None,
+            "cost": cost if stated is None else stated,
         }
         if call.hold.recorded:
             data["held"] = call.hold.recorded

@@ -70,6 +70,7 @@ class CallResult:
     ending: Literal["answered", "limited", "unanswered", "free"]
     tokens: Tokens | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    cost: float | None = None  # what the reply says that it cost
 
 
 class Coordinator(Protocol):

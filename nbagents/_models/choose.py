@@ -48,7 +48,7 @@ def default(remember: Callable[[str], str]) -> Model:
 
 
 def _only_model(base_url: str) -> str:
-    from nbagents._models.openai.connection import model_names
+    from nbagents._models.openai.clients import model_names
 
     try:
         names = model_names(base_url, os.environ.get("OPENAI_API_KEY") or "none")

@@ -21,7 +21,7 @@ from nbagents._core.faults import (
 from nbagents._core.model import Tokens
 from nbagents._core.secrets import redact
 from nbagents._core.values import Json, as_text, dumps
-from nbagents._models.openai.http_faults import classify
+from nbagents._models.http_faults import classify
 
 _TOOLS = {
     "command_execution": "shell",

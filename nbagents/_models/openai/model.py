@@ -178,7 +178,8 @@ class OpenAIModel(Model):
 
     @cached_property
     def _connection(self) -> Connection:
-        from nbagents._models.openai.connection import Connection, new_client
+        from nbagents._models.openai.clients import new_client
+        from nbagents._models.openai.connection import Connection
 
         def make() -> Any:
             if self._client is not None:

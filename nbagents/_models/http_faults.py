@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from nbagents._core.faults import (
     Fault,
+    FormatRefused,
     JobFault,
     PassingFault,
     Pause,
@@ -49,7 +50,9 @@ def classify(status: int, body: object, headers: Mapping[str, str] | None = None
     if status == 404 or _MODEL.search(text):
         return JobFault(f"model not found: {said} Check the model's name, base_url and api.")
     if _SCHEMA.search(text):
-        return JobFault(f"schema refused: {said} Simplify output_schema, or use another model.")
+        return FormatRefused(
+            f"schema refused: {said} Simplify output_schema, or use another model."
+        )
     if _SETTING.search(text):
         return JobFault(f"setting refused: {said} Change the model's parameters.")
     return Rejected(f"request rejected: {said}")
