@@ -17,7 +17,7 @@ from agents.models import _openai_shared as defaults
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import JobFault
-from nbagents._models.openai.connection import new_client
+from nbagents._models.openai.clients import new_client
 from nbagents._models.openai.model import OPENAI_URL
 
 
