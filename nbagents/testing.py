@@ -86,6 +86,8 @@ class ScriptedModel(Model):
     >>> len(model.turns) == len(df)
     """
 
+    remote = False
+
     def __init__(
         self, script: Callable[[Turn], Any] | Sequence[Any] | Json | str, *, name: str = "scripted"
     ) -> None:

@@ -26,6 +26,10 @@ class Unreachable(PassingFault):
     """The fault of a server that does not answer at its address."""
 
 
+class Stalled(PassingFault):
+    """The fault of a request that got no reply for far longer than the others took."""
+
+
 class RateLimited(PassingFault):
     """The server's request that we slow down. It uses up neither attempts nor time."""
 

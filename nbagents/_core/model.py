@@ -151,6 +151,7 @@ class Model(ABC):
     """
 
     name: str
+    remote = True  # A server answers, so a request can wait in its queue or get lost.
     concurrency: int = 64  # rows at once, unless the call says otherwise
 
     @abstractmethod

@@ -98,6 +98,8 @@ class Link:
             call.cancel()
 
     async def _answer(self, number: int, method: str, arguments: tuple[Any, ...]) -> None:
+        if method == "outlook":
+            arguments = (self._tickets.get(arguments[0], -1),)
         try:
             value = await getattr(self._coordinator, method)(*arguments)
         except Exception as error:

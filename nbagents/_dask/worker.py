@@ -23,6 +23,7 @@ from nbagents._core.work import Decision, Permission
 from nbagents._dask.wire import Comm, Line, unpack
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Assignment, CallResult, Outcome, WorkerConfig
+from nbagents._engine.reply_times import Outlook
 from nbagents._engine.subagents import SubAgents
 
 
@@ -166,6 +167,10 @@ class _RemoteCoordinator:
     async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
         ticket: int = await self._call("admit", row, agent, endpoint, size)
         return ticket
+
+    async def outlook(self, ticket: int) -> Outlook | None:
+        found: Outlook | None = await self._call("outlook", ticket)
+        return found
 
     def settle(self, ticket: int, result: CallResult) -> None:
         headers = {name: redact(value) for name, value in result.headers.items()}

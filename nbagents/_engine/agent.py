@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
@@ -22,9 +23,10 @@ from nbagents._core.faults import (
     RateLimited,
     Rejected,
     RowFault,
+    Stalled,
     Unreachable,
 )
-from nbagents._core.model import Endpoint, Reply, Request
+from nbagents._core.model import Endpoint, Model, Reply, Request
 from nbagents._core.values import Json, dumps
 from nbagents._core.work import CallUsage, Decision, Permission, Task, Tool
 from nbagents._engine import rate_headers
@@ -32,12 +34,19 @@ from nbagents._engine.answers import AnswerValidator
 from nbagents._engine.clock import Clock
 from nbagents._engine.dependencies import Dependencies
 from nbagents._engine.protocols import Assignment, CallResult, Coordinator, Outcome, WorkerConfig
+from nbagents._engine.request_watch import RequestWatch
 from nbagents._engine.resources import Resources
 
 # How an exiting Python refuses new threads. That is no fault of the row that meets it.
 _EXITING = ("interpreter shutdown", "atexit after shutdown")
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.1, 8.0, 120.0
 _FRAMING_BYTES, _MESSAGE_BYTES = 200, 30  # more than any server wraps around a request, a message
+# Each try of a stalled request waits longer, so that a reply which is only slow gets through.
+_PATIENCE = (1, 4, math.inf)
+_STALLED = (
+    "Some requests got no reply for far longer than the others, and were sent again. The provider "
+    "may bill for both. Their rows' transcripts have a retry that says 'stalled'."
+)
 _SILENT_CUT = (
     "The server counted far fewer tokens than were sent, so it has probably cut long prompts and "
     "answered from part of the row. Raise its context size (num_ctx on Ollama), then pass "
@@ -53,6 +62,7 @@ class RowContext:
     clock: Clock
     files: Dependencies
     denied: str | None = None  # the latest denial, which may be why the row fails
+    asking_since: float | None = None  # the clock's reading, while a server owes a reply
 
 
 class Team(Protocol):
@@ -90,8 +100,12 @@ class LocalExecutor:
                 return Outcome("failed", "error: something in the worker raised CancelledError")
             if not clock.expired or task.uncancel():
                 raise
-            seconds = config.max_runtime_seconds
-            return Outcome("failed", f"timeout: worker exceeded max runtime of {seconds:g}s")
+            seconds, since = config.max_runtime_seconds, row_context.asking_since
+            servers = since is not None and since < seconds / 2  # One reply took most of the time.
+            return Outcome(
+                "stalled" if servers else "failed",
+                f"timeout: worker exceeded max runtime of {seconds:g}s",
+            )
         except Exception as error:
             return _outcome(error, row_context.denied)
 
@@ -160,19 +174,19 @@ class Agent:
         assert self.profile.model is not None
         model = await self.resources.connect(self.profile.model)
         size = _size(request)
+        patience = iter(_PATIENCE)
+        waits = next(patience)
+        self.row_context.asking_since = self.row_context.clock.used if model.remote else None
         while True:
             try:
-                async with self.metered(model.endpoint, size) as usage:
-                    reply = await model.reply(request)
-                    usage.tokens, usage.headers = reply.tokens, reply.headers
-                    usage.cost = reply.cost
-                for notice in reply.notices:
-                    self.emit("notice", text=notice)
-                if reply.fault and reply.passing:
-                    raise PassingFault(reply.fault)
+                reply = await self._ask_once(model, request, size, waits)
                 break
             except PassingFault as fault:
+                if isinstance(fault, Stalled):
+                    self.emit("notice", text=_STALLED)
+                    waits = next(patience)
                 await self.retry(fault)
+        self.row_context.asking_since = None
         self._failures = 0
         if size > 4000 and reply.tokens and 0 < reply.tokens.input < _fewest_tokens(request):
             self.emit("notice", text=_SILENT_CUT)
@@ -181,27 +195,42 @@ class Agent:
             raise RowFault(reply.fault)
         return reply
 
+    async def _ask_once(self, model: Model, request: Request, size: int, waits: float) -> Reply:
+        async with self._admitted(model.endpoint, size, timed=model.remote) as (ticket, usage):
+            clock, limit = self.row_context.clock, self._config.max_runtime_seconds
+            watch = RequestWatch(self._coordinator, ticket, clock, limit, waits)
+            async with watch if model.remote else contextlib.nullcontext():
+                reply = await model.reply(request)
+            usage.tokens, usage.headers, usage.cost = reply.tokens, reply.headers, reply.cost
+        for notice in reply.notices:
+            self.emit("notice", text=notice)
+        if reply.fault and reply.passing:
+            raise PassingFault(reply.fault)
+        return reply
+
     @contextlib.asynccontextmanager
     async def metered(self, endpoint: Endpoint, size: int) -> AsyncIterator[CallUsage]:
-        with self.off_clock():
-            ticket = await self._coordinator.admit(self.row_context.row, self.id, endpoint, size)
-        usage = CallUsage()
-        try:
+        async with self._admitted(endpoint, size, timed=False) as (_, usage):
             yield usage
+
+    @contextlib.asynccontextmanager
+    async def _admitted(
+        self, endpoint: Endpoint, size: int, *, timed: bool
+    ) -> AsyncIterator[tuple[int, CallUsage]]:
+        coordinator, usage = self._coordinator, CallUsage()
+        with self.off_clock():
+            ticket = await coordinator.admit(self.row_context.row, self.id, endpoint, size)
+        try:
+            yield ticket, usage
         except RateLimited as fault:
-            self._coordinator.settle(
-                ticket, CallResult("limited", usage.tokens, dict(fault.headers))
-            )
+            coordinator.settle(ticket, CallResult("limited", usage.tokens, dict(fault.headers)))
             raise
         except BaseException as error:
             free = isinstance(error, Fault) and not error.billed
-            self._coordinator.settle(
-                ticket, CallResult("free" if free else "unanswered", usage.tokens)
-            )
+            coordinator.settle(ticket, CallResult("free" if free else "unanswered", usage.tokens))
             raise
-        self._coordinator.settle(
-            ticket, CallResult("answered", usage.tokens, usage.headers, usage.cost)
-        )
+        result = CallResult("answered", usage.tokens, usage.headers, usage.cost, timed)
+        coordinator.settle(ticket, result)
 
     async def retry(self, fault: PassingFault) -> None:
         if isinstance(fault, RateLimited):  # The pacer holds the next call back.

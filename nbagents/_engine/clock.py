@@ -14,7 +14,7 @@ class Clock:
         self.expired = False
         self._loop = asyncio.get_running_loop()
         self._deadline = self._loop.time() + seconds
-        self._expire = expire
+        self._seconds, self._expire = seconds, expire
         self._stops, self._stopped_at = 0, 0.0
         self._timer: asyncio.TimerHandle | None = self._loop.call_at(self._deadline, self._ring)
         self._ended = False
@@ -33,6 +33,16 @@ class Clock:
                 self._deadline += self._loop.time() - self._stopped_at
                 if self._timer is None and not self._ended:
                     self._timer = self._loop.call_at(self._deadline, self._ring)
+
+    @property
+    def used(self) -> float:
+        """The seconds that have counted so far."""
+        now = self._stopped_at if self._stops else self._loop.time()
+        return self._seconds - (self._deadline - now)
+
+    def extend(self, seconds: float) -> None:
+        """Give back time that turns out not to have been the row's own."""
+        self._deadline += seconds
 
     def end(self) -> None:
         self._ended = True

@@ -20,6 +20,7 @@ from nbagents._engine.budget import Budget
 from nbagents._engine.nicknames import Nicknames
 from nbagents._engine.pacer import Pacer, Sent, pacer_for, spacer_for
 from nbagents._engine.protocols import CallResult
+from nbagents._engine.reply_times import Outlook
 from nbagents._engine.slots import Slots
 
 _OUTPUT_GUESS = 2048  # tokens reserved for a reply when the model has no output limit
@@ -72,6 +73,7 @@ class LocalCoordinator:
         nicknames: Nicknames,
         slots: Slots | None,
         budgets: Sequence[Budget],
+        time_limit: float,
         caller_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
         self.state = recorder.state
@@ -79,7 +81,7 @@ class LocalCoordinator:
         self.halted: StopReason | None = None
         self.changed = asyncio.Event()  # set when the job halts
         self._recorder, self._approvals, self._nicknames = recorder, approvals, nicknames
-        self._slots, self._budgets = slots, budgets
+        self._slots, self._budgets, self._time_limit = slots, budgets, time_limit
         self._refusing = False  # No more is spent, even by rows that are under way.
         self._calls: dict[int, _Call] = {}
         self._tickets = itertools.count()
@@ -153,7 +155,11 @@ class LocalCoordinator:
     async def _turn(self, pacer: Pacer, endpoint: Endpoint, tokens: int) -> Sent | None:
         """Wait for the rate limits. None says that a cap was lowered meanwhile."""
         async with self._unless_halted(), _interruptible(self._turns):
-            return await pacer.send(endpoint, tokens)
+            try:
+                return await pacer.send(endpoint, tokens)
+            except Pause as pause:
+                self.halt(StopReason("paused", str(pause)))  # before the next in line goes
+                raise
         return None
 
     def terms_changed(self) -> None:
@@ -190,11 +196,17 @@ class LocalCoordinator:
         if hold.recorded and not used:
             self.emitter(row, agent)("held", cost=-hold.recorded)
 
+    async def outlook(self, ticket: int) -> Outlook | None:
+        call = self._calls.get(ticket)
+        return call.pacer.outlook(call.sent, self._time_limit) if call else None
+
     def settle(self, ticket: int, result: CallResult) -> None:
         if (call := self._calls.pop(ticket, None)) is None:
             return
         answered, tokens = result.ending == "answered", result.tokens or Tokens()
         used = (tokens.input + tokens.output or call.sent.tokens) if answered else None
+        if answered and result.timed:
+            call.pacer.timed(call.sent, self._time_limit)
         call.pacer.ended(call.sent, result.headers, used)
         counts = (
             answered

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from nbagents._core.faults import Pause
 from nbagents._core.model import Endpoint
 from nbagents._engine import rate_headers
+from nbagents._engine.reply_times import Outlook, ReplyTimes
 
 _UNITS = ("requests", "tokens")
 _LONGEST_WAIT = 15 * 60  # Past this, a limit is an exhausted quota by another name.
@@ -23,14 +24,14 @@ class Bucket:
     def __init__(
         self, rate: float, capacity: float, level: float, now: float, margin: float = 0
     ) -> None:
-        self.rate, self._capacity, self._margin = rate, capacity, margin
+        self.rate, self.capacity, self._margin = rate, capacity, margin
         self._level, self._at = level, now
 
     def _now(self, now: float) -> float:
-        return min(self._capacity, self._level + (now - self._at) * self.rate)
+        return min(self.capacity, self._level + (now - self._at) * self.rate)
 
     def delay(self, amount: float, now: float) -> float:
-        return (min(amount + self._margin, self._capacity) - self._now(now)) / self.rate
+        return (min(amount + self._margin, self.capacity) - self._now(now)) / self.rate
 
     def take(self, amount: float, now: float) -> None:
         self._level, self._at = self._now(now) - amount, now
@@ -43,6 +44,7 @@ class Sent(NamedTuple):
     totals: tuple[int, int]  # requests and tokens sent to the endpoint, up to and with this one
     endpoint: Endpoint
     tokens: int
+    ahead: int  # requests that were in flight
 
 
 class Pacer:
@@ -59,6 +61,7 @@ class Pacer:
         self._totals = (0, 0)
         self._newest = 0  # the latest request whose headers were read
         self._in_flight = 0
+        self._times = ReplyTimes()
         self._window = math.inf
         self._floor = 1.0  # One round of 429s at most halves the window.
         self._blocked_until = self._grows_from = self._cut_at = 0.0
@@ -75,11 +78,23 @@ class Pacer:
     async def send(self, endpoint: Endpoint, tokens: int) -> Sent:
         async with self._turn:
             while (delay := self._delay(endpoint, tokens)) > 0:
+                self._refuse_spent_allowance(tokens)
                 self._changed.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(delay, 60)):
                         await self._changed.wait()
             return self._send(endpoint, tokens)
+
+    def _refuse_spent_allowance(self, tokens: int) -> None:
+        """A limit for an hour or a day refills so slowly that the job would crawl for hours."""
+        for unit, bucket in list(self._announced.items()):
+            period = bucket.capacity / bucket.rate
+            if period > _LONGEST_WAIT and bucket.delay((1, tokens)[unit], self._clock()) > 1:
+                del self._announced[unit]  # A resume asks the server afresh.
+                raise Pause(
+                    f"rate limit: the server's allowance of {bucket.capacity:,.0f} {_UNITS[unit]} "
+                    f"is used up, and takes {period / 3600:.3g} hours to refill. Resume later."
+                )
 
     def _buckets(self, endpoint: Endpoint, now: float) -> list[tuple[int, Bucket]]:
         buckets = list(self._announced.items())
@@ -91,7 +106,7 @@ class Pacer:
         return buckets
 
     def _delay(self, endpoint: Endpoint, tokens: int) -> float:
-        if self._in_flight + 1 > self._window:
+        if self._in_flight + 1 > min(self._window, self._times.window):
             return math.inf
         now = self._clock()
         delays = [b.delay((1, tokens)[unit], now) for unit, b in self._buckets(endpoint, now)]
@@ -103,7 +118,7 @@ class Pacer:
             bucket.take((1, tokens)[unit], now)
         self._in_flight += 1
         self._totals = (self._totals[0] + 1, self._totals[1] + tokens)
-        return Sent(now, self._totals, endpoint, tokens)
+        return Sent(now, self._totals, endpoint, tokens, self._in_flight - 1)
 
     def ended(self, sent: Sent, headers: Mapping[str, str], used: int | None) -> None:
         """Learn from any reply. ``used`` is the tokens that an answer took."""
@@ -119,6 +134,13 @@ class Pacer:
                 self._stated[1, sent.endpoint.tpm].take(used - sent.tokens, now)
             if now > self._grows_from:
                 self._window += max(0.1, 1 / self._window)
+
+    def timed(self, sent: Sent, time_limit: float) -> None:
+        """Learn from how long an answer took, given the seconds that a row may take."""
+        self._times.answered(sent.at, sent.ahead, self._in_flight, self._clock(), time_limit)
+
+    def outlook(self, sent: Sent, time_limit: float) -> Outlook:
+        return self._times.outlook(sent.at, self._clock(), time_limit)
 
     def _read(self, sent: Sent, headers: Mapping[str, str], now: float) -> None:
         for unit, name in enumerate(_UNITS):

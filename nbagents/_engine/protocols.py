@@ -11,6 +11,7 @@ from typing import Literal, Protocol
 from nbagents._core.events import Event
 from nbagents._core.model import Endpoint, Tokens
 from nbagents._core.work import Backend, Decision, Permission, Profile, RoleResolver, Task
+from nbagents._engine.reply_times import Outlook
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,14 @@ class Assignment:
 class Outcome:
     """How a turn ended. ``text`` is the result's JSON, or the error.
 
-    ``rejected`` and ``exhausted`` may be the row's fault or the server's, and the other rows tell
-    which. ``paused`` and ``fatal`` halt the job. A ``lost`` row runs again.
+    ``rejected``, ``exhausted`` and ``stalled`` may be the row's fault or the server's, and the
+    other rows tell which.
+    ``paused`` and ``fatal`` halt the job. A ``lost`` row runs again.
     """
 
-    kind: Literal["completed", "failed", "rejected", "exhausted", "paused", "fatal", "lost"]
+    kind: Literal[
+        "completed", "failed", "rejected", "exhausted", "stalled", "paused", "fatal", "lost"
+    ]
     text: str
     files: Mapping[str, str] | None = None
 
@@ -71,6 +75,7 @@ class CallResult:
     tokens: Tokens | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     cost: float | None = None  # what the reply says that it cost
+    timed: bool = False  # It was one request to a server, so its time says how that is doing.
 
 
 class Coordinator(Protocol):
@@ -85,6 +90,9 @@ class Coordinator(Protocol):
 
     async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
         """Wait for the rate limits and the budget, and return a ticket. Raises ``Pause``."""
+
+    async def outlook(self, ticket: int) -> Outlook | None:
+        """Say how a call that is still unanswered stands, or None if it has ended."""
 
     def settle(self, ticket: int, result: CallResult) -> None: ...
 

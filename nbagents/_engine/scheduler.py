@@ -8,26 +8,18 @@ import json
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from nbagents._core.faults import Pause
 from nbagents._core.schema import Schema
 from nbagents._core.template import Template
 from nbagents._core.work import Task
+from nbagents._engine.blame import Blame, SuspectRow, Verdict
 from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._engine.protocols import Assignment, Executor, Outcome, WorkerConfig
 
-_STREAK = 5  # rows in a row that the server must fail before it, not they, gets the blame
 _LOSSES = 3  # machines that may die under one row before the row gets the blame
 _REPLY_TURNS = 4  # of the event loop, for a reply to get from its socket to the store
-
-
-class _SuspectRow(NamedTuple):
-    """A row that the server failed, while it is not known whether the server works."""
-
-    turn: int
-    assignment: Assignment
-    outcome: Outcome
 
 
 @dataclass(frozen=True)
@@ -63,10 +55,10 @@ class Scheduler:
         self._queue: deque[int] = deque()
         self._equals: dict[int, list[int]] = {}  # rows that take another row's answer
         self._running: set[asyncio.Task[None]] = set()
-        self._suspects: list[_SuspectRow] = []
+        self._clock = asyncio.get_running_loop().time
+        self._blame = Blame(self._clock)
         self._losses: dict[int, int] = {}
         self._turns = 0
-        self._last_success = 0  # the turn of the latest row to start that has completed
 
     async def run(self, rows: Sequence[int], *, merge_equal: bool) -> None:
         """Return when every row has ended or the job has halted. Cancelling it cancels the rows."""
@@ -83,8 +75,7 @@ class Scheduler:
                 task.cancel()
             if self._running:
                 await asyncio.wait(self._running)
-            for suspect in self._suspects:
-                self._end("requeued", suspect.assignment, reason=suspect.outcome.text)
+            self._follow([(suspect, "pending") for suspect in self._blame.suspects])
 
     def _enqueue(self, rows: Sequence[int], merge_equal: bool) -> None:
         first: dict[str, int] = {}
@@ -103,7 +94,8 @@ class Scheduler:
             if not self._may_start():
                 self._coordinator.give_slot(agent)
                 return
-            row = self._queue.popleft()
+            row = self._queue[at := self._blame.next_position(len(self._queue))]
+            del self._queue[at]
             asked = self._question.task(self._state.items.rows[row])
             task = asyncio.create_task(self._work(Assignment(row, agent, nickname, asked)))
             self._running.add(task)
@@ -113,7 +105,7 @@ class Scheduler:
                 await asyncio.sleep(0)
 
     def _may_start(self) -> bool:
-        return self._coordinator.halted is None and len(self._suspects) < _STREAK
+        return self._coordinator.halted is None and not self._blame.blames_server
 
     def _done(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
@@ -125,6 +117,7 @@ class Scheduler:
 
     async def _work(self, assignment: Assignment) -> None:
         turn = self._turns = self._turns + 1
+        began = self._clock()
         attempts = self._state.attempts[assignment.row] + 1
         self._coordinator.emitter(assignment.row, assignment.agent)(
             "spawned",
@@ -140,17 +133,18 @@ class Scheduler:
             raise
         finally:
             self._coordinator.give_slot(assignment.agent)
-        self._conclude(turn, assignment, outcome)
+        self._conclude(turn, began, assignment, outcome)
 
-    def _conclude(self, turn: int, assignment: Assignment, outcome: Outcome) -> None:
+    def _conclude(self, turn: int, began: float, assignment: Assignment, outcome: Outcome) -> None:
         if outcome.kind == "completed":
             files = {"files": outcome.files} if outcome.files else {}
             self._end("completed", assignment, result=outcome.text, **files)
-            self._last_success = max(self._last_success, turn)
+            self._follow(self._blame.succeeded(turn))
         elif outcome.kind == "failed":
             self._end("failed", assignment, error=outcome.text)
-        elif outcome.kind in ("rejected", "exhausted"):
-            self._suspects.append(_SuspectRow(turn, assignment, outcome))
+        elif outcome.kind in ("rejected", "exhausted", "stalled"):
+            suspect = SuspectRow(assignment, outcome, turn, self._turns)
+            self._follow(self._blame.suspect(suspect, began))
         elif outcome.kind == "lost":
             self._run_again(assignment, outcome)
         else:
@@ -160,30 +154,24 @@ class Scheduler:
                 self._coordinator.halt(
                     StopReason("failed" if fatal else "paused", outcome.text, fatal)
                 )
-        for suspect in [suspect for suspect in self._suspects if self._is_the_rows_own(suspect)]:
-            self._suspects.remove(suspect)
-            self._end("failed", suspect.assignment, error=suspect.outcome.text)
 
-    def _is_the_rows_own(self, suspect: _SuspectRow) -> bool:
-        if suspect.outcome.kind == "rejected":
-            return self._state.progress.completed > 0
-        return suspect.turn < self._last_success  # The server has answered a later row.
+    def _follow(self, verdicts: list[Verdict]) -> None:
+        for suspect, verdict in verdicts:
+            if verdict == "failed":
+                self._end("failed", suspect.assignment, error=suspect.outcome.text)
+            else:
+                self._end("requeued", suspect.assignment, reason=suspect.outcome.text)
+            if verdict == "again":
+                self._queue.appendleft(suspect.assignment.row)
 
     def _settle_suspects(self) -> None:
-        """With no row left to tell, blame the server for a streak and the rows for a few."""
-        if not self._suspects or self._coordinator.halted:
-            return
-        last = self._suspects[-1].outcome
-        few = len(self._suspects) < 3 and self._state.progress.completed > 0
-        if last.kind == "exhausted" and not few:
-            self._coordinator.halt(StopReason("paused", f"The server keeps failing ({last.text})"))
-            return
-        if last.kind == "rejected" and (self._queue or len(self._suspects) == self._turns):
-            advice = "Every row so far met this. Check the model and its parameters."
-            self._coordinator.halt(StopReason("failed", f"{last.text} {advice}", fatal=True))
-        while self._suspects:
-            suspect = self._suspects.pop(0)
-            self._end("failed", suspect.assignment, error=suspect.outcome.text)
+        if not self._coordinator.halted:
+            verdicts, reason = self._blame.conclude(
+                rows_left=bool(self._queue), any_done=self._state.progress.completed > 0
+            )
+            self._follow(verdicts)
+            if reason:
+                self._coordinator.halt(reason)
 
     def _run_again(self, assignment: Assignment, outcome: Outcome) -> None:
         self._coordinator.clear(assignment.row, assignment.agent)

@@ -19,6 +19,7 @@ from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
 from nbagents._core.state import AgentInfo, JobState
 from nbagents._core.values import Json
+from nbagents._engine import file_handles
 from nbagents._engine.approvals import Approval, Approvals
 from nbagents._engine.budget import Budget
 from nbagents._engine.coordinator import LocalCoordinator, Recorder, StopReason
@@ -137,13 +138,30 @@ class LiveJob:
             executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
             question = Question(self.template, plan.schema, plan.reports)
             async with executor.opened():
-                scheduler = Scheduler(
-                    coordinator, executor, plan.config, question, lambda: self.plan().concurrency
-                )
-                await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
+                with self._limit(coordinator, len(rows)) as limit:
+                    scheduler = Scheduler(coordinator, executor, plan.config, question, limit)
+                    await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
         except Exception as error:
             text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
             coordinator.halt(StopReason("failed", redact(text), fatal=True))
+
+    @contextlib.contextmanager
+    def _limit(self, coordinator: LocalCoordinator, rows: int) -> Iterator[Callable[[], int]]:
+        """Yield a function that gives the most rows at once, which a later call may change."""
+        plan = self.plan()
+        if plan.environment.executor is not None:  # The cluster's workers hold the sockets.
+            yield lambda: self.plan().concurrency
+            return
+        # A command takes pipes, besides the row's socket.
+        with file_handles.rationed(4 if plan.config.reads_files else 1) as allowed:
+            wanted = min(rows, plan.concurrency)
+            if (most := allowed(wanted)) < wanted:
+                text = (
+                    f"The process has too few file handles for {wanted:,} rows at once, so "
+                    f"{most:,} ran. To allow more, raise `ulimit -n` before starting Python."
+                )
+                coordinator.emitter()("notice", text=text)
+            yield lambda: allowed(min(rows, self.plan().concurrency))
 
     def stop(self, reason: StopReason) -> None:
         """Cancel the run and every follow-up, without waiting for them to end."""
@@ -169,7 +187,13 @@ class LiveJob:
         self.budget.cap = self.state.max_cost  # Another process may have changed it.
         budgets = [*shared, self.budget]
         return LocalCoordinator(
-            writer, self.approvals, self._nicknames, slots, budgets, loop.running()
+            writer,
+            self.approvals,
+            self._nicknames,
+            slots,
+            budgets,
+            config.max_runtime_seconds,
+            loop.running(),
         )
 
     # Its terms

@@ -72,7 +72,7 @@ class Plan:
     def reports(self) -> bool:
         return self.config.backend.reports(self.config.profile, str(self.call.instruction))
 
-    @property
+    @functools.cached_property
     def concurrency(self) -> int:
         return self.call.max_concurrency or self.config.backend.concurrency(self.config.profile)
 

@@ -57,4 +57,4 @@ def queue(
             Emitter(record, row)("completed", **data)
     for row in tried:
         Emitter(record, row)("requeued", reason="run again", attempts=state.attempts[row])
-    return fresh + tried
+    return sorted(fresh, key=lambda row: state.attempts[row] > 1) + tried

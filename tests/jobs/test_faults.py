@@ -72,10 +72,8 @@ def test_a_fault_that_would_hit_every_row_stops_the_job(server, reply, message, 
     assert rows(100).agents.map("{text}").result.notna().all()
 
 
-def test_bad_rows_at_the_top_cannot_block_the_job_for_good(server):
+def test_bad_rows_at_the_top_do_not_block_the_job(server):
     server.script = lambda seen: error(400) if seen.prompt < "ROW-5" else None
-    with pytest.raises(nbagents.JobError):
-        rows(9).agents.map("{text}", max_concurrency=1)
     with pytest.warns(nbagents.AgentsWarning, match="5 of 9 rows failed"):
         rows(9).agents.map("{text}", max_concurrency=1)
 

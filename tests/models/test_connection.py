@@ -108,7 +108,9 @@ def test_a_client_of_the_users_sends_the_requests_itself(server, kind):
         hooked.append(request.url.path)
 
     hooks = {"request": [(lambda request: hooked.append(request.url.path)) if sync else hook]}
-    http = (openai.DefaultHttpxClient if sync else openai.DefaultAsyncHttpxClient)(event_hooks=hooks)
+    http = (openai.DefaultHttpxClient if sync else openai.DefaultAsyncHttpxClient)(
+        event_hooks=hooks
+    )
     server.script = lambda seen: error(400, code="content_filter") if "1" in seen.prompt else None
     model = OpenAIModel("m", client=kind(base_url=server.url, api_key="made-up", http_client=http))
     with pytest.warns(nbagents.AgentsWarning, match="1 of 2 rows failed: content_filter"):

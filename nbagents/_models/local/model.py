@@ -46,6 +46,7 @@ class LocalModel(Model):
     >>> nbagents.configure(model=model)  # or pass model= to one call
     """
 
+    remote = False
     concurrency = 1  # The engine answers one request at a time.
 
     def __init__(

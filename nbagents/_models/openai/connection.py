@@ -1,4 +1,4 @@
-"""The HTTP side of ``OpenAIModel``: the openai package's client, with its retries off."""
+"""The HTTP side of ``OpenAIModel``: one open route to a server, and its faults."""
 
 from __future__ import annotations
 
@@ -16,48 +16,70 @@ from nbagents._core import limits, loop
 from nbagents._core.faults import PassingFault, RowFault, Unreachable
 from nbagents._core.values import Json
 from nbagents._models.http_faults import classify
+from nbagents._models.openai.direct import DirectRoute, Received, needs_proxy
 
 
 class Connection:
-    """A client that is open while any job uses it. One that the user made is never closed."""
+    """A client that is open while any job uses it. One that the user made is never closed.
+
+    A client of ``ours`` only says where requests go. The user's sends them too, as it may have
+    hooks or a transport of its own, and so does ours when it has to pick a proxy.
+    """
 
     def __init__(self, server: str, make: Callable[[], Any], *, ours: bool) -> None:
         self._server, self._make, self._ours = server, make, ours
         self._client: Any = None
+        self._direct: DirectRoute | None = None
         self._users = 0
 
     @contextlib.asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
         if not self._users:
             self._client = self._make()
-            self._awaitable = inspect.iscoroutinefunction(self._client.post)
+            direct = self._ours and not needs_proxy(self._server)
+            self._direct = DirectRoute(self._client) if direct else None
         self._users += 1
         try:
             yield
         finally:
             self._users -= 1
             if self._ours and not self._users:
-                await self._client.close()
+                client, route = self._client, self._direct  # The next job may replace them.
+                if route:
+                    await route.close()
+                await client.close()
 
     async def post(self, path: str, body: Json, options: Json) -> tuple[Any, Mapping[str, str]]:
+        """Send a request, and return the reply's JSON and headers. Raises a fault for any other."""
+        try:
+            send = self._direct.post if self._direct else self._post_with_client
+            status, content, headers = await send(path, body, options)
+        except (openai.APIConnectionError, aiohttp.ClientError, TimeoutError) as error:
+            raise lost(self._server, error) from None
+        if len(content) > limits.REPLY_BYTES:
+            limit = f"{limits.REPLY_BYTES:,} bytes"
+            raise RowFault(f"reply too large: it is over {limit}. Set max_tokens.", billed=True)
+        try:
+            received = json.loads(content)
+        except (ValueError, RecursionError):
+            received = content.decode(errors="replace")
+            if status < 300:
+                raise PassingFault(f"malformed reply: {received[:200]!r}", billed=True) from None
+        if status >= 300:
+            raise classify(status, received, headers)
+        return received, headers
+
+    async def _post_with_client(self, path: str, body: Json, options: Json) -> Received:
         """Send a plain body: the package's typed methods take three times the CPU."""
         arguments = {"body": body, "cast_to": httpx2.Response, "options": options}
         try:
-            if self._awaitable:
+            if inspect.iscoroutinefunction(self._client.post):
                 response = await self._client.post(path, **arguments)
             else:
                 response = await loop.in_thread(self._client.post, path, **arguments)
         except openai.APIStatusError as error:
-            raise classify(error.status_code, error.body, error.response.headers) from None
-        except (openai.APIConnectionError, aiohttp.ClientError) as error:
-            raise lost(self._server, error) from None
-        if len(response.content) > limits.REPLY_BYTES:
-            limit = f"{limits.REPLY_BYTES:,} bytes"
-            raise RowFault(f"reply too large: it is over {limit}. Set max_tokens.", billed=True)
-        try:
-            return json.loads(response.content), dict(response.headers.multi_items())
-        except ValueError:
-            raise PassingFault(f"malformed reply: {response.text[:200]!r}", billed=True) from None
+            response = error.response
+        return response.status_code, response.content, dict(response.headers.multi_items())
 
 
 def lost(server: str, error: BaseException) -> PassingFault:

@@ -1,0 +1,110 @@
+"""Whose fault it is when the server fails a row: the other rows tell."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from nbagents._engine.coordinator import StopReason
+from nbagents._engine.protocols import Assignment, Outcome
+
+# With no success between them, this many rows make the next ones come from elsewhere in the table,
+# since bad rows often stand together. This many put the blame on the server.
+_DOUBT, _STREAK = 3, 5
+
+
+@dataclass(frozen=True)
+class SuspectRow:
+    """A row that the server failed, while it is not known whether the server works."""
+
+    assignment: Assignment
+    outcome: Outcome
+    turn: int  # its place among the rows as they started
+    turns_at_end: int  # how many had started when it ended
+
+
+Verdict = tuple[SuspectRow, Literal["failed", "again", "pending"]]
+
+
+class Blame:
+    """The suspects of one run, and the evidence about its server. The scheduler acts on it."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.suspects: list[SuspectRow] = []
+        self._clock = clock
+        self._streak = 0
+        self._last_success = 0  # the turn of the latest row to start that has completed
+        self._succeeded_at: float | None = None
+        self._second_chances: set[int] = set()
+        self._random = random.Random()
+
+    @property
+    def blames_server(self) -> bool:
+        return self._streak >= _STREAK
+
+    def next_position(self, waiting: int) -> int:
+        """Return which of the waiting rows to start: the first, unless the server is in doubt."""
+        if self._streak < _DOUBT:
+            return 0
+        return waiting - 1 if self._streak == _DOUBT else self._random.randrange(waiting)
+
+    def suspect(self, row: SuspectRow, began_at: float) -> list[Verdict]:
+        """Take a row that the server has failed. It is the row's fault if others got through."""
+        halfway = (began_at + self._clock()) / 2
+        served = self._succeeded_at is not None and self._succeeded_at > halfway
+        if row.assignment.row in self._second_chances or (served and row.turn < self._last_success):
+            return [(row, "failed")]
+        self.suspects.append(row)
+        self._streak += 1
+        return []
+
+    def succeeded(self, turn: int) -> list[Verdict]:
+        """Take a completed row. It shows that the server works now, but not that it did before."""
+        self._streak, self._succeeded_at = 0, self._clock()
+        self._last_success = max(self._last_success, turn)
+        if not self.suspects:
+            return []
+        verdicts: list[Verdict] = []
+        alone, waiting = len(self.suspects) == 1, []
+        for row in self.suspects:
+            kind = row.outcome.kind
+            if turn <= (row.turn if kind == "rejected" else row.turns_at_end):
+                waiting.append(row)
+            elif kind == "rejected" or (kind == "stalled" and alone):
+                verdicts.append((row, "failed"))
+            else:
+                self._second_chances.add(row.assignment.row)
+                verdicts.append((row, "again"))
+        self.suspects = waiting
+        return verdicts
+
+    def conclude(
+        self, *, rows_left: bool, any_done: bool
+    ) -> tuple[list[Verdict], StopReason | None]:
+        """With no row under way, blame the server for a streak and the rows for a few."""
+        suspects, self.suspects = self.suspects, []
+        unexplained = [row for row in suspects if row.turn > self._last_success]
+        reason = None
+        if suspects and (rows_left or unexplained):
+            reason = self._against_server(unexplained or suspects, rows_left, any_done)
+        paused = reason is not None and reason.status == "paused"
+        return [(row, "pending" if paused else "failed") for row in suspects], reason
+
+    def _against_server(
+        self, rows: list[SuspectRow], rows_left: bool, any_done: bool
+    ) -> StopReason | None:
+        kind, text = rows[-1].outcome.kind, rows[-1].outcome.text
+        many = rows_left or len(rows) >= _DOUBT
+        if kind == "stalled" and many:
+            advice = "Check that it is up, or raise max_runtime_seconds."
+            return StopReason("paused", f"The server has stopped answering ({text}). {advice}")
+        if kind == "exhausted" and (many or not any_done):
+            return StopReason("paused", f"The server keeps failing ({text})")
+        if kind == "rejected" and not any_done:
+            advice = "Every row so far met this. Check the model and its parameters."
+            return StopReason("failed", f"{text} {advice}", fatal=True)
+        if kind == "rejected" and (rows_left or (self._last_success and len(rows) >= _STREAK)):
+            return StopReason("paused", f"The server refuses one row after another ({text})")
+        return None
