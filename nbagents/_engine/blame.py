@@ -10,9 +10,10 @@ from typing import Literal
 from nbagents._engine.coordinator import StopReason
 from nbagents._engine.protocols import Assignment, Outcome
 
-# With no success between them, this many rows make the next ones come from elsewhere in the table,
-# since bad rows often stand together. This many put the blame on the server.
-_DOUBT, _STREAK = 3, 5
+# Bad rows often stand together. So after a few failures with no success between them, some rows
+# are taken from elsewhere in the table. If those fail too, the server gets the blame.
+_DOUBT, _PROBES = 3, 2
+_STREAK = _DOUBT + _PROBES
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Blame:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.suspects: list[SuspectRow] = []
         self._clock = clock
-        self._streak = 0
+        self._streak = self._probes = 0
         self._last_success = 0  # the turn of the latest row to start that has completed
         self._succeeded_at: float | None = None
         self._second_chances: set[int] = set()
@@ -42,13 +43,14 @@ class Blame:
 
     @property
     def blames_server(self) -> bool:
-        return self._streak >= _STREAK
+        return self._streak >= _STREAK and self._probes == _PROBES
 
     def next_position(self, waiting: int) -> int:
         """Return which of the waiting rows to start: the first, unless the server is in doubt."""
-        if self._streak < _DOUBT:
+        if self._streak < _DOUBT or self._probes == _PROBES:
             return 0
-        return waiting - 1 if self._streak == _DOUBT else self._random.randrange(waiting)
+        self._probes += 1
+        return waiting - 1 if self._probes == 1 else self._random.randrange(waiting)
 
     def suspect(self, row: SuspectRow, began_at: float) -> list[Verdict]:
         """Take a row that the server has failed. It is the row's fault if others got through."""
@@ -62,7 +64,7 @@ class Blame:
 
     def succeeded(self, turn: int) -> list[Verdict]:
         """Take a completed row. It shows that the server works now, but not that it did before."""
-        self._streak, self._succeeded_at = 0, self._clock()
+        self._streak, self._probes, self._succeeded_at = 0, 0, self._clock()
         self._last_success = max(self._last_success, turn)
         if not self.suspects:
             return []

@@ -50,8 +50,6 @@ def test_a_run_of_bad_rows_anywhere_fails_alone(server, start, length, status, c
     bad = range(start, start + length)
     server.script = lambda seen: error(status) if number(seen) in bad else None
     out = quietly(rows(40), max_concurrency=concurrency, reuse=False)
-    if concurrency == 64:  # Five quick refusals may come before the first answer.
-        out = out.agents.job.resume().to_frame() if out.result.isna().all() else out
     assert out.index[out.result.isna()].tolist() == list(bad)
     assert set(out.result_status[bad]) == {"failed"}
 
@@ -162,11 +160,14 @@ if sys.platform != "win32":
     def test_too_few_file_handles_lower_the_concurrency(server):
         server.configure(latency_ms=300)
         printed = run_python("""
-            import resource, warnings
+            import resource, time, warnings
             resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
             df = pd.DataFrame({"text": [f"ROW-{n}" for n in range(150)]})
             with warnings.catch_warnings(record=True) as said:
-                jobs = [df.agents.submit(f"{n} {{text}}", max_concurrency=150) for n in range(2)]
+                jobs = [df.agents.submit("{text}", max_concurrency=150)]
+                while jobs[0].progress.pending == 150:
+                    time.sleep(0.01)
+                jobs.append(df.agents.submit("Again {text}", max_concurrency=150))
                 jobs[0].result()
                 print(jobs[0].progress.completed, jobs[1].cancel().progress.failed, said[0].message)
         """)
