@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import signal
 import sys
@@ -15,8 +17,12 @@ from nbagents._core.errors import AgentsError, AgentsWarning
 
 def main() -> int:
     """Run the command line and return its exit code. It takes over signals and warnings."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A code page lacks most of what a job may hold.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform == "win32":  # Ctrl-Break, which is also how another program asks it to stop
+        signal.signal(signal.SIGBREAK, signal.default_int_handler)
     warnings.simplefilter("always", AgentsWarning)
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
@@ -27,7 +33,11 @@ def main() -> int:
         return REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # The reader, such as head, has all that it wants.
+    except OSError as error:
+        closed_on_windows = error.errno == errno.EINVAL and error.filename is None
+        if not (error.errno == errno.EPIPE or (sys.platform == "win32" and closed_on_windows)):
+            raise
+        # The reader, such as head, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + 13
     return code

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib.util
 import shlex
+import subprocess
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
@@ -56,7 +58,8 @@ def _resume_command(job: LiveJob, options: Namespace) -> str:
         if (value := getattr(options, name)) != usual:
             words += f"--{name}", value
     words += ["--trust"] * options.trust
-    return shlex.join(words + [word for setting in options.config for word in ("-c", setting)])
+    words += [word for setting in options.config for word in ("-c", setting)]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def jobs(options: Namespace) -> int:

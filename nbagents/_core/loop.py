@@ -8,7 +8,9 @@ import contextlib
 import contextvars
 import os
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
@@ -19,11 +21,31 @@ T = TypeVar("T")
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: a fork inherits no thread
 
+if sys.platform == "win32":
+
+    class _WindowsLoop(asyncio.ProactorEventLoop):
+        """The loop for Windows, whatever the policy.
+
+        ipykernel's policy makes loops that start no commands and hold at most 512 connections.
+        """
+
+        def __init__(self) -> None:
+            super().__init__()
+            # Before Python 3.13 the usual clock ticks every 15.6 ms, and timers ring that early.
+            self._clock_resolution = time.get_clock_info("perf_counter").resolution
+
+        def time(self) -> float:
+            return time.perf_counter()
+
+    _new_loop = _WindowsLoop
+else:
+    _new_loop = asyncio.new_event_loop
+
 
 def background() -> asyncio.AbstractEventLoop:
     with _lock:
         if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop = _loops[os.getpid()] = _new_loop()
             threading.Thread(target=loop.run_forever, name="nbagents", daemon=True).start()
         return _loops[os.getpid()]
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from nbagents._core.busy_files import discard, retried
 from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
@@ -54,15 +55,17 @@ def write(
         check_path(path, state.info.input_csv_path)
         with _draft(path) as draft:
             notices = _fill(draft, path, state, corrections, escape_formulas)
-            with draft.open("r+b") as file:
+            with retried(draft.open, "r+b") as file:
                 os.fsync(file.fileno())
             with contextlib.suppress(OSError):
                 shutil.copymode(path, draft)
-            draft.replace(path)
+            retried(draft.replace, path)
     except (OSError, AgentsError) as error:
-        known = isinstance(error, AgentsError)
+        said = f"Cannot write {path}: {_cause(error)}." if isinstance(error, OSError) else str(error)
+        if isinstance(error, PermissionError):
+            said += " If a program such as Excel has it open, close it there."
         raise AgentsError(
-            f"{error if known else f'Cannot write {path}: {_cause(error)}.'} The results are kept: "
+            f"{said} The results are kept: "
             f"use job.to_csv(path), or run: nbagents export {state.info.id[:8]} PATH"
         ) from None
     return notices
@@ -84,7 +87,7 @@ def _headers(path: Path) -> Iterable[str]:
         import pyarrow.parquet
 
         return list(pyarrow.parquet.read_schema(path).names)
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with retried(path.open, encoding="utf-8-sig", newline="") as file:
         if suffix == ".jsonl":
             return list(json.loads(file.readline()))
         return next(csv.reader(file, delimiter=_separator(path)))
@@ -134,7 +137,7 @@ def _draft(path: Path) -> Iterator[Path]:
     try:
         yield draft
     finally:
-        draft.unlink(missing_ok=True)
+        discard(draft)
 
 
 def _cause(error: Exception) -> str:

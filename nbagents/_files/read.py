@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
 from nbagents._files.read_header import Fits
 from nbagents._files.read_text import read_text
@@ -22,7 +23,7 @@ def read(
     try:
         if path.exists() and not path.is_file():  # A pipe or a device could block for ever.
             raise AgentsError(f"{path} is not a file. Give the path of a CSV or xlsx file.")
-        data = path.read_bytes()
+        data = retried(path.read_bytes)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise AgentsError(f"Cannot read {path}: {cause}. Check the path.") from None

@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._files.read_header import SAMPLE_ROWS, Fits, Line, find_header, frame_of, is_empty
 
@@ -55,7 +56,7 @@ def _opened(path: Path, *, formulas: bool) -> Iterator[Any]:
     except ImportError:
         raise missing_extra("excel", f"Reading {path.name}") from None
     try:
-        with path.open("rb") as file, warnings.catch_warnings():
+        with retried(path.open, "rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it drops
             yield openpyxl.load_workbook(file, read_only=True, data_only=not formulas)
     except AgentsError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ _CONFIG: dict[str, Any] = NO_DOWNLOADS | {
     "default_block_size": 16384,  # A small job takes 45 KB, not 537 KB.
     "threads": 1,
 }
+# Windows words its errors in the user's language and code page, which DuckDB takes for UTF-8.
+OPEN_ERRORS = (duckdb.Error, UnicodeDecodeError)
 _BATCH = 50_000
 _CACHED_EVENTS = 100_000
 
@@ -40,14 +43,17 @@ class Locked(AgentsError):
 def connect(path: Path, *, write: bool) -> Connection:
     try:
         return duckdb.connect(str(path), read_only=not write, config=_CONFIG)
-    except duckdb.Error as error:
+    except OPEN_ERRORS as error:
         raise unopened(path, error) from None
 
 
 def unopened(path: Path, error: Exception) -> AgentsError:
     signs = ("lock", "different configuration", "handle conflict", "another process")
-    said = str(error).replace(str(path), path.name)
-    if any(sign in said.replace("block", "") for sign in signs):
+    text = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else error
+    said = str(text).replace(str(path), path.name)
+    # Windows has no lock to name: it refuses to open a file that is in use.
+    in_use = sys.platform == "win32" and "Cannot open file" in said and path.exists()
+    if in_use or any(sign in said.replace("block", "") for sign in signs):
         return Locked(f"{path} is open elsewhere. Close that connection and try again. ({said})")
     return AgentsError(f"The job file {path} cannot be opened: {said}")
 

@@ -16,6 +16,7 @@ from typing import TypeVar
 
 import duckdb
 
+from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Event
 from nbagents._core.records import Answer
@@ -28,6 +29,7 @@ from nbagents._store.writer import Writer
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 10  # for another process's read to end
+_GLANCE_SECONDS = 1  # for a program that is not the job's writer, such as a virus scanner
 
 
 class Running(Locked):
@@ -55,7 +57,7 @@ class JobFile:
                 database.create(db, state.info, state.items, reused)
                 db.execute("CHECKPOINT")
             status.write(self.path, state, writing=False)
-            draft.replace(self.path)
+            retried(draft.replace, self.path)
         except BaseException as error:
             with contextlib.suppress(OSError):
                 self._unlink()
@@ -83,13 +85,16 @@ class JobFile:
         with self.lock:
             found = status.read(self.path)
             stale = found is None or found.writer or self.path in writer.unsaved
-            if stale and self._writer is None:
+            if self._writer:
+                return found or status.of(self._writer.state, writing=True)
+            if stale:
                 with contextlib.suppress(Running):
-                    self.acquire()
+                    recovered = self.acquire()
                     self.release()
+                    return status.of(recovered.state, writing=bool(recovered.failure))
                 found = status.read(self.path)
             if found is None:
-                raise AgentsError(f"The status file beside {self.path} cannot be written.")
+                raise AgentsError(f"The status file beside {self.path} cannot be read.")
             return found
 
     @contextlib.contextmanager
@@ -132,37 +137,45 @@ class JobFile:
         with self.lock:
             if self._writer or (self.path.exists() and self._held_elsewhere()):
                 raise AgentsError("The job is running. Cancel it, then delete it.")
-            self._unlink()
+            try:
+                self._unlink()
+            except OSError as error:
+                raise AgentsError(
+                    f"Cannot delete {error.filename}: {error.strerror}. "
+                    "Close any program that has it open, and try again."
+                ) from None
 
     def _held_elsewhere(self) -> bool:
         try:
-            database.connect(self.path, write=False).close()
+            self.patiently(lambda: database.connect(self.path, write=False)).close()
         except AgentsError as error:
             return isinstance(error, Locked)
         return False
 
     def _unlink(self) -> None:
         writer.unsaved.pop(self.path, None)
-        self.path.unlink(missing_ok=True)
+        retried(self.path.unlink, missing_ok=True)
         for leftover in self.path.parent.glob(f"{self.path.stem}.*"):
-            leftover.unlink(missing_ok=True)
+            retried(leftover.unlink, missing_ok=True)
 
     def patiently(self, opener: Callable[[], T]) -> T:
         """Wait out another process's read, but not its job."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        began = time.monotonic()
         while True:
             if not self.path.exists():
                 raise AgentsError(f"Job {self.path.stem} was deleted from {self.path.parent}.")
             try:
                 return opener()
-            except Locked:
-                found = status.read(self.path)
-                if found and found.writer:
+            except Locked as error:
+                found, waited = status.read(self.path), time.monotonic() - began
+                # A writer that died leaves its id behind. DuckDB names the holder where it can.
+                named = found and f"(PID {found.writer})" in str(error)
+                if found and found.writer and (named or waited > _GLANCE_SECONDS):
                     raise Running(
                         f"Job {found.id[:8]} is running in another process ({found.writer}). "
                         "Open it here when that has ended."
                     ) from None
-                if time.monotonic() > deadline:
+                if waited > _PATIENCE_SECONDS:
                     raise
                 time.sleep(0.05)
 

@@ -25,7 +25,7 @@ def run(query: str, parameters: Any, files: Sequence[JobFile]) -> tuple[Any, lis
     with contextlib.ExitStack() as stack:
         for file in sorted(files, key=lambda file: file.path):
             stack.enter_context(file.lock)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         db = stack.enter_context(duckdb.connect(config=database.NO_DOWNLOADS))
         try:
             if [s.type for s in db.extract_statements(query)] != [duckdb.StatementType.SELECT]:
@@ -67,7 +67,7 @@ def _sources(
 def _attach(db: Connection, path: Path, alias: str) -> None:
     try:
         db.execute(f"ATTACH {_literal(path)} AS {alias} (READ_ONLY)")
-    except duckdb.Error as error:
+    except database.OPEN_ERRORS as error:
         raise database.unopened(path, error) from None
 
 

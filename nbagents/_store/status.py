@@ -9,6 +9,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbagents._core.busy_files import discard, retried
 from nbagents._core.secrets import redact
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
@@ -38,20 +39,24 @@ class Status:
     format: int = format.VERSION
 
 
-def write(path: Path, state: JobState, *, writing: bool) -> None:
+def of(state: JobState, *, writing: bool) -> Status:
     info, progress = state.info, state.progress
-    status = Status(
+    return Status(
         *(info.id, info.name, state.status, info.instruction[:500], info.model),
         *(progress.total, progress.completed, progress.reused, progress.failed, state.usage.cost),
         *(info.created_at, state.updated_at, info.identity, info.fingerprint, state.version),
         writer=os.getpid() if writing else None,
     )
-    replace(path.with_suffix(".json"), redact(dumps(dataclasses.asdict(status))))
+
+
+def write(path: Path, state: JobState, *, writing: bool) -> None:
+    fields = dataclasses.asdict(of(state, writing=writing))
+    replace(path.with_suffix(".json"), redact(dumps(fields)))
 
 
 def read(path: Path) -> Status | None:
     try:
-        found = json.loads(path.with_suffix(".json").read_bytes())
+        found = json.loads(retried(path.with_suffix(".json").read_bytes))
         migrations.check_version(found["format"], path)
         return migrations.record(Status, found)
     except (OSError, ValueError, TypeError, KeyError):
@@ -62,6 +67,6 @@ def replace(path: Path, text: str) -> None:
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
+        retried(draft.replace, path)
     finally:
-        draft.unlink(missing_ok=True)
+        discard(draft)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
@@ -83,7 +84,7 @@ class Store:
         if not path.exists():
             self._make_folder()
             status.replace(path, name)
-        return path.read_text(encoding="utf-8").strip()
+        return retried(path.read_text, encoding="utf-8").strip()
 
     def add_notes(self, topic: str, notes: Iterable[Json]) -> None:
         """Append what a person gave, such as labels. It outlives the jobs that it is about."""
@@ -91,7 +92,7 @@ class Store:
         # Starting on a new line keeps a line that a crash has torn from spoiling this one.
         lines = "".join(f"\n{redact(dumps(note))}" for note in notes) + "\n"
         try:
-            with (self.folder / f"{topic}.jsonl").open("ab") as file:
+            with retried((self.folder / f"{topic}.jsonl").open, "ab") as file:
                 file.write(lines.encode())
                 file.flush()
                 os.fsync(file.fileno())
@@ -100,7 +101,7 @@ class Store:
 
     def notes(self, topic: str) -> list[Json]:
         path, found = self.folder / f"{topic}.jsonl", []
-        for line in path.read_bytes().split(b"\n") if path.exists() else ():
+        for line in retried(path.read_bytes).split(b"\n") if path.exists() else ():
             try:
                 found.append(json.loads(line))
             except ValueError:
@@ -112,6 +113,6 @@ class Store:
             new = not self.folder.is_dir() or not any(self.folder.iterdir())
             self.folder.mkdir(parents=True, exist_ok=True)
             if new:  # In a folder of the user's, this would hide their own files from git.
-                (self.folder / ".gitignore").write_text("*\n")
+                (self.folder / ".gitignore").write_bytes(b"*\n")
         except OSError as error:
             raise AgentsError(unwritable(self.folder, error)) from None

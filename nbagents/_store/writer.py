@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import threading
-import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import duckdb
 
+from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Event
 from nbagents._core.secrets import redact
@@ -19,6 +20,7 @@ from nbagents._core.state import JobState
 from nbagents._core.values import dumps
 from nbagents._store import database, migrations, status
 from nbagents._store.database import Connection, Record
+from nbagents._store.event_times import EVENT_TIMES
 
 _BATCH_SECONDS = 1.0
 # A crash may lose these without losing an answer, so they wait for the next event's write.
@@ -40,13 +42,15 @@ class Writer:
         self._db = database.connect(path, write=True)
         self._batch: list[Record] = []
         self._appending, self._committing = threading.Lock(), threading.RLock()
-        self._closing = threading.Event()
+        self._tidying, self._closing = threading.Lock(), threading.Event()
+        self._spent: list[Path] = []  # journals whose events are all in the file
+        self._status_behind = False
         try:
             migrations.upgrade(self._db, path)
             self._replay_journals()
             self.state = state or database.load(self._db, path)
             database.catch_up(self._db, self.state)
-            status.write(path, self.state, writing=True)
+            self._claim()
             self._journal = self._new_journal()
         except BaseException as error:
             self._db.close()
@@ -63,7 +67,8 @@ class Writer:
         at, kind, row, agent, data = event
         text = redact(dumps(data))
         with self._appending:
-            self.state.apply(event)
+            at = EVENT_TIMES.distinct(at)
+            self.state.apply(event if at == event.at else event._replace(at=at))
             seq = self.state.version
             self._batch.append((seq, at, kind, row, agent, text))
             if self.failure:
@@ -79,6 +84,7 @@ class Writer:
         """Let other processes see the job's status now, not at the next batch."""
         with self._committing:
             self._commit()
+        self._tidy()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection | None]:
@@ -88,25 +94,53 @@ class Writer:
             yield None if self._closing.is_set() else self._db
 
     def close(self) -> None:
-        with self._committing:
+        with self._tidying, self._committing:
             self._commit()
             self._closing.set()
             with contextlib.suppress(OSError):
                 self._journal.close()
-            with contextlib.suppress(duckdb.Error):  # Its own log still has every commit.
-                self._db.close()
             if self.failure:
                 unsaved[self.path] = self._batch
             else:
                 with contextlib.suppress(OSError):  # The next reader mends a stale status.
-                    Path(self._journal.name).unlink()
                     status.write(self.path, self.state, writing=False)
+                with contextlib.suppress(OSError):  # The next writer removes what is left.
+                    for journal in (*self._spent, Path(self._journal.name)):
+                        retried(journal.unlink, missing_ok=True)
+            # Last, since its lock keeps the next writer's status and journals out of the way.
+            with contextlib.suppress(duckdb.Error):  # Its own log still has every commit.
+                self._db.close()
         self._thread.join()
 
     def _work(self) -> None:
         while not self._closing.wait(_BATCH_SECONDS):
-            with self._committing:
-                self._commit()
+            self.publish()
+
+    def _claim(self) -> None:
+        """Name a writer in the status, which is what has a reader recover the job after a crash."""
+        try:
+            status.write(self.path, self.state, writing=True)
+        except PermissionError:
+            found = status.read(self.path)
+            if found and not found.writer:
+                raise
+            self._status_behind = True
+
+    def _tidy(self) -> None:
+        """Remove spent journals and renew the status. No event rests on either, so both can wait."""
+        with self._tidying:
+            if self._closing.is_set():
+                return
+            for journal in self._spent[:]:
+                with contextlib.suppress(OSError):
+                    journal.unlink(missing_ok=True)
+                    self._spent.remove(journal)
+            if self._status_behind:
+                self._status_behind = False
+                try:
+                    status.write(self.path, self.state, writing=True)
+                except OSError:
+                    self._status_behind = True
 
     def _commit(self) -> None:
         if self.failure or not self._batch:
@@ -119,15 +153,15 @@ class Writer:
                 full, self._journal = self._journal, fresh
             full.close()
             database.append(self._db, batch)
-            Path(full.name).unlink()
-            status.write(self.path, self.state, writing=True)
+            self._spent.append(Path(full.name))
+            self._status_behind = True
         except (OSError, duckdb.Error) as error:
             with self._appending:
                 self._batch[:0] = batch
                 self.failure = unwritable(self.path.parent, error)
 
     def _new_journal(self) -> BinaryIO:
-        return self.path.with_suffix(f".{time.monotonic_ns()}-{time.time_ns()}.journal").open("xb")
+        return retried(self.path.with_suffix(f".{uuid.uuid4().hex[:16]}.journal").open, "xb")
 
     def _replay_journals(self) -> None:
         journals = list(self.path.parent.glob(f"{self.path.stem}.*.journal"))
@@ -138,12 +172,16 @@ class Writer:
             missing.append(found[seq])
         database.append(self._db, missing)
         unsaved.pop(self.path, None)
-        for journal in journals:
-            journal.unlink()
+        if max(found, default=0) < seq:
+            self._spent += journals
+        else:  # Events past a gap must go now: new ones will take their numbers.
+            for journal in journals:
+                retried(journal.unlink, missing_ok=True)
 
 
 def _records(journal: Path) -> Iterator[Record]:
-    with journal.open("rb") as lines, contextlib.suppress(ValueError):  # A crash tears the last.
+    lines = retried(journal.open, "rb")
+    with lines, contextlib.suppress(ValueError):  # A crash tears the last.
         for line in lines:
             seq, at, kind, row, agent, data = line.decode().rstrip("\n").split("\t")
             json.loads(data)

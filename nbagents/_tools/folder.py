@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbagents._core.busy_files import retried
 from nbagents._core.faults import ToolError
 
 PROTECTED = (".git", ".codex", ".agents")
@@ -61,14 +62,17 @@ class Folder:
         return path.relative_to(self.root).as_posix()
 
     def _names(self, path: Path) -> set[str]:
-        return {part.casefold() for part in path.relative_to(self.root).parts}
+        names = {part.casefold() for part in path.relative_to(self.root).parts}
+        if sys.platform == "win32":  # It takes ".git." and ".git:stream" for ".git".
+            names = {name.partition(":")[0].rstrip(". ") for name in names}
+        return names
 
     def read(self, path: Path) -> bytes:
         if not path.is_file():  # Opening a pipe or a device could block for ever.
             kind = "is no regular file" if path.exists() else "does not exist"
             raise ToolError(f"{self.name(path)} {'is a folder' if path.is_dir() else kind}.")
         with self._beside(path) as (parent, name):
-            handle = os.open(name, os.O_RDONLY | _NO_LINK, dir_fd=parent)
+            handle = retried(os.open, name, os.O_RDONLY | _NO_LINK, dir_fd=parent)
         with open(handle, "rb") as file:
             if (size := os.fstat(handle).st_size) > FILE_BYTES:
                 raise ToolError(
@@ -87,14 +91,14 @@ class Folder:
                     file.write(content)
                     if parent is not None and path.exists():
                         os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode) & 0o777)
-                os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+                retried(os.replace, draft, name, src_dir_fd=parent, dst_dir_fd=parent)
             finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=parent)
+                with suppress(OSError):
+                    retried(os.unlink, draft, dir_fd=parent)
 
     def remove(self, path: Path) -> None:
         with self._beside(path) as (parent, name):
-            os.unlink(name, dir_fd=parent)
+            retried(os.unlink, name, dir_fd=parent)
 
     @contextmanager
     def _beside(self, path: Path, *, create: bool = False) -> Iterator[tuple[int | None, str]]:

@@ -46,7 +46,7 @@ class Server:
     async def open(self) -> AsyncIterator[Sequence[Tool]]:
         for module in ("mcp", "jsonschema"):  # Importing them here would stall every job.
             await loop.in_thread(import_module, module)
-        with tempfile.TemporaryFile("a+", errors="replace") as log:
+        with tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as log:
             connection = _Connection(self)
             # A task of its own: a transport that breaks cancels the task that opened it.
             holder = asyncio.create_task(connection.hold(log))

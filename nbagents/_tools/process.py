@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import os
-import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from nbagents._core.faults import ToolError
+from nbagents._core.process_group import APART, ProcessGroup
 
 KEPT_BYTES = 15_000  # of each end of the output
 FLOOD_BYTES = 100_000_000
@@ -56,15 +53,14 @@ async def run(argv: Sequence[str], folder: Path, env: Mapping[str, str], timeout
         env=env,
         stdin=subprocess.DEVNULL,
         stderr=subprocess.STDOUT,
-        start_new_session=True,  # A group to end, and no way to type into the user's terminal.
+        **APART,
     )
+    group = ProcessGroup(transport.get_pid())
     try:
         finished, _ = await asyncio.wait([output.ended], timeout=timeout)
     finally:
         try:
-            if sys.platform != "win32":
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(transport.get_pid(), signal.SIGKILL)
+            group.kill()
             await asyncio.wait([output.closed], timeout=2)
         finally:
             transport.close()

@@ -24,7 +24,10 @@ from nbagents._tools.folder import Folder, real_path
 
 LONGEST_SECONDS = 600
 _NAMED_FILES = 5_000
-_KEPT = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "PATHEXT")
+_KEPT = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
+_KEPT_ON_WINDOWS = ("SYSTEMROOT", "WINDIR", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERPROFILE")
+# PowerShell writes to a pipe in the console's code page. A locked-down one may not change that.
+_UTF8_OUTPUT = "try { [Console]::OutputEncoding = [Text.UTF8Encoding]::new() } catch {}; "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +95,7 @@ def _permission(command: str, reason: str, confine: bool, free: bool) -> Permiss
 
 def _words(command: str) -> list[str]:
     if sys.platform == "win32":
-        return ["powershell", "-NoProfile", "-NonInteractive", "-Command", command]
+        return ["powershell", "-NoProfile", "-NonInteractive", "-Command", _UTF8_OUTPUT + command]
     return [shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh", "-c", command]
 
 
@@ -100,4 +103,7 @@ def _environment() -> dict[str, str]:
     """Return a short list of variables, since a key can hide under any name."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
+    if sys.platform == "win32":
+        kept |= {name: os.environ[name] for name in _KEPT_ON_WINDOWS if name in os.environ}
+        kept["PYTHONIOENCODING"] = "utf-8"
     return {"LANG": "C.UTF-8", "TERM": "dumb", "PATH": path} | kept

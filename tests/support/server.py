@@ -11,6 +11,8 @@ from aiohttp import web
 
 from support import standin
 
+SHARE_PORT = getattr(socket, "SO_REUSEPORT", socket.SO_REUSEADDR)  # Windows has only the second.
+
 
 @dataclass
 class Seen:
@@ -79,7 +81,7 @@ class Server:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._reserved = socket.socket()
-        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        self._reserved.setsockopt(socket.SOL_SOCKET, SHARE_PORT, 1)
         self._reserved.bind(("127.0.0.1", 0))
         self.port = self._reserved.getsockname()[1]
         self.start()
@@ -119,9 +121,8 @@ class Server:
         options = {"access_log": None, "shutdown_timeout": 0.05, "handler_cancellation": True}
         self._runner = web.AppRunner(app, **options)
         await self._runner.setup()
-        await web.TCPSite(
-            self._runner, "127.0.0.1", self.port, backlog=1024, reuse_port=True
-        ).start()
+        shared = {"reuse_address": True, "reuse_port": hasattr(socket, "SO_REUSEPORT")}
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024, **shared).start()
 
     async def _models(self, _):
         return web.json_response({"object": "list", "data": [{"id": m} for m in self.models]})

@@ -6,8 +6,6 @@ import asyncio
 import contextlib
 import os
 import shutil
-import signal
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +14,7 @@ from typing import IO
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.faults import JobFault, RowFault
+from nbagents._core.process_group import APART, ProcessGroup
 
 _EXIT_SECONDS, _STOP_SECONDS = 20, 3
 _STDERR_BYTES = 1500
@@ -75,33 +74,26 @@ async def started(
                 cwd=folder,
                 env=env,
                 limit=limits.REPLY_BYTES,
-                start_new_session=True,
+                **APART,
             )
         except OSError as error:
             raise JobFault(f"Codex cannot start: {error}. Check binary= and cwd=.") from None
+        group = ProcessGroup(process.pid)
         try:
             yield Process(process, stderr)
         finally:
-            await _stop(process)
+            await _stop(process, group)
 
 
-async def _stop(process: asyncio.subprocess.Process) -> None:
+async def _stop(process: asyncio.subprocess.Process, group: ProcessGroup) -> None:
     """Interrupt first: Codex gives its commands groups of their own, which only it can end."""
     try:
         if process.returncode is None:
-            _signal(process, gently=True)
+            group.interrupt()
             await _exit(process, _STOP_SECONDS)
     finally:
-        _signal(process, gently=False)
+        group.kill()
     await _exit(process, _STOP_SECONDS)
-
-
-def _signal(process: asyncio.subprocess.Process, *, gently: bool) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGINT if gently else signal.SIGKILL)
 
 
 async def _exit(process: asyncio.subprocess.Process, seconds: float) -> None:

@@ -20,8 +20,10 @@ import threading
 from collections import deque
 from pathlib import Path
 
+from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import PassingFault
+from nbagents._core.process_group import APART
 from nbagents._core.values import Json, dumps
 from nbagents._models.local.weights import QUANTIZATIONS, Weights
 
@@ -85,7 +87,7 @@ class Engine:
                 copy = Path(scratch, "model")
                 copy.mkdir()
                 self._load({**options, "to": str(copy)}, advice).end()
-                copy.rename(folder)
+                retried(copy.rename, folder)
         except OSError as error:
             if not folder.is_dir():  # Else another process got there first.
                 raise AgentsError(
@@ -122,7 +124,7 @@ class _Child:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={**os.environ, "RUST_LOG": "off", "RUST_BACKTRACE": "0"},
-            start_new_session=True,  # Ctrl-C is for the cell, not for a job in the background.
+            **APART,  # Ctrl-C is for the cell, not for a job in the background.
         )
         self._answers: queue.SimpleQueue[Json] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="nbagents-local", daemon=True).start()
