@@ -61,7 +61,9 @@ def write(
                 shutil.copymode(path, draft)
             retried(draft.replace, path)
     except (OSError, AgentsError) as error:
-        said = f"Cannot write {path}: {_cause(error)}." if isinstance(error, OSError) else str(error)
+        said = (
+            f"Cannot write {path}: {_cause(error)}." if isinstance(error, OSError) else str(error)
+        )
         if isinstance(error, PermissionError):
             said += " If a program such as Excel has it open, close it there."
         raise AgentsError(

@@ -94,7 +94,9 @@ def _shrink_cache(db: Connection) -> None:
     with contextlib.suppress(duckdb.OutOfMemoryException, duckdb.IOException):
         db.execute("SET memory_limit = '32MB'")
     db.execute("RESET memory_limit")  # Some versions apply the default only when it is set.
-    db.execute("SET memory_limit = current_setting('memory_limit')")
+    usual = db.execute("SELECT current_setting('memory_limit')").fetchall()[0][0]
+    # In a container without a limit DuckDB 1.3 gives it in PiB, a unit that it cannot read.
+    db.execute("SET memory_limit = ?", ["1000TB" if usual.endswith("PiB") else usual])
 
 
 def _insert(db: Connection, table: str, columns: Sequence[Sequence[Any]]) -> None:

@@ -17,6 +17,10 @@ from nbagents._store import database, format
 from nbagents._store.database import Connection
 from nbagents._store.job_file import JobFile, Running
 
+# On several threads DuckDB 1.3 (Colab has it) loses rows of a union if a filter empties a part.
+_OLD = tuple(map(int, duckdb.__version__.split(".")[:2])) < (1, 5)
+_CONFIG = database.NO_DOWNLOADS | ({"threads": 1} if _OLD else {})
+
 
 def run(query: str, parameters: Any, files: Sequence[JobFile]) -> tuple[Any, list[str]]:
     """Return a DataFrame, and the ids of the jobs that other processes have locked."""
@@ -26,7 +30,7 @@ def run(query: str, parameters: Any, files: Sequence[JobFile]) -> tuple[Any, lis
         for file in sorted(files, key=lambda file: file.path):
             stack.enter_context(file.lock)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        db = stack.enter_context(duckdb.connect(config=database.NO_DOWNLOADS))
+        db = stack.enter_context(duckdb.connect(config=_CONFIG))
         try:
             if [s.type for s in db.extract_statements(query)] != [duckdb.StatementType.SELECT]:
                 raise AgentsError("The store is read-only: give sql() one SELECT statement.")

@@ -127,7 +127,7 @@ class Writer:
             self._status_behind = True
 
     def _tidy(self) -> None:
-        """Remove spent journals and renew the status. No event rests on either, so both can wait."""
+        """Remove spent journals and renew the status. Both can wait, if they are refused."""
         with self._tidying:
             if self._closing.is_set():
                 return

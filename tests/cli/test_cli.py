@@ -57,6 +57,7 @@ def test_a_refusal_exits_with_2_and_names_its_cause(server, words, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.posix
 def test_an_interrupt_leaves_an_export_and_a_job_that_resumes(server):
     server.script = lambda seen: asyncio.Event().wait() if seen.prompt == "b" else "ok"
     words = [*COMMAND, *RUN, "-i", "{text}", "--max-workers", "1"]

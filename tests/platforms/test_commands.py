@@ -53,7 +53,8 @@ def test_a_tool_starts_a_command_under_the_loop_policy_of_ipykernel():
 
         async def exit_code():
             "Run a command."
-            return await (await asyncio.create_subprocess_exec(sys.executable, "-c", "exit(7)")).wait()
+            started = await asyncio.create_subprocess_exec(sys.executable, "-c", "exit(7)")
+            return await started.wait()
 
         def script(turn):
             return {"code": int(turn.tool_results[0])} if turn.number else call("exit_code")

@@ -51,6 +51,7 @@ def test_plain_duckdb_reads_a_finished_job(server, folder):
     assert items.assigned_thread_id.tolist() == job.agents().agent_id.tolist()
 
 
+@pytest.mark.posix
 def test_git_ignores_the_store(server):
     subprocess.run([require("git"), "init", "-q"], check=True)
     rows(1).agents.map("{text}")
@@ -201,6 +202,7 @@ def test_an_unwritable_store_is_refused_before_any_request(server, folder):
     assert server.requests == []
 
 
+@pytest.mark.posix
 def test_a_disk_that_fills_stops_the_spending_and_keeps_the_results(server):
     server.script = lambda seen: seen.prompt + " padding" * 2000
     printed = run_python(
