@@ -103,6 +103,7 @@ def test_stop_lets_running_rows_finish_and_leaves_the_rest_pending(server):
     assert jobs[0].status == "cancelled"
 
 
+@pytest.mark.posix
 def test_an_interrupt_keeps_finished_rows_and_the_same_call_runs_the_rest(server):
     server.script = hold(gate := threading.Event(), lambda seen: seen.prompt > "ROW-1")
     code = """

@@ -53,6 +53,7 @@ def test_a_file_reads_the_same_however_it_was_saved():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs pipes and links")
+@pytest.mark.posix
 def test_what_cannot_be_read_says_why(folder):
     write("binary", bytes(range(256)))
     write("huge", b"x" * 10_000_001)
@@ -75,6 +76,7 @@ def test_what_cannot_be_read_says_why(folder):
 
 
 @pytest.mark.parametrize("sandbox", ["workspace-write", "danger-full-access"])
+@pytest.mark.posix
 def test_file_tools_stay_inside_the_workspace(folder, sandbox):
     private = write(folder.parent / "work-private" / "note.txt", "private words")
     (folder / "link.txt").symlink_to(private)
@@ -91,6 +93,7 @@ def test_file_tools_stay_inside_the_workspace(folder, sandbox):
     assert [path.read_text() for path in private.parent.iterdir()] == ["private words"]
 
 
+@pytest.mark.posix
 def test_the_store_is_hidden_and_settings_are_read_only(folder):
     write("jobs/note.txt", "stored words")
     write(".git/config", "old")
@@ -111,6 +114,7 @@ def test_the_store_is_hidden_and_settings_are_read_only(folder):
     assert all("read-only for agents" in output for output in patches)
 
 
+@pytest.mark.posix
 def test_a_worker_creates_edits_and_deletes(folder):
     script = write("run.sh", b"\xef\xbb\xbfone\r\ntwo\r\ntwo\r\n")
     script.chmod(0o755)
