@@ -83,7 +83,8 @@ def test_only_a_declared_field_takes_the_name_of_one_of_our_columns(server):
 @pytest.mark.parametrize(
     ("output", "cause"),
     [
-        *((alias, "it is the input") for alias in ("in.csv", "soft.csv", "hard.csv")),
+        *((alias, "it is the input") for alias in ("in.csv", "hard.csv")),
+        pytest.param("soft.csv", "it is the input", marks=pytest.mark.posix),
         (".", "it is a folder"),
         ("gone/out.csv", "there is no folder"),
         ("out.xls", "End the name in"),
