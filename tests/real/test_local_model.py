@@ -6,12 +6,12 @@ grammar guarantees, or counts right answers over several rows and leaves a margi
 
 import http.server
 import json
-import warnings
 import os
 import pickle
 import runpy
 import socket
 import threading
+import warnings
 
 import pandas as pd
 import psutil

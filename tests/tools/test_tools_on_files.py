@@ -161,8 +161,8 @@ def test_rows_that_patch_one_file_keep_each_others_edits():
     [
         read("data/a b.txt"),
         call("search_files", text="absent", path="data"),
-        sh("wc -l 'data/a b.txt'"),
-        sh("cat data/*.txt|wc"),
+        pytest.param(sh("wc -l 'data/a b.txt'"), marks=pytest.mark.posix),
+        pytest.param(sh("cat data/*.txt|wc"), marks=pytest.mark.posix),
     ],
     ids=["read", "search", "command", "pattern"],
 )
