@@ -17,6 +17,10 @@ from nbagents._store import database, format
 from nbagents._store.database import Connection
 from nbagents._store.job_file import JobFile, Running
 
+# On several threads DuckDB 1.3 (Colab has it) loses rows of a union if a filter empties a part.
+_OLD = tuple(map(int, duckdb.__version__.split(".")[:2])) < (1, 5)
+_CONFIG = database.NO_DOWNLOADS | ({"threads": 1} if _OLD else {})
+
 
 def run(query: str, parameters: Any, files: Sequence[JobFile]) -> tuple[Any, list[str]]:
     """Return a DataFrame, and the ids of the jobs that other processes have locked."""
@@ -25,8 +29,8 @@ def run(query: str, parameters: Any, files: Sequence[JobFile]) -> tuple[Any, lis
     with contextlib.ExitStack() as stack:
         for file in sorted(files, key=lambda file: file.path):
             stack.enter_context(file.lock)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        db = stack.enter_context(duckdb.connect(config=database.NO_DOWNLOADS))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        db = stack.enter_context(duckdb.connect(config=_CONFIG))
         try:
             if [s.type for s in db.extract_statements(query)] != [duckdb.StatementType.SELECT]:
                 raise AgentsError("The store is read-only: give sql() one SELECT statement.")
@@ -67,7 +71,7 @@ def _sources(
 def _attach(db: Connection, path: Path, alias: str) -> None:
     try:
         db.execute(f"ATTACH {_literal(path)} AS {alias} (READ_ONLY)")
-    except duckdb.Error as error:
+    except database.OPEN_ERRORS as error:
         raise database.unopened(path, error) from None
 
 
