@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import json
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._engine.protocols import Assignment, Executor, Outcome, WorkerConfig
 
 _LOSSES = 3  # machines that may die under one row before the row gets the blame
+_GROUP = 8  # rows that start together: a turn of the loop costs a tenth of a row
 _REPLY_TURNS = 4  # of the event loop, for a reply to get from its socket to the store
 
 
@@ -58,7 +60,7 @@ class Scheduler:
         self._clock = asyncio.get_running_loop().time
         self._blame = Blame(self._clock)
         self._losses: dict[int, int] = {}
-        self._turns = 0
+        self._turns, self._starts = 0, itertools.count(1)
 
     async def run(self, rows: Sequence[int], *, merge_equal: bool) -> None:
         """Return when every row has ended or the job has halted. Cancelling it cancels the rows."""
@@ -101,7 +103,7 @@ class Scheduler:
             self._running.add(task)
             task.add_done_callback(self._done)
             # Replies that have arrived are stored before more is sent, so a crash loses fewer.
-            for _ in range(_REPLY_TURNS):
+            for _ in range(0 if next(self._starts) % _GROUP else _REPLY_TURNS):
                 await asyncio.sleep(0)
 
     def _may_start(self) -> bool:
