@@ -24,17 +24,41 @@ class Allowance(NamedTuple):
 
 def allowance(headers: Mapping[str, str], unit: str) -> Allowance | None:
     """Read the limit on ``requests`` or ``tokens``, if the server states one."""
-    limit = _number(headers.get(f"x-ratelimit-limit-{unit}"))
-    remaining = _number(headers.get(f"x-ratelimit-remaining-{unit}")) if limit else None
+    limit = _number(_header(headers, "limit", unit))
+    remaining = _number(_header(headers, "remaining", unit)) if limit else None
     if not limit or remaining is None:
         return None
-    rate = limit / 60
-    reset = duration(headers.get(f"x-ratelimit-reset-{unit}"))
+    period = _period(headers, unit)
+    rate = limit / (period or 60)
+    if period:
+        return Allowance(rate, remaining, max(1, limit))
+    reset = duration(headers.get(f"x-ratelimit-reset-{unit}"))  # Azure's is a bare whole number.
     if not reset:
         return Allowance(rate, remaining, max(remaining, rate, 1))
     if reset > 90 and remaining < limit:  # The limit is for an hour or a day.
         rate = min(rate, (limit - remaining) / reset)
     return Allowance(rate, remaining, max(1, min(limit, remaining + rate * reset)))
+
+
+def _header(headers: Mapping[str, str], part: str, unit: str) -> str | None:
+    return (
+        headers.get(f"x-ratelimit-{part}-{unit}")
+        or headers.get(f"anthropic-ratelimit-{unit}-{part}")
+        or headers.get(f"anthropic-ratelimit-input-{unit}-{part}")
+    )
+
+
+def _period(headers: Mapping[str, str], unit: str) -> float | None:
+    """Return the seconds that a limit counts, where the headers show whose they are."""
+    if f"x-ratelimit-limit-{unit}" not in headers:  # Anthropic
+        return 60
+    if stated := _number(headers.get(f"x-ratelimit-renewalperiod-{unit}")):  # Azure
+        return stated
+    if unit == "requests":
+        return _SECONDS["d"] if "x-groq-region" in headers else None
+    # Together is the one that names no unit in its headers for requests.
+    bare = "x-ratelimit-limit" in headers or "x-ratelimit-reset" in headers
+    return 1 if bare and "x-ratelimit-limit-requests" not in headers else None
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
