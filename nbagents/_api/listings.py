@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from nbagents._core.events import NO_ROW, Event
+from nbagents._core.events import NO_ROW, Event, readable
 from nbagents._core.state import STATUS_NAMES, JobState
 from nbagents._core.values import Json
 
@@ -70,7 +70,10 @@ def transcript(state: JobState, events: Sequence[Event]) -> list[Json]:
     return [
         {"time": dt.datetime.fromtimestamp(event.at, dt.UTC).isoformat(timespec="milliseconds")}
         | {"agent": names.get(event.agent), "kind": event.kind}
-        | {"request" if key == "kind" else key: value for key, value in event.data.items()}
+        | {
+            "request" if key == "kind" else key: value
+            for key, value in readable(event.data).items()
+        }
         for event in events
     ]
 

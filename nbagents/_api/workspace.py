@@ -192,7 +192,7 @@ def configure(**arguments: Any) -> Workspace:
 
     Examples
     --------
-    >>> nbagents.configure(model="gpt-5-mini", progress=False)
+    >>> nbagents.configure(model="gpt-5.4-mini", progress=False)
     """
     wanted = {**_defaults, "approval": _default_approval(), **arguments} if arguments else {}
     try:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from nbagents._backends.conversation import conversation
+from nbagents._backends.conversation import conversation, record
 from nbagents._core import limits
 from nbagents._core.faults import Fault, InvalidAnswer, MalformedAnswer, RowFault, ToolError
 from nbagents._core.fields import subschemas
@@ -67,7 +67,8 @@ class BuiltIn(Backend):
 
     async def run(self, task: Task, context: Context) -> Json:
         system, effort = self.instructions(task, context.profile), context.profile.effort
-        messages = [*conversation(task.earlier), Message("user", task.prompt)]
+        endpoint = self.endpoint(context.profile).key
+        messages = [*conversation(task.earlier, endpoint), Message("user", task.prompt)]
         reminders = 0
         for _ in range(context.max_turns):
             tools = {tool.spec.name: tool for tool in await context.tools()}
@@ -75,11 +76,11 @@ class BuiltIn(Backend):
             specs += [_report_spec(task.schema)] if task.reports else []
             schema = task.schema.json if task.schema and not specs else None
             said = (await context.ask(Request(system, [*messages], specs, schema, effort))).message
-            if said.text:
-                context.emit("message", text=said.text)
+            marks = record(said, endpoint, context.emit)
             messages.append(said.with_valid_calls() if said.calls else said)
             if said.calls:
-                if (result := await _act(said.calls, tools, task, messages, context)) is not None:
+                calls = zip(said.calls, marks, strict=True)
+                if (result := await _act(calls, tools, task, messages, context)) is not None:
                     return result
             elif not task.reports:
                 try:
@@ -110,7 +111,7 @@ def _why_unreported(messages: Sequence[Message]) -> str:
 
 
 async def _act(
-    calls: Sequence[ToolCall],
+    calls: Iterable[tuple[ToolCall, Json]],
     tools: Mapping[str, Tool],
     task: Task,
     messages: list[Message],
@@ -118,8 +119,8 @@ async def _act(
 ) -> Json | None:
     """Answer each call in order, and return the first valid report."""
     result = None
-    for call in calls:
-        context.emit("tool_call", id=call.id, name=call.name, arguments=call.arguments)
+    for call, marks in calls:
+        context.emit("tool_call", id=call.id, name=call.name, arguments=call.arguments, **marks)
         try:
             if call.name == REPORT_TOOL and task.reports:
                 accepted = result is None

@@ -1,30 +1,47 @@
-"""From a transcript back to the messages that a model saw."""
+"""From a model's turns to a transcript, and back to the messages that it saw."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
 
-from nbagents._core.events import Event, history
+from nbagents._core.events import Emitter, Event, history
 from nbagents._core.model import Message, ToolCall
+from nbagents._core.values import Json
 
 
-def conversation(transcript: Sequence[Event]) -> list[Message]:
+def record(said: Message, endpoint: str, emit: Emitter) -> list[Json]:
+    """Record a turn's words. Return the extra keys for the event of each of its calls."""
+    echo: Json = {"echo": {"to": endpoint, "items": [*said.reasoning]}} if said.reasoning else {}
+    if said.thinking:
+        emit("reasoning", text=said.thinking)
+    if said.text:
+        emit("message", text=said.text, **echo)
+    first = {} if said.text else echo
+    return [{"same_turn": True} if position else first for position in range(len(said.calls))]
+
+
+def conversation(transcript: Sequence[Event], endpoint: str) -> list[Message]:
+    """Return the messages so far, for the model at ``endpoint``."""
     messages: list[Message] = []
     events = history(transcript) if transcript else []
+    turn = 0  # the position of the latest assistant message
     for event, following in zip(events, [*events[1:], None], strict=False):
-        data = event.data
+        data, echo = event.data, event.data.get("echo")
+        items = echo["items"] if echo and echo["to"] == endpoint else ()
         if event.kind == "message":
-            messages.append(Message("assistant", data["text"]))
+            turn = len(messages)
+            messages.append(Message("assistant", data["text"], reasoning=items))
         elif event.kind == "tool_call":
-            if not messages or messages[-1].role != "assistant":
-                messages.append(Message("assistant", ""))
-            call = ToolCall(data["id"], data["name"], data["arguments"])
-            messages[-1] = dataclasses.replace(messages[-1], calls=[call]).with_valid_calls()
+            if not messages or not (data.get("same_turn") or messages[-1].role == "assistant"):
+                turn = len(messages)
+                messages.append(Message("assistant", "", reasoning=items))
+            calls = [*messages[turn].calls, ToolCall(data["id"], data["name"], data["arguments"])]
+            messages[turn] = dataclasses.replace(messages[turn], calls=calls).with_valid_calls()
             # Every call needs its answer, even one that was cut short or is the fork itself.
             answered = following and following.kind == "tool_result"
             output = following.data["output"] if following and answered else "(no result)"
-            messages.append(Message("tool", output, call_id=call.id))
+            messages.append(Message("tool", output, call_id=data["id"]))
         elif event.kind != "tool_result":
             messages.append(Message("user", data["text"], nudge=event.kind != "prompt"))
     return messages

@@ -33,6 +33,20 @@ class TextData(TypedDict):
     text: str
 
 
+class Echo(TypedDict):
+    """The opaque items of a model's turn, which go back to the endpoint ``to`` and to no other."""
+
+    to: str
+    items: list[Json]
+
+
+class MessageData(TypedDict):
+    """What a model said."""
+
+    text: str
+    echo: NotRequired[Echo]
+
+
 class JobData(TypedDict):
     """A change of the job's status."""
 
@@ -115,6 +129,8 @@ class ToolCallData(TypedDict):
     id: str
     name: str
     arguments: str
+    echo: NotRequired[Echo]  # on the call that starts a turn
+    same_turn: NotRequired[bool]  # as the call before it
 
 
 class ToolResultData(TypedDict):
@@ -214,6 +230,8 @@ class Emitter:
         self._record, self._row, self._agent = record, row, agent
 
     @overload
+    def __call__(self, kind: Literal["message"], /, **data: Unpack[MessageData]) -> None: ...
+    @overload
     def __call__(self, kind: TextKind, /, **data: Unpack[TextData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["adopted", "resumed"], /) -> None: ...
@@ -270,6 +288,13 @@ class Emitter:
 def starts_row(event: Event) -> bool:
     """Say if an event brings in a row's own worker, and not a child or a fork."""
     return event.kind == "spawned" and "attempts" in event.data
+
+
+def readable(data: Json) -> Json:
+    """Return an event's data without what only a server can read."""
+    if "events" in data:  # a fork's history
+        return {**data, "events": [[kind, readable(inner)] for kind, inner in data["events"]]}
+    return {key: value for key, value in data.items() if key != "echo"}
 
 
 _SPOKEN = ("prompt", "message", "tool_call", "tool_result", "repair", "reminder")

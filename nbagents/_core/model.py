@@ -42,6 +42,7 @@ class Message:
     call_id: str = ""  # of the call that a tool message answers
     nudge: bool = False  # a user message of ours: a repair or a reminder
     reasoning: Sequence[Json] = ()  # opaque items that the server wants back
+    thinking: str = ""  # what the model thought or remarked on the way, for the transcript
 
     def with_valid_calls(self) -> Message:
         """Blank any arguments that are not JSON: servers refuse a history that holds them."""

@@ -37,7 +37,9 @@ def listed(model: str, base_url: str = "", tier: str | None = None) -> Price | N
     if base_url.startswith("https:"):
         sources.append({"provider_api_url": base_url})
     if _OPENAI_NAME.match(model):
-        sources.append({"provider_id": "openai"})
+        # Azure's tiers cost what OpenAI's do, but the library lists them for OpenAI alone.
+        first = tier in ("flex", "priority", "fast") and ".azure." in base_url
+        sources.insert(0 if first else len(sources), {"provider_id": "openai"})
     for source in sources:
         import genai_prices
 

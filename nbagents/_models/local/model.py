@@ -6,6 +6,7 @@ import asyncio
 import importlib.util
 import os
 import threading
+from dataclasses import replace
 
 from nbagents._core import limits, loop
 from nbagents._core.errors import AgentsError, missing_extra
@@ -15,6 +16,7 @@ from nbagents._core.values import Json
 from nbagents._models.local import prompts
 from nbagents._models.local.process import Engine, engine_for
 from nbagents._models.local.weights import QUANTIZATIONS, Weights
+from nbagents._models.thinking import split_thinking
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -113,7 +115,9 @@ class LocalModel(Model):
     def _read(self, answer: Json, request: Request) -> Reply:
         tokens = Tokens(answer["input"], answer["output"], answer["cached"])
         if answer["finish"] == "stop":
-            return Reply(prompts.message(answer["text"], request), tokens)
+            said = prompts.message(answer["text"], request)
+            thinking, text = split_thinking(said.text)
+            return Reply(replace(said, text=text, thinking=thinking), tokens)
         if tokens.output >= self._max_tokens:
             cause = f"max_tokens={self._max_tokens}. Raise it, or ask for a shorter answer."
         else:

@@ -2,69 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from typing import Any
 
 from nbagents._core.model import Message, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
-from nbagents._models.openai import wire
+from nbagents._models.openai import formats, wire
+from nbagents._models.thinking import split_thinking
+from nbagents._models.turns import alternating
 
 PATH = "/chat/completions"
 
+_THOUGHTS = ("reasoning_content", "reasoning", "reasoning_details")
+_EXTRAS = "chat_extras"  # the type of our item in ``Message.reasoning``
 
-def body(request: Request, hosted: bool) -> Json:
-    system = {"role": "system", "content": wire.system_text(request, hosted)}
-    sent: Json = {"messages": [system, *map(_message, request.messages)]}
+
+def body(request: Request, form: formats.Format, hosted: bool) -> Json:
+    system = {"role": "system", "content": formats.system_text(request, form, hosted)}
+    messages = [system, *map(_message, alternating(request.messages))]
+    if any("reasoning_content" in message for message in messages):
+        for message in messages:  # A server that thinks wants the key on our own turns as well.
+            if message["role"] == "assistant":
+                message.setdefault("reasoning_content", "")
+    sent: Json = {"messages": messages}
     if request.tools:
-        sent["tools"] = [{"type": "function", "function": wire.function(t)} for t in request.tools]
-    if request.schema is not None:
-        form = wire.answer_format(request.schema)
-        sent["response_format"] = {"type": "json_schema", "json_schema": form}
+        functions = [formats.function(tool, form) for tool in request.tools]
+        sent["tools"] = [{"type": "function", "function": function} for function in functions]
+    if answer := formats.answer_format(request.schema, form):
+        kind = answer.pop("type")
+        sent["response_format"] = {"type": kind, **({kind: answer} if answer else {})}
     if request.effort:
         sent["reasoning_effort"] = request.effort
     return sent
 
 
 def _message(message: Message) -> Json:
-    sent: Json = {"role": message.role, "content": message.text}
+    extras = next((item for item in message.reasoning if item.get("type") == _EXTRAS), {})
+    sent: Json = {"role": message.role, "content": message.text, **extras.get("message", {})}
     if message.role == "tool":
         sent["tool_call_id"] = message.call_id
     if message.calls:
         sent["tool_calls"] = [
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            | extras.get("calls", {}).get(c.id, {})
             for c in message.calls
         ]
     return sent
 
 
-def reply(received: Json, headers: Mapping[str, str]) -> Reply:
+def error(received: Json) -> Any:
+    choice = (received.get("choices") or [{}])[0]
+    bare = received if received.get("object") == "error" else None
+    return received.get("error") or choice.get("error") or bare
+
+
+def tokens(received: Json) -> Tokens | None:
+    return wire.tokens(received.get("usage"), "prompt", "completion")
+
+
+def reply(received: Json) -> Reply:
     choice = received["choices"][0]
     message = choice.get("message") or {}
-    calls = [
-        ToolCall(
-            call.get("id") or f"call_{position}",
-            call["function"]["name"],
-            wire.arguments_text(call["function"].get("arguments")),
-        )
-        for position, call in enumerate(message.get("tool_calls") or ())
-    ]
-    text = message.get("content") or ""
-    if not isinstance(text, str):
-        text = "".join(part["text"] for part in text if part.get("type") == "text")
-    fault = {"length": wire.TRUNCATED, "content_filter": wire.FILTERED}.get(
-        choice.get("finish_reason")
-    )
+    fault, passing = wire.ending(choice.get("finish_reason"))
+    native, unknown = wire.ending(choice.get("native_finish_reason"))
+    if native and not unknown:  # A router may call "stop" what its upstream cut or withheld.
+        fault, passing = native, False
     if message.get("refusal"):
-        fault = f"refusal: {message['refusal']}"
-    return Reply(Message("assistant", text, calls), _tokens(received.get("usage")), fault, headers)
+        fault, passing = f"refusal: {message['refusal']}", False
+    return Reply(_said(message, whole=not fault), fault=fault, passing=passing)
 
 
-def _tokens(usage: Json | None) -> Tokens | None:
-    if not usage or not usage.get("prompt_tokens"):
-        return None
-    details = usage.get("prompt_tokens_details") or {}
-    return Tokens(
-        int(usage["prompt_tokens"]),
-        int(usage.get("completion_tokens") or 0),
-        int(details.get("cached_tokens") or 0),
-        int(details.get("cache_write_tokens") or 0),
-    )
+def _said(message: Json, whole: bool) -> Message:
+    calls: list[ToolCall] = []
+    of_calls = {}
+    for call in (message.get("tool_calls") or ()) if whole else ():
+        calls.append(wire.tool_call(call.get("id"), call["function"], calls))
+        if call.get("extra_content"):
+            of_calls[calls[-1].id] = {"extra_content": call["extra_content"]}
+    back = {k: message[k] for k in (*_THOUGHTS, "extra_content") if message.get(k) is not None}
+    text, parts = message.get("content") or "", []
+    if not isinstance(text, str):
+        parts = [p for p in text if p.get("type") in ("thinking", "reasoning") or p.get("thought")]
+        back |= {"content": text} if parts and calls else {}  # They may carry a signature.
+        text = "".join(p["text"] for p in text if p.get("type") == "text" and p not in parts)
+    inline, text = split_thinking(text)
+    # Servers give the same thought under several keys.
+    apart = next(filter(None, (wire.text_of(message.get(key)) for key in _THOUGHTS)), "")
+    extras = [{"type": _EXTRAS, "message": back, "calls": of_calls}] if back or of_calls else []
+    thinking = wire.text_of([apart, parts, inline])
+    return Message("assistant", text, calls, reasoning=extras, thinking=thinking)

@@ -2,19 +2,56 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import parse_qsl
+
 import httpx2
 import openai
+
+from nbagents._core import loop, secrets
+from nbagents._core.faults import JobFault
+from nbagents._models.openai.address import Address
 
 # The row's own clock bounds a slow reply. A shorter limit here would pay for it twice.
 _TIMEOUT = httpx2.Timeout(None, connect=15)
 
 
-def new_client(base_url: str, api_key: str) -> openai.AsyncOpenAI:
+def new_client(address: Address, api_key: str | Callable[[], Any]) -> openai.AsyncOpenAI:
     pool = httpx2.Limits(max_connections=0, keepalive_expiry=30)  # The scheduler does the limiting.
-    transport = openai.DefaultAioHttpClient(limits=pool)
-    return openai.AsyncOpenAI(
-        base_url=base_url, api_key=api_key, http_client=transport, timeout=_TIMEOUT, max_retries=0
-    )
+    url, _, query = address.url.partition("?")
+    options: dict[str, Any] = {
+        "base_url": address.dated_url or url,
+        "default_query": dict(parse_qsl(query)),
+        "http_client": openai.DefaultAioHttpClient(limits=pool),
+        "timeout": _TIMEOUT,
+        "max_retries": 0,
+    }
+    key = api_key if isinstance(api_key, str) else _tokens_from(api_key)
+    if not address.dated_url:
+        return openai.AsyncOpenAI(api_key=key, **options)
+    options["api_key" if isinstance(key, str) else "azure_ad_token_provider"] = key
+    return openai.AsyncAzureOpenAI(api_version=address.version, **options)
+
+
+def _tokens_from(provider: Callable[[], Any]) -> Callable[[], Awaitable[str]]:
+    async def token() -> str:
+        try:
+            # A plain function may sign in over the network, which must not hold up other jobs.
+            found = await loop.in_thread(provider)
+            found = await found if inspect.isawaitable(found) else found
+        except Exception as error:
+            raise JobFault(
+                f"no key: the function in api_key= raised {error!r}. Sign in, then run again."
+            ) from None
+        if not isinstance(found, str) or not found.strip():
+            kind = "an empty string" if isinstance(found, str) else type(found).__name__
+            raise JobFault(f"no key: the function in api_key= must return a token, not {kind}.")
+        secrets.remember(found.strip())
+        return found.strip()
+
+    return token
 
 
 def model_names(base_url: str, api_key: str) -> list[str]:

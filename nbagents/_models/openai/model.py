@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
-import os
+import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import urlsplit
 
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.faults import PassingFault
-from nbagents._core.model import Endpoint, Model, Reply, Request
+from nbagents._core.faults import PassingFault, RowFault
+from nbagents._core.model import Endpoint, Message, Model, Price, Reply, Request, Tokens
 from nbagents._core.values import Json, plain
 from nbagents._models import prices
-from nbagents._models.openai import chat_api, responses_api
+from nbagents._models.openai import chat_api, formats, responses_api, step_down, wire
+from nbagents._models.openai.address import OPENAI_URL as OPENAI_URL
+from nbagents._models.openai.address import locate
+from nbagents._models.openai.formats import Format
 
 if TYPE_CHECKING:
     from nbagents._models.openai.connection import Connection
 
-OPENAI_URL = "https://api.openai.com/v1"
-_AZURE = re.compile(r".*\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TRANSPORT = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _RESERVED = {"model", "messages", "input", "tools", "response_format", "stream", "n", "max_retries"}
 _NO_EFFECT = ("service_tier", "metadata", "user", "safety_identifier", "prompt_cache_key", "store")
 _REASONS = re.compile(r"gpt-([5-9]|\d\d)(?!.*chat)|o\d|codex")
+_ANSWER_FORMATS = ("auto", "json_schema", "json_object", "prompt")
+_ONLY_ON = {
+    "chat": {
+        *("seed", "stop", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"),
+        *("prediction", "audio", "modalities", "web_search_options"),
+    },
+    "responses": {"reasoning", "text", "include", "truncation", "max_tool_calls", "background"},
+}
 
 
 class OpenAIModel(Model):
@@ -38,11 +46,15 @@ class OpenAIModel(Model):
     name
         The model, or on Azure the deployment.
     base_url, api_key
-        By default ``OPENAI_BASE_URL`` and ``OPENAI_API_KEY`` (on Azure, ``AZURE_OPENAI_API_KEY``).
+        By default ``OPENAI_BASE_URL`` and ``OPENAI_API_KEY``; on Azure, ``AZURE_OPENAI_ENDPOINT``
+        and ``AZURE_OPENAI_API_KEY``. The key may be a sync or async function that returns a token.
     client
         Your own client from the openai package, sync or async, in place of those two.
     api
         ``"responses"`` (the default for OpenAI and Azure) or ``"chat"`` (for other servers).
+    answer_format
+        How the schema is sent: ``"json_schema"``, ``"json_object"`` or ``"prompt"``. With
+        ``"auto"``, a format that the server refuses gives way to a plainer one.
     price
         Dollars for a million tokens: ``(input, output)`` or ``(input, output, cached)``.
     rpm, tpm
@@ -61,18 +73,25 @@ class OpenAIModel(Model):
         name: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: str | Callable[[], Any] | None = None,
         client: Any = None,
         api: Literal["chat", "responses"] | None = None,
+        answer_format: Literal["auto", "json_schema", "json_object", "prompt"] = "auto",
         price: Sequence[float] | Mapping[str, float] | None = None,
         rpm: float | None = None,
         tpm: float | None = None,
         **request_params: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
-            raise AgentsError(f"A model needs a name, such as 'gpt-5-mini', not {name!r}.")
+            raise AgentsError(f"A model needs a name, such as 'gpt-5.4-mini', not {name!r}.")
         if api not in (None, "chat", "responses"):
             raise AgentsError(f"api must be 'chat' or 'responses', not {api!r}.")
+        if answer_format not in _ANSWER_FORMATS:
+            raise AgentsError(
+                f"answer_format must be one of {_ANSWER_FORMATS}, not {answer_format!r}."
+            )
+        if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
+            raise AgentsError("api_key must be a string, or a function that returns a token.")
         if client is not None and (base_url or api_key or not hasattr(client, "with_options")):
             raise AgentsError(
                 "client= takes a client of the openai package, with its own URL and key."
@@ -81,30 +100,29 @@ class OpenAIModel(Model):
             raise AgentsError(f"nbagents sets {reserved[0]!r} itself. Leave it out of OpenAIModel.")
         self.name, self._client = name, client
         self._key, self._own_key = api_key, api_key is not None
-        self._locate(str(client.base_url) if client else base_url)
-        self._api = api or ("responses" if self._hosted else "chat")
+        self._address = locate(base_url, api_key, client, request_params.get("extra_query") or {})
+        for secret in (api_key, getattr(client, "api_key", None)):
+            secrets.remember(secret)
+        self._api = api or self._address.default_api
+        self._check_api(request_params)
+        self._form = None if answer_format == "auto" else Format[answer_format.upper()]
         self._price = None if price is None else prices.stated(price)
         self._rpm = None if rpm is None else limits.positive_number("rpm", rpm)
         self._tpm = None if tpm is None else limits.positive_number("tpm", tpm)
         self._given = {"api": api, "price": price, "rpm": rpm, "tpm": tpm, **request_params}
+        if self._form is not None:
+            self._given["answer_format"] = answer_format
         self._sort(request_params)
 
-    def _locate(self, base_url: str | None) -> None:
-        self._url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
-        parts = urlsplit(self._url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise AgentsError("base_url must be a URL such as 'http://localhost:8000/v1'.")
-        self._azure = (
-            bool(_AZURE.fullmatch(parts.hostname)) or "Azure" in type(self._client).__name__
-        )
-        if self._azure and not parts.path:
-            self._url += "/openai/v1"
-        self._hosted = self._azure or parts.hostname.endswith("api.openai.com")
-        self._server = (
-            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{urlsplit(self._url).path}"
-        )
-        for secret in (parts.password, self._key, getattr(self._client, "api_key", None)):
-            secrets.remember(secret)
+    def _check_api(self, given: Json) -> None:
+        other = "chat" if self._api == "responses" else "responses"
+        lacking = sorted(key for key in _ONLY_ON[other] if given.get(key) is not None)
+        # Other servers extend Chat Completions with keys of the Responses API.
+        if lacking and (other == "chat" or self._address.hosted):
+            raise AgentsError(
+                f'The {self._api} API has no parameter {lacking[0]!r}. Pass api="{other}", or '
+                "leave it out. If your server does take it, put it in extra_body."
+            )
 
     def _sort(self, given: Json) -> None:
         """Split the parameters into transport options, the output limit and the rest."""
@@ -125,51 +143,55 @@ class OpenAIModel(Model):
     def _limit_key(self, given: str) -> str:
         if self._api == "responses":
             return "max_output_tokens"
-        newer = self._hosted or given == "max_completion_tokens"
+        if self._address.before("2024-09-01"):
+            return "max_tokens"
+        newer = self._address.hosted or given == "max_completion_tokens"
         return "max_completion_tokens" if newer else "max_tokens"
 
     def __repr__(self) -> str:
-        return f"OpenAIModel({self.name!r}, base_url={self._server!r})"
+        return f"OpenAIModel({self.name!r}, base_url={self._address.server!r})"
 
     def __getstate__(self) -> Json:
-        if self._client is not None or self._options.get("headers") or self._url != self._server:
-            raise TypeError("a model with its own client, headers or password may hold a key")
+        own = self._client is not None or callable(self._key)
+        if own or self._options.get("headers") or self._address.private:
+            raise TypeError(
+                "a model with its own client, token function, headers or password may hold a key"
+            )
         return {**{k: v for k, v in vars(self).items() if k != "_connection"}, "_key": None}
 
     def sibling(self, name: str) -> OpenAIModel:
         """Return another model of the same server, with the same parameters but its own price."""
-        where = {"client": self._client} if self._client else {"base_url": self._url}
+        where = {"client": self._client} if self._client else {"base_url": self._address.url}
         return OpenAIModel(name, api_key=self._key, **where, **{**self._given, "price": None})
 
     @cached_property
     def endpoint(self) -> Endpoint:
-        price = self._price or prices.listed(
-            self.name, self._server, self._params.get("service_tier")
-        )
+        price = self._price or self._listed(self._params.get("service_tier"))
         limit = next(iter(self._limit.values()), None)
         return Endpoint(
-            f"{self._server} {self.name}", self.name, price, limit, self._rpm, self._tpm
+            f"{self._address.server} {self.name}", self.name, price, limit, self._rpm, self._tpm
         )
+
+    def _listed(self, tier: str | None) -> Price | None:
+        return prices.listed(self.name, self._address.server, tier)
 
     def identity(self) -> Json:
         shaping = {k: v for k, v in sorted(self._params.items()) if k not in _NO_EFFECT}
-        return {"model": self.name, "server": self._server, "parameters": shaping}
+        return {"model": self.name, "server": self._address.server, "parameters": shaping}
 
     def recipe(self) -> Json | None:
         # Rebuilt without its own key, the model would send the environment's to this server.
-        private = self._own_key and self._key != self._environment_key()
-        secret = self._options.keys() - {"timeout"} or self._url != self._server
+        private = self._own_key and self._key != self._address.environment_key()
+        secret = self._options.keys() - {"timeout"} or self._address.private
         if self._client is not None or private or secret:
             return None
-        options = {"name": self.name, "base_url": self._url, **plain(self._given)}
+        options = {"name": self.name, "base_url": self._address.url, **plain(self._given)}
         return {"kind": "openai", "options": options}
 
-    def _environment_key(self) -> str | None:
-        return os.environ.get("AZURE_OPENAI_API_KEY" if self._azure else "OPENAI_API_KEY")
-
     def prepare(self) -> None:
-        if self._client is None and self._hosted and not (self._key or self._environment_key()):
-            variable = "AZURE_OPENAI_API_KEY" if self._azure else "OPENAI_API_KEY"
+        key = self._key or self._address.environment_key()
+        if self._client is None and self._address.hosted and not key:
+            variable = self._address.key_variables[0]
             raise AgentsError(
                 f"{self.name} needs a key. Set {variable} or pass OpenAIModel(api_key=...). For a "
                 'server of your own, set OPENAI_BASE_URL; for no server, use model="local".'
@@ -184,33 +206,62 @@ class OpenAIModel(Model):
         def make() -> Any:
             if self._client is not None:
                 return self._client.with_options(max_retries=0)
-            key = (self._key or self._environment_key() or "none").strip()
-            secrets.remember(key)
-            return new_client(self._url, key)
+            key = self._key or self._address.environment_key() or "none"
+            if isinstance(key, str):
+                secrets.remember(key := key.strip())
+            return new_client(self._address, key)
 
-        return Connection(self._server, make, ours=self._client is None)
+        return Connection(self._address.server, make, ours=self._client is None)
 
     def connected(self) -> AbstractAsyncContextManager[object]:
         return self._connection.held()
 
     async def reply(self, request: Request) -> Reply:
+        if self._form is not None or not (schemas := formats.schemas(request)):
+            return await self._ask(request, self._form or Format.JSON_SCHEMA)
+        server = (self.endpoint.key, self._api, self._address.version)
+        round_trip = 1.0 if self._address.server.startswith("https:") else 0.1
+        return await step_down.remembered((server, schemas), round_trip).ask(request, self._ask)
+
+    async def _ask(self, request: Request, form: Format) -> Reply:
         api = responses_api if self._api == "responses" else chat_api
-        received, headers = await self._connection.post(
-            api.PATH, self._body(request), self._options
-        )
+        body = self._body(request, form)
+        received, headers = await self._connection.post(api.PATH, body, self._options)
         try:
-            reply: Reply = api.reply(received, headers)
+            if isinstance(received, list):  # as Gemini wraps an error
+                received = received[0]
+            tokens = api.tokens(received)
+            cost = self._cost(received, tokens)
+            if error := api.error(received):
+                fault = wire.inner_fault(error, headers)
+                fault.billed = bool(tokens or received.get("choices") or received.get("output"))
+                if not tokens or type(fault) not in (PassingFault, RowFault):
+                    raise fault
+                passing = isinstance(fault, PassingFault)  # As a reply, its tokens are counted.
+                reply = Reply(Message("assistant", ""), fault=str(fault), passing=passing)
+            else:
+                reply = api.reply(received)
         except (LookupError, TypeError, ValueError, AttributeError):
             raise PassingFault(f"malformed reply: {str(received)[:300]}", billed=True) from None
-        return reply
+        return dataclasses.replace(reply, tokens=tokens, headers=headers, cost=cost)
 
-    def _body(self, request: Request) -> Json:
+    def _cost(self, received: Json, tokens: Tokens | None) -> float | None:
+        """Return what the reply says it cost, or the list price of the tier that it names."""
+        stated, tier = wire.stated_cost(received.get("usage")), received.get("service_tier")
+        if stated is not None or self._price or not tokens or not isinstance(tier, str):
+            return stated
+        price = self._listed(tier)
+        return price.of(tokens) if price else None
+
+    def _body(self, request: Request, form: Format) -> Json:
         body = {"model": self.name, **self._params, **self._limit}
         if self._api == "chat":
-            return body | chat_api.body(request, self._hosted)
+            return body | chat_api.body(request, form, self._address.hosted)
         if effort := body.pop("reasoning_effort", None):
             body["reasoning"] = {**body.get("reasoning", {}), "effort": effort}
-        for key, value in responses_api.body(request, self._hosted).items():
+        if verbosity := body.pop("verbosity", None):
+            body["text"] = {**body.get("text", {}), "verbosity": verbosity}
+        for key, value in responses_api.body(request, form, self._address.hosted).items():
             nested = key in ("text", "reasoning")
             body[key] = body.get(key, {}) | value if nested else body.get(key, value)
         if request.tools and ("reasoning" in body or _REASONS.match(self.name)):

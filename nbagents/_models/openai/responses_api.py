@@ -2,71 +2,120 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import Any
 
 from nbagents._core.model import Message, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
-from nbagents._models.openai import wire
+from nbagents._models.openai import formats, wire
+from nbagents._models.thinking import split_thinking
+from nbagents._models.turns import alternating
 
 PATH = "/responses"
 
+_KEPT = (None, "reasoning", "function_call")  # the types that go back; a message has none
 
-def body(request: Request, hosted: bool) -> Json:
+
+def body(request: Request, form: formats.Format, hosted: bool) -> Json:
     sent: Json = {
-        "instructions": wire.system_text(request, hosted),
-        "input": [item for message in request.messages for item in _items(message)],
+        "instructions": formats.system_text(request, form, hosted),
+        "input": [item for message in alternating(request.messages) for item in _items(message)],
         "store": False,
     }
-    if request.tools:
-        sent["tools"] = [{"type": "function", **wire.function(tool)} for tool in request.tools]
-    if request.schema is not None:
-        sent["text"] = {"format": {"type": "json_schema", **wire.answer_format(request.schema)}}
+    if request.tools:  # On this API a tool is strict unless it says otherwise.
+        functions = [formats.function(tool, form) for tool in request.tools]
+        sent["tools"] = [{"type": "function", "strict": False, **one} for one in functions]
+    if answer := formats.answer_format(request.schema, form):
+        sent["text"] = {"format": answer}
+        if answer["type"] == "json_object":  # It needs the word in the input, not the instructions.
+            sent["input"].insert(0, {"role": "system", "content": "Answer in JSON."})
     if request.effort:
         sent["reasoning"] = {"effort": request.effort}
     return sent
 
 
 def _items(message: Message) -> Iterator[Json]:
+    """Yield a turn's items. ``Message.reasoning`` holds their order, where that matters."""
     if message.role == "tool":
         yield {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
         return
-    yield from message.reasoning
-    if message.text or not message.calls:
+    calls = {
+        c.id: {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
+        for c in message.calls
+    }
+    kept = [item for item in message.reasoning if item.get("type") in _KEPT]
+    if not kept and (message.text.strip() or not calls):
         yield {"role": message.role, "content": message.text}
-    for call in message.calls:
-        named = {"type": "function_call", "call_id": call.id, "name": call.name}
-        yield {**named, "arguments": call.arguments}
+    for item in kept:
+        if item.get("type") != "function_call":
+            yield item
+        elif item["call_id"] in calls:  # A fork in the middle of a turn has only its first calls.
+            yield item | calls.pop(item["call_id"])
+    yield from calls.values()
 
 
-def reply(received: Json, headers: Mapping[str, str]) -> Reply:
-    if received.get("error"):
-        raise ValueError(received["error"])
-    output = received["output"]
-    parts = [part for item in output if item["type"] == "message" for part in item["content"]]
-    calls = [
-        ToolCall(item["call_id"], item["name"], wire.arguments_text(item.get("arguments")))
-        for item in output
-        if item["type"] == "function_call"
-    ]
-    # The server stores nothing, so reasoning can go back only if it came with its content.
-    reasoning = [i for i in output if i["type"] == "reasoning" and i.get("encrypted_content")]
-    text = "".join(part["text"] for part in parts if part["type"] == "output_text")
-    fault = None
-    if reason := (received.get("incomplete_details") or {}).get("reason"):
-        fault = wire.FILTERED if reason == "content_filter" else wire.TRUNCATED
-    if refusals := [part["refusal"] for part in parts if part["type"] == "refusal"]:
-        fault = f"refusal: {refusals[0]}"
-    message = Message("assistant", text, calls, reasoning=reasoning)
-    return Reply(message, _tokens(received.get("usage")), fault, headers)
+def error(received: Json) -> Any:
+    return received.get("error")
 
 
-def _tokens(usage: Json | None) -> Tokens | None:
-    if not usage or not usage.get("input_tokens"):
-        return None
-    details = usage.get("input_tokens_details") or {}
-    return Tokens(
-        int(usage["input_tokens"]),
-        int(usage.get("output_tokens") or 0),
-        int(details.get("cached_tokens") or 0),
-        int(details.get("cache_write_tokens") or 0),
+def tokens(received: Json) -> Tokens | None:
+    return wire.tokens(received.get("usage"), "input", "output")
+
+
+def reply(received: Json) -> Reply:
+    reason = (received.get("incomplete_details") or {}).get("reason")
+    fault, passing = wire.ending(reason)
+    if not fault:
+        fault, passing = wire.ending(received.get("status"))
+    output = (received.get("output") or []) if fault else received["output"]
+    for item in output:
+        if not fault and item["type"] != "reasoning" and item.get("status") == "incomplete":
+            fault, passing = wire.ending("incomplete")
+        for part in _parts(item) if item["type"] == "message" else ():
+            if part["type"] == "refusal":
+                fault, passing = f"refusal: {part['refusal']}", False
+    return Reply(_said(output), fault=fault, passing=passing)
+
+
+def _parts(item: Json) -> list[Json]:
+    content = item.get("content") or []
+    return [{"type": "output_text", "text": content}] if isinstance(content, str) else content
+
+
+def _said(output: list[Json]) -> Message:
+    calls: list[ToolCall] = []
+    answers, thoughts, back = [], [], []
+    marked = any(item.get("phase") == "final_answer" for item in output)
+    for item in output:
+        if item["type"] == "reasoning":
+            thoughts.append(wire.text_of(item))
+            # The server stores nothing, so reasoning can go back only if it came with its content.
+            back += [item] if item.get("encrypted_content") or item.get("content") else []
+        elif item["type"] == "function_call":
+            calls.append(wire.tool_call(item.get("call_id"), item, calls))
+            back.append({"type": "function_call", "call_id": calls[-1].id, **_marks(item)})
+        elif item["type"] == "message":
+            parts = _parts(item)
+            words = "".join(p["text"] for p in parts if p["type"] in ("output_text", "text"))
+            inline, text = split_thinking(words)
+            apart = [p for p in parts if p["type"].startswith(("thinking", "reasoning"))]
+            thoughts.append(wire.text_of([apart, inline]))
+            final = item.get("phase") == "final_answer" if marked else not _comments(item)
+            (answers if final else thoughts).append(text)
+            back += [{"role": "assistant", "content": text, **_marks(item)}] if text.strip() else []
+    needed = any(item.get("type") == "reasoning" or _marks(item) for item in back)
+    return Message(
+        "assistant",
+        "".join(answers),
+        calls,
+        reasoning=back if needed else (),
+        thinking=wire.text_of(thoughts),
     )
+
+
+def _comments(item: Json) -> bool:
+    return item.get("phase") not in (None, "", "final_answer")
+
+
+def _marks(item: Json) -> Json:
+    return {key: item[key] for key in ("phase", "extra_content") if item.get(key)}

@@ -1,60 +1,103 @@
-"""What Chat Completions and Responses have in common."""
+"""What the replies of Chat Completions and Responses have in common."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from nbagents._core.model import REPORT_TOOL, Request, ToolSpec
+from nbagents._core.faults import Fault
+from nbagents._core.model import Tokens, ToolCall
 from nbagents._core.values import Json, dumps
-from nbagents._models.strict import for_server
+from nbagents._models.http_faults import classify
 
 TRUNCATED = "truncated: the reply hit the output limit. Raise the model's max_tokens."
 FILTERED = "content_filter: the provider's filter withheld the reply."
 
-
-@dataclass(frozen=True)
-class Shape:
-    """A schema as it goes on the wire. ``reminder`` is for servers that hide it from the model."""
-
-    source: Json
-    schema: Json
-    strict: bool
-    reminder: str
-
-
-_shapes: dict[int, Shape] = {}
-
-
-def shape(schema: Json) -> Shape:
-    """Convert a schema once, not once a row. A shape keeps its source, and so its id, alive."""
-    if id(schema) not in _shapes:
-        if len(_shapes) > 256:
-            _shapes.clear()
-        sent, strict = for_server(schema)
-        reminder = f"\n\nAnswer with one JSON object that fits this schema:\n{dumps(sent)}"
-        _shapes[id(schema)] = Shape(schema, sent, strict, reminder)
-    return _shapes[id(schema)]
+_CLEAN = {
+    *("", "stop", "completed", "complete", "finished", "end", "end_turn", "eos", "eos_token"),
+    *("stop_sequence", "tool_calls", "tool_call", "tool_use", "function_call"),
+}
+_CUT = re.compile(r"length|max_(\w+_)?tokens|context_window|token_limit")
+_WITHHELD = re.compile(
+    r"content_filter|safety|recitation|blocklist|prohibited|spii|sensitive|refusal|guardrail"
+)
+# The status that an error would have had, if it had not come inside a 200.
+_STATUSES = {
+    429: re.compile(r"rate_limit|resource_exhausted|too_many_requests"),
+    401: re.compile(r"invalid_api_key|authentication"),
+    400: re.compile(r"invalid|bad_?request|unsupported|policy"),
+}
 
 
-def system_text(request: Request, hosted: bool) -> str:
-    if hosted or request.schema is None:
-        return request.system
-    return request.system + shape(request.schema).reminder
+def ending(reason: object) -> tuple[str | None, bool]:
+    """Return the fault of a reply that ended for this reason, and whether another try may work."""
+    said = str(reason or "").strip().lower()
+    if said in _CLEAN:
+        return None, False
+    if _WITHHELD.search(said):
+        return (FILTERED if said == "content_filter" else f"{FILTERED[:-1]} ({reason})."), False
+    if _CUT.search(said):
+        return TRUNCATED, False
+    return f"unfinished reply: the server ended it with {str(reason)[:100]!r}.", True
 
 
-def answer_format(schema: Json) -> Json:
-    form = shape(schema)
-    return {"name": "answer", "schema": form.schema, "strict": form.strict}
+def inner_fault(error: Any, headers: Mapping[str, str]) -> Fault:
+    """Return the fault for an error that came with the status 200."""
+    fields = error if isinstance(error, dict) else {}
+    codes = [str(fields.get(key)).lower() for key in ("code", "status", "status_code", "type")]
+    stated = (int(code) for code in codes if re.fullmatch(r"[45]\d\d", code))
+    implied = (status for status, words in _STATUSES.items() if words.search(" ".join(codes)))
+    return classify(next(stated, None) or next(implied, 500), error, headers)
 
 
-def function(tool: ToolSpec) -> Json:
-    parameters, strict = tool.parameters, False
-    if tool.name == REPORT_TOOL:  # Strict mode would pass null for other tools' defaults.
-        parameters, strict = shape(parameters).schema, shape(parameters).strict
-    described = {"name": tool.name, "description": tool.description}
-    return {**described, "parameters": parameters, "strict": strict}
+def tool_call(given_id: object, function: Json, earlier: Sequence[ToolCall]) -> ToolCall:
+    """Read a call. Some servers give it no id of its own, or its arguments as an object."""
+    usable = given_id and all(call.id != str(given_id) for call in earlier)
+    arguments = function.get("arguments")
+    return ToolCall(
+        str(given_id) if usable else uuid.uuid4().hex[:9],  # the one length that Mistral takes
+        function["name"],
+        arguments if isinstance(arguments, str) else dumps(arguments or {}),
+    )
 
 
-def arguments_text(arguments: object) -> str:
-    """Some servers send a call's arguments as an object, or leave them out."""
-    return arguments if isinstance(arguments, str) else dumps(arguments or {})
+def text_of(content: Any) -> str:
+    """Return the words in a string, or in parts that are nested as each server likes."""
+    if isinstance(content, list):
+        return "\n\n".join(filter(None, map(text_of, content)))
+    if isinstance(content, dict):
+        return text_of([content.get(key) for key in ("text", "thinking", "summary", "content")])
+    return content.strip() if isinstance(content, str) else ""
+
+
+def tokens(usage: Json | None, read: str, written: str) -> Tokens | None:
+    """Read the counts, whose keys start with ``read`` and ``written``."""
+    if not usage or not usage.get(f"{read}_tokens"):
+        return None
+    sent, output = int(usage[f"{read}_tokens"]), int(usage.get(f"{written}_tokens") or 0)
+    thought = int((usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens") or 0)
+    # Some servers count thinking only in the total, or beside the output. It is billed as output.
+    beside = output + thought if thought > output else output
+    details = usage.get(f"{read}_tokens_details") or {}
+    return Tokens(
+        sent,
+        max(beside, int(usage.get("total_tokens") or 0) - sent),
+        int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
+        int(details.get("cache_write_tokens") or 0),
+    )
+
+
+def stated_cost(usage: Json | None) -> float | None:
+    """Return the dollars that a reply says it cost."""
+    cost = (usage or {}).get("cost")
+    cost = _dollars(cost.get("total_cost") if isinstance(cost, dict) else cost)
+    if usage and cost is not None and usage.get("is_byok"):  # OpenRouter's cost is then its fee.
+        cost += _dollars((usage.get("cost_details") or {}).get("upstream_inference_cost")) or 0
+    return cost
+
+
+def _dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < math.inf else None

@@ -1,0 +1,98 @@
+"""Where a model's requests go, from its arguments and the environment."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from nbagents._core import secrets
+from nbagents._core.errors import AgentsError
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+_AZURE_HOST = re.compile(r".*\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
+_DATED = re.compile(r"\d{4}-\d\d-\d\d")
+# The paths that take a dated version: a resource, a deployment, or a "target URI" from the portal.
+_DATED_PATH = re.compile(
+    r"|(?P<root>.*/openai)(?P<deployment>/deployments/[^/]+)?(/chat/completions|/responses)?"
+)
+
+
+@dataclass(frozen=True)
+class Address:
+    """A server's URL, and what follows from it."""
+
+    url: str  # as a recipe gives it
+    server: str  # without password or query, for identities and messages
+    azure: bool
+    hosted: bool  # by OpenAI or Azure
+    key_variables: tuple[str, ...]
+    version: str | None  # Azure's dated API version
+    dated_url: str | None  # the root of that version's paths
+
+    @property
+    def private(self) -> bool:
+        """Say if the URL has more than a server and a version, and so may hold a key."""
+        parts = urlsplit(self.url)
+        return "@" in parts.netloc or parts.query not in ("", f"api-version={self.version}")
+
+    @property
+    def default_api(self) -> str:
+        chat_only = self.before("2025-03-01") or "/deployments/" in (self.dated_url or "")
+        return "responses" if self.hosted and not chat_only else "chat"
+
+    def before(self, date: str) -> bool:
+        return self.version is not None and self.version < date
+
+    def environment_key(self) -> str | None:
+        return next(filter(None, map(os.environ.get, self.key_variables)), None)
+
+
+def azure_endpoint(api_key: object = None) -> str | None:
+    """Return ``AZURE_OPENAI_ENDPOINT``, unless the key at hand is one of OpenAI's own."""
+    if api_key is None:
+        of_openai = bool(os.environ.get("OPENAI_API_KEY"))
+    else:
+        of_openai = isinstance(api_key, str) and api_key.startswith("sk-")
+    return None if of_openai else os.environ.get("AZURE_OPENAI_ENDPOINT") or None
+
+
+def locate(base_url: str | None, api_key: object, client: Any, query: Mapping[str, Any]) -> Address:
+    given = str(client.base_url) if client else base_url or os.environ.get("OPENAI_BASE_URL")
+    url = (given or azure_endpoint(api_key) or OPENAI_URL).rstrip("/")
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        source = "base_url" if given else "AZURE_OPENAI_ENDPOINT"
+        raise AgentsError(f"{source} must be a URL such as 'http://localhost:8000/v1'.")
+    secrets.remember(parts.password)
+    endpoint = os.environ.get("AZURE_OPENAI_ENDPOINT", "").rstrip("/")
+    named = bool(endpoint) and (url == endpoint or url.startswith(f"{endpoint}/openai"))
+    known = named or bool(_AZURE_HOST.fullmatch(parts.hostname)) or "Azure" in type(client).__name__
+    layout = _DATED_PATH.fullmatch(parts.path.rstrip("/"))
+    version = query.get("api-version") or dict(parse_qsl(parts.query)).get("api-version")
+    if client:
+        version = version or getattr(client, "default_query", {}).get("api-version")
+    elif known and layout:
+        version = version or os.environ.get("OPENAI_API_VERSION")
+    version = version if isinstance(version, str) and _DATED.match(version) else None
+    azure, origin = known or bool(version and layout), f"{parts.scheme}://{parts.netloc}"
+    path, dated_url = parts.path, None
+    if azure and not path.strip("/"):
+        path = "/openai/v1"  # under any version, so that a change of version buys no row again
+    if version and layout and not client:
+        dated_url = f"{origin}{layout['root'] or '/openai'}{layout['deployment'] or ''}"
+    if dated_url and path == "/openai/v1":
+        url = f"{origin}?{parts.query or f'api-version={version}'}"
+    elif dated_url:
+        url = f"{dated_url}?{parts.query or f'api-version={version}'}"
+    else:
+        url = parts._replace(path=path).geturl()
+    # A gateway that only shares Azure's paths may have its key under either name.
+    variables = ("AZURE_OPENAI_API_KEY",) * azure + ("OPENAI_API_KEY",) * (not known)
+    server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+    hosted = azure or parts.hostname.endswith("api.openai.com")
+    return Address(url, server, azure, hosted, variables, version, dated_url)
