@@ -17,6 +17,7 @@ from nbagents._core.errors import AgentsError, AgentsWarning, JobError
 from nbagents._core.schema import Quote
 from nbagents._models.local.model import LocalModel
 from nbagents._models.openai.model import OpenAIModel
+from nbagents._models.provider import ProviderModel
 from nbagents._tools.functions import tool
 from nbagents._verbs import accessor as _accessor  # noqa: F401 - registers df.agents
 
@@ -29,6 +30,7 @@ __all__ = [
     "JobError",
     "LocalModel",
     "OpenAIModel",
+    "ProviderModel",
     "Quote",
     "Role",
     "Workspace",

@@ -11,9 +11,11 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json
 from nbagents._models.local.model import LocalModel
 from nbagents._models.openai.model import OpenAIModel
+from nbagents._models.provider import ProviderModel
 
 KINDS: dict[str, Callable[..., Any]] = {
     "openai": OpenAIModel,
+    "provider": ProviderModel,
     "local": LocalModel,
     "built-in": BuiltIn,
     "codex": Codex,

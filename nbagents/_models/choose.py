@@ -10,6 +10,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model
 from nbagents._models.local.model import LocalModel, installed
 from nbagents._models.openai.model import OPENAI_URL, OpenAIModel
+from nbagents._models.provider import ProviderModel, has_prefix
 
 SMALL_OPENAI_MODEL = "gpt-5.4-mini"
 
@@ -19,25 +20,42 @@ def named(model: str | Model, like: Model | None = None) -> Model:
     if isinstance(model, Model):
         return model
     if not isinstance(model, str):
-        raise AgentsError(f"model must be a name, an OpenAIModel or a LocalModel, not {model!r}.")
+        raise AgentsError(
+            "model must be a name, an OpenAIModel, a ProviderModel or a LocalModel, not "
+            f"{model!r}."
+        )
     if like is not None and like.name == model:
         return like
     if model == "local":
         return LocalModel()
     if model.startswith("local:"):
         return LocalModel(model.removeprefix("local:"))
-    return like.sibling(model) if isinstance(like, OpenAIModel) else OpenAIModel(model)
+    if isinstance(like, OpenAIModel) or (isinstance(like, ProviderModel) and like.serves(model)):
+        return like.sibling(model)
+    # At a server of the user's own, "mistral:7b" is that server's name for a model.
+    if not _own_server() and has_prefix(model):
+        return ProviderModel(model)
+    return OpenAIModel(model)
+
+
+def _own_server() -> str | None:
+    base_url = os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
+    return base_url if base_url and base_url != OPENAI_URL else None
 
 
 def default(remember: Callable[[str], str]) -> Model:
     """Choose when the user has not. ``remember`` pins the first name that it is given."""
     if name := os.environ.get("NBAGENTS_MODEL"):
         return named(name)
-    base_url = os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
-    if base_url and base_url != OPENAI_URL:
+    if base_url := _own_server():
         return OpenAIModel(_only_model(base_url))
     if os.environ.get("OPENAI_API_KEY"):
         return OpenAIModel(remember(SMALL_OPENAI_MODEL))
+    if os.environ.get("AZURE_OPENAI_ENDPOINT"):
+        raise AgentsError(
+            "AZURE_OPENAI_ENDPOINT is set, but no model is named. Name your deployment with model= "
+            'or NBAGENTS_MODEL, or pass model="local" for the local model.'
+        )
     if installed():
         return LocalModel()
     raise AgentsError(

@@ -59,7 +59,18 @@ def model(url, **options):
     return nbagents.OpenAIModel("tiny.gguf", **{"base_url": url, "api_key": KEY} | options)
 
 
-def test_every_row_gets_a_valid_answer_once_and_a_second_run_asks_nothing(url):
+def messages_model(url, **options):
+    """Reach the same server by Anthropic's Messages API, with Anthropic's client."""
+    pytest.importorskip("pydantic_ai")
+    where = {"base_url": url.removesuffix("/v1"), "api_key": KEY, "max_tokens": 200}
+    return nbagents.ProviderModel("anthropic:tiny.gguf", **where | options)
+
+
+both_apis = pytest.mark.parametrize("model", [model, messages_model])
+
+
+@both_apis
+def test_every_row_gets_a_valid_answer_once_and_a_second_run_asks_nothing(url, model):
     before = tokens_written(url)
     call = {"output_schema": SCHEMA, "model": model(url, temperature=0)}
     out = rows(40).agents.map("Route {text}", **call)
@@ -80,7 +91,8 @@ def test_the_servers_one_model_is_found_from_its_address(url, monkeypatch):
     assert out.team[0] in SCHEMA["team"]
 
 
-def test_a_row_past_the_context_fails_alone(url):
+@both_apis
+def test_a_row_past_the_context_fails_alone(url, model):
     frame = pd.DataFrame({"text": ["short", "long " * 1000]})
     with pytest.warns(nbagents.AgentsWarning):
         out = frame.agents.map("Route {text}", output_schema=SCHEMA, model=model(url))
@@ -88,13 +100,15 @@ def test_a_row_past_the_context_fails_alone(url):
     assert "overflow" in out.result_error[1]
 
 
-def test_an_answer_past_the_output_limit_fails_as_truncated_and_is_counted(url):
+@both_apis
+def test_an_answer_past_the_output_limit_fails_as_truncated_and_is_counted(url, model):
     with pytest.warns(nbagents.AgentsWarning):
         out = rows(1).agents.map("{text}", output_schema=SCHEMA, model=model(url, max_tokens=3))
     assert out.result_error[0].startswith("truncated")
     assert out.agents.job.usage.output_tokens == 3
 
 
-def test_a_wrong_key_stops_the_job(url):
+@both_apis
+def test_a_wrong_key_stops_the_job(url, model):
     with pytest.raises(nbagents.JobError, match="key"):
         rows(3).agents.map("{text}", output_schema=SCHEMA, model=model(url, api_key="wrong-one"))

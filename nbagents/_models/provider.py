@@ -1,0 +1,549 @@
+"""Anthropic, Gemini and the other providers that pydantic-ai reaches by their own APIs.
+
+pydantic-ai is an extra and slow to import, so each function imports what it needs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import importlib.util
+import inspect
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from nbagents._core import limits, loop, secrets
+from nbagents._core.errors import AgentsError
+from nbagents._core.faults import (
+    Fault,
+    FormatRefused,
+    JobFault,
+    PassingFault,
+    Rejected,
+    RowFault,
+    Unreachable,
+)
+from nbagents._core.fields import QUOTE, subschemas
+from nbagents._core.model import Endpoint, Message, Model, Reply, Request, Tokens, ToolCall
+from nbagents._core.values import Json, dumps, plain
+from nbagents._models import prices
+from nbagents._models.http_faults import classify
+from nbagents._models.strict import for_server
+from nbagents._models.thinking import split_thinking
+
+if TYPE_CHECKING:
+    from pydantic_ai import messages, models
+
+_INSTALL = '`pip install ".[providers]"` in your clone (the nbagents on PyPI is another project)'
+# Without the extra there is no list to ask, and these still deserve the advice to install it.
+_WELL_KNOWN = ("anthropic", "google", "bedrock", "cohere", "deepseek", "groq", "mistral", "xai")
+_SELF_HOSTED = ("ollama", "vllm", "litellm")
+_VENDORS = {
+    "anthropic": "https://api.anthropic.com",
+    "google": "https://generativelanguage.googleapis.com",
+}
+_NO_EFFECT = re.compile(
+    r"max_tokens|extra_headers|.*timeout|.*service_tier|.*_(metadata|labels|user|store)"
+    r"|cache|anthropic_cache.*|.*prompt_cache.*"
+)
+_RESERVED = ("max_retries", "tool_choice")
+# The row's own clock bounds a slow reply. A shorter limit here would pay for it twice.
+_A_DAY = 86_400
+# Anthropic needs a limit. pydantic-ai would send the model's largest, and a cap would hold it all.
+_ANSWER_TOKENS, _THINKING_TOKENS = 8192, 16_384
+
+_ANSWER_TOOL = "answer"
+_FORMATS = {"native": "a schema", "tool": "a tool for the answer", "prompt": "the prompt alone"}
+_ABOUT_FORMAT = re.compile(
+    r"schema|grammar|output_config\.format|output_format|structured output|json mode|mime.?type"
+    r"|tool.?choice|function.?calling",
+    re.IGNORECASE,
+)
+_accepted: dict[tuple[str, str], str] = {}  # by endpoint and schema, where a format was refused
+
+
+class ProviderModel(Model):
+    """A model at Anthropic, Google or another provider, asked through that provider's own API.
+
+    It needs the ``providers`` extra.
+
+    Parameters
+    ----------
+    model
+        ``"<provider>:<model>"`` as pydantic-ai spells it, or a pydantic-ai model.
+    price
+        Dollars for a million tokens: ``(input, output)`` or ``(input, output, cached)``.
+    rpm, tpm
+        Requests and tokens a minute to stay under.
+    **settings
+        pydantic-ai's model settings, such as ``temperature``, ``max_tokens`` or ``thinking``. Also
+        ``api_key`` and ``base_url``, in place of the provider's environment variables.
+
+    Examples
+    --------
+    >>> model = nbagents.ProviderModel("anthropic:claude-haiku-4-5", max_tokens=1000, rpm=50)
+    >>> nbagents.configure(model=model)  # or pass model= to one call
+    """
+
+    def __init__(
+        self,
+        model: str | models.Model,
+        *,
+        price: Sequence[float] | Mapping[str, float] | None = None,
+        rpm: float | None = None,
+        tpm: float | None = None,
+        **settings: Any,
+    ) -> None:
+        if not _installed():
+            raise AgentsError(f"ProviderModel needs the providers extra: {_INSTALL}.")
+        from pydantic_ai import models
+
+        self._price = None if price is None else prices.stated(price)
+        self._rpm = None if rpm is None else limits.positive_number("rpm", rpm)
+        self._tpm = None if tpm is None else limits.positive_number("tpm", tpm)
+        settings = {key: value for key, value in settings.items() if value is not None}
+        self._access = {k: settings.pop(k) for k in ("api_key", "base_url") if k in settings}
+        self._given = {"price": price, "rpm": rpm, "tpm": tpm, **settings}
+        secrets.remember(self._access.get("api_key"))
+        if not re.match(r"https?://[^/]", str(self._access.get("base_url", "https://default"))):
+            raise AgentsError("base_url must be a URL such as 'http://localhost:8080'.")
+        self._theirs = model if isinstance(model, models.Model) else None
+        self._ready = self._theirs
+        if self._theirs is not None and not self._access:
+            self.name = f"{self._theirs.system}:{self._theirs.model_name}"
+            self._describe(self._theirs, settings)
+        elif isinstance(model, str) and all(model.partition(":")):
+            self.name = model
+            self._describe(self._without_key(), settings)
+        else:
+            raise AgentsError(
+                "ProviderModel takes a name such as 'anthropic:claude-haiku-4-5', or a pydantic-ai "
+                f"model that has its own key and URL, not {secrets.redact(repr(model)):.80}."
+            )
+
+    def _describe(self, model: models.Model, settings: Json) -> None:
+        """Note what reuse, pacing and prices need, none of which takes a key."""
+        _check_names(settings, model)
+        self._system, self._model_name = model.system, model.model_name
+        self._url = (model.base_url or "").rstrip("/")
+        parts = urlsplit(self._url)
+        host = parts.netloc.rpartition("@")[2]
+        self._server = f"{parts.scheme}://{host}{parts.path}" if host else ""
+        self._key_names = tuple(getattr(model.provider, "credential_env_vars", ()))
+        self._settings: Json = {**(model.settings or {}), **settings}
+        if "max_tokens" in self._settings:
+            limit = limits.whole_number("max_tokens", self._settings["max_tokens"])
+            self._settings["max_tokens"] = limit
+        elif self._system == "anthropic":
+            self._settings["max_tokens"] = _anthropic_limit(self._settings)
+        secrets.remember(parts.password)
+        _remember_keys(model)
+        for header, value in self._settings.get("extra_headers", {}).items():
+            if re.search("key|auth|token", header, re.IGNORECASE):
+                secrets.remember(str(value).removeprefix("Bearer "))
+
+    def _without_key(self) -> models.Model:
+        """Build the model to describe it. This one sends nothing, so any key will do."""
+        with contextlib.suppress(AgentsError):
+            return self._built(self._access)
+        with contextlib.suppress(AgentsError):
+            return self._built({**self._access, "api_key": "none"})
+        return self._built(self._access)  # Its error names what is missing.
+
+    def _built(self, access: Json) -> models.Model:
+        from pydantic_ai import exceptions, models
+
+        prefix = self.name.partition(":")[0]
+        try:
+            make = _provider_class(prefix)
+            if unknown := sorted(access.keys() - inspect.signature(make).parameters.keys()):
+                raise AgentsError(
+                    f"The provider {prefix!r} takes no {unknown[0]}. Set its environment "
+                    "variables, or pass ProviderModel a pydantic-ai model."
+                )
+            return models.infer_model(self.name, lambda _: make(**access))
+        except ImportError as error:
+            raise AgentsError(f"{self.name} needs another package. {error}") from None
+        except (exceptions.UserError, ValueError) as error:
+            said = secrets.redact(str(error))
+            if variable := re.match(r"Set the `(\w+_(?:KEY|TOKEN))`", said):
+                raise AgentsError(
+                    f"{self.name} needs a key. Set {variable[1]} or pass "
+                    "ProviderModel(api_key=...)."
+                ) from None
+            raise AgentsError(
+                f"{self.name} cannot be used: {said.rstrip('.')}. See ProviderModel in "
+                "docs/models.md."
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"ProviderModel({self.name!r})"
+
+    def __getstate__(self) -> Json:
+        if self._holds_secrets():
+            raise TypeError("a model with its own client, headers or password may hold a key")
+        access = {key: value for key, value in self._access.items() if key != "api_key"}
+        return {**vars(self), "_ready": None, "_access": access}
+
+    def _holds_secrets(self) -> bool:
+        headers = "extra_headers" in self._settings
+        return self._theirs is not None or headers or self._url != self._server
+
+    def serves(self, name: str) -> bool:
+        """Say if a name means a model of this provider. A server of one's own takes any name."""
+        prefix = self.name.partition(":")[0]
+        return prefix in _SELF_HOSTED or name.startswith(f"{prefix}:") or not has_prefix(name)
+
+    def sibling(self, name: str) -> ProviderModel:
+        """Return another model of the same provider, with the same settings but its own price."""
+        prefix = self.name.partition(":")[0]
+        name, given = name.removeprefix(f"{prefix}:"), {**self._given, "price": None}
+        if f"{prefix}:{name}" == self.name:
+            return self
+        if (theirs := self._theirs) is None:
+            return ProviderModel(f"{prefix}:{name}", **self._pinned(), **given)
+        make: Any = type(theirs)
+        try:
+            other = make(name, provider=theirs.provider, settings=theirs.settings)
+        except TypeError:
+            raise AgentsError(
+                f"{name!r} cannot be reached through a {make.__name__}. Pass a model, not a name."
+            ) from None
+        return ProviderModel(other, **given)
+
+    def _pinned(self) -> Json:
+        """Return the provider's arguments, with the server that the environment named at first."""
+        make = _provider_class(self.name.partition(":")[0])
+        movable = "base_url" in inspect.signature(make).parameters
+        return {"base_url": self._url, **self._access} if movable and self._url else self._access
+
+    @functools.cached_property
+    def endpoint(self) -> Endpoint:
+        tier, name = self._settings.get("service_tier"), self._model_name
+        price = self._price or prices.listed(name, _VENDORS.get(self._system, self._server), tier)
+        limit = self._settings.get("max_tokens")
+        return Endpoint(f"{self._server} {name}", self.name, price, limit, self._rpm, self._tpm)
+
+    def identity(self) -> Json:
+        shaping = {
+            key: plain(value)
+            for key, value in sorted(self._settings.items())
+            if not _NO_EFFECT.fullmatch(key) and key != "max_retries"
+        }
+        model = f"{self._system}:{self._model_name}"
+        return {"model": model, "server": self._server, "parameters": shaping}
+
+    def recipe(self) -> Json | None:
+        # Rebuilt without its own key, the model would send the environment's to this server.
+        key = self._access.get("api_key")
+        found = next(filter(None, map(os.environ.get, self._key_names)), None)
+        if self._holds_secrets() or key not in (None, found):
+            return None
+        where = {name: value for name, value in self._pinned().items() if name != "api_key"}
+        return {"kind": "provider", "options": {"model": self.name, **where, **plain(self._given)}}
+
+    def prepare(self) -> None:
+        if self._theirs is not None:
+            return
+        model = self._built(self._access)
+        if (model.base_url or "").rstrip("/") != self._url:
+            model = self._built(self._pinned())
+        _remember_keys(model)
+        self._ready = model
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        if self._ready is None:  # A sub-agent's model is first met on the loop.
+            await loop.in_thread(self.prepare)
+        assert self._ready is not None
+        async with self._ready:
+            yield
+
+    async def reply(self, request: Request) -> Reply:
+        if request.schema is None:
+            return await self._ask(request, "prompt")
+        key = self.endpoint.key, dumps(request.schema)
+        formats = self._formats(request.schema)
+        if _accepted.get(key) in formats:
+            formats = formats[formats.index(_accepted[key]) :]
+        refusal = None
+        for form in formats:
+            try:
+                reply = await self._ask(request, form)
+            except (JobFault, Rejected) as fault:
+                about_format = isinstance(fault, FormatRefused) or _ABOUT_FORMAT.search(str(fault))
+                if form == "prompt" or not about_format:
+                    raise
+                refusal = refusal or fault
+            else:
+                break
+        if refusal is None or _accepted.get(key) == form:
+            return reply
+        _accepted[key] = form
+        notice = (
+            f"{self.name} refused {_FORMATS[formats[0]]}, so it now gets {_FORMATS[form]}. "
+            "Each answer is still checked against output_schema."
+        )
+        return dataclasses.replace(reply, notices=[notice])
+
+    def _formats(self, schema: Json) -> list[str]:
+        """Return the ways to ask for a schema, the strictest first."""
+        assert self._ready is not None
+        profile = self._ready.profile
+        # Enforcing a schema with a free-form dict would allow only {}.
+        native = profile.get("supports_json_schema_output") and for_server(schema)[1]
+        tool = profile.get("supports_tools", True) and schema.get("type") == "object"
+        return [*["native"] * bool(native), *["tool"] * bool(tool), "prompt"]
+
+    async def _ask(self, request: Request, form: str) -> Reply:
+        from pydantic_ai import direct
+
+        assert self._ready is not None
+        settings: Any = {"timeout": _A_DAY, **self._settings, "max_retries": 0}
+        if self._system == "google":  # It would be told to give up after 20 minutes.
+            deadline = {"X-Server-Timeout": str(_A_DAY)}
+            settings["extra_headers"] = deadline | settings.get("extra_headers", {})
+        if request.effort:
+            settings["thinking"] = request.effort != "none" and request.effort
+        system = request.system
+        # Servers that copy a vendor's API may enforce a schema without showing it, or ignore it.
+        if request.schema and (form == "prompt" or self._server not in _VENDORS.values()):
+            system += "\n\nAnswer with one JSON object that fits this schema:\n"
+            system += dumps(_for_model(request.schema))
+        history, parameters = self._history(request, system), _parameters(request, form)
+        try:
+            response = await direct.model_request(
+                self._ready, history, model_settings=settings, model_request_parameters=parameters
+            )
+        except Exception as error:
+            raise self._fault(error) from None
+        return self._reply(response, answer_tool=form == "tool")
+
+    def _history(self, request: Request, system: str) -> list[messages.ModelMessage]:
+        from pydantic_ai import messages
+
+        history: list[messages.ModelMessage] = []
+        asked: list[messages.ModelRequestPart] = []
+        names: dict[str, str] = {}
+        for said in request.messages:
+            if said.role == "user":
+                asked.append(messages.UserPromptPart(said.text))
+            elif said.role == "tool":
+                asked.append(messages.ToolReturnPart(names[said.call_id], said.text, said.call_id))
+            elif said.text.strip() or said.calls:
+                names |= {call.id: call.name for call in said.calls}
+                history += [messages.ModelRequest(asked)] if asked else []
+                history.append(self._response(said))
+                asked = []
+        return [*history, messages.ModelRequest(asked, instructions=system)]
+
+    def _response(self, said: Message) -> messages.ModelResponse:
+        """Return an assistant turn: as it came, signatures and all, if this model wrote it."""
+        from pydantic_ai import messages
+
+        for kept in said.reasoning:
+            if kept.get("endpoint") == self.endpoint.key:
+                [response] = messages.ModelMessagesTypeAdapter.validate_python([kept["response"]])
+                assert isinstance(response, messages.ModelResponse)
+                return response
+        text = [messages.TextPart(said.text)] if said.text.strip() else []
+        calls = [messages.ToolCallPart(call.name, call.arguments, call.id) for call in said.calls]
+        return messages.ModelResponse([*text, *calls])
+
+    def _reply(self, response: messages.ModelResponse, *, answer_tool: bool) -> Reply:
+        from pydantic_ai import messages
+
+        calls = [
+            ToolCall(part.tool_call_id, part.tool_name, part.args_as_json_str())
+            for part in response.parts
+            if isinstance(part, messages.ToolCallPart)
+        ]
+        text = "".join(
+            part.content
+            for part in response.parts
+            if isinstance(part, messages.TextPart)
+            and (part.provider_details or {}).get("phase") != "commentary"
+        )
+        if answer_tool and calls:  # Two answers stay two, which is not valid JSON.
+            message = Message("assistant", "\n".join(dict.fromkeys(c.arguments for c in calls)))
+        else:
+            [kept] = messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")
+            own = [{"endpoint": self.endpoint.key, "response": kept}]
+            message = Message("assistant", split_thinking(text)[1], calls, reasoning=own)
+        used = response.usage
+        tokens = Tokens(
+            used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
+        )
+        if len(text) + sum(len(call.arguments) for call in calls) > limits.REPLY_BYTES:
+            limit = f"{limits.REPLY_BYTES:,} bytes"
+            raise RowFault(f"reply too large: it is over {limit}. Set max_tokens.", billed=True)
+        fault, passing = _ending(response)
+        cost = None if used.cost is None else float(used.cost)
+        return Reply(message, tokens if tokens.input else None, fault, cost=cost, passing=passing)
+
+    def _fault(self, error: Exception) -> Fault:
+        from pydantic_ai import exceptions
+
+        said = str(getattr(error, "message", error))[:600]
+        if isinstance(error, exceptions.ModelHTTPError):
+            fault = _http_fault(error)
+            key_name = next(iter(self._key_names), "the provider's key")
+            fault.args = (str(fault).replace("OPENAI_API_KEY", key_name),)
+            return fault
+        if isinstance(error, exceptions.ModelConnectionError):
+            if error.phase in ("pool", "connect"):
+                return Unreachable(f"server unreachable: {self._server} ({said}).")
+            return PassingFault(f"connection lost: {said}", billed=True)
+        if isinstance(error, exceptions.ContentFilterError):
+            return RowFault(f"content_filter: {said}", billed=True)
+        if isinstance(error, exceptions.ModelSchemaTooComplexError):
+            return FormatRefused(f"schema refused: {said} Simplify output_schema.")
+        if isinstance(error, exceptions.UserError):
+            return JobFault(f"setting refused: {said} Change the model's settings.")
+        # The clients raise whatever a reply of the wrong shape leads them to.
+        return PassingFault(f"malformed reply: {type(error).__name__}, {said}", billed=True)
+
+
+def has_prefix(name: str) -> bool:
+    """Say if a name starts with a provider that pydantic-ai knows, and a colon."""
+    prefix, colon, _ = name.partition(":")
+    if not colon or prefix == "ft":  # OpenAI's fine-tuned models need not wait for the import.
+        return False
+    if not _installed():
+        return prefix in _WELL_KNOWN
+    try:
+        with contextlib.suppress(ImportError):  # known, though its client is not installed
+            _provider_class(prefix)
+    except ValueError:
+        return False
+    return True
+
+
+def _installed() -> bool:
+    return importlib.util.find_spec("pydantic_ai") is not None
+
+
+def _provider_class(prefix: str) -> Callable[..., Any]:
+    from pydantic_ai import providers
+
+    if prefix.startswith("gateway/"):
+        from pydantic_ai.providers.gateway import gateway_provider
+
+        return functools.partial(gateway_provider, prefix.removeprefix("gateway/"))
+    return providers.infer_provider_class(prefix)
+
+
+def _remember_keys(model: models.Model) -> None:
+    client = getattr(model.provider, "client", None)
+    for holder in (client, getattr(client, "_api_client", None)):  # The latter is Google's.
+        for name in ("api_key", "auth_token"):
+            secrets.remember(getattr(holder, name, None))
+
+
+def _check_names(settings: Json, model: models.Model) -> None:
+    """Refuse a setting that pydantic-ai would leave out without a word."""
+    from pydantic_ai.settings import ModelSettings
+
+    while hasattr(model, "wrapped"):
+        model = model.wrapped
+    known = set(ModelSettings.__annotations__)
+    for kind in type(model).__mro__:
+        for name, found in vars(sys.modules[kind.__module__]).items():
+            if name.endswith("ModelSettings"):
+                known.update(found.__annotations__)
+    for name in settings:
+        if name in _RESERVED:
+            raise AgentsError(f"nbagents sets {name!r} itself. Leave it out of ProviderModel.")
+        if name not in known:
+            names = ", ".join(sorted(known.difference(_RESERVED)))
+            raise AgentsError(f"{model.model_name} has no setting {name!r}. It has: {names}.")
+
+
+def _anthropic_limit(settings: Json) -> int:
+    stated = settings.get("anthropic_thinking") or {}
+    thinks = settings.get("thinking") or stated.get("type", "disabled") != "disabled"
+    return _ANSWER_TOKENS + int(stated.get("budget_tokens", _THINKING_TOKENS if thinks else 0))
+
+
+def _for_model(schema: Json) -> Json:
+    """Return a copy without our own keyword."""
+    schema = copy.deepcopy(schema)
+    for node in list(subschemas(schema)):
+        node.pop(QUOTE, None)
+    return schema
+
+
+def _parameters(request: Request, form: str) -> models.ModelRequestParameters:
+    from pydantic_ai.models import ModelRequestParameters
+    from pydantic_ai.output import OutputObjectDefinition
+    from pydantic_ai.tools import ToolDefinition
+
+    if request.schema and form == "native":
+        wanted = OutputObjectDefinition(for_server(request.schema)[0], _ANSWER_TOOL, strict=True)
+        return ModelRequestParameters(output_mode="native", output_object=wanted)
+    if request.schema and form == "tool":
+        answer = ToolDefinition(
+            name=_ANSWER_TOOL,
+            description="Give your answer.",
+            parameters_json_schema=_for_model(request.schema),
+            strict=False,
+            kind="output",
+        )
+        return ModelRequestParameters(
+            output_mode="tool", output_tools=[answer], allow_text_output=False
+        )
+    tools = [
+        ToolDefinition(
+            name=tool.name,
+            description=tool.description,
+            parameters_json_schema=_for_model(tool.parameters),
+            strict=False,
+        )
+        for tool in request.tools
+    ]
+    return ModelRequestParameters(function_tools=tools)
+
+
+def _ending(response: messages.ModelResponse) -> tuple[str | None, bool]:
+    """Return why a reply is of no use, if it is, and whether another try may work."""
+    details, reason = response.provider_details or {}, response.finish_reason
+    stated = details.get("finish_reason") or details.get("block_reason")
+    if reason == "length":
+        if stated == "model_context_window_exceeded":
+            return "context overflow: the reply filled the context. Shorten the row.", False
+        return "truncated: the reply hit the output limit. Raise the model's max_tokens.", False
+    if reason == "content_filter":
+        return f"content_filter: the provider withheld the reply ({stated or 'no reason'}).", False
+    # A model that runs in this process has no server, and states no reason.
+    silent = reason is None and not stated and response.provider_url is None
+    if response.state == "complete" and (silent or reason in ("stop", "tool_call")):
+        return None, False
+    return f"unfinished reply: it ended with {stated or reason or 'no reason'}.", True
+
+
+def _http_fault(error: Any) -> Fault:
+    from pydantic_ai import exceptions
+
+    headers, body = dict(error.headers or {}), error.body
+    if error.retry_after is not None:  # Gemini states it in the body.
+        headers.setdefault("retry-after", str(error.retry_after))
+    if isinstance(body, dict) and isinstance(body.get("error"), dict):
+        body = body["error"]
+    fault = classify(error.status_code, body, headers)
+    # Where a 400 says nothing that we know, pydantic-ai may know this provider's words.
+    if isinstance(fault, Rejected):
+        for kind, status in (
+            (exceptions.ModelAuthenticationError, 401),
+            (exceptions.ModelQuotaExceededError, 402),
+            (exceptions.ModelContextWindowExceededError, 413),
+        ):
+            if isinstance(error, kind) and error.status_code == 400:
+                fault = classify(status, body, headers)
+                fault.args = (str(fault).replace(f"HTTP {status}", "HTTP 400", 1),)
+    return fault

@@ -1,0 +1,280 @@
+"""Servers on loopback that speak Anthropic's and Gemini's own APIs, and enforce their rules.
+
+Each is a ``contract.Provider``. Its model thinks before every answer, and signs the thought.
+"""
+
+import base64
+import json
+import re
+from dataclasses import dataclass
+
+from aiohttp import web
+
+import nbagents
+from support import contract
+from support.server import Server
+
+KEY = "made-up-key-0123456789"
+THOUGHT = "Let me think."
+FRESH, CACHED, WRITTEN, HIDDEN = 35, 100, 12, 62  # the tokens of each answer
+
+
+@dataclass
+class Turn:
+    """A request, in no vendor's form. ``form`` is how it asks for a schema."""
+
+    prompt: str
+    tools: list
+    results: list
+    form: str
+
+
+@dataclass
+class Answer:
+    """A reply: text, or a tool's arguments. ``ending`` is in the vendor's words."""
+
+    said: object
+    tool: str | None = None
+    ending: str | None = None
+
+
+class Refused(Exception):
+    """A request that breaks one of the vendor's rules."""
+
+
+def need(condition, message):
+    if not condition:
+        raise Refused(message)
+
+
+def nodes(schema):
+    yield schema
+    named = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    for inner in (*named, *schema.get("anyOf", ()), schema.get("items")):
+        if isinstance(inner, dict):
+            yield from nodes(inner)
+
+
+class Vendor(Server):
+    """Set ``script`` to a function from ``Turn`` to an ``Answer``, an HTTP response or None."""
+
+    states_wait = True
+
+    def __init__(self):
+        self.bodies, self.turns, self.paths, self.tokens = [], [], [], 0
+        self.refused_forms, self.signatures = (), []
+        self._wait, self._credit = None, True
+        super().__init__()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def model(self, **settings):
+        return nbagents.ProviderModel(self.name, **{"base_url": self.url, "api_key": KEY} | settings)
+
+    def limit_next(self, seconds):
+        self._wait = seconds
+
+    def set_credit(self, has_credit):
+        self._credit = has_credit
+
+    def sign(self):
+        signature = base64.b64encode(f"signed {len(self.signatures):05}".encode()).decode()
+        self.signatures.append(signature)
+        return signature
+
+    async def _generate(self, request):
+        body = await request.json()
+        self.bodies.append(body)
+        self.paths.append(request.path)
+        if (key := request.headers.get(self.key_header)) != KEY:
+            return self.bad_key(key)
+        if not self._credit:
+            return self.no_credit()
+        if self._wait:
+            seconds, self._wait = self._wait, None
+            return self.limited(seconds)
+        try:
+            self.turns.append(turn := self.read(request, body))
+            need(turn.form not in self.refused_forms, self.refusals.get(turn.form))
+        except Refused as refusal:
+            return self.error(400, str(refusal))
+        answer = self.script(turn) if self.script else None
+        if isinstance(answer, web.StreamResponse):
+            return answer
+        if answer is None:
+            tool, said = contract.play(turn.prompt, turn.tools, turn.results)
+            answer = Answer(said, tool)
+        if turn.form == "tool" and not answer.tool:
+            answer = Answer(json.loads(answer.said), turn.tools[0], answer.ending)
+        self.tokens += FRESH + CACHED + WRITTEN + HIDDEN
+        return web.json_response(self.write(body, answer))
+
+
+class Anthropic(Vendor):
+    name, key_header = "anthropic:claude-haiku-4-5", "x-api-key"
+    key_variable, url_variable = "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
+    cut, blocked, odd = "max_tokens", "refusal", "pause_turn"
+    refusals = {  # noqa: RUF012
+        "native": "output_config.format: Extra inputs are not permitted",
+        "tool": "tool_choice: type 'any' is not supported for this model.",
+    }
+
+    def error(self, status, message, kind="invalid_request_error", headers=None):
+        body = {"type": "error", "error": {"type": kind, "message": message}}
+        return web.json_response(body, status=status, headers=headers)
+
+    def bad_key(self, key):
+        return self.error(401, f"invalid x-api-key {key}", "authentication_error")
+
+    def no_credit(self):
+        return self.error(400, "Your credit balance is too low to access the Anthropic API.")
+
+    def limited(self, seconds):
+        message = "This request would exceed your rate limit of 50 requests per minute."
+        return self.error(429, message, "rate_limit_error", {"retry-after": str(seconds)})
+
+    def overloaded(self):
+        return self.error(529, "Overloaded", "overloaded_error")
+
+    def too_long(self):
+        return self.error(400, "prompt is too long: 200251 tokens > 200000 maximum")
+
+    def read(self, request, body):
+        need(request.path == "/v1/messages", "no such path")
+        need("anthropic-version" in request.headers, "anthropic-version: header is required")
+        need("max_tokens" in body, "max_tokens: Field required")
+        budget = body.get("thinking", {}).get("budget_tokens", 0)
+        need(budget < body["max_tokens"], "`max_tokens` must be greater than `budget_tokens`")
+        need(body["messages"][0]["role"] == "user", "the first message must be the user's")
+        open_calls, results = set(), []
+        for message in body["messages"]:
+            blocks = message["content"]
+            need(blocks, "all messages must have non-empty content")
+            need(all(b.get("text", "x").strip() for b in blocks), "text blocks must be non-empty")
+            answers = [b for b in blocks if b["type"] == "tool_result"]
+            need({b["tool_use_id"] for b in answers} == open_calls, "tool_use without tool_result")
+            results += [text_of(b["content"]) for b in answers]
+            open_calls = {b["id"] for b in blocks if b["type"] == "tool_use"}
+            for block in blocks:
+                if block["type"] == "thinking":
+                    need(block["signature"] in self.signatures, "Invalid `signature` in `thinking`")
+            if open_calls and message is body["messages"][-2]:
+                need(blocks[0]["type"] == "thinking", "Expected `thinking`, but found `tool_use`")
+        enforced = [t["input_schema"] for t in body.get("tools", ()) if t.get("strict")]
+        if native := body.get("output_config", {}).get("format"):
+            enforced.append(native["schema"])
+        for node in (node for schema in enforced for node in nodes(schema)):
+            bounds = node.keys() & {"minimum", "maximum", "maxItems", "minLength", "maxLength"}
+            need(not bounds, f"output_config.format.schema: {bounds} are not supported")
+            closed = node.get("type") != "object" or node.get("additionalProperties") is False
+            need(closed, "output_config.format.schema: 'additionalProperties' must be false")
+        forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
+        need(not (forced and budget), "Thinking may not be enabled when tool_choice forces a tool")
+        tools = [tool["name"] for tool in body.get("tools", ())]
+        form = "native" if native else "tool" if tools == ["answer"] else "prompt"
+        return Turn(text_of(body["messages"][0]["content"]), tools, results, form)
+
+    def write(self, body, answer):
+        block = {"type": "text", "text": answer.said}
+        if answer.tool:
+            call_id = f"toolu_{len(self.bodies)}"
+            block = {"type": "tool_use", "id": call_id, "name": answer.tool, "input": answer.said}
+        thought = {"type": "thinking", "thinking": THOUGHT, "signature": self.sign()}
+        return {
+            "id": "msg_1",
+            "type": "message",
+            "role": "assistant",
+            "model": body["model"],
+            "content": [thought, block],
+            "stop_reason": answer.ending or ("tool_use" if answer.tool else "end_turn"),
+            "usage": {
+                "input_tokens": FRESH,
+                "cache_read_input_tokens": CACHED,
+                "output_tokens": WRITTEN + HIDDEN,
+            },
+        }
+
+
+def text_of(content):
+    return content if isinstance(content, str) else "".join(b["text"] for b in content)
+
+
+class Gemini(Vendor):
+    name, key_header = "google:gemini-3.5-flash", "x-goog-api-key"
+    key_variable, url_variable = "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL"
+    cut, blocked, odd = "MAX_TOKENS", "SAFETY", "OTHER"
+    refusals = {  # noqa: RUF012
+        "native": "The specified schema produces a constraint that has too many states.",
+        "tool": "Function calling is not enabled for this model.",
+    }
+
+    def error(self, status, message, kind="INVALID_ARGUMENT", **details):
+        listed = [{"@type": f"type.googleapis.com/google.rpc.{k}", **v} for k, v in details.items()]
+        error = {"code": status, "message": message, "status": kind, "details": listed}
+        return web.json_response({"error": error}, status=status)
+
+    def bad_key(self, key):
+        message = "API key not valid. Please pass a valid API key."
+        return self.error(400, message, ErrorInfo={"reason": "API_KEY_INVALID"})
+
+    def no_credit(self):
+        message = "Your prepayment credits are depleted. Please manage your project and billing."
+        return self.error(429, message, "RESOURCE_EXHAUSTED")
+
+    def limited(self, seconds):
+        quota = {"quotaId": "GenerateRequestsPerMinutePerProjectPerModel", "quotaValue": "10"}
+        return self.error(
+            429,
+            "You exceeded your current quota, please check your plan and billing details.",
+            "RESOURCE_EXHAUSTED",
+            QuotaFailure={"violations": [quota]},
+            RetryInfo={"retryDelay": f"{seconds}s"},
+        )
+
+    def overloaded(self):
+        return self.error(503, "The model is overloaded. Please try again later.", "UNAVAILABLE")
+
+    def too_long(self):
+        return self.error(
+            400, "The input token count (1200000) exceeds the maximum number of tokens allowed."
+        )
+
+    def read(self, request, body):
+        need(re.fullmatch(r"/v1beta/models/[\w.-]+:generateContent", request.path), "no such path")
+        need(body["contents"][0]["role"] == "user", "the first turn must be the user's")
+        open_calls, results = [], []
+        for content in body["contents"]:
+            parts = content.get("parts")
+            need(parts and all(p.get("text") != "" for p in parts), "parts must not be empty")
+            answers = [p["functionResponse"] for p in parts if "functionResponse" in p]
+            need([a["name"] for a in answers] == open_calls, "each call needs one response")
+            results += [json.dumps(answer["response"]) for answer in answers]
+            calls = [part for part in parts if "functionCall" in part]
+            open_calls = [call["functionCall"]["name"] for call in calls]
+            if calls and content is body["contents"][-2]:
+                signed = calls[0].get("thoughtSignature") in self.signatures
+                need(signed, "Function call is missing a thought_signature.")
+        tools = [f["name"] for tool in body.get("tools", ()) for f in tool["functionDeclarations"]]
+        native = body.get("generationConfig", {}).get("responseJsonSchema")
+        form = "native" if native else "tool" if tools == ["answer"] else "prompt"
+        return Turn(body["contents"][0]["parts"][0]["text"], tools, results, form)
+
+    def write(self, body, answer):
+        part = {"text": answer.said}
+        if answer.tool:
+            part = {"functionCall": {"name": answer.tool, "args": answer.said}}
+        parts = [{"text": THOUGHT, "thought": True}, {**part, "thoughtSignature": self.sign()}]
+        content = {"role": "model", "parts": parts}
+        return {
+            "candidates": [{"content": content, "finishReason": answer.ending or "STOP"}],
+            "modelVersion": self.name.partition(":")[2],
+            "usageMetadata": {
+                "promptTokenCount": FRESH + CACHED,
+                "cachedContentTokenCount": CACHED,
+                "candidatesTokenCount": WRITTEN,
+                "thoughtsTokenCount": HIDDEN,
+                "totalTokenCount": FRESH + CACHED + WRITTEN + HIDDEN,
+            },
+        }
