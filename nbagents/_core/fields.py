@@ -9,6 +9,7 @@ from typing import Any
 from nbagents._core.values import Json
 
 QUOTE = "x-quote"
+STRICT, BY_NAME = "x-strict", "x-by-name"  # These two are never sent or stored.
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,25 @@ def fields_of(schema: Json | None) -> tuple[Field, ...]:
     return tuple(_field(name, node, schema or {}) for name, node in properties.items())
 
 
+def result_fields(asked: Json | None, written: Json | None) -> tuple[Field, ...]:
+    """Return the fields of a result, given the schemas of the answer and of the result.
+
+    A serializer that returns ``str`` mostly writes the same choice or date, so that kind is kept.
+    """
+    if written is None:
+        return fields_of(asked)
+    before = {field.name: field for field in fields_of(asked)}
+    return tuple(
+        before.get(field.name, field) if field.kind == "string" else field
+        for field in fields_of(written)
+    )
+
+
 def _field(name: str, node: Any, root: Json) -> Field:
-    forms = [form for form in options(node, root) if _types(form) != {"null"}]
+    forms = [form for form in options(node, root) if types_of(form) != {"null"}]
     listed = [form.get("enum", [form.get("const")]) for form in forms]
     choices = [choice for values in listed for choice in values if choice is not None]
-    kinds = {kind for form in forms for kind in _types(form)} - {"null"}
+    kinds = {kind for form in forms for kind in types_of(form)} - {"null"}
     if choices and all(isinstance(choice, bool) for choice in choices):
         return Field(name, "boolean")
     scalar = not any(isinstance(choice, list | dict) for choice in choices)
@@ -48,7 +63,7 @@ def _field(name: str, node: Any, root: Json) -> Field:
     return Field(name, kinds.pop() if simple else "other")
 
 
-def _types(node: Json) -> set[str]:
+def types_of(node: Json) -> set[str]:
     kind = node.get("type", [])
     return {kind} if isinstance(kind, str) else set(kind)
 

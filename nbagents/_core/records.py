@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from nbagents._core.fields import Field, result_fields
 from nbagents._core.values import Json
 
 
@@ -27,6 +28,12 @@ class JobInfo:
     output_csv_path: str | None = None
     layout: Json = field(default_factory=dict)  # what rebuilds the frame and its new columns
     recipe: Json = field(default_factory=dict)  # what rebuilds the call, to resume it
+    result_schema: Json | None = None  # if a Pydantic model writes other fields than it reads
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        """The declared fields of a result."""
+        return result_fields(self.schema, self.result_schema)
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from nbagents._core import limits
+from nbagents._core.answer_text import decode, read_loosely
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import InvalidAnswer, MalformedAnswer
-from nbagents._core.fields import QUOTE, described, fields_of, options, resolve, subschemas
+from nbagents._core.fields import (
+    BY_NAME,
+    QUOTE,
+    described,
+    fields_of,
+    options,
+    resolve,
+    result_fields,
+    subschemas,
+)
+from nbagents._core.mending import Mender, is_wrapped, miscased
 from nbagents._core.values import Json, dumps, plain, source_of
 
 _FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
@@ -38,7 +49,10 @@ Examples
 
 
 class Schema:
-    """A checked ``output_schema``. ``json`` is its JSON Schema."""
+    """A checked ``output_schema``. ``json`` is its JSON Schema.
+
+    ``result_json`` describes results where they differ from answers, as through a Pydantic alias.
+    """
 
     def __init__(self, given: Any) -> None:
         self._model: Any = None
@@ -57,9 +71,21 @@ class Schema:
             form.get("type", "object") == "object" for form in options(self.json, self.json)
         ):
             raise AgentsError(f"output_schema must describe an object with fields. {_FORMS}")
-        self.fields = fields_of(self.json)
+        self._marked = self.json
+        self.result_json: Json | None = None
+        if self._model:
+            from nbagents._core.pydantic_schemas import marked_schema, result_schema
+
+            self._marked = marked_schema(self._model)
+            self.result_json = result_schema(self._model, self.json)
+        self.fields = result_fields(self.json, self.result_json)
+        self._names = {field.name for field in fields_of(self.json)}
+        self._by_name = any(node.get(BY_NAME) for node in subschemas(self._marked))
+        self._written = self.result_json or self.json
+        self._computes = any(node.get("readOnly") for node in subschemas(self.result_json))
         nodes = list(subschemas(self.json))
         self._quoting = any(node.get(QUOTE) for node in nodes)
+        self._hides_quotes = _quote_count(self._written) < _quote_count(self.json)
         self._optional = any(
             set(n.get("properties", ())) - set(n.get("required", ())) for n in nodes
         )
@@ -78,6 +104,61 @@ class Schema:
         self.rules = [source_of(validator.func) for validator in validators]
         return schema
 
+    def read(
+        self, answer: str | Json, cells: Mapping[str, Any] | None, notes: list[str]
+    ) -> tuple[Json, list[str]]:
+        """Return the result of a model's answer and its quotations, or raise ``InvalidAnswer``.
+
+        A near miss with one reading is mended, and ``notes`` gets a line on each change.
+        """
+        value = _read_text(answer, notes) if isinstance(answer, str) else answer
+        try:
+            if not (self._optional and self._has_strays(value)):
+                return self._accepted(value, cells, mended=bool(notes))
+            problem = None
+        except InvalidAnswer as found:
+            problem = found
+        before, converts = len(notes), self._strict or self._model is None
+        try:
+            value = Mender(self._marked, notes, converts=converts).answer(value)
+        except RecursionError:
+            raise InvalidAnswer("the answer nests too deeply") from None
+        if problem and len(notes) == before:
+            raise problem
+        return self._accepted(value, cells, mended=bool(notes))
+
+    def _has_strays(self, value: Any) -> bool:
+        """A value under the wrong key would pass as an optional field that was left out."""
+        return isinstance(value, dict) and (
+            is_wrapped(value, list(options(self.json, self.json)))
+            or any(
+                isinstance(inner, dict) and miscased(inner, forms)
+                for inner, forms in self._parts(value)
+            )
+        )
+
+    def _parts(self, value: Json) -> Iterable[tuple[Any, list[Json]]]:
+        """Return the parts of an answer to search for keys. A flat one with known keys has none."""
+        flat = not any(isinstance(item, dict | list) for item in value.values())
+        return (
+            () if flat and value.keys() <= self._names else described(value, [self.json], self.json)
+        )
+
+    def _accepted(
+        self, value: Any, cells: Mapping[str, Any] | None, *, mended: bool
+    ) -> tuple[Json, list[str]]:
+        if isinstance(value, dict) and self._names:
+            echoed = None if "properties" in self._names else value.get("properties")
+            if isinstance(echoed, dict) and self._names <= echoed.keys():
+                raise InvalidAnswer("that is the schema; give an object that fits it")
+            if mended and self._names.isdisjoint(value):
+                raise InvalidAnswer(f"the object has none of the fields {sorted(self._names)}")
+        result = self.validate(value, cells)
+        if not self._quoting:
+            return result, []
+        hidden = _quotations(value, self.json) if self._hides_quotes else []
+        return result, _quotations(result, self._written) + hidden
+
     def validate(self, answer: Any, cells: Mapping[str, Any] | None = None) -> Json:
         """Return the result that a parsed answer stands for, or raise ``InvalidAnswer``.
 
@@ -93,21 +174,53 @@ class Schema:
             ]:
                 raise _invalid(problems)
             return answer
+        return self._through_model(answer, cells, by_name=self._by_name)
+
+    def _through_model(
+        self, answer: Json, cells: Mapping[str, Any] | None, *, by_name: bool
+    ) -> Json:
         from pydantic import ValidationError
 
         try:
             parsed = self._model.model_validate_json(
-                dumps(answer), strict=self._strict or None, context=cells
+                dumps(answer), strict=self._strict or None, context=cells, by_name=by_name or None
             )
         except ValidationError as error:
             raise _invalid([(e["loc"], e["msg"]) for e in error.errors()]) from None
         result: Json = json.loads(parsed.model_dump_json(by_alias=True))
         return result
 
-    def quotations(self, result: Json) -> list[str]:
-        """Return the texts in a result that are marked as quotations."""
-        found = described(result, [self.json], self.json) if self._quoting else ()
-        return [v for v, forms in found if isinstance(v, str) and any(f.get(QUOTE) for f in forms)]
+    def refreshed(self, stored: str, cells: Callable[[], Mapping[str, Any]]) -> str | None:
+        """Return a stored result as the Pydantic model writes it now, or None if it cannot tell.
+
+        Computed fields and output names are no part of a call's identity, so they may have changed.
+        """
+        if self._model is None or (self._strict and self.result_json is None):
+            return stored
+        old, names = json.loads(stored), {field.name for field in self.fields}
+        whole = names <= old.keys()
+        if whole and not self._computes:
+            return stored
+        try:
+            given = self._uncomputed(stored)
+            new = self._through_model(given, cells(), by_name=True)
+        except Exception:  # The user's validators were written for answers, not for results.
+            pass
+        else:
+            kept = set(map(dumps, self._uncomputed(dumps(new)).values()))
+            if kept >= set(map(dumps, given.values())):  # No validator has changed a value again.
+                return stored if new == old else dumps(new)
+        required = set(self._written.get("required", ()))
+        return stored if whole or required <= old.keys() <= names else None
+
+    def _uncomputed(self, text: str) -> Json:
+        result: Json = json.loads(text)
+        for value, forms in list(described(result, [self._written], self._written)):
+            for form in forms if isinstance(value, dict) else ():
+                for name, node in form.get("properties", {}).items():
+                    if node.get("readOnly"):
+                        value.pop(name, None)
+        return result
 
     def _drop_filler(self, answer: Json) -> None:
         """Strict servers must write every field, and write null for one that they leave out."""
@@ -130,11 +243,30 @@ class Schema:
         return {key: value for key, value in vars(self).items() if key != "_validator"}
 
 
-def parse_answer(text: str) -> Any:
+def _quotations(value: Json, schema: Json) -> list[str]:
+    found = described(value, [schema], schema)
+    return [v for v, forms in found if isinstance(v, str) and any(f.get(QUOTE) for f in forms)]
+
+
+def _quote_count(schema: Json) -> int:
+    return sum(bool(node.get(QUOTE)) for node in subschemas(schema))
+
+
+def _read_text(text: str, notes: list[str]) -> Any:
+    try:
+        return parse_answer(text, decode)
+    except MalformedAnswer as problem:
+        try:
+            return read_loosely(text, notes)
+        except (ValueError, RecursionError):
+            raise problem from None
+
+
+def parse_answer(text: str, loads: Callable[[str], Any] = json.loads) -> Any:
     """Read a model's JSON, which some servers wrap in a Markdown fence."""
     fenced = _FENCE.fullmatch(text)
     try:
-        value = json.loads(fenced[1] if fenced else text)
+        value = loads(fenced[1] if fenced else text)
         dumps(value)  # NaN and 1e999 parse, but are no JSON values.
     except (ValueError, RecursionError) as error:
         reason = f"is not JSON ({error})" if text.strip() else "is empty"

@@ -159,7 +159,7 @@ class Agent:
         return self._coordinator.caller_loop
 
     async def turn(self, task: Task) -> Json:
-        self._validator, self._failures = AnswerValidator(task, self.transcript), 0
+        self._validator, self._failures = AnswerValidator(task, self.transcript, self.emit), 0
         instructions = self.resources.store_instructions(
             self._config.backend.instructions(task, self.profile)
         )

@@ -6,22 +6,25 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nbagents._core.events import Event
+from nbagents._core.answer_text import decode
+from nbagents._core.events import Emitter, Event
 from nbagents._core.faults import InvalidAnswer, MalformedAnswer, RowFault
+from nbagents._core.model import REPORT_TOOL
 from nbagents._core.schema import parse_answer
 from nbagents._core.values import Json, as_text, encodable
 from nbagents._core.work import Task
 
 # An answer that is not JSON is more often the server's slip than the model's, so it gets more.
 _REPAIRS, _MALFORMED_REPAIRS = 3, 6
+_NOTES = 20
 _PLAIN_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
 
 
 class AnswerValidator:
     """The check on the answers to one task, with the count of repairs that they have had."""
 
-    def __init__(self, task: Task, transcript: Sequence[Event]) -> None:
-        self._task, self._transcript = task, transcript
+    def __init__(self, task: Task, transcript: Sequence[Event], emit: Emitter) -> None:
+        self._task, self._transcript, self._emit = task, transcript, emit
         self._invalid = self._malformed = 0
 
     def check(self, answer: str | Json) -> Json:
@@ -41,10 +44,11 @@ class AnswerValidator:
             if isinstance(answer, str) and not answer.strip():
                 raise InvalidAnswer("the answer is empty")
             return {"result": encodable(answer.strip())} if isinstance(answer, str) else answer
-        result = schema.validate(
-            parse_answer(answer) if isinstance(answer, str) else answer, self._task.cells
-        )
-        if quotations := schema.quotations(result):
+        if not isinstance(answer, str):
+            self._refuse_repeated_keys()
+        notes: list[str] = []
+        result, quotations = schema.read(answer, self._task.cells, notes)
+        if quotations:
             sources = [_comparable(text) for text in self._sources()]
             for quotation in quotations:
                 wanted = _comparable(quotation)
@@ -53,7 +57,15 @@ class AnswerValidator:
                         f"the quotation {quotation[:200]!r} occurs neither in the row nor in a "
                         "tool's result; copy it word for word"
                     )
+        if notes:
+            self._emit("mended", text=encodable("\n".join([*dict.fromkeys(notes)][:_NOTES])))
         return result
+
+    def _refuse_repeated_keys(self) -> None:
+        """A report comes parsed, so only its call's text shows a key that was given twice."""
+        for event in self._transcript[-1:]:
+            if event.kind == "tool_call" and event.data["name"] == REPORT_TOOL:
+                parse_answer(event.data["arguments"], decode)
 
     def _sources(self) -> Iterator[str]:
         for cell in self._task.cells.values():

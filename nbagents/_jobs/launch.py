@@ -123,7 +123,7 @@ def restart(
         if not rows:
             return False
         plan, job.approvals.attended = job.plan(), True
-        answers = reuse.stored_answers(plan, job.state.items.keys)
+        answers = reuse.stored_answers(plan, job.state.items, job.template)
         job.start(plan.executor(), answers, rows)
         registry.started(job)
     return True

@@ -108,6 +108,11 @@ def _stored_call(state: JobState) -> Call:
             f"Job {state.info.id[:8]} used Python tools, a client, a key or another object that is "
             f"not stored. {_AGAIN}"
         )
+    if state.info.result_schema:
+        raise AgentsError(
+            f"Job {state.info.id[:8]} used a Pydantic model that renames or computes fields, and "
+            f"its code is not stored. {_AGAIN}"
+        )
     role, model = recipe["role"], recipe["model"]
     parts = {
         "role": Role(**role) if isinstance(role, dict) else role,

@@ -36,7 +36,7 @@ class PreparedCall:
     @classmethod
     def of(cls, frame: pd.DataFrame, call: Call, environment: Environment) -> PreparedCall:
         plan = Plan.of(call, environment)
-        fields = known_fields(plan.schema.json if plan.schema else None, reports=plan.reports)
+        fields = known_fields(plan.schema, reports=plan.reports)
         table = Table.of(
             frame,
             call.instruction,
@@ -50,7 +50,7 @@ class PreparedCall:
         return cls(plan, table, table.items(distinct=plan.config.acts))
 
     def answers(self) -> dict[int, Answer]:
-        return reuse.stored_answers(self.plan, self.items.keys)
+        return reuse.stored_answers(self.plan, self.items, self.table.layout.template)
 
     def notices(self) -> list[str]:
         """Return what the user should know before the first row starts."""
@@ -98,6 +98,7 @@ class PreparedCall:
             output_csv_path=str(output) if output else None,
             layout=plain(layout),
             recipe=plan.recipe,
+            result_schema=plan.schema.result_json if plan.schema else None,
         )
 
 

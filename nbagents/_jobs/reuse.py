@@ -7,17 +7,18 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 
 from nbagents._core.events import CompletedData, Emitter, Event
-from nbagents._core.records import Answer
+from nbagents._core.records import Answer, Items
 from nbagents._core.state import COMPLETED, PENDING, JobState
-from nbagents._core.values import file_digest
+from nbagents._core.template import Template
+from nbagents._core.values import Json, file_digest
 from nbagents._jobs.plan import Plan
 
 
-def stored_answers(plan: Plan, keys: Sequence[str]) -> dict[int, Answer]:
+def stored_answers(plan: Plan, items: Items, template: Template) -> dict[int, Answer]:
     """Return the newest answer for each row, unless a file that it rests on has changed."""
     if not plan.call.reuse:
         return {}
-    store, folder = plan.environment.store, plan.environment.folder
+    store, folder, keys = plan.environment.store, plan.environment.folder, items.keys
     jobs = [job for job in store.statuses() if job.identity == plan.identity]
     answers = store.answers(jobs, keys) if jobs else {}
     digest_of = functools.cache(lambda name: file_digest(folder / name))
@@ -26,8 +27,18 @@ def stored_answers(plan: Plan, keys: Sequence[str]) -> dict[int, Answer]:
         files = json.loads(answer.files) if answer.files else {}
         return all(digest_of(name) == digest for name, digest in files.items())
 
-    found = ((row, answers.get(key)) for row, key in enumerate(keys))
-    return {row: answer for row, answer in found if answer and holds(answer)}
+    def cells(row: int) -> Json:
+        return template.cells(json.loads(items.rows[row]))
+
+    found: dict[int, Answer] = {}
+    for row, key in enumerate(keys):
+        if (answer := answers.get(key)) and holds(answer):
+            result: str | None = answer.result
+            if plan.schema:
+                result = plan.schema.refreshed(answer.result, functools.partial(cells, row))
+            if result is not None:
+                found[row] = answer if result is answer.result else Answer(result, answer.files)
+    return found
 
 
 def queue(

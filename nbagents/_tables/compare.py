@@ -11,7 +11,6 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import fields_of
 from nbagents._core.state import JobState
 from nbagents._tables import matching
 from nbagents._tables.layout import Layout
@@ -128,7 +127,7 @@ def _matched(a: JobState, b: JobState, seen: list[str]) -> dict[int, int]:
 
 def _deciding(state: JobState, names: list[str]) -> list[str]:
     """The reason that a model gives for a choice is never worded the same way twice."""
-    kinds = {field.name: field.kind for field in fields_of(state.info.schema)}
+    kinds = {field.name: field.kind for field in state.info.fields}
     if any(kinds.get(name) in ("choice", "boolean") for name in names):
         return [name for name in names if kinds.get(name) != "string"]
     return names

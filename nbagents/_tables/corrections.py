@@ -26,11 +26,12 @@ FILTER_PREFIX = "filter_"
 
 def notes_for(state: JobState, row: int, values: Mapping[str, Any]) -> list[Json]:
     """Return the notes that correct a row, or with no values those that undo that."""
-    known = field_values(state, {}, None if not state.info.layout["fields"] else [])
+    declared = state.info.layout["fields"]
+    known = field_values(state, {}, [] if values and values.keys() <= declared.keys() else None)
     for name in values:
         if name not in known:
             raise AgentsError(f"The job has no field {name!r}. {suggest(name, known)}")
-    given = _validated(state.info.schema, plain(values))
+    given = _validated(state.info, plain(values))
     by = sorted(Layout.of(state.info).template.seen)
     key = next(itertools.islice(_row_keys(state, by), row, None))
     about = {"row": key, "by": by, "instruction": digest(state.info.instruction)}
@@ -68,7 +69,7 @@ def applying(state: JobState, notes: Iterable[Json]) -> tuple[dict[int, Json], i
 def _scope(info: JobInfo, name: str) -> str:
     """A typed field keeps its corrections when the prompt is tuned. Plain text does not,
     and nor does a filter's verdict, whose name says nothing about the question."""
-    for field in fields_of(info.schema):
+    for field in (*fields_of(info.schema), *info.fields):
         if field.name == name and info.layout["prefix"] != FILTER_PREFIX:
             return digest(
                 dumps([info.layout["prefix"], field.kind, sorted(map(dumps, field.choices))])
@@ -86,7 +87,23 @@ def _row_keys(state: JobState, columns: Sequence[str]) -> Iterator[str]:
         yield f"{key}-{repeats[key]}"
 
 
-def _validated(schema: Json | None, values: Json) -> Json:
+def _validated(info: JobInfo, values: Json) -> Json:
+    """A value that the model could have given stays as welcome as one that a result may hold."""
+    asked = {field.name for field in fields_of(info.schema)}
+    if not (info.result_schema and info.fields):
+        _check(info.schema, values)
+        return values
+    for name, value in values.items():
+        try:
+            _check(info.result_schema, {name: value})
+        except AgentsError:
+            if name not in asked or isinstance(value, dict | list):
+                raise
+            _check(info.schema, {name: value})
+    return values
+
+
+def _check(schema: Json | None, values: Json) -> None:
     if schema and values:
         properties = {
             k: v for f in options(schema, schema) for k, v in f.get("properties", {}).items()
@@ -96,4 +113,3 @@ def _validated(schema: Json | None, values: Json) -> Json:
             Schema({"type": "object", "properties": properties, **shared}).validate(dict(values))
         except InvalidAnswer as problem:
             raise AgentsError(f"The correction does not fit the schema: {problem}.") from None
-    return values

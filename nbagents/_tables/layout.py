@@ -7,8 +7,9 @@ import itertools
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from nbagents._core.fields import Field, fields_of
+from nbagents._core.fields import Field
 from nbagents._core.records import JobInfo
+from nbagents._core.schema import Schema
 from nbagents._core.template import Template
 from nbagents._core.values import Json
 
@@ -39,10 +40,10 @@ class Layout:
         return cls(**{**info.layout, "template": template})
 
 
-def known_fields(schema: Json | None, *, reports: bool) -> tuple[Field, ...]:
+def known_fields(schema: Schema | None, *, reports: bool) -> tuple[Field, ...]:
     if schema is None and not reports:
         return (Field("result", "string"),)
-    return fields_of(schema)
+    return schema.fields if schema else ()
 
 
 def names_for(field: str, prefix: str) -> Iterator[str]:

@@ -5,18 +5,27 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from nbagents._core.fields import Field, fields_of
+from nbagents._core.records import JobInfo
 from nbagents._core.state import STATUS_NAMES, JobState
 from nbagents._core.values import Json, dumps, loads_in_batches
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, Layout, free_name
 
 _DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "string": "string"}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_TYPES: dict[str, set[type]] = {
+    "boolean": {bool},
+    "integer": {int, float},
+    "number": {int, float},
+    "string": {str},
+}
 _KINDS = {
     frozenset({bool}): "boolean",
     frozenset({int}): "integer",
@@ -32,11 +41,13 @@ def field_values(
     """Return each field's JSON values by row, corrections on top. A row without one has None."""
     size = len(state.results)
     found: dict[str, list[Any]] = {name: [None] * size for name in state.info.layout["fields"]}
-    declared = bool(fields_of(state.info.schema))
+    declared = bool(state.info.fields)
+    # A job stored without result_schema shows renamed fields only by lacking a required one.
+    required = set((state.info.result_schema or state.info.schema or {}).get("required", ()))
     texts = [text or "{}" for text in (state.results if results is None else results)]
     for row, result in enumerate(itertools.chain.from_iterable(loads_in_batches(texts))):
         for name, value in (result | corrections[row] if row in corrections else result).items():
-            if name not in found and not declared:
+            if name not in found and not (declared and required <= result.keys()):
                 found[name] = [None] * size
             if name in found:
                 found[name][row] = value
@@ -54,10 +65,9 @@ def merged(
         r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
     ]
     errors = dict(state.errors)
-    declared = {field.name: field for field in fields_of(state.info.schema)}
     values = field_values(state, corrections, results)
     placed = _placed(list(values), layout, cells.headers(frame))
-    new = {placed[n]: _typed(v, declared.get(n) or _inferred(n, v)) for n, v in values.items()}
+    new = {placed[n]: _typed(v, field_for(state.info, n, v)) for n, v in values.items()}
     owners = layout.owners | dict.fromkeys(new, state.info.id)
     rows = range(len(frame))
     texts = [results, statuses, [errors.get(row) for row in rows]]
@@ -84,6 +94,22 @@ def _placed(fields: list[str], layout: Layout, headers: list[str]) -> dict[str, 
             placed[field] = free_name(field, layout.prefix, taken)
             taken.add(placed[field])
     return placed
+
+
+def field_for(info: JobInfo, name: str, values: list[Any]) -> Field:
+    """Return a field as declared, unless a serializer has written values of another kind."""
+    field = {field.name: field for field in (*fields_of(info.schema), *info.fields)}.get(name)
+    return field if field and _holds(field, values) else _inferred(name, values)
+
+
+def _holds(field: Field, values: list[Any]) -> bool:
+    present = [value for value in values if value is not None]
+    types = set(map(type, present))
+    if field.kind == "choice":
+        return types.isdisjoint({list, dict}) and set(present) <= set(field.choices)
+    if field.kind in ("date", "date-time"):
+        return types <= {str} and all(map(_ISO_DATE.match, present))
+    return types <= _TYPES.get(field.kind, types)
 
 
 def _inferred(name: str, values: list[Any]) -> Field:

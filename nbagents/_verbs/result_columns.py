@@ -10,14 +10,14 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import Field, fields_of
+from nbagents._core.fields import Field
 from nbagents._core.values import Json
 from nbagents._jobs import registry
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables import cells, matching, ownership
 from nbagents._tables.layout import ATTRS_KEY, CORRECTED, Layout, names_for
-from nbagents._tables.merge import field_values
+from nbagents._tables.merge import field_for, field_values
 
 
 def model_columns(frame: pd.DataFrame) -> set[str]:
@@ -38,7 +38,9 @@ def job_of(frame: pd.DataFrame, column: str, environment: Environment) -> LiveJo
 
 def declared(job: LiveJob, column: str) -> Field | None:
     name = _field_of(job, column)
-    return next((field for field in fields_of(job.state.info.schema) if field.name == name), None)
+    if all(field.name != name for field in job.state.info.fields):
+        return None
+    return field_for(job.state.info, name, field_values(job.state, {}).get(name, []))
 
 
 def _field_of(job: LiveJob, column: str) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from nbagents._core.fields import Field, fields_of
+from nbagents._core.fields import Field
 from nbagents._core.state import COMPLETED, FAILED
 from nbagents._core.values import as_text
 from nbagents._ui import markup
@@ -25,7 +25,7 @@ class Results:
 
     def __init__(self, controls: Controls) -> None:
         self._controls, self._state = controls, controls.state
-        fields = fields_of(self._state.info.schema)
+        fields = self._state.info.fields
         charted = [field for field in fields if field.kind in ("choice", "boolean")][:_CHARTS]
         self._charts: dict[Field, Counter[str]] = {field: Counter() for field in charted}
         self._causes: Counter[str] = Counter()
@@ -78,7 +78,7 @@ class Results:
         recent = dict.fromkeys(reversed(state.finished[-4 * _ROWS :]))
         latest = [row for row in recent if state.statuses[row] in (COMPLETED, FAILED)][:_ROWS]
         answers = {row: json.loads(state.results[row] or "{}") for row in latest}
-        names = [field.name for field in fields_of(state.info.schema)]
+        names = [field.name for field in state.info.fields]
         names = names or list(dict.fromkeys(key for answer in answers.values() for key in answer))
         names = names[:_COLUMNS] or ["result"]
         rows = [
@@ -122,6 +122,7 @@ def _bar_name(value: Any) -> str:
 
 def _chart(field: Field, seen: Counter[str]) -> str:
     names = [_bar_name(choice) for choice in field.choices or (True, False)]
+    names += sorted(seen.keys() - {*names, _MISSING})  # as a serializer wrote them
     names += [_MISSING] * (_MISSING in seen)
     bars = [(name, seen[name]) for name in names]  # in the schema's order, so that none jumps
     if len(bars) > _BARS:

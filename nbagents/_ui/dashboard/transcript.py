@@ -26,6 +26,7 @@ _PLAIN = {
     "reasoning": ("reasoned", "idle", "text"),
     "retry": ("retried", "warn", "error"),
     "repair": ("was asked to repair its answer", "warn", "text"),
+    "mended": ("had its answer mended", "warn", "text"),
     "reminder": ("was reminded", "warn", "text"),
     "notice": ("gave a notice", "warn", "text"),
     "error": ("met an error", "bad", "text"),
