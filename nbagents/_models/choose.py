@@ -21,8 +21,7 @@ def named(model: str | Model, like: Model | None = None) -> Model:
         return model
     if not isinstance(model, str):
         raise AgentsError(
-            "model must be a name, an OpenAIModel, a ProviderModel or a LocalModel, not "
-            f"{model!r}."
+            f"model must be a name, an OpenAIModel, a ProviderModel or a LocalModel, not {model!r}."
         )
     if like is not None and like.name == model:
         return like

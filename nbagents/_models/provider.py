@@ -87,7 +87,7 @@ class ProviderModel(Model):
 
     Examples
     --------
-    >>> model = nbagents.ProviderModel("anthropic:claude-haiku-4-5", max_tokens=1000, rpm=50)
+    >>> model = nbagents.ProviderModel("anthropic:claude-haiku-5-5", max_tokens=1000, rpm=50)
     >>> nbagents.configure(model=model)  # or pass model= to one call
     """
 
@@ -108,7 +108,7 @@ class ProviderModel(Model):
         self._rpm = None if rpm is None else limits.positive_number("rpm", rpm)
         self._tpm = None if tpm is None else limits.positive_number("tpm", tpm)
         settings = {key: value for key, value in settings.items() if value is not None}
-        self._access = {k: settings.pop(k) for k in ("api_key", "base_url") if k in settings}
+        self._access: Json = {k: settings.pop(k) for k in ("api_key", "base_url") if k in settings}
         self._given = {"price": price, "rpm": rpm, "tpm": tpm, **settings}
         secrets.remember(self._access.get("api_key"))
         if not re.match(r"https?://[^/]", str(self._access.get("base_url", "https://default"))):
@@ -123,7 +123,7 @@ class ProviderModel(Model):
             self._describe(self._without_key(), settings)
         else:
             raise AgentsError(
-                "ProviderModel takes a name such as 'anthropic:claude-haiku-4-5', or a pydantic-ai "
+                "ProviderModel takes a name such as 'anthropic:claude-haiku-5-5', or a pydantic-ai "
                 f"model that has its own key and URL, not {secrets.redact(repr(model)):.80}."
             )
 
@@ -375,7 +375,9 @@ class ProviderModel(Model):
         else:
             [kept] = messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")
             own = [{"endpoint": self.endpoint.key, "response": kept}]
-            message = Message("assistant", split_thinking(text)[1], calls, reasoning=own)
+            inline, answer = split_thinking(text)
+            thinking = "\n\n".join(filter(None, [response.thinking, inline]))
+            message = Message("assistant", answer, calls, reasoning=own, thinking=thinking)
         used = response.usage
         tokens = Tokens(
             used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
@@ -537,13 +539,13 @@ def _http_fault(error: Any) -> Fault:
         body = body["error"]
     fault = classify(error.status_code, body, headers)
     # Where a 400 says nothing that we know, pydantic-ai may know this provider's words.
-    if isinstance(fault, Rejected):
+    if isinstance(fault, Rejected) and error.status_code == 400:
         for kind, status in (
             (exceptions.ModelAuthenticationError, 401),
             (exceptions.ModelQuotaExceededError, 402),
             (exceptions.ModelContextWindowExceededError, 413),
         ):
-            if isinstance(error, kind) and error.status_code == 400:
+            if isinstance(error, kind):
                 fault = classify(status, body, headers)
                 fault.args = (str(fault).replace(f"HTTP {status}", "HTTP 400", 1),)
     return fault

@@ -51,7 +51,7 @@ def test_a_near_miss_costs_one_request_and_is_noted(server, schema, answer, inst
     server.script = lambda seen: reports(answer) if seen.tools else text
     out = rows(1).agents.map(instruction, output_schema=schema)
     assert (json.loads(out.result_json[0]), len(server.requests)) == (GOOD, 1)
-    assert "mended" in out.agents.job.transcript("row-1").kind.tolist()
+    assert "mended" in [event["kind"] for event in out.agents.job.transcript("row-1")]
 
 
 def test_a_report_with_a_repeated_key_is_asked_again(server):

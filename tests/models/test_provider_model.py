@@ -209,11 +209,16 @@ def test_the_cap_knows_the_limit_that_anthropic_is_sent(anthropic):
 
 
 def test_settings_and_a_roles_effort_reach_the_provider(anthropic):
-    say(anthropic.model(temperature=0.5, max_tokens=99))
-    assert (anthropic.bodies[0]["temperature"], anthropic.bodies[0]["max_tokens"]) == (0.5, 99)
+    say(anthropic.model(stop_sequences=["END"], max_tokens=99))
+    first = anthropic.bodies[0]
+    assert (first["stop_sequences"], first["max_tokens"]) == (["END"], 99)
     say(anthropic.model(thinking="high"))
-    assert anthropic.bodies[1]["max_tokens"] == anthropic.bodies[1]["thinking"]["budget_tokens"] + 8192
-    out = say(anthropic.model(), role=Role("careful", model_reasoning_effort="high"))
+    assert (
+        anthropic.bodies[1]["max_tokens"] == anthropic.bodies[1]["thinking"]["budget_tokens"] + 8192
+    )
+    out = say(
+        anthropic.model(), role=Role("careful", "Careful.", "Work.", model_reasoning_effort="high")
+    )
     assert out.result.tolist() == ["ROW-0"]
     assert anthropic.bodies[2]["thinking"]["type"] == "enabled"
 
@@ -231,7 +236,7 @@ def test_reuse_follows_what_shapes_an_answer_and_needs_no_key(vendor, monkeypatc
     same = ProviderModel(vendor.name, max_tokens=50, timeout=5, rpm=1, price=(1, 1))
     assert say(same).result.tolist() == ["ROW-0"]
     assert len(vendor.bodies) == 1
-    say(vendor.model(temperature=0.5))
+    say(vendor.model(stop_sequences=["END"]))
     assert len(vendor.bodies) == 2
     other = type(vendor)()
     try:
@@ -253,14 +258,14 @@ def test_a_missing_key_is_named_before_any_request_and_can_be_set_later(vendor, 
 
 def test_another_process_resumes_at_the_same_server(anthropic, folder, monkeypatch):
     code = f"""
-        model = nbagents.ProviderModel({anthropic.name!r}, temperature=0.5, price=(1, 1))
+        model = nbagents.ProviderModel({anthropic.name!r}, stop_sequences=["END"], price=(1, 1))
         frame = pd.DataFrame({{"text": ["ROW-0"]}})
         print(frame.agents.map("Say {{text}}", model=model, max_cost=1e-6).agents.job.id)
     """
     job_id = run_python(code).split()[-1]
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{anthropic.url}/elsewhere")
     assert nbagents.job(job_id).resume(max_cost=1).result(60).result.tolist() == ["ROW-0"]
-    assert [body["temperature"] for body in anthropic.bodies] == [0.5]
+    assert [body["stop_sequences"] for body in anthropic.bodies] == [["END"]]
     assert KEY.encode() not in stored(folder)
 
 
@@ -276,13 +281,15 @@ def test_a_model_pickles_without_its_key_and_keeps_its_server(vendor, monkeypatc
 
 def test_a_pydantic_ai_model_is_used_with_its_settings_and_shares_rows_with_its_name(anthropic):
     provider = AnthropicProvider(api_key=KEY, base_url=anthropic.url)
-    theirs = AnthropicModel("claude-haiku-4-5", provider=provider, settings={"temperature": 0.5})
+    theirs = AnthropicModel(
+        "claude-haiku-4-5", provider=provider, settings={"stop_sequences": ["END"]}
+    )
     nbagents.configure(model=ProviderModel(theirs), progress=False)
     say(None)
-    say(anthropic.model(temperature=0.5))
+    say(anthropic.model(stop_sequences=["END"]))
     say("claude-opus-5")
     assert [body["model"] for body in anthropic.bodies] == ["claude-haiku-4-5", "claude-opus-5"]
-    assert anthropic.bodies[0]["temperature"] == 0.5
+    assert anthropic.bodies[0]["stop_sequences"] == ["END"]
 
 
 def test_a_pydantic_ai_model_with_no_server_works():
@@ -347,7 +354,7 @@ def test_a_prefix_that_is_no_provider_stays_an_openai_name(name):
 
 def test_a_bare_name_under_a_configured_provider_means_that_provider(anthropic, server):
     nbagents.configure(model=anthropic.model(max_tokens=77), progress=False)
-    say(None, role=Role("big", model="claude-opus-5"))
+    say(None, role=Role("big", "Big.", "Work.", model="claude-opus-5"))
     say("anthropic:claude-sonnet-5")
     sent = [(body["model"], body["max_tokens"]) for body in anthropic.bodies]
     assert sent == [("claude-opus-5", 77), ("claude-sonnet-5", 77)]
@@ -361,11 +368,12 @@ def test_a_sub_agents_bare_name_means_its_parents_provider(anthropic):
         if turn.prompt.startswith("Ticket") and not turn.results:
             return spawn
         if turn.prompt.startswith("Ticket") and len(turn.results) == 1:
-            return Answer({"targets": [json.loads(turn.results[0])["agent_id"]]}, "wait_agent")
+            return Answer({}, "wait_agent")
         return None
 
     anthropic.script = script
-    assert tickets(anthropic.name, role=Role("lead", delegate=True)).echo.tolist() == ["ROW-7"]
+    lead = Role("lead", "Leads.", "Lead.", delegate=True)
+    assert tickets(anthropic.name, role=lead).echo.tolist() == ["ROW-7"]
     assert {body["model"] for body in anthropic.bodies} == {"claude-haiku-4-5", "claude-opus-5"}
 
 

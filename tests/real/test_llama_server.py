@@ -16,9 +16,24 @@ SCHEMA = {"team": ["billing", "shipping", "other"], "urgent": bool}
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
+def chat_url(tmp_path_factory):
+    yield from serve(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def messages_url(tmp_path_factory):
+    """Its Messages API enforces no schema, so this model knows one valid answer."""
+    yield from serve(tmp_path_factory, ['{"team"', ':"billing"', ',"urgent"', ":true}"])
+
+
+@pytest.fixture
+def url(request, model):
+    return request.getfixturevalue("messages_url" if model is messages_model else "chat_url")
+
+
+def serve(tmp_path_factory, words=()):
     program, folder = require("llama-server"), tmp_path_factory.mktemp("llama")
-    tiny_gguf.write(folder / "tiny.gguf")
+    tiny_gguf.write(folder / "tiny.gguf", words)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -55,8 +70,10 @@ def tokens_written(url):
     return int(count)
 
 
-def model(url, **options):
-    return nbagents.OpenAIModel("tiny.gguf", **{"base_url": url, "api_key": KEY} | options)
+def chat_model(url, **options):
+    return nbagents.OpenAIModel(
+        "tiny.gguf", temperature=0, **{"base_url": url, "api_key": KEY} | options
+    )
 
 
 def messages_model(url, **options):
@@ -66,13 +83,13 @@ def messages_model(url, **options):
     return nbagents.ProviderModel("anthropic:tiny.gguf", **where | options)
 
 
-both_apis = pytest.mark.parametrize("model", [model, messages_model])
+both_apis = pytest.mark.parametrize("model", [chat_model, messages_model])
 
 
 @both_apis
 def test_every_row_gets_a_valid_answer_once_and_a_second_run_asks_nothing(url, model):
     before = tokens_written(url)
-    call = {"output_schema": SCHEMA, "model": model(url, temperature=0)}
+    call = {"output_schema": SCHEMA, "model": model(url)}
     out = rows(40).agents.map("Route {text}", **call)
     assert out.team.isin(SCHEMA["team"]).all()
     assert out.urgent.notna().all()
@@ -84,8 +101,8 @@ def test_every_row_gets_a_valid_answer_once_and_a_second_run_asks_nothing(url, m
     assert tokens_written(url) == before + usage.output_tokens
 
 
-def test_the_servers_one_model_is_found_from_its_address(url, monkeypatch):
-    monkeypatch.setenv("OPENAI_BASE_URL", url)
+def test_the_servers_one_model_is_found_from_its_address(chat_url, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", chat_url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     out = rows(1).agents.map("Route {text}", output_schema=SCHEMA)
     assert out.team[0] in SCHEMA["team"]

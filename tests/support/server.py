@@ -160,7 +160,7 @@ def _reply(said, seen, number, size):
         names = (
             ("prompt_tokens", "completion_tokens") if chat else ("input_tokens", "output_tokens")
         )
-        reply["usage"].update(zip(names, said.tokens, strict=True))
+        reply["usage"].update(zip(names, said.tokens, strict=True), total_tokens=sum(said.tokens))
     if chat:
         reply["choices"][0]["message"]["refusal"] = said.refusal
         reply["choices"][0]["finish_reason"] = said.finish or reply["choices"][0]["finish_reason"]

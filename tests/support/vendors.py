@@ -71,7 +71,9 @@ class Vendor(Server):
         return f"http://127.0.0.1:{self.port}"
 
     def model(self, **settings):
-        return nbagents.ProviderModel(self.name, **{"base_url": self.url, "api_key": KEY} | settings)
+        return nbagents.ProviderModel(
+            self.name, **{"base_url": self.url, "api_key": KEY} | settings
+        )
 
     def limit_next(self, seconds):
         self._wait = seconds
@@ -88,7 +90,8 @@ class Vendor(Server):
         body = await request.json()
         self.bodies.append(body)
         self.paths.append(request.path)
-        if (key := request.headers.get(self.key_header)) != KEY:
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if (key := request.headers.get(self.key_header, bearer)) != KEY:
             return self.bad_key(key)
         if not self._credit:
             return self.no_credit()

@@ -17,6 +17,7 @@ from agents.models import _openai_shared as defaults
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import JobFault
+from nbagents._models.openai.address import locate
 from nbagents._models.openai.clients import new_client
 from nbagents._models.openai.model import OPENAI_URL
 
@@ -138,7 +139,8 @@ class _Provider(agents.ModelProvider):
         self._key = defaults.get_default_openai_key() or os.environ.get("OPENAI_API_KEY")
         secrets.remember(self._key)
         theirs = defaults.get_default_openai_client()
-        self._client = None if theirs else new_client(self._url, self._key or "none")
+        address = locate(self._url, self._key, None, {})
+        self._client = None if theirs else new_client(address, self._key or "none")
         self._models = agents.MultiProvider(openai_client=self._client)
 
     def get_model(self, model_name: str | None) -> agents.Model:
