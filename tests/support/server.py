@@ -22,6 +22,7 @@ class Seen:
     body: dict
     headers: dict
     attempt: int = 0
+    query: str = ""
 
     @property
     def messages(self):
@@ -129,7 +130,7 @@ class Server:
 
     async def _generate(self, request):
         raw = await request.read()
-        seen = Seen(request.path, json.loads(raw), request.headers)
+        seen = Seen(request.path, json.loads(raw), request.headers, query=request.query_string)
         key = json.dumps(seen.prompt)
         seen.attempt = self._attempts[key] = self._attempts.get(key, 0) + 1
         self.requests.append(seen)

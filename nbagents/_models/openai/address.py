@@ -20,6 +20,8 @@ _DATED = re.compile(r"\d{4}-\d\d-\d\d")
 _DATED_PATH = re.compile(
     r"|(?P<root>.*/openai)(?P<deployment>/deployments/[^/]+)?(/chat/completions|/responses)?"
 )
+# What stands for the v1 API where no version is dated: a resource, or again a "target URI".
+_V1_PATH = re.compile(r"(/openai(/v1(/chat/completions|/responses)?)?)?/*")
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,12 @@ class Address:
         return "@" in parts.netloc or parts.query not in ("", f"api-version={self.version}")
 
     @property
+    def lacks_responses(self) -> bool:
+        return self.before("2025-03-01")
+
+    @property
     def default_api(self) -> str:
-        chat_only = self.before("2025-03-01") or "/deployments/" in (self.dated_url or "")
+        chat_only = self.lacks_responses or "/deployments/" in (self.dated_url or "")
         return "responses" if self.hosted and not chat_only else "chat"
 
     def before(self, date: str) -> bool:
@@ -70,7 +76,8 @@ def locate(base_url: str | None, api_key: object, client: Any, query: Mapping[st
         raise AgentsError(f"{source} must be a URL such as 'http://localhost:8000/v1'.")
     secrets.remember(parts.password)
     endpoint = os.environ.get("AZURE_OPENAI_ENDPOINT", "").rstrip("/")
-    named = bool(endpoint) and (url == endpoint or url.startswith(f"{endpoint}/openai"))
+    resource = re.sub(r"/openai(/.*)?$", "", endpoint)
+    named = bool(endpoint) and (url == endpoint or f"{url}/".startswith(f"{resource}/openai/"))
     known = named or bool(_AZURE_HOST.fullmatch(parts.hostname)) or "Azure" in type(client).__name__
     layout = _DATED_PATH.fullmatch(parts.path.rstrip("/"))
     version = query.get("api-version") or dict(parse_qsl(parts.query)).get("api-version")
@@ -81,7 +88,8 @@ def locate(base_url: str | None, api_key: object, client: Any, query: Mapping[st
     version = version if isinstance(version, str) and _DATED.match(version) else None
     azure, origin = known or bool(version and layout), f"{parts.scheme}://{parts.netloc}"
     path, dated_url = parts.path, None
-    if azure and not path.strip("/"):
+    undated = not (version or client) and _V1_PATH.fullmatch(path)
+    if azure and (undated or not path.strip("/")):
         path = "/openai/v1"  # under any version, so that a change of version buys no row again
     if version and layout and not client:
         dated_url = f"{origin}{layout['root'] or '/openai'}{layout['deployment'] or ''}"

@@ -63,9 +63,9 @@ def reply(received: Json) -> Reply:
     choice = received["choices"][0]
     message = choice.get("message") or {}
     fault, passing = wire.ending(choice.get("finish_reason"))
-    native, unknown = wire.ending(choice.get("native_finish_reason"))
-    if native and not unknown:  # A router may call "stop" what its upstream cut or withheld.
-        fault, passing = native, False
+    native, may_pass = wire.upstream_ending(choice.get("native_finish_reason"))
+    if native and not (fault and may_pass):  # A router may call "stop" what its upstream cut.
+        fault, passing = native, may_pass
     if message.get("refusal"):
         fault, passing = f"refusal: {message['refusal']}", False
     return Reply(_said(message, whole=not fault), fault=fault, passing=passing)

@@ -109,12 +109,17 @@ class OpenAIModel(Model):
         self._price = None if price is None else prices.stated(price)
         self._rpm = None if rpm is None else limits.positive_number("rpm", rpm)
         self._tpm = None if tpm is None else limits.positive_number("tpm", tpm)
-        self._given = {"api": api, "price": price, "rpm": rpm, "tpm": tpm, **request_params}
+        self._given: Json = {"api": api, "price": price, "rpm": rpm, "tpm": tpm, **request_params}
         if self._form is not None:
             self._given["answer_format"] = answer_format
         self._sort(request_params)
 
     def _check_api(self, given: Json) -> None:
+        if self._api == "responses" and self._address.azure and self._address.lacks_responses:
+            raise AgentsError(
+                f'Azure\'s version {self._address.version} has no Responses API. Pass api="chat", '
+                "or use 2025-03-01-preview or later."
+            )
         other = "chat" if self._api == "responses" else "responses"
         lacking = sorted(key for key in _ONLY_ON[other] if given.get(key) is not None)
         # Other servers extend Chat Completions with keys of the Responses API.

@@ -84,7 +84,8 @@ def _parts(item: Json) -> list[Json]:
 
 def _said(output: list[Json]) -> Message:
     calls: list[ToolCall] = []
-    answers, thoughts, back = [], [], []
+    answers: list[str] = []
+    thoughts, back = [], []
     marked = any(item.get("phase") == "final_answer" for item in output)
     for item in output:
         if item["type"] == "reasoning":

@@ -24,6 +24,7 @@ _CUT = re.compile(r"length|max_(\w+_)?tokens|context_window|token_limit")
 _WITHHELD = re.compile(
     r"content_filter|safety|recitation|blocklist|prohibited|spii|sensitive|refusal|guardrail"
 )
+_BROKEN = re.compile(r"error|abort|fail|cancel|time_?out|insufficient|malformed", re.IGNORECASE)
 # The status that an error would have had, if it had not come inside a 200.
 _STATUSES = {
     429: re.compile(r"rate_limit|resource_exhausted|too_many_requests"),
@@ -42,6 +43,12 @@ def ending(reason: object) -> tuple[str | None, bool]:
     if _CUT.search(said):
         return TRUNCATED, False
     return f"unfinished reply: the server ended it with {str(reason)[:100]!r}.", True
+
+
+def upstream_ending(reason: object) -> tuple[str | None, bool]:
+    """Read the reason that a router passes on. Any word may be its upstream's for a clean stop."""
+    fault, passing = ending(reason)
+    return (fault, passing) if not passing or _BROKEN.search(str(reason)) else (None, False)
 
 
 def inner_fault(error: Any, headers: Mapping[str, str]) -> Fault:
