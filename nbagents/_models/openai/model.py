@@ -167,7 +167,8 @@ class OpenAIModel(Model):
     def sibling(self, name: str) -> OpenAIModel:
         """Return another model of the same server, with the same parameters but its own price."""
         where = {"client": self._client} if self._client else {"base_url": self._address.url}
-        return OpenAIModel(name, api_key=self._key, **where, **{**self._given, "price": None})
+        given: Json = {**self._given, "price": None}
+        return OpenAIModel(name, api_key=self._key, **where, **given)
 
     @cached_property
     def endpoint(self) -> Endpoint:
