@@ -23,6 +23,10 @@ _TOKEN = re.compile(
 )
 _KNOWN_ESCAPES = re.compile(r"""(?:[^\\]|\\["'\\/bfnrtu])*+""")
 _MORE_FIELDS = re.compile(r"""\s*,\s*["']?\w[\w ]*+["']?\s*:""")
+# Words with which a model says that the object is not its answer.
+_DISOWNED = re.compile(
+    r"\b((cannot|can't|unable to) (tell|determine|answer|say)|an example|could be|but no)\b", re.I
+)
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
 
 
@@ -54,6 +58,11 @@ def read_loosely(text: str, notes: list[str], *, prose: bool = True) -> Any:
     if not all(same(value, values[0]) for value in values[1:]):
         raise InvalidAnswer("the answer holds several different objects; give one")
     if text.strip() not in sources:
+        around = zip([(0, 0), *spans], [*spans, (len(text), 0)], strict=True)
+        if any(_DISOWNED.search(text, before[1], after[0]) for before, after in around):
+            raise InvalidAnswer(
+                "the text around the object casts doubt on it; give the object alone"
+            )
         notes.append("took the JSON out of the text around it")
     return values[0]
 

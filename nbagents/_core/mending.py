@@ -115,7 +115,7 @@ class Mender:
 
 
 def miscased(value: Json, forms: list[Json]) -> dict[str, str]:
-    """Return each unknown key that is one field's name in another letter case, with that name."""
+    """Return each unknown key that is one field's name in another spelling, with that name."""
     names = {name for form in forms for name in form.get("properties", ())}
     unknown = value.keys() - names
     if not unknown or any(
@@ -123,7 +123,7 @@ def miscased(value: Json, forms: list[Json]) -> dict[str, str]:
     ):
         # Where any key is welcome, only one that stands in for a required field is a slip.
         names = {name for form in forms for name in form.get("required", ())} - value.keys()
-    found = {key: [name for name in names if _folded(name) == _folded(key)] for key in unknown}
+    found = {key: [name for name in names if _bare(name) == _bare(key)] for key in unknown}
     return {key: alike[0] for key, alike in found.items() if len(alike) == 1}
 
 
@@ -166,6 +166,10 @@ def _equal(a: Any, b: Any) -> bool:
 
 def _folded(text: str) -> str:
     return text.strip().lower()
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
 
 
 def _member(form: Json, key: str) -> Any:

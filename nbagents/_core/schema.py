@@ -80,6 +80,10 @@ class Schema:
             self.result_json = result_schema(self._model, self.json)
         self.fields = result_fields(self.json, self.result_json)
         self._names = {field.name for field in fields_of(self.json)}
+        self._closed = not any(  # No key but the fields has a meaning.
+            form.get("additionalProperties") or form.get("patternProperties")
+            for form in options(self.json, self.json)
+        )
         self._by_name = any(node.get(BY_NAME) for node in subschemas(self._marked))
         self._written = self.result_json or self.json
         self._computes = any(node.get("readOnly") for node in subschemas(self.result_json))
@@ -151,7 +155,7 @@ class Schema:
             echoed = None if "properties" in self._names else value.get("properties")
             if isinstance(echoed, dict) and self._names <= echoed.keys():
                 raise InvalidAnswer("that is the schema; give an object that fits it")
-            if mended and self._names.isdisjoint(value):
+            if (mended or (value and self._closed)) and self._names.isdisjoint(value):
                 raise InvalidAnswer(f"the object has none of the fields {sorted(self._names)}")
         result = self.validate(value, cells)
         if not self._quoting:

@@ -99,6 +99,13 @@ class Blame:
     ) -> StopReason | None:
         kind, text = rows[-1].outcome.kind, rows[-1].outcome.text
         many = rows_left or len(rows) >= _DOUBT
+        if kind != "rejected" and many and any_done and not (rows_left or self._last_success):
+            # As on a rerun: only the rows without an answer were asked, so none shows it working.
+            return StopReason(
+                "paused",
+                f"None of the {len(rows)} rows left got an answer ({text}). Either the server is "
+                "down, or it fails on just these rows: one new row will tell which.",
+            )
         if kind == "stalled" and many:
             advice = "Check that it is up, or raise max_runtime_seconds."
             return StopReason("paused", f"The server has stopped answering ({text}). {advice}")

@@ -58,6 +58,7 @@ _A_DAY = 86_400
 # Anthropic needs a limit. pydantic-ai would send the model's largest, and a cap would hold it all.
 _ANSWER_TOKENS, _THINKING_TOKENS = 8192, 16_384
 
+_EMPTY = "(empty)"  # These APIs refuse a message without text.
 _ANSWER_TOOL = "answer"
 _FORMATS = {"native": "a schema", "tool": "a tool for the answer", "prompt": "the prompt alone"}
 _ABOUT_FORMAT = re.compile(
@@ -333,7 +334,7 @@ class ProviderModel(Model):
         names: dict[str, str] = {}
         for said in request.messages:
             if said.role == "user":
-                asked.append(messages.UserPromptPart(said.text))
+                asked.append(messages.UserPromptPart(said.text if said.text.strip() else _EMPTY))
             elif said.role == "tool":
                 asked.append(messages.ToolReturnPart(names[said.call_id], said.text, said.call_id))
             elif said.text.strip() or said.calls:

@@ -30,6 +30,8 @@ def for_server(schema: Json) -> tuple[Json, bool]:
     A strict schema has every field required and no others. Forcing that on a free-form dict would
     allow only ``{}``, so such a schema is sent as a guide.
     """
+    if any(map(_has_no_grammar, subschemas(schema))):
+        return as_guide(schema), False
     schema = as_guide(schema)
     nodes = list(subschemas(schema))
     fits = schema.get("type") == "object" and "anyOf" not in schema and all(map(_fits, nodes))
@@ -50,10 +52,14 @@ def as_guide(schema: Json) -> Json:
         if "array" in types(node) and not isinstance(node.get("items"), dict):
             members = list({dumps(m): m for m in node.get("prefixItems", ())}.values())
             node["items"] = copy.deepcopy({"anyOf": members}) if members else {}
-        if isinstance(node.get("pattern"), str) and _NO_GRAMMAR.search(node["pattern"]):
+        if _has_no_grammar(node):
             rule = f"It must match the regular expression {node.pop('pattern')}"
             node["description"] = f"{node.get('description', '')} {rule}".lstrip()
     return schema
+
+
+def _has_no_grammar(node: Json) -> bool:
+    return isinstance(node.get("pattern"), str) and bool(_NO_GRAMMAR.search(node["pattern"]))
 
 
 def types(node: Json) -> list[Any]:

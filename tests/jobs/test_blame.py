@@ -173,3 +173,12 @@ if sys.platform != "win32":
         """)
         assert printed.startswith("150 0 The process has too few file handles for 150 rows")
         assert server.peak < 70
+
+
+def test_a_rerun_of_only_bad_rows_does_not_claim_that_the_server_is_down(server, job_time):
+    job_time.thaw()
+    server.script = lambda seen: error(500) if seen.prompt in ("ROW-0", "ROW-1", "ROW-2") else None
+    workspace = nbagents.Workspace(progress=False, max_attempts=1)
+    for said in ("3 of 20 rows failed", "or it fails on just these rows"):
+        with pytest.warns(nbagents.AgentsWarning, match=said):
+            rows(20).agents.map("{text}", workspace=workspace, max_concurrency=1)

@@ -178,3 +178,21 @@ def test_no_proper_prefix_is_accepted():
         for end in range(len(text)):
             with pytest.raises(InvalidAnswer):
                 read(schema, text[:end])
+
+
+class Invoice(pydantic.BaseModel):
+    total_due: int | None = pydantic.Field(None, alias="totalDue")
+
+
+@pytest.mark.parametrize("key", ["total_due", "Total Due", "total-due"])
+def test_an_optional_field_under_another_spelling_keeps_its_value(key):
+    model = ScriptedModel(json.dumps({key: 5}))
+    assert rows(1).agents.map("{text}", output_schema=Invoice, model=model).totalDue[0] == 5
+
+
+@pytest.mark.parametrize(
+    "first", ['{"error": "unreadable"}', 'I cannot tell. An example: {"totalDue": 1}']
+)
+def test_an_object_that_is_no_answer_is_asked_again(first):
+    model = ScriptedModel([first, '{"totalDue": 5}'])
+    assert rows(1).agents.map("{text}", output_schema=Invoice, model=model).totalDue[0] == 5

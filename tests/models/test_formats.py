@@ -244,3 +244,12 @@ def test_a_plain_schema_is_taken_and_forbids_no_right_answer(server, schema, val
     for sent, _ in schemas(server.requests[-1].body):
         if "code" not in sent["properties"]:
             jsonschema.validate({"result": value, "stop": False} if tools else value, sent)
+
+
+def test_a_refusal_that_names_no_cause_steps_down_if_that_helps(server):
+    vague = "Request contains an invalid argument."
+    server.script = lambda seen: error(400, vague) if "response_format" in seen.body else {"n": 1}
+    call = {"output_schema": {"n": int}, "model": OpenAIModel(unused_name()), "max_concurrency": 1}
+    with pytest.warns(nbagents.AgentsWarning, match='invalid argument.*"prompt"'):
+        assert rows(9).agents.map("{text}", **call).n.tolist() == [1] * 9
+    assert len(server.requests) <= 9 + 3

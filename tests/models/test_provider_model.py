@@ -381,3 +381,10 @@ def test_azure_with_no_model_asks_for_the_deployment(monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "http://127.0.0.1:9")
     with pytest.raises(AgentsError, match="Name your deployment"):
         say(None)
+
+
+def test_an_empty_prompt_is_still_a_message(anthropic):
+    anthropic.script = lambda turn: Answer("nothing")
+    with warnings.catch_warnings(action="ignore"):
+        out = rows(1).assign(text="").agents.map("{text}", model=anthropic.model())
+    assert out.result.tolist() == ["nothing"]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Awaitable, Callable, Hashable
 
-from nbagents._core.faults import FormatRefused
+from nbagents._core.faults import FormatRefused, Rejected
 from nbagents._core.model import Reply, Request
 from nbagents._models.openai import formats
 from nbagents._models.openai.formats import Format
@@ -35,6 +36,7 @@ class StepDown:
         self._told = Format.JSON_SCHEMA
         self._tried: asyncio.Event | None = None
         self._cause = ""
+        self._proven = False  # The server has taken the schema in some form.
         self.exhausted = False
 
     async def ask(self, request: Request, send: Send) -> Reply:
@@ -48,11 +50,29 @@ class StepDown:
             except FormatRefused as refusal:
                 self._refused(form, request, refusal)
                 continue
+            except Rejected as refusal:
+                if self._proven and form == self._form:
+                    raise
+                form, reply = await self._plainer(form, request, send, refusal)
+            self._proven = True
             if form <= self._told:
                 return reply
             self._told = form
             return dataclasses.replace(reply, notices=[*reply.notices, self._notice(form, request)])
         raise FormatRefused(self._cause)
+
+    async def _plainer(
+        self, refused: Format, request: Request, send: Send, refusal: Rejected
+    ) -> tuple[Format, Reply]:
+        """A refusal that names no cause was of the format, if the same row passes in another."""
+        form = formats.below(refused, request)
+        while form is not None:
+            with contextlib.suppress(FormatRefused, Rejected):
+                reply = await send(request, form)
+                self._form, self._cause = max(self._form, form), self._cause or str(refusal)
+                return form, reply
+            form = formats.below(form, request)
+        raise refusal
 
     async def _try(self, request: Request, send: Send) -> Reply:
         self._tried = tried = asyncio.Event()
