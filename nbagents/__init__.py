@@ -9,7 +9,7 @@ Examples
 from nbagents._api.chat import chat
 from nbagents._api.csv import spawn_agents_on_csv
 from nbagents._api.job import Job
-from nbagents._api.workspace import Workspace, configure, job, jobs, sql
+from nbagents._api.workspace import Workspace, configure, job, jobs, prune, sql
 from nbagents._backends.agents_sdk.backend import AgentsSDK
 from nbagents._backends.codex.backend import Codex
 from nbagents._config.roles import Role
@@ -38,6 +38,7 @@ __all__ = [
     "configure",
     "job",
     "jobs",
+    "prune",
     "spawn_agents_on_csv",
     "sql",
     "tool",

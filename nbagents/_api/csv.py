@@ -38,6 +38,7 @@ def spawn_agents_on_csv(
     max_cost: float | None = None,
     reuse: bool = True,
     workspace: Workspace | None = None,
+    name: str | None = None,
 ) -> Job:
     """Give each row of a file to an agent, wait, and export the rows with their results.
 

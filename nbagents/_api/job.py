@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import html
 import os
 import weakref
 from collections.abc import Generator
@@ -12,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nbagents._api import listings
-from nbagents._core.errors import AgentsError, JobError, warn
+from nbagents._core.errors import AgentsError, Damaged, JobError, warn
+from nbagents._core.events import Event
 from nbagents._core.state import FAILED, PENDING, Progress, Usage
 from nbagents._core.values import Json
 from nbagents._engine.approvals import Approval
-from nbagents._jobs import follow_ups, launch, registry, report
+from nbagents._jobs import follow_ups, launch, origins, registry, report
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._tables import corrections
@@ -110,11 +112,14 @@ class Job:
     def items(self) -> pd.DataFrame:
         """Return each row's id, status, attempts, result, error, tokens and cost.
 
+        ``answered_by`` is the job that paid for the answer, and ``original_cost`` what it paid.
+
         Examples
         --------
         >>> job.items().nlargest(5, "output_tokens")
         """
-        return listings.items(self._state)
+        reused = [row for row, flag in enumerate(self._state.reused) if flag]
+        return listings.items(self._state, origins.of(self._job, reused))
 
     def agents(self) -> pd.DataFrame:
         """Return each agent's id, nickname, role, parent, item, status, tokens and cost.
@@ -128,16 +133,34 @@ class Job:
     def transcript(self, item_or_agent: str) -> list[Json]:
         """Return the events of a row (by item id) or an agent (by nickname or UUID), in order.
 
+        A reused row ends with a ``reused`` entry, and then the events of the row that was paid for.
+
         Examples
         --------
         >>> [event["kind"] for event in job.transcript("row-1")]
         ['spawned', 'prompt', 'usage', 'message', 'completed']
         """
         if (name := str(item_or_agent)) in self._state.items.ids:
-            events = self._job.file.events(row=self._state.items.ids.index(name))
-        else:
-            events = self._job.file.events(agent=self._job.agent(name).id)
-        return listings.transcript(self._state, events)
+            row = self._state.items.ids.index(name)
+            own = listings.transcript(self._state, self._job.file.events(row=row))
+            return own + (self._original(row) if self._state.reused[row] else [])
+        return listings.transcript(
+            self._state, self._job.file.events(agent=self._job.agent(name).id)
+        )
+
+    def _original(self, row: int) -> list[Json]:
+        origin = origins.of(self._job, [row]).get(row)
+        if origin is None or (origin.job, origin.row) == (self.id, row):
+            return []
+        data = {"job": origin.job, "cost": origin.cost}
+        [entry] = listings.transcript(self._state, [Event(origin.at, "reused", row, "", data)])
+        try:
+            source = registry.open_job(self._job.environment, origin.job)
+            events = source.file.events(row=origin.row)
+        except AgentsError as error:  # It was pruned, or is running in another process.
+            return [entry | {"error": str(error)}]
+        entry["item_id"] = source.state.items.ids[origin.row]
+        return [entry, *listings.transcript(source.state, events)]
 
     def cancel(self) -> Job:
         """Stop now. Finished rows are kept, and the others go back to pending.
@@ -196,13 +219,15 @@ class Job:
         waiting.show(self._job, self._environment)
 
     def delete(self) -> None:
-        """Remove the job from the store. Its answers are no longer reused.
+        """Remove the job from the store. The answers that it paid for are no longer reused.
+
+        Later jobs that reused them keep their results, and its spending still counts in a budget.
 
         Examples
         --------
         >>> nbagents.job(job_id).delete()
         """
-        registry.delete(self._job)
+        registry.delete(self._job.environment, self.id)
 
     def compare(self, other: Job | pd.DataFrame) -> Comparison:
         """Compare with another run over the same rows: agreement, flipped rows and costs.
@@ -271,6 +296,35 @@ class Job:
     def _for_talking(self) -> LiveJob:
         self._job.move_to(self._environment())
         return self._job
+
+
+class DamagedJob(Job):
+    """The handle on a job whose file cannot be read. All that it can do is ``delete``."""
+
+    def __init__(self, job_id: str, environment: Environment, cause: str) -> None:
+        self._id, self._place, self._cause = job_id, environment, cause
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_job", "_state"):
+            raise Damaged(f"{self._cause} To remove the job, call its delete().")
+        raise AttributeError(name)
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    @property
+    def status(self) -> str:
+        return "damaged"
+
+    def delete(self) -> None:
+        registry.delete(self._place, self._id)
+
+    def __repr__(self) -> str:
+        return f"<Job {self._id[:8]} damaged: {self._cause}>"
+
+    def _repr_html_(self) -> str:
+        return html.escape(repr(self))
 
 
 # The handles that follow each job's latest call, so that users get the same object again.

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import datetime as dt
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from nbagents._core.events import NO_ROW, Event, readable
-from nbagents._core.state import STATUS_NAMES, JobState
+from nbagents._core.state import COMPLETED, STATUS_NAMES, JobState
 from nbagents._core.values import Json
 
 if TYPE_CHECKING:
+    from nbagents._store.lookups import Origin
+    from nbagents._store.pruning import Pruned
     from nbagents._store.status import Status
 
 _AGENT_COLUMNS = ("nickname", "role", "parent_id", "item_id", "status")
 _USAGE = {"input_tokens": "int64", "output_tokens": "int64", "cost": "Float64"}
+_PRUNED = ("bytes", "answers")
 _JOB_COLUMNS = ("id", "name", "status", "total", "completed", "reused", "failed", "cost", "model")
 
 
-def items(state: JobState) -> pd.DataFrame:
+def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
     size = len(state.items)
     threads: list[str | None] = [None] * size
     tokens, costs = np.zeros((2, size), dtype="int64"), np.zeros(size)
@@ -33,6 +36,11 @@ def items(state: JobState) -> pd.DataFrame:
             costs[agent.row] += np.nan if agent.cost is None else agent.cost
             threads[agent.row] = agent.id if agent.leads_row else threads[agent.row]
     errors = dict(state.errors)
+    own = (np.array(state.statuses) == COMPLETED) & (np.array(state.reused) == 0)
+    answered_by: list[str | None] = [state.info.id if mine else None for mine in own]
+    original = np.where(own, costs, np.nan)
+    for row, origin in origins.items():
+        answered_by[row], original[row] = origin.job, np.nan if origin.cost is None else origin.cost
     return pd.DataFrame(
         {
             "item_id": _text(state.items.ids),
@@ -46,8 +54,10 @@ def items(state: JobState) -> pd.DataFrame:
             "last_error": _text([errors.get(row) for row in range(size)]),
             "input_tokens": tokens[0],
             "output_tokens": tokens[1],
-            "cost": pd.array([None if np.isnan(cost) else cost for cost in costs], dtype="Float64"),
+            "cost": _dollars(costs),
             "completed_at": _times([at or None for at in state.finished_at]),
+            "answered_by": _text(answered_by),
+            "original_cost": _dollars(original),
         }
     )
 
@@ -79,10 +89,19 @@ def transcript(state: JobState, events: Sequence[Event]) -> list[Json]:
 
 
 def jobs(statuses: Sequence[Status]) -> pd.DataFrame:
-    latest = sorted(statuses, key=lambda job: job.created_at, reverse=True)
+    latest = sorted(statuses, key=lambda job: max(job.created_at, job.called_at), reverse=True)
     frame = pd.DataFrame({name: [getattr(job, name) for job in latest] for name in _JOB_COLUMNS})
     created = _times([int(job.created_at) for job in latest])
     return frame.astype({"cost": "Float64"}).assign(created_at=created)
+
+
+def pruned(jobs: Sequence[Pruned]) -> pd.DataFrame:
+    types = dict.fromkeys(("id", "name", "status"), "string") | dict.fromkeys(_PRUNED, "int64")
+    return pd.DataFrame(map(vars, jobs), columns=list(types)).astype(types)
+
+
+def _dollars(amounts: Any) -> Any:
+    return pd.array([None if np.isnan(amount) else amount for amount in amounts], dtype="Float64")
 
 
 def _text(values: Sequence[str | None]) -> Any:

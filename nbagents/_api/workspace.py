@@ -6,15 +6,15 @@ import dataclasses
 import inspect
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
-from nbagents._api import listings
-from nbagents._api.job import Job, handle
+from nbagents._api import listings, pruning
+from nbagents._api.job import DamagedJob, Job, handle
 from nbagents._config.profiles import Profiles
 from nbagents._core import limits
-from nbagents._core.errors import AgentsError, suggest, warn
+from nbagents._core.errors import AgentsError, Damaged, suggest, warn
 from nbagents._core.model import Model
 from nbagents._core.work import POLICIES, SANDBOXES, Sandbox
 from nbagents._engine.approvals import Policy
@@ -48,6 +48,9 @@ class Workspace:
         Tries of one request that meets passing faults, and model turns for one task.
     max_threads, max_depth, max_children, allow_fork, job_max_runtime_seconds
         Override the ``[agents]`` settings of Codex's ``config.toml``.
+    budget, budget_period
+        Dollars that all the store's jobs may spend together, in any process, in each calendar
+        ``"month"`` or ``"day"``, or with None in all.
 
     Examples
     --------
@@ -73,6 +76,8 @@ class Workspace:
         max_children: int | None = None,
         allow_fork: bool | None = None,
         job_max_runtime_seconds: float | None = None,
+        budget: float | None = None,
+        budget_period: Literal["day", "month"] | None = "month",
     ) -> None:
         self._path = Path(path).expanduser().resolve()
         if not self._path.is_dir():
@@ -83,6 +88,10 @@ class Workspace:
             )
         if not isinstance(trust, bool):
             raise AgentsError(f"trust must be True or False, not {trust!r}.")
+        if budget_period not in ("day", "month", None):
+            raise AgentsError(
+                f'budget_period must be "day", "month" or None, not {budget_period!r}.'
+            )
         overrides = {
             "max_threads": max_threads,
             "max_depth": max_depth,
@@ -100,6 +109,8 @@ class Workspace:
             model=model,
             max_attempts=limits.whole_number("max_attempts", max_attempts),
             max_turns=limits.whole_number("max_turns", max_turns),
+            budget=None if budget is None else limits.positive_number("budget", budget),
+            budget_period=budget_period,
             lead_tools=(CsvJobs(waiting.started),),
         )
         self.__environment__.profiles.settings(plain=True)
@@ -134,7 +145,20 @@ class Workspace:
         --------
         >>> workspace.job(job_id).to_frame()
         """
-        return handle(registry.open_job(self.__environment__, id), self.__environment__)
+        environment = self.__environment__
+        try:
+            return handle(registry.open_job(environment, id), environment)
+        except Damaged as error:
+            return DamagedJob(registry.whole_id(environment, id), environment, str(error))
+
+    def prune(self, older_than: pruning.Age = None, *, keep_answers: bool = True) -> pd.DataFrame:
+        """Remove old jobs to free their space, and list them. See ``nbagents.prune``.
+
+        Examples
+        --------
+        >>> workspace.prune("30 days")
+        """
+        return pruning.prune(self.__environment__, older_than, keep_answers)
 
     def sql(self, query: str, parameters: Any = None) -> pd.DataFrame:
         """Query the views ``agent_jobs``, ``agent_job_items``, ``agents`` and ``events``.
@@ -232,3 +256,28 @@ def sql(query: str, parameters: Any = None) -> pd.DataFrame:
     >>> nbagents.sql("SELECT last_error, count(*) FROM agent_job_items GROUP BY ALL")
     """
     return _default().sql(query, parameters)
+
+
+def prune(older_than: pruning.Age = None, *, keep_answers: bool = True) -> pd.DataFrame:
+    """Remove the default workspace's old jobs, with their rows and transcripts.
+
+    Labels, corrections and the record of spending stay, and so does a job that is running or paused.
+
+    Parameters
+    ----------
+    older_than
+        The time since a job last ran: a number of days, a ``timedelta`` or text such as
+        ``"30 days"``. Or a date. By default, every job is old enough.
+    keep_answers
+        False also drops their answers, so rows that no other job holds are paid for again.
+
+    Returns
+    -------
+    DataFrame
+        Each removed job's ``id``, ``name``, ``status``, ``bytes`` and count of ``answers``.
+
+    Examples
+    --------
+    >>> nbagents.prune("30 days")
+    """
+    return _default().prune(older_than, keep_answers=keep_answers)

@@ -23,6 +23,8 @@ WORKSPACE_DEFAULTS = {
     "store": ".nbagents",
     "sandbox": "read-only",
     "approval": "on-request",
+    "budget": None,
+    "budget_period": "month",
 }
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 _SETTINGS = {f"agents.{name}": name.removeprefix("agent_") for name in NAMES}
@@ -64,6 +66,9 @@ def parser() -> argparse.ArgumentParser:
     export.add_argument("path", metavar="PATH", help="a .csv, .tsv, .xlsx, .parquet or .jsonl file")
     for listing in command("jobs", "list the jobs"), command("roles", "list the roles"):
         listing.add_argument("--json", action="store_true", help="print JSON, not a table")
+    prune = command("prune", "remove old jobs to free their space").add_argument
+    prune("--older-than", metavar="AGE", help="days, or as 12h or 2026-01-31 (default: every job)")
+    prune("--drop-answers", action="store_true", help="their rows are then paid for again")
     mcp = command("mcp", "offer spawn_agents_on_csv to an MCP client, on standard input and output")
 
     for each, role in (run, "default"), (mcp, "explorer"):
@@ -96,6 +101,7 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("--encoding", help="if the file is not UTF-8, UTF-16 or Windows-1252")
     add("--max-concurrency", "--max-workers", type=int, metavar="N", help="the most rows at once")
     add("--max-runtime-seconds", type=float, metavar="N", help="the time limit of each row")
+    add("--name", help="the job's name in listings")
     add("--no-reuse", action="store_true", help="run every row afresh")
 
 
@@ -108,6 +114,8 @@ def _workspace_options(command: argparse.ArgumentParser, *, runs: bool) -> None:
     if runs:
         add("-s", "--sandbox", choices=SANDBOXES, help="default: read-only")
         add("-c", "--config", action="append", metavar="KEY=VALUE", help="as agents.max_threads=16")
+        add("--budget", type=float, metavar="DOLLARS", help="for all the store's jobs together")
+        add("--budget-period", choices=["day", "month", "all"], help="default: month")
 
 
 def workspace_of(options: argparse.Namespace) -> Workspace:
@@ -119,6 +127,8 @@ def workspace_of(options: argparse.Namespace) -> Workspace:
         approval="never" if options.command == "mcp" else options.approval,
         trust=options.trust,
         progress=options.progress == "line",
+        budget=options.budget,
+        budget_period=None if options.budget_period == "all" else options.budget_period,
         **dict(map(_override, options.config)),
     )
 
@@ -151,6 +161,7 @@ def call_of(options: argparse.Namespace) -> Call:
         output_csv_path=options.output_csv_path,
         max_concurrency=options.max_concurrency,
         max_runtime_seconds=options.max_runtime_seconds,
+        name=options.name,
         reuse=not options.no_reuse,
         escape_formulas=not options.no_escape_formulas,
         **worker_options(options),

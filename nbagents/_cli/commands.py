@@ -56,7 +56,7 @@ def _resume_command(job: LiveJob, options: Namespace) -> str:
     words = ["nbagents", "resume", job.id[:8]]
     for name, usual in arguments.WORKSPACE_DEFAULTS.items():
         if (value := getattr(options, name)) != usual:
-            words += f"--{name}", value
+            words += f"--{name.replace('_', '-')}", str(value)
     words += ["--trust"] * options.trust
     words += [word for setting in options.config for word in ("-c", setting)]
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
@@ -91,6 +91,12 @@ def export(options: Namespace) -> int:
     return COMPLETE
 
 
+def prune(options: Namespace) -> int:
+    workspace = arguments.workspace_of(options)
+    print_json(plain(workspace.prune(options.older_than, keep_answers=not options.drop_answers)))
+    return COMPLETE
+
+
 def roles(options: Namespace) -> int:
     known = sorted(_environment(options).profiles.roles().items())
     listed = [{"name": n, "origin": str(r.origin), "description": r.description} for n, r in known]
@@ -119,5 +125,5 @@ def _print_table(records: Sequence[Json], names: list[str]) -> None:
 
 
 BY_NAME: dict[str, Callable[[Namespace], int]] = {
-    command.__name__: command for command in (run, resume, jobs, show, export, roles, mcp)
+    command.__name__: command for command in (run, resume, jobs, show, export, prune, roles, mcp)
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -41,6 +42,10 @@ class StillRunning(AgentsError, TimeoutError):
     """The error of a wait that ended before the job did."""
 
 
+class Damaged(AgentsError):
+    """The error for a job file that cannot be read."""
+
+
 class AgentsWarning(UserWarning):
     """The category of every warning that nbagents gives.
 
@@ -56,6 +61,11 @@ def warn(message: str) -> None:
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("nbagents."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, AgentsWarning, stacklevel=level)
+
+
+def tell(message: str) -> None:
+    """Show one line on what a call does, where nothing is wrong."""
+    print(f"nbagents: {message}", file=sys.stderr, flush=True)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ Kind = (
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
-    | Literal["thread", "raw"]
+    | Literal["thread", "raw", "reused"]
 )
 
 

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
+from nbagents._core import forks
 from nbagents._core.errors import AgentsError
 
 T = TypeVar("T")
@@ -40,6 +41,12 @@ if sys.platform == "win32":
     _new_loop = _WindowsLoop
 else:
     _new_loop = asyncio.new_event_loop
+
+
+@forks.in_child
+def _unlock() -> None:
+    global _lock
+    _lock = threading.Lock()
 
 
 def background() -> asyncio.AbstractEventLoop:
@@ -113,3 +120,28 @@ def interrupt_held() -> Iterator[None]:
         signal.signal(signal.SIGINT, usual)
     if held:
         usual(signal.SIGINT, held[0])
+
+
+@contextlib.contextmanager
+def interrupt_kept() -> Iterator[None]:
+    """Let an interrupt leave the block as itself, whatever native code has made of it."""
+    usual = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+    raised: list[BaseException] = []
+
+    def note(number: int, frame: Any) -> None:
+        try:
+            usual(number, frame)
+        except BaseException as interrupt:
+            raised.append(interrupt)
+            raise
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if raised:
+            raise raised[0] from None

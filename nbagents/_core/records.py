@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nbagents._core.fields import Field, result_fields
-from nbagents._core.values import Json
+from nbagents._core.values import Json, encodable
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,19 @@ class JobInfo:
     layout: Json = field(default_factory=dict)  # what rebuilds the frame and its new columns
     recipe: Json = field(default_factory=dict)  # what rebuilds the call, to resume it
     result_schema: Json | None = None  # if a Pydantic model writes other fields than it reads
+    earlier_identities: list[str] = field(default_factory=list)  # of other jobs that it reused
+    parts: dict[str, str] = field(default_factory=dict)  # a digest of each part of the identity
+    carried: dict[str, float] = field(default_factory=dict)  # dollars of the jobs it goes on from
+    content: str | None = None  # a digest of all that it holds, if every row was reused
 
     @property
     def fields(self) -> tuple[Field, ...]:
         """The declared fields of a result."""
         return result_fields(self.schema, self.result_schema)
+
+
+def default_name(instruction: str) -> str:
+    return encodable(" ".join(instruction.split())[:60])
 
 
 @dataclass(frozen=True)
@@ -50,8 +59,7 @@ class Items:
         return len(self.ids)
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     """A stored result that a row can reuse."""
 
     result: str

@@ -111,6 +111,12 @@ class JobState:
         return Usage(self._requests, self._input, self._output, self._cached, cost)
 
     @property
+    def name(self) -> str:
+        """The name that the user gave last, or else the start of the instruction."""
+        name: str = self.recipe.get("name", self.info.name)
+        return name
+
+    @property
     def max_cost(self) -> float | None:
         """The cap that the user gave last. The first release stored it only inside the call."""
         cap: float | None = self.recipe.get("max_cost", (self.recipe["call"] or {}).get("max_cost"))

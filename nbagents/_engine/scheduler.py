@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nbagents._core.faults import Pause
+from nbagents._core.records import Answer
 from nbagents._core.schema import Schema
 from nbagents._core.template import Template
 from nbagents._core.work import Task
 from nbagents._engine.blame import Blame, SuspectRow, Verdict
 from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._engine.protocols import Assignment, Executor, Outcome, WorkerConfig
+from nbagents._engine.shared_rows import POLL_SECONDS, Claim, SharedRows
 
 _LOSSES = 3  # machines that may die under one row before the row gets the blame
 _GROUP = 8  # rows that start together: a turn of the loop costs a tenth of a row
@@ -50,11 +52,13 @@ class Scheduler:
         config: WorkerConfig,
         question: Question,
         limit: Callable[[], int],
+        claim: Claim | None,
     ) -> None:
         self._coordinator, self._state = coordinator, coordinator.state
         self._executor, self._config = executor, config
         self._question, self._limit = question, limit
         self._queue: deque[int] = deque()
+        self._shared = SharedRows(claim, self._queue, self._reuse)
         self._equals: dict[int, list[int]] = {}  # rows that take another row's answer
         self._running: set[asyncio.Task[None]] = set()
         self._clock = asyncio.get_running_loop().time
@@ -67,9 +71,8 @@ class Scheduler:
         self._enqueue(rows, merge_equal)
         try:
             await self._fill()
-            while self._running:
-                await self._coordinator.changed.wait()
-                self._coordinator.changed.clear()
+            while self._running or (self._shared.elsewhere and self._may_start()):
+                await self._next_change()
                 await self._fill()
             self._settle_suspects()
         finally:
@@ -78,6 +81,28 @@ class Scheduler:
             if self._running:
                 await asyncio.wait(self._running)
             self._follow([(suspect, "pending") for suspect in self._blame.suspects])
+
+    async def _next_change(self) -> None:
+        changed = self._coordinator.changed
+        if self._shared.elsewhere and not self._queue:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), POLL_SECONDS)
+            changed.clear()
+            await self._shared.look_again()
+        else:
+            await changed.wait()
+            changed.clear()
+
+    def _reuse(self, row: int, answer: Answer) -> None:
+        files: Any = {"files": json.loads(answer.files)} if answer.files else {}
+        for each in (row, *self._equals.pop(row, ())):
+            self._coordinator.emitter(each)(
+                "completed",
+                result=answer.result,
+                reused=True,
+                attempts=self._state.attempts[each],
+                **files,
+            )
 
     def _enqueue(self, rows: Sequence[int], merge_equal: bool) -> None:
         first: dict[str, int] = {}
@@ -90,14 +115,16 @@ class Scheduler:
 
     async def _fill(self) -> None:
         while self._queue and len(self._running) < self._limit() and self._may_start():
+            row = self._queue[at := self._blame.next_position(len(self._queue))]
+            del self._queue[at]
+            if not await self._shared.may_start(row, self._limit()):
+                continue
             agent, nickname = await self._coordinator.name(self._config.profile.nicknames)
             with contextlib.suppress(Pause):
                 await self._coordinator.take_slot(agent, urgent=False)
-            if not self._may_start():
+            if self._coordinator.halted:
                 self._coordinator.give_slot(agent)
                 return
-            row = self._queue[at := self._blame.next_position(len(self._queue))]
-            del self._queue[at]
             asked = self._question.task(self._state.items.rows[row])
             task = asyncio.create_task(self._work(Assignment(row, agent, nickname, asked)))
             self._running.add(task)

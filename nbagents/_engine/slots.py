@@ -7,6 +7,8 @@ import functools
 from collections import deque
 from pathlib import Path
 
+from nbagents._core import forks
+
 
 class Slots:
     """A fixed number of places for working agents, with a queue for them."""
@@ -42,3 +44,6 @@ class Slots:
 @functools.cache
 def slots_for(folder: Path, size: int) -> Slots:
     return Slots(size)
+
+
+forks.in_child(slots_for.cache_clear)

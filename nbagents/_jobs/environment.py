@@ -41,6 +41,8 @@ class Environment:
     model: str | Model | None
     max_attempts: int
     max_turns: int
+    budget: float | None
+    budget_period: str | None
     lead_tools: tuple[Toolset, ...] = field(compare=False)  # for the lead of a conversation
     successor: Callable[[], Environment] | None = field(default=None, compare=False)
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
+from collections.abc import Mapping
 
-from nbagents._core import limits
-from nbagents._core.errors import AgentsError, warn
-from nbagents._core.records import JobInfo
+from nbagents._core import forks, limits
+from nbagents._core.errors import AgentsError, tell, warn
+from nbagents._core.records import Answer, JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._engine.budget import Budget
-from nbagents._jobs import registry, reuse
+from nbagents._jobs import earlier_jobs, registry, reuse
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan, checked_cap
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._store import lookups
 
 _launching = threading.RLock()
 # The limits that a run reads once. The cap, the concurrency and the policy it reads all along.
@@ -23,6 +26,12 @@ _FIXED_FOR_A_RUN = (
 )
 
 
+@forks.in_child
+def _unlock() -> None:
+    global _launching
+    _launching = threading.RLock()
+
+
 def start(
     prepared: PreparedCall, *, attended: bool = True, shared: Budget | None = None
 ) -> tuple[LiveJob, bool]:
@@ -30,22 +39,26 @@ def start(
 
     ``attended`` says that a person can answer requests. ``shared`` is a budget with other jobs.
     """
-    plan, info = prepared.plan, prepared.info()
+    plan, store = prepared.plan, prepared.plan.environment.store
+    info = prepared.info()
     for notice in prepared.notices():
         warn(notice)
     with _launching:
-        job = _unfinished(plan.environment, info) if plan.call.reuse else None
-        if job and job.running:
-            _change_running(job, plan, shared)
-            return job, False
-        answers = prepared.answers()
+        job, answers = None, {}
+        if plan.call.reuse:
+            store.update_index(plan.identities)
+            earlier = store.ask(lookups.in_use, plan.identities[1:])
+            info = dataclasses.replace(info, earlier_identities=earlier)
+            if (job := earlier_jobs.unfinished(prepared, info)) and job.running:
+                _change_running(job, plan, shared)
+                return job, False
+            template, everything = prepared.table.layout.template, range(len(prepared.items))
+            answers = reuse.indexed_answers(plan, prepared.items, template, everything)
         executor = plan.executor() if len(answers) < len(prepared.items) else None
         rows = None
         if job is None:
-            state = JobState(info, prepared.items, answers)
-            plan.environment.store.create(state, answers)
-            job = registry.add(state, plan.environment)
-            rows = state.rows(PENDING)
+            job = _new(prepared, info, answers, alone=shared is None)
+            rows = job.state.rows(PENDING) if executor else []
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
         job.start(executor, answers, rows, [shared] if shared else [])
@@ -53,15 +66,27 @@ def start(
     return job, True
 
 
-def _unfinished(environment: Environment, info: JobInfo) -> LiveJob | None:
-    """Find the job that this call would go on with, so that ``max_cost`` counts all it spent."""
-    for job in environment.store.statuses():
-        if job.fingerprint == info.fingerprint and job.events:
-            elsewhere = job.writer and not environment.store.file(job.id).open_here
-            if elsewhere or job.status == "completed":
-                return None
-            return registry.open_job(environment, job.id)
-    return None
+def _new(
+    prepared: PreparedCall, info: JobInfo, answers: Mapping[int, Answer], *, alone: bool
+) -> LiveJob:
+    """Return the job for a call that has no unfinished one of its own."""
+    plan = prepared.plan
+    if plan.call.reuse and len(prepared.items):
+        carried = earlier_jobs.carried(prepared) if alone else {}
+        content = earlier_jobs.content(prepared, info, answers)
+        info = dataclasses.replace(info, carried=carried, content=content)
+        if not carried and (same := earlier_jobs.same_content(prepared, info, answers)):
+            return same
+        if plan.call.max_cost and any(carried.values()) and not content:
+            tell(
+                f"This call goes on from the unfinished job {[*carried][-1][:8]}, so the "
+                f"${sum(carried.values()):.4g} spent so far counts against max_cost."
+            )
+        elif not answers and alone and (line := earlier_jobs.one_difference(prepared)):
+            tell(line)
+    state = JobState(info, prepared.items, answers)
+    plan.environment.store.create(state, answers)
+    return registry.add(state, plan.environment)
 
 
 def _own_cap(job: LiveJob, plan: Plan, shared: Budget | None) -> float | None:

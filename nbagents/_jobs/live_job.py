@@ -5,20 +5,22 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from nbagents._core import loop
+from nbagents._core import forks, loop
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Emitter, JobData
 from nbagents._core.faults import JobFault
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
 from nbagents._core.state import AgentInfo, JobState
-from nbagents._core.values import Json
+from nbagents._core.values import Json, encodable
 from nbagents._engine import file_handles
 from nbagents._engine.approvals import Approval, Approvals
 from nbagents._engine.budget import Budget
@@ -31,11 +33,13 @@ from nbagents._jobs import reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
+from nbagents._jobs.workspace_budget import WorkspaceBudget
 from nbagents._tables import corrections, merge
 from nbagents._tables.layout import Layout
 
 CANCELLED = StopReason("cancelled", "cancelled by the user")
 INTERRUPTED = StopReason("paused", "interrupted.")
+_FORKED = StopReason("paused", "It runs in the process that forked this one.", fatal=True)
 
 
 class LiveJob:
@@ -51,7 +55,7 @@ class LiveJob:
         self.template = Layout.of(state.info).template
         self.input: pd.DataFrame | None = None  # the caller's frame, if it is in memory
         self.approvals = Approvals(environment.approval)
-        self.budget = Budget(state.max_cost, {self.id: 0})
+        self.budget = Budget(state.max_cost, {**state.info.carried, self.id: 0})
         self.budget.include(state)
         self.ended: concurrent.futures.Future[StopReason | None] = concurrent.futures.Future()
         self.ended.set_result(None)
@@ -63,6 +67,8 @@ class LiveJob:
         self._coordinator: LocalCoordinator | None = None
         self._working: asyncio.Task[None] | None = None
         self._nicknames: Nicknames | None = None
+        # What the index grants lasts as long as the writer.
+        self._workspace_budgets = weakref.WeakKeyDictionary[Recorder, WorkspaceBudget]()
 
     # A run
 
@@ -139,7 +145,11 @@ class LiveJob:
             question = Question(self.template, plan.schema, plan.reports)
             async with executor.opened():
                 with self._limit(coordinator, len(rows)) as limit:
-                    scheduler = Scheduler(coordinator, executor, plan.config, question, limit)
+                    claim = functools.partial(loop.in_thread, reuse.claim, plan, self.state)
+                    scheduler = Scheduler(
+                        *(coordinator, executor, plan.config, question, limit),
+                        claim if plan.call.reuse else None,
+                    )
                     await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
         except Exception as error:
             text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
@@ -177,6 +187,14 @@ class LiveJob:
         background = loop.background()
         background.call_soon_threadsafe(background.call_soon, act)
 
+    def leave_to_parent(self) -> None:
+        """After a fork. The run has no thread here, so nothing may wait for it, or end it."""
+        if self.running or self.follow_ups:
+            forks.abandon(dict(vars(self)))
+            self._coordinator, self._working, self.follow_ups = None, None, set()
+            self.ended = concurrent.futures.Future()
+            self.ended.set_result(_FORKED)
+
     def coordinator(self, writer: Recorder, shared: Sequence[Budget] = ()) -> LocalCoordinator:
         """Return a coordinator for a run or a follow-up, under the job's present terms."""
         config = self.plan().config
@@ -185,7 +203,10 @@ class LiveJob:
         capped = config.acts and config.max_threads
         slots = slots_for(config.profile.folder, config.max_threads) if capped else None
         self.budget.cap = self.state.max_cost  # Another process may have changed it.
-        budgets = [*shared, self.budget]
+        if writer not in self._workspace_budgets:
+            job = weakref.proxy(self)
+            self._workspace_budgets[writer] = WorkspaceBudget(self.state, lambda: job.environment)
+        budgets = [*shared, self.budget, self._workspace_budgets[writer]]
         return LocalCoordinator(
             writer,
             self.approvals,
@@ -206,7 +227,9 @@ class LiveJob:
 
     def adopt(self, plan: Plan, max_cost: float | None) -> None:
         """Make a call's terms the job's, and store them. A run under way follows at once."""
-        self._store_recipe(plan.recipe | {"max_cost": max_cost})
+        name = self.state.name if plan.call.name is None else encodable(plan.call.name)
+        renamed = {} if name == self.state.info.name else {"name": name}
+        self._store_recipe(plan.recipe | {"max_cost": max_cost} | renamed)
         self._follow(plan)
 
     def move_to(self, environment: Environment) -> None:

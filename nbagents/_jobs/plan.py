@@ -83,6 +83,8 @@ class Plan:
 
     def executor(self) -> Callable[[Coordinator], Executor]:
         """Do the slow set-up that only a job with rows to run needs, and return who runs them."""
+        if self.environment.budget is not None:
+            checked_cap(self.environment.budget, self.config, "A workspace's budget")
         if self.environment.executor is not None:
             from nbagents._dask.executor import dask_executor
 
@@ -91,11 +93,11 @@ class Plan:
         return lambda coordinator: LocalExecutor(self.config, coordinator, SubAgents)
 
 
-def checked_cap(max_cost: object, config: WorkerConfig) -> float:
+def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") -> float:
     cap, backend = limits.positive_number("max_cost", max_cost), config.backend
     if backend.endpoint(config.profile).price is None:
         raise AgentsError(
-            f"max_cost needs a price, and that of {backend.model_name(config.profile)!r} is "
+            f"{what} needs a price, and that of {backend.model_name(config.profile)!r} is "
             "unknown. Give it in dollars for a million tokens: "
             "OpenAIModel(name, price=(input, output))."
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.records import Answer, Items, JobInfo
+from nbagents._core.records import Answer, Items, JobInfo, default_name
 from nbagents._core.values import dumps, encodable, plain
 from nbagents._core.work import Task
 from nbagents._engine.dependencies import named_files
@@ -71,9 +71,9 @@ class PreparedCall:
         """Describe a new job for this call, or refuse an export that could not be written."""
         plan, call, job_id = self.plan, self.plan.call, str(uuid.uuid4())
         layout, headers = self.table.layout.stored(), cells.headers(self.table.frame)
-        given = call.output_csv_path
-        output = None if given is None else Path(given).expanduser().absolute()
-        fingerprint = identity.fingerprint(plan.identity, call, headers, layout, self.items, output)
+        output = self._given_output()
+        if call.name is not None and not (isinstance(call.name, str) and call.name.strip()):
+            raise AgentsError(f'name must be text, such as "daily triage", not {call.name!r}.')
         if output is None and call.input_csv_path:
             source = Path(call.input_csv_path)
             output = source.with_name(f"{source.stem}.agent-job-{job_id[:8]}.csv")
@@ -83,7 +83,7 @@ class PreparedCall:
             export.check_path(output, call.input_csv_path, len(self.items))
         return JobInfo(
             id=job_id,
-            name=encodable(call.name or " ".join(call.instruction.split())[:60]),
+            name=encodable(call.name) if call.name else default_name(call.instruction),
             created_at=time.time(),
             instruction=call.instruction,
             schema=plan.schema.json if plan.schema else None,
@@ -92,14 +92,24 @@ class PreparedCall:
             role=plan.config.profile.role,
             backend=plan.config.backend.name,
             identity=plan.identity,
-            fingerprint=fingerprint,
+            fingerprint=self.fingerprint(plan.identity),
             max_runtime_seconds=plan.config.max_runtime_seconds,
             input_csv_path=call.input_csv_path,
             output_csv_path=str(output) if output else None,
             layout=plain(layout),
             recipe=plan.recipe,
             result_schema=plan.schema.result_json if plan.schema else None,
+            parts=plan.parts,
         )
+
+    def fingerprint(self, task_identity: str) -> str:
+        layout, headers = self.table.layout.stored(), cells.headers(self.table.frame)
+        call, output = self.plan.call, self._given_output()
+        return identity.fingerprint(task_identity, call, headers, layout, self.items, output)
+
+    def _given_output(self) -> Path | None:
+        given = self.plan.call.output_csv_path
+        return None if given is None else Path(given).expanduser().absolute()
 
 
 def _written(

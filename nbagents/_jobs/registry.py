@@ -10,10 +10,13 @@ import atexit
 import contextlib
 import functools
 import weakref
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbagents._core import forks
 from nbagents._core.errors import AgentsError
+from nbagents._core.records import Answer, Items
 from nbagents._core.state import JobState
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
@@ -62,19 +65,39 @@ def started(job: LiveJob) -> None:
     job.ended.add_done_callback(release)
 
 
-def open_job(environment: Environment, prefix: str) -> LiveJob:
-    """Return the job of the environment's store whose id starts with ``prefix``."""
-    store = environment.store
-    found = [known for known in store.ids() if prefix and known.startswith(str(prefix))]
+def whole_id(environment: Environment, prefix: str) -> str:
+    """Return the id of the one job in the environment's store that starts with ``prefix``."""
+    store, start = environment.store, str(prefix)
+    found = [known for known in store.ids() if prefix and known.startswith(start)]
     if len(found) != 1:
         problem = f"{len(found)} jobs start with" if found else "No job has the id"
-        raise AgentsError(f"{problem} {prefix!r} in {store.folder}. See jobs() for the ids.")
-    file = store.file(found[0])
+        gone = " It was deleted or pruned." * bool(prefix and not found and store.was_removed(start))
+        raise AgentsError(f"{problem} {prefix!r} in {store.folder}.{gone} See jobs() for the ids.")
+    return found[0]
+
+
+def open_job(environment: Environment, prefix: str) -> LiveJob:
+    """Return the job of the environment's store whose id starts with ``prefix``."""
+    return _open(environment, whole_id(environment, prefix))
+
+
+def open_known(
+    environment: Environment, job_id: str, items: Items, reused: Mapping[int, Answer]
+) -> LiveJob:
+    """Return a job without reading the rows and reused answers that the caller has."""
+    return _open(environment, job_id, (items, reused))
+
+
+def _open(
+    environment: Environment, job_id: str, known: tuple[Items, Mapping[int, Answer]] | None = None
+) -> LiveJob:
+    file = environment.store.file(job_id)
     with file.lock:
         if (entry := _entries.get(file.path)) and (job := entry.job()):
             file.refresh(job.state)
             return job
-        return add(file.load(), entry.environment.get() if entry else environment)
+        state = file.load_known(*known) if known else file.load()
+        return add(state, entry.environment.get() if entry else environment)
 
 
 def find(job_id: str, otherwise: Environment) -> LiveJob:
@@ -88,10 +111,22 @@ def alive() -> list[LiveJob]:
     return [job for entry in list(_entries.values()) if (job := entry.job())]
 
 
-def delete(job: LiveJob) -> None:
-    job.file.delete()
-    _entries.pop(job.file.path, None)
-    _latest[:] = [other for other in _latest if other is not job]
+def delete(environment: Environment, job_id: str) -> None:
+    environment.store.delete(job_id)
+    forget(environment, [job_id])
+
+
+def forget(environment: Environment, job_ids: Iterable[str]) -> None:
+    for job_id in job_ids:
+        path = environment.store.file(job_id).path
+        _entries.pop(path, None)
+        _latest[:] = [job for job in _latest if job.file.path != path]
+
+
+@forks.in_child
+def _leave_to_parent() -> None:
+    for job in alive():
+        job.leave_to_parent()
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
+from nbagents._core.records import default_name
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
@@ -29,6 +30,7 @@ def summary(state: JobState) -> Json:
         "failed_item_errors": failures or None,
         "reused_items": progress.reused,
         "pending_items": progress.pending + progress.running,
+        "name": state.name,
         "model": state.info.model,
         "cost": state.usage.cost,
     }
@@ -42,8 +44,9 @@ def final_summary(job: LiveJob) -> Json:
 
 def headline(state: JobState) -> str:
     progress = state.progress
+    named = "" if state.name == default_name(state.info.instruction) else f" {state.name!r}"
     return (
-        f"<Job {state.info.id[:8]} {state.status}: {progress.completed:,} of {progress.total:,} "
+        f"<Job {state.info.id[:8]}{named} {state.status}: {progress.completed:,} of {progress.total:,} "
         f"rows done, {progress.reused:,} reused, {progress.failed:,} failed, "
         f"{state.info.model}>"
     )

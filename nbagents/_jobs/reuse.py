@@ -11,16 +11,36 @@ from nbagents._core.records import Answer, Items
 from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
 from nbagents._core.values import Json, file_digest
+from nbagents._engine.shared_rows import Claimed
 from nbagents._jobs.plan import Plan
+from nbagents._store import claims, lookups
+from nbagents._tables.layout import Layout
 
 
 def stored_answers(plan: Plan, items: Items, template: Template) -> dict[int, Answer]:
     """Return the newest answer for each row, unless a file that it rests on has changed."""
     if not plan.call.reuse:
         return {}
+    plan.environment.store.update_index(plan.identities)
+    return indexed_answers(plan, items, template, range(len(items)))
+
+
+def claim(plan: Plan, state: JobState, rows: Sequence[int], again: bool) -> Claimed:
+    """Take rows for a running job, unless another job has answered them or is about to."""
+    store, keys = plan.environment.store, state.items.keys
+    if again:
+        store.update_index()
+    # In this order: a job enters its answer as it gives up its claim, so one of them is seen.
+    taken = store.claim(claims.take_tasks, state.info.id, plan.identity, [keys[r] for r in rows])
+    answered = indexed_answers(plan, state.items, Layout.of(state.info).template, rows)
+    return Claimed(answered, {row: taken[keys[row]] for row in rows if keys[row] in taken})
+
+
+def indexed_answers(
+    plan: Plan, items: Items, template: Template, rows: Sequence[int]
+) -> dict[int, Answer]:
     store, folder, keys = plan.environment.store, plan.environment.folder, items.keys
-    jobs = [job for job in store.statuses() if job.identity == plan.identity]
-    answers = store.answers(jobs, keys) if jobs else {}
+    answers = store.ask(lookups.answers, plan.identities, [keys[row] for row in rows])
     digest_of = functools.cache(lambda name: file_digest(folder / name))
 
     def holds(answer: Answer) -> bool:
@@ -31,8 +51,8 @@ def stored_answers(plan: Plan, items: Items, template: Template) -> dict[int, An
         return template.cells(json.loads(items.rows[row]))
 
     found: dict[int, Answer] = {}
-    for row, key in enumerate(keys):
-        if (answer := answers.get(key)) and holds(answer):
+    for row in rows if answers else ():
+        if (answer := answers.get(keys[row])) and holds(answer):
             result: str | None = answer.result
             if plan.schema:
                 result = plan.schema.refreshed(answer.result, functools.partial(cells, row))

@@ -13,7 +13,8 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from nbagents._core.errors import AgentsError
+from nbagents._core import forks, loop
+from nbagents._core.errors import AgentsError, Damaged
 from nbagents._core.events import Event
 from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.secrets import redact
@@ -32,12 +33,20 @@ _CONFIG: dict[str, Any] = NO_DOWNLOADS | {
 }
 # Windows words its errors in the user's language and code page, which DuckDB takes for UTF-8.
 OPEN_ERRORS = (duckdb.Error, UnicodeDecodeError)
-_BATCH = 50_000
+_BATCH_ROWS, _BATCH_CHARACTERS = 200_000, 20_000_000
 _CACHED_EVENTS = 100_000
+_LOG_COLUMNS = ("seq", "time", "kind", "row_index", "agent_id", "data")
 
 
 class Locked(AgentsError):
     """The error for a job file that another process or connection has open."""
+
+
+@contextlib.contextmanager
+def in_use() -> Iterator[None]:
+    """Go around every use of DuckDB. It turns Ctrl-C into other errors, and survives no fork."""
+    with forks.held_off(), loop.interrupt_kept():
+        yield
 
 
 def connect(path: Path, *, write: bool) -> Connection:
@@ -55,7 +64,14 @@ def unopened(path: Path, error: Exception) -> AgentsError:
     in_use = sys.platform == "win32" and "Cannot open file" in said and path.exists()
     if in_use or any(sign in said.replace("block", "") for sign in signs):
         return Locked(f"{path} is open elsewhere. Close that connection and try again. ({said})")
-    return AgentsError(f"The job file {path} cannot be opened: {said}")
+    ours = any(sign in said for sign in ("Too many open files", "Permission denied", "Read-only"))
+    return (AgentsError if ours else Damaged)(f"The job file {path} cannot be opened: {said}")
+
+
+def is_damage(error: duckdb.Error) -> bool:
+    """Say if an error comes from what is in a file, and not from the disk's refusal to write."""
+    read_short = any(sign in str(error) for sign in ("Corrupt", "checksum", "Could not read"))
+    return read_short or isinstance(error, duckdb.CatalogException | duckdb.SerializationException)
 
 
 def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
@@ -64,28 +80,42 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
     db.execute("INSERT INTO store_format VALUES (?)", [format.VERSION])
     described = redact(dumps(dataclasses.asdict(info)))
     db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
-    for start in range(0, len(items), _BATCH):
-        rows = range(start, min(start + _BATCH, len(items)))
-        part = slice(start, rows.stop)
-        answers = [reused.get(row) for row in rows]
-        columns = [
-            rows,
-            items.ids[part],
-            items.source_ids[part],
-            list(map(redact, items.rows[part])),
-            items.keys[part],
-            items.labels[part] if items.labels else [None] * len(rows),
-            [answer and answer.result for answer in answers],
-            [answer and answer.files for answer in answers],
-        ]
-        _insert(db, "items", columns)
+    for rows in _batches(items.rows):
+        if rows.start:
+            db.execute("COMMIT; CHECKPOINT")
+            _shrink_cache(db)
+            db.execute("BEGIN")
+        part = slice(rows.start, rows.stop)
+        answers = list(map(reused.get, rows)) if reused else []
+        columns = {
+            "row_index": rows,
+            "item_id": items.ids[part],
+            "source_id": items.source_ids[part],
+            "row_json": list(map(redact, items.rows[part])),
+            "task_key": items.keys[part],
+            "label_json": items.labels[part] if items.labels else [],
+            "reused_json": [answer and redact(answer.result) for answer in answers],
+            "reused_files": [answer and answer.files for answer in answers],
+        }
+        _insert(db, "items", {k: v for k, v in columns.items() if k == "row_index" or any(v)})
     db.execute("COMMIT")
+
+
+def _batches(texts: Sequence[str]) -> Iterator[range]:
+    """Cut the rows into runs that are small beside the whole, since DuckDB copies each twice."""
+    ends, start = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts))), 0
+    while start < len(texts):
+        fitting = int(np.searchsorted(ends, ends[start] + _BATCH_CHARACTERS))
+        stop = min(fitting, start + _BATCH_ROWS)
+        yield range(start, stop)
+        start = stop
 
 
 def append(db: Connection, records: Sequence[Record]) -> None:
     if records:
-        _insert(db, "log", list(zip(*records, strict=True)))
-        if records[-1][0] % _CACHED_EVENTS < len(records):
+        _insert(db, "log", dict(zip(_LOG_COLUMNS, zip(*records, strict=True), strict=True)))
+        large = sum(len(record[-1]) for record in records) > _BATCH_CHARACTERS // 4
+        if large or records[-1][0] % _CACHED_EVENTS < len(records):
             _shrink_cache(db)
 
 
@@ -99,14 +129,14 @@ def _shrink_cache(db: Connection) -> None:
     db.execute("SET memory_limit = ?", ["1000TB" if usual.endswith("PiB") else usual])
 
 
-def _insert(db: Connection, table: str, columns: Sequence[Sequence[Any]]) -> None:
+def _insert(db: Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
     """DuckDB scans arrays a hundred times faster than it binds parameters."""
     arrays = {
-        f"c{position}": np.array(c, dtype=None if isinstance(c[0], int | float) else object)
-        for position, c in enumerate(columns)
+        name: np.array(c, dtype=None if isinstance(c[0], int | float) else object)
+        for name, c in columns.items()
     }
     db.register("batch", arrays)
-    db.execute(f"INSERT INTO {table} SELECT * FROM batch")
+    db.execute(f"INSERT INTO {table} BY NAME SELECT * FROM batch")
     db.unregister("batch")
 
 
@@ -114,13 +144,16 @@ def last_seq(db: Connection) -> int:
     return int(db.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0][0])
 
 
-def load(db: Connection, path: Path) -> JobState:
+def read_info(db: Connection, path: Path) -> JobInfo:
     migrations.version_of(db, path)
-    info = migrations.record(
-        JobInfo, json.loads(db.execute("SELECT info FROM job").fetchall()[0][0])
-    )
+    stored = json.loads(db.execute("SELECT info FROM job").fetchall()[0][0])
+    return migrations.record(JobInfo, stored | {"id": path.stem})  # A copy is a job of its own.
+
+
+def load(db: Connection, path: Path) -> JobState:
+    info = read_info(db, path)
     ids, source_ids, rows, keys, labels, reused = [], [], [], [], [], {}
-    for row, item, source, cells, key, label, result, files in stream(
+    for row, item, source, cells, key, label, result, files, *_ in stream(
         db, "SELECT * FROM items ORDER BY row_index"
     ):
         ids.append(item)
@@ -154,5 +187,5 @@ def events(db: Connection, where: str, parameters: Sequence[Any]) -> Iterator[Ev
 
 def stream(db: Connection, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
     db.execute(query, parameters)
-    while batch := db.fetchmany(10_000):
+    while batch := db.fetchmany(2048):
         yield from batch

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import threading
 
+from nbagents._core import forks
+
 _STEP = 2e-6  # The SQL views round to a microsecond.
 
 
@@ -15,6 +17,9 @@ class EventTimes:
     """The times that the events of this process have been given."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._lock = threading.Lock()
         self._tick = self._given = 0.0
 
@@ -30,3 +35,4 @@ class EventTimes:
 
 
 EVENT_TIMES = EventTimes()
+forks.in_child(EVENT_TIMES.reset)

@@ -1,22 +1,32 @@
 """The layout of a job's DuckDB file. Changing it needs a new VERSION and a migration."""
 
-VERSION = 1
+VERSION = 2
 
 VIEWS = ("agent_jobs", "agent_job_items", "agents", "events")
 
 # Nothing is ever updated: an UPDATE slows down with the size of its table, an append does not.
 # Times are seconds since the epoch in the tables, and UTC timestamps in the views.
-DEFINITION = """
+TABLES = """
 CREATE TABLE store_format (version INTEGER);
 CREATE TABLE job (id VARCHAR, created_at DOUBLE, info VARCHAR);
 CREATE TABLE items (
     row_index INTEGER, item_id VARCHAR, source_id VARCHAR, row_json VARCHAR, task_key VARCHAR,
-    label_json VARCHAR, reused_json VARCHAR, reused_files VARCHAR
+    label_json VARCHAR, reused_json VARCHAR, reused_files VARCHAR, reused_extra VARCHAR
 );
 CREATE TABLE log (
     seq BIGINT, time DOUBLE, kind VARCHAR, row_index INTEGER, agent_id VARCHAR, data VARCHAR
 );
+"""
 
+# A call with more to store needs no new format. Bytes go in `attachments`, once for each digest.
+# What belongs to an answer goes in its event, and in `reused_extra` as JSON when it is reused.
+# What happens to a job, such as a batch being sent, is a new kind of event. The rest is `metadata`.
+OPEN_TABLES = """
+CREATE TABLE attachments (digest VARCHAR, media_type VARCHAR, name VARCHAR, content BLOB);
+CREATE TABLE metadata (name VARCHAR, row_index INTEGER, data VARCHAR);
+"""
+
+VIEW_DEFINITIONS = """
 CREATE VIEW agent_jobs AS
 WITH changes AS (
     SELECT arg_max(data, seq) AS latest, min(time) AS first_time, max(time) AS last_time
@@ -24,7 +34,10 @@ WITH changes AS (
 )
 SELECT
     id,
-    info ->> 'name' AS name,
+    coalesce(
+        (SELECT arg_max(data, seq) ->> '$.recipe.name' FROM log WHERE kind = 'terms'),
+        info ->> 'name'
+    ) AS name,
     coalesce(latest ->> 'status', 'paused') AS status,
     info ->> 'instruction' AS instruction,
     info ->> 'schema' AS output_schema_json,
@@ -101,10 +114,4 @@ SELECT
 FROM job, log LEFT JOIN items USING (row_index) ORDER BY seq;
 """
 
-# Each answer with the time when it was known to be the newest for its task.
-ANSWERS = """
-SELECT task_key, created_at, reused_json, reused_files FROM job, items WHERE reused_json IS NOT NULL
-UNION ALL
-SELECT task_key, time, data ->> 'result', data ->> 'files'
-FROM log JOIN items USING (row_index) WHERE kind = 'completed'
-"""
+DEFINITION = TABLES + OPEN_TABLES + VIEW_DEFINITIONS

@@ -7,7 +7,7 @@ one ``JobFile`` of each path.
 from __future__ import annotations
 
 import contextlib
-import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,12 +16,13 @@ from typing import TypeVar
 
 import duckdb
 
+from nbagents._core import forks, loop
 from nbagents._core.busy_files import retried
-from nbagents._core.errors import AgentsError
+from nbagents._core.errors import AgentsError, Damaged
 from nbagents._core.events import Event
-from nbagents._core.records import Answer
+from nbagents._core.records import Answer, Items
 from nbagents._core.state import JobState
-from nbagents._store import database, status, writer
+from nbagents._store import database, index, status, writer
 from nbagents._store.database import Connection, Locked
 from nbagents._store.status import Status
 from nbagents._store.writer import Writer
@@ -44,16 +45,24 @@ class JobFile:
         self.lock = threading.RLock()
         self._writer: Writer | None = None
         self._users = 0
+        self.parent: int | None = None  # the process that had it open when it forked this one
 
     @property
-    def open_here(self) -> bool:
-        return self._writer is not None
+    def writer(self) -> Writer | None:
+        return self._writer
+
+    def leave_to_parent(self) -> None:
+        """After a fork. DuckDB would hand out the parent's connection for this path, for good."""
+        self.lock = threading.RLock()
+        if self._writer:
+            forks.abandon(self._writer)
+            self._writer, self._users, self.parent = None, 0, os.getppid()
 
     def create(self, state: JobState, reused: Mapping[int, Answer]) -> None:
         """Write the file whole or not at all."""
         draft = self.path.with_suffix(".draft")
         try:
-            with database.connect(draft, write=True) as db:
+            with database.in_use(), database.connect(draft, write=True) as db:
                 database.create(db, state.info, state.items, reused)
                 db.execute("CHECKPOINT")
             status.write(self.path, state, writing=False)
@@ -62,19 +71,26 @@ class JobFile:
             with contextlib.suppress(OSError):
                 self._unlink()
             if isinstance(error, OSError | duckdb.Error | AgentsError):
-                raise AgentsError(writer.unwritable(self.path.parent, error)) from None
+                raise AgentsError(index.unwritable(self.path.parent, error)) from None
             raise
 
     def acquire(self, state: JobState | None = None) -> Writer:
         """Return the writer, with ``state`` brought up to date. Pair it with ``release``."""
         with self.lock:
-            if self._writer is None:
-                self._writer = self.patiently(lambda: Writer(self.path, state))
-            self._users += 1
+            users = self._users
+            try:
+                with loop.interrupt_held():
+                    if self._writer is None:
+                        self._writer = self.patiently(lambda: Writer(self.path, state))
+                    self._users += 1
+            except BaseException:
+                if self._users > users:
+                    self.release()
+                raise
             return self._writer
 
     def release(self) -> None:
-        with self.lock:
+        with self.lock, loop.interrupt_held():
             self._users -= 1
             if self._writer and not self._users:
                 self._writer.close()
@@ -101,18 +117,26 @@ class JobFile:
     def reading(self) -> Iterator[Connection]:
         with self.lock, contextlib.ExitStack() as stack:
             db = stack.enter_context(self._writer.reading()) if self._writer else None
+            stack.enter_context(database.in_use())
             if db is None:
                 db = self.patiently(lambda: database.connect(self.path, write=False))
                 stack.enter_context(db)
             try:
                 yield db
             except duckdb.Error as error:
-                raise AgentsError(f"The job file {self.path} cannot be read: {error}") from None
+                raise Damaged(f"The job file {self.path} cannot be read: {error}") from None
 
     def load(self) -> JobState:
         self.status()
         with self.reading() as db:
             return database.load(db, self.path)
+
+    def load_known(self, items: Items, reused: Mapping[int, Answer]) -> JobState:
+        """Load a job whose rows and reused answers the caller already has."""
+        with self.reading() as db:
+            state = JobState(database.read_info(db, self.path), items, reused)
+            database.catch_up(db, state)
+        return state
 
     def refresh(self, state: JobState) -> None:
         """Bring a state up to date with what other processes have done to the job."""
@@ -133,10 +157,13 @@ class JobFile:
                 event.data["instructions"] = texts.get(event.data.get("instructions"), "")
         return found
 
+    def refuse_if_running(self) -> None:
+        if self._writer or (self.path.exists() and self._held_elsewhere()):
+            raise AgentsError("The job is running. Cancel it, then delete it.")
+
     def delete(self) -> None:
         with self.lock:
-            if self._writer or (self.path.exists() and self._held_elsewhere()):
-                raise AgentsError("The job is running. Cancel it, then delete it.")
+            self.refuse_if_running()
             try:
                 self._unlink()
             except OSError as error:
@@ -147,7 +174,7 @@ class JobFile:
 
     def _held_elsewhere(self) -> bool:
         try:
-            self.patiently(lambda: database.connect(self.path, write=False)).close()
+            self.patiently(lambda: database.connect(self.path, write=False).close())
         except AgentsError as error:
             return isinstance(error, Locked)
         return False
@@ -155,7 +182,7 @@ class JobFile:
     def _unlink(self) -> None:
         writer.unsaved.pop(self.path, None)
         retried(self.path.unlink, missing_ok=True)
-        for leftover in self.path.parent.glob(f"{self.path.stem}.*"):
+        for leftover in writer.files_of(self.path):
             retried(leftover.unlink, missing_ok=True)
 
     def patiently(self, opener: Callable[[], T]) -> T:
@@ -164,8 +191,14 @@ class JobFile:
         while True:
             if not self.path.exists():
                 raise AgentsError(f"Job {self.path.stem} was deleted from {self.path.parent}.")
+            if self.parent:
+                raise Running(
+                    f"Job {self.path.stem[:8]} was running when process {self.parent} forked this "
+                    'one, which cannot open it. Use multiprocessing\'s "spawn" method.'
+                )
             try:
-                return opener()
+                with database.in_use():
+                    return opener()
             except Locked as error:
                 found, waited = status.read(self.path), time.monotonic() - began
                 # A writer that died leaves its id behind. DuckDB names the holder where it can.
@@ -180,10 +213,15 @@ class JobFile:
                 time.sleep(0.05)
 
 
-_lock = threading.Lock()
-_at = functools.cache(JobFile)
+_files: dict[Path, JobFile] = {}
 
 
 def job_file(path: Path) -> JobFile:
-    with _lock:
-        return _at(path)
+    return _files.get(path) or _files.setdefault(path, JobFile(path))
+
+
+@forks.in_child
+def _leave_to_parent() -> None:
+    writer.unsaved.clear()
+    for file in _files.values():
+        file.leave_to_parent()

@@ -1,5 +1,7 @@
 """Bringing the job files of earlier releases up to today's format.
 
+A file is migrated when it is next written to. Until then it is read as it is.
+
 To change the format: raise ``format.VERSION``, add the step from the version before to ``STEPS``,
 and add a fixture to ``tests/stores/``. A new field of ``JobInfo`` or ``Status`` needs just a
 default.
@@ -19,8 +21,16 @@ from nbagents._store import format
 
 T = TypeVar("T")
 
+
+def _from_1(db: duckdb.DuckDBPyConnection) -> None:
+    for view in format.VIEWS:
+        db.execute(f"DROP VIEW {view}")
+    db.execute("ALTER TABLE items ADD COLUMN reused_extra VARCHAR")
+    db.execute(format.OPEN_TABLES + format.VIEW_DEFINITIONS)
+
+
 # Each step takes a file from the format that is its key to the next one.
-STEPS: dict[int, Callable[[duckdb.DuckDBPyConnection], None]] = {}
+STEPS: dict[int, Callable[[duckdb.DuckDBPyConnection], None]] = {1: _from_1}
 
 
 def check_version(version: int, path: Path) -> None:

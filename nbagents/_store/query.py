@@ -4,68 +4,114 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from nbagents._core.errors import AgentsError
-from nbagents._store import database, format
+from nbagents._core.errors import AgentsError, Damaged
+from nbagents._store import database, format, query_scope
 from nbagents._store.database import Connection
 from nbagents._store.job_file import JobFile, Running
 
 # On several threads DuckDB 1.3 (Colab has it) loses rows of a union if a filter empties a part.
 _OLD = tuple(map(int, duckdb.__version__.split(".")[:2])) < (1, 5)
 _CONFIG = database.NO_DOWNLOADS | ({"threads": 1} if _OLD else {})
+# Large files are read in place. The others are copied one by one, which takes one file handle.
+_LARGE_BYTES, _MOST_IN_PLACE = 4_000_000, 32
 
 
-def run(query: str, parameters: Any, files: Sequence[JobFile]) -> tuple[Any, list[str]]:
-    """Return a DataFrame, and the ids of the jobs that other processes have locked."""
-    views = [view for view in format.VIEWS if re.search(rf"\b{view}\b", query, re.IGNORECASE)]
-    views, left_out = views or list(format.VIEWS), []
+def run(
+    query: str, parameters: Any, ids: Sequence[str], file_of: Callable[[str], JobFile]
+) -> tuple[Any, list[str], list[str]]:
+    """Return a DataFrame, the jobs that other processes have locked, and those that are damaged."""
     with contextlib.ExitStack() as stack:
-        for file in sorted(files, key=lambda file: file.path):
-            stack.enter_context(file.lock)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        db = stack.enter_context(duckdb.connect(config=_CONFIG))
+        locks = stack.enter_context(contextlib.ExitStack())
+        stack.enter_context(database.in_use())
+        spill = {"temp_directory": str(scratch / "spill")}
+        db = stack.enter_context(duckdb.connect(config=_CONFIG | spill))
         try:
             if [s.type for s in db.extract_statements(query)] != [duckdb.StatementType.SELECT]:
                 raise AgentsError("The store is read-only: give sql() one SELECT statement.")
-            db.execute(f"ATTACH ':memory:' AS blank; USE blank; {format.DEFINITION}; USE memory")
-            sources = {view: [f"SELECT * FROM blank.{view}"] for view in views}
-            for number, file in enumerate(files):
-                try:
-                    for view, source in _sources(db, file, f"job{number}", views, scratch).items():
-                        sources[view].append(f"SELECT * FROM {source}")
-                except Running:
-                    left_out.append(file.path.stem)
-            for view, parts in sources.items():
-                db.execute(f"CREATE VIEW {view} AS {_union(parts)}")
-            return db.execute(query, parameters).df(), left_out
+            scope = query_scope.job_ids(db, query, parameters)
+            wanted = {
+                job_id: views
+                for job_id in ids
+                if (views := [v for v, only in scope.items() if only is None or job_id in only])
+            }
+            sources = _Sources(db, list(scope), scratch, locks)
+            sources.add_all({file_of(job_id): views for job_id, views in wanted.items()})
+            return db.execute(query, parameters).df(), sources.running, sources.damaged
         except duckdb.Error as error:
             raise AgentsError(f"{error}\nThe views are {', '.join(format.VIEWS)}.") from None
 
 
-def _union(parts: list[str]) -> str:
-    """Pair the parts up, since a chain of a thousand is past DuckDB's limit on depth."""
-    half = len(parts) // 2
-    return f"({_union(parts[:half])}) UNION ALL ({_union(parts[half:])})" if half else parts[0]
+class _Sources:
+    """The jobs' views, gathered in one database under the views' own names."""
 
+    def __init__(
+        self, db: Connection, views: list[str], scratch: Path, locks: contextlib.ExitStack
+    ) -> None:
+        self.running: list[str] = []
+        self.damaged: list[str] = []
+        self._db, self._scratch, self._locks = db, scratch, locks
+        db.execute(f"ATTACH ':memory:' AS blank; USE blank; {format.DEFINITION}; USE memory")
+        db.execute("CREATE SCHEMA copied")
+        for view in views:
+            db.execute(f"CREATE TABLE copied.{view} AS FROM blank.{view}")
+        self._parts = {view: [f"memory.copied.{view}"] for view in views}
 
-def _sources(
-    db: Connection, file: JobFile, alias: str, views: list[str], scratch: Path
-) -> dict[str, str]:
-    if not file.open_here:
-        file.patiently(functools.partial(_attach, db, file.path, alias))
-        return {view: f"{alias}.{view}" for view in views}
-    copies = {view: _literal(scratch / f"{alias}-{view}.parquet") for view in views}
-    with file.reading() as live:
-        for view, copy in copies.items():
-            live.execute(f"COPY (SELECT * FROM {view}) TO {copy}")
-    return {view: f"read_parquet({copy})" for view, copy in copies.items()}
+    def add_all(self, files: dict[JobFile, list[str]]) -> None:
+        stats = {}
+        for file in files:
+            with contextlib.suppress(OSError):  # It has just been deleted.
+                stats[file] = file.path.stat()
+        oldest_first = sorted(stats, key=lambda file: stats[file].st_mtime)
+        large = [file for file in oldest_first if stats[file].st_size > _LARGE_BYTES]
+        large = sorted(large, key=lambda file: stats[file].st_size)[-_MOST_IN_PLACE:]
+        for file in oldest_first:
+            if file not in large:
+                with file.lock:
+                    self._add(file, files[file], in_place=False)
+        for file in sorted(large, key=lambda file: file.path):  # the one order of taking locks
+            self._locks.enter_context(file.lock)
+            self._add(file, files[file], in_place=True)
+        for view, parts in self._parts.items():
+            union = " UNION ALL ".join(f"SELECT * FROM {part}" for part in parts)
+            self._db.execute(f"CREATE VIEW {view} AS {union}")
+
+    def _add(self, file: JobFile, views: list[str], *, in_place: bool) -> None:
+        alias = f'"{file.path.stem}"'
+        try:
+            file.status()  # which recovers it after a crash
+            sources = self._open(file, alias, views)
+            for view, source in sources.items():
+                if in_place:
+                    self._parts[view].append(source)
+                else:
+                    self._db.execute(f"INSERT INTO copied.{view} BY NAME SELECT * FROM {source}")
+        except Running:
+            self.running.append(file.path.stem)
+        except (Damaged, duckdb.Error) as error:
+            if isinstance(error, duckdb.Error) and not database.is_damage(error):
+                raise
+            self.damaged.append(file.path.stem)
+        finally:
+            if not in_place:
+                self._db.execute(f"DETACH DATABASE IF EXISTS {alias}")
+
+    def _open(self, file: JobFile, alias: str, views: list[str]) -> dict[str, str]:
+        if not file.writer:
+            file.patiently(functools.partial(_attach, self._db, file.path, alias))
+            return {view: f"{alias}.{view}" for view in views}
+        copies = {v: _literal(self._scratch / f"{file.path.stem}-{v}.parquet") for v in views}
+        with file.reading() as live:
+            for view, copy in copies.items():
+                live.execute(f"COPY (SELECT * FROM {view}) TO {copy}")
+        return {view: f"read_parquet({copy})" for view, copy in copies.items()}
 
 
 def _attach(db: Connection, path: Path, alias: str) -> None:

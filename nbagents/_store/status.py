@@ -37,15 +37,21 @@ class Status:
     events: int
     writer: int | None  # the process that has the file open, or had it when it died
     format: int = format.VERSION
+    called_at: float = 0.0  # when a later call was given this job, which holds only reused rows
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.completed - self.failed
 
 
 def of(state: JobState, *, writing: bool) -> Status:
     info, progress = state.info, state.progress
     return Status(
-        *(info.id, info.name, state.status, info.instruction[:500], info.model),
+        *(info.id, state.name, state.status, info.instruction[:500], info.model),
         *(progress.total, progress.completed, progress.reused, progress.failed, state.usage.cost),
         *(info.created_at, state.updated_at, info.identity, info.fingerprint, state.version),
         writer=os.getpid() if writing else None,
+        called_at=state.started_at if info.content else 0.0,
     )
 
 
@@ -58,9 +64,18 @@ def read(path: Path) -> Status | None:
     try:
         found = json.loads(retried(path.with_suffix(".json").read_bytes))
         migrations.check_version(found["format"], path)
-        return migrations.record(Status, found)
+        return migrations.record(Status, found | {"id": path.stem})
     except (OSError, ValueError, TypeError, KeyError):
         return None
+
+
+def stamp(path: Path | str) -> str:
+    """Return text that changes when a job's status file does."""
+    try:
+        found = os.stat(f"{os.fspath(path).removesuffix('.duckdb')}.json")
+    except OSError:
+        return ""
+    return f"{found.st_mtime_ns} {found.st_size} {found.st_ino}"
 
 
 def replace(path: Path, text: str) -> None:

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from nbagents._core.busy_files import retried
+from nbagents._core.busy_files import discard, retried
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, dumps
-from nbagents._store import database, format, query, status
-from nbagents._store.job_file import JobFile, Running, job_file
+from nbagents._store import (
+    index,
+    index_entry,
+    index_upkeep,
+    pruning,
+    query,
+    removed_jobs,
+    status,
+)
+from nbagents._store.index import Database, unwritable
+from nbagents._store.job_file import JobFile, job_file
 from nbagents._store.status import Status
-from nbagents._store.writer import unwritable
 
-_JOB_FILES = "????????-????-????-????-????????????.duckdb"
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Store:
-    """A folder of job files, labels and corrections. Several processes may share it."""
+    """A folder of job files, their index, labels and corrections. Processes may share it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -32,14 +42,78 @@ class Store:
         return job_file(self.folder / f"{job_id}.duckdb")
 
     def ids(self) -> list[str]:
-        return [path.stem for path in self.folder.glob(_JOB_FILES)]
+        return index_upkeep.job_ids(self.folder)
+
+    def was_removed(self, prefix: str) -> bool:
+        return any(job_id.startswith(prefix) for job_id in removed_jobs.ids(self.folder))
 
     def create(self, state: JobState, reused: Mapping[int, Answer]) -> None:
         self._make_folder()
-        self.file(state.info.id).create(state, reused)
+        file = self.file(state.info.id)
+        with file.lock:
+            file.create(state, reused)
+            # Answers from under another identity are read from the file, to be found under this.
+            if not state.info.earlier_identities:
+                with contextlib.suppress(index.Unusable):  # Its writer tries again.
+                    index_entry.add_new(file.path, state)
+
+    def update_index(self, identities: Collection[str] = ()) -> None:
+        """Have the index take in what other processes, crashes and the user did to the folder."""
+        if self.folder.is_dir():
+            self._make_folder()
+            try:
+                index_upkeep.update(self.folder, identities)
+            except index.Discarded:
+                index_upkeep.update(self.folder, identities)
+
+    def ask(
+        self, lookup: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Put a question of ``lookups`` to the index, as ``update_index`` last left it."""
+        return self._use_index(lambda db: lookup(db, *args, **kwargs), write=False)
+
+    def claim(
+        self, claim: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Do a function of ``claims`` while no other process can."""
+        return self._use_index(lambda db: claim(db, *args, **kwargs), write=True)
+
+    def _use_index(self, use: Callable[[Database], T], *, write: bool) -> T:
+        if not self.folder.is_dir():
+            with index.empty() as db:
+                return use(db)
+        if (self.folder / index.NAME).exists():
+            with contextlib.suppress(index.Discarded), index.opened(self.folder, write=write) as db:
+                return use(db)
+        self.update_index()
+        with index.opened(self.folder, write=write) as db:
+            return use(db)
+
+    def delete(self, job_id: str) -> None:
+        """Remove a job, and stop the reuse of the answers that it paid for."""
+        file = self.file(job_id)
+        if not file.path.exists():
+            return
+        file.refuse_if_running()
+        self.update_index()
+        removed_jobs.write(self.folder, [job_id], "forget")
+        try:
+            file.delete()
+        except AgentsError:
+            discard(removed_jobs.path_of(self.folder, job_id))
+            raise
+        removed_jobs.settle(self.folder, [job_id], "forget")
+
+    def prune(self, before: float, *, keep_answers: bool) -> pruning.Report:
+        if not self.folder.is_dir():
+            return pruning.Report()
+        self.update_index()
+        return pruning.prune(self.folder, before, keep_answers=keep_answers)
 
     def statuses(self) -> list[Status]:
         """Return each job's status, the latest to change first."""
+        with contextlib.suppress(AgentsError):  # A store that is read-only can still be listed.
+            self.update_index()
         found = []
         for file in map(self.file, self.ids()):
             try:
@@ -49,33 +123,12 @@ class Store:
                     warn(f"Job {file.path.stem[:8]} is left out. {error}")
         return sorted(found, key=lambda job: job.updated_at, reverse=True)
 
-    def answers(self, jobs: Iterable[Status], keys: Iterable[str]) -> dict[str, Answer]:
-        """Return the newest answer to each task that one of these jobs, latest first, has."""
-        known_at = dict.fromkeys(keys, 0.0)
-        found: dict[str, Answer] = {}
-        for job in jobs:
-            if not job.writer and min(known_at.values(), default=job.updated_at) >= job.updated_at:
-                continue
-            try:
-                with self.file(job.id).reading() as db:
-                    for key, at, result, files in database.stream(db, format.ANSWERS):
-                        if at >= known_at.get(key, float("inf")):
-                            known_at[key], found[key] = at, Answer(result, files)
-            except Running:
-                warn(f"Job {job.id[:8]} is running in another process, so reuse leaves it out.")
-            except AgentsError as error:
-                raise AgentsError(
-                    f"{error} It may hold answers to these rows. To pay for them again, "
-                    "remove that file or pass reuse=False."
-                ) from None
-        return found
-
     def sql(self, text: str, parameters: Any = None) -> Any:
-        files = [self.file(job.id) for job in reversed(self.statuses())]
-        frame, left_out = query.run(text, parameters, files)
-        if left_out:
-            ids = ", ".join(job_id[:8] for job_id in left_out)
-            warn(f"The query leaves out jobs that are running in another process: {ids}.")
+        frame, running, damaged = query.run(text, parameters, self.ids(), self.file)
+        for ids, what in (running, "running in another process"), (damaged, "damaged"):
+            if ids:
+                listed = ", ".join(job_id[:8] for job_id in ids)
+                warn(f"The query leaves out jobs that are {what}: {listed}.")
         return frame
 
     def remember_model(self, name: str) -> str:
@@ -110,8 +163,9 @@ class Store:
 
     def _make_folder(self) -> None:
         try:
-            new = not self.folder.is_dir() or not any(self.folder.iterdir())
             self.folder.mkdir(parents=True, exist_ok=True)
+            with os.scandir(self.folder) as entries:
+                new = next(entries, None) is None
             if new:  # In a folder of the user's, this would hide their own files from git.
                 (self.folder / ".gitignore").write_bytes(b"*\n")
         except OSError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import threading
 import uuid
 from collections.abc import Iterator
@@ -12,15 +13,17 @@ from typing import BinaryIO
 
 import duckdb
 
+from nbagents._core import loop
 from nbagents._core.busy_files import retried
-from nbagents._core.errors import AgentsError
+from nbagents._core.errors import AgentsError, Damaged
 from nbagents._core.events import Event
 from nbagents._core.secrets import redact
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
-from nbagents._store import database, migrations, status
+from nbagents._store import database, index, index_entry, migrations, status
 from nbagents._store.database import Connection, Record
 from nbagents._store.event_times import EVENT_TIMES
+from nbagents._store.index import unwritable
 
 _BATCH_SECONDS = 1.0
 # A crash may lose these without losing an answer, so they wait for the next event's write.
@@ -45,15 +48,20 @@ class Writer:
         self._tidying, self._closing = threading.Lock(), threading.Event()
         self._spent: list[Path] = []  # journals whose events are all in the file
         self._status_behind = False
+        self._unindexed: list[tuple[index_entry.Changes, int]] = []  # each with its last event
         try:
             migrations.upgrade(self._db, path)
             self._replay_journals()
             self.state = state or database.load(self._db, path)
             database.catch_up(self._db, self.state)
             self._claim()
+            self._changes = index_entry.Changes(self.state, index_entry.row_costs(self.state))
+            self._indexed: int | None = self.state.version  # None if the index has missed some
             self._journal = self._new_journal()
         except BaseException as error:
             self._db.close()
+            if isinstance(error, duckdb.Error) and database.is_damage(error):
+                raise Damaged(f"The job file {path} cannot be read: {error}") from None
             if isinstance(error, OSError | duckdb.Error):
                 raise AgentsError(unwritable(path.parent, error)) from None
             raise
@@ -68,7 +76,9 @@ class Writer:
         text = redact(dumps(data))
         with self._appending:
             at = EVENT_TIMES.distinct(at)
-            self.state.apply(event if at == event.at else event._replace(at=at))
+            event = event if at == event.at else event._replace(at=at)
+            self.state.apply(event)
+            self._changes.take(event)
             seq = self.state.version
             self._batch.append((seq, at, kind, row, agent, text))
             if self.failure:
@@ -84,6 +94,8 @@ class Writer:
         """Let other processes see the job's status now, not at the next batch."""
         with self._committing:
             self._commit()
+            if not self._closing.is_set():
+                self._index(writing=True)
         self._tidy()
 
     @contextlib.contextmanager
@@ -107,8 +119,9 @@ class Writer:
                 with contextlib.suppress(OSError):  # The next writer removes what is left.
                     for journal in (*self._spent, Path(self._journal.name)):
                         retried(journal.unlink, missing_ok=True)
+                self._index(writing=False)
             # Last, since its lock keeps the next writer's status and journals out of the way.
-            with contextlib.suppress(duckdb.Error):  # Its own log still has every commit.
+            with contextlib.suppress(duckdb.Error), database.in_use():  # Its own log still has every commit.
                 self._db.close()
         self._thread.join()
 
@@ -145,26 +158,57 @@ class Writer:
     def _commit(self) -> None:
         if self.failure or not self._batch:
             return
+        with loop.interrupt_held(), database.in_use():
+            self._move_batch()
+
+    def _move_batch(self) -> None:
         batch: list[Record] = []
         try:
             fresh = self._new_journal()
             with self._appending:
                 batch, self._batch = self._batch, []
                 full, self._journal = self._journal, fresh
+                changes = self._changes
+                self._changes = index_entry.Changes(self.state, changes.row_costs)
             full.close()
             database.append(self._db, batch)
             self._spent.append(Path(full.name))
             self._status_behind = True
+            self._unindexed.append((changes, batch[-1][0]))
         except (OSError, duckdb.Error) as error:
             with self._appending:
                 self._batch[:0] = batch
                 self.failure = unwritable(self.path.parent, error)
 
+    def _index(self, *, writing: bool) -> None:
+        """Pass on what is in the file. If that fails, the index reads the file again later."""
+        batches, self._unindexed = self._unindexed, []
+        seq, self._indexed = self._indexed, None
+        if seq is not None and not batches and not writing:
+            batches = [(index_entry.Changes(self.state, {}), seq)]
+        with contextlib.suppress(index.Unusable, duckdb.Error), loop.interrupt_held():
+            for changes, last in batches:
+                fits = seq is not None and index_entry.extend(
+                    self.path, self.state, changes, range(seq, last), writing=writing
+                )
+                seq = last if fits else None
+            if seq is None and not self.failure:
+                with database.in_use():
+                    index_entry.replace(self._db, self.path, self.state, writing=writing)
+                    seq = database.last_seq(self._db)
+            self._indexed = seq
+
+    def reindex(self) -> None:
+        """Enter the job again, in an index that has lost it."""
+        with self._committing:
+            self._indexed = None
+        self.publish()
+
     def _new_journal(self) -> BinaryIO:
         return retried(self.path.with_suffix(f".{uuid.uuid4().hex[:16]}.journal").open, "xb")
 
     def _replay_journals(self) -> None:
-        journals = list(self.path.parent.glob(f"{self.path.stem}.*.journal"))
+        journals = [path for path in files_of(self.path) if path.suffix == ".journal"]
         found = {record[0]: record for journal in journals for record in _records(journal)}
         found |= {record[0]: record for record in unsaved.get(self.path, ())}
         seq, missing = database.last_seq(self._db), []
@@ -179,6 +223,12 @@ class Writer:
                 retried(journal.unlink, missing_ok=True)
 
 
+def files_of(path: Path) -> list[Path]:
+    """Return all the files of one job. ``glob`` takes ten times as long in a large store."""
+    start = f"{path.stem}."
+    return [path.parent / name for name in os.listdir(path.parent) if name.startswith(start)]
+
+
 def _records(journal: Path) -> Iterator[Record]:
     lines = retried(journal.open, "rb")
     with lines, contextlib.suppress(ValueError):  # A crash tears the last.
@@ -186,10 +236,3 @@ def _records(journal: Path) -> Iterator[Record]:
             seq, at, kind, row, agent, data = line.decode().rstrip("\n").split("\t")
             json.loads(data)
             yield int(seq), float(at), kind, int(row), agent, data
-
-
-def unwritable(folder: Path, error: Exception) -> str:
-    return (
-        f"The store {folder} cannot be written ({error}). "
-        "Free some space or mend its permissions, or choose another with Workspace(store=...)."
-    )

@@ -60,6 +60,7 @@ class Agents:
         max_cost: float | None = None,
         reuse: bool = True,
         workspace: Workspace | None = None,
+        name: str | None = None,
     ) -> pd.DataFrame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
@@ -98,6 +99,8 @@ class Agents:
             False runs every row afresh.
         workspace
             By default, the one that ``nbagents.configure`` describes.
+        name
+            The job's name in every listing. By default, the start of the instruction.
 
         Returns
         -------
@@ -133,6 +136,7 @@ class Agents:
         max_cost: float | None = None,
         reuse: bool = True,
         workspace: Workspace | None = None,
+        name: str | None = None,
     ) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
@@ -165,6 +169,7 @@ class Agents:
         max_cost: float | None = None,
         reuse: bool = True,
         workspace: Workspace | None = None,
+        name: str | None = None,
     ) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 
@@ -201,6 +206,7 @@ class Agents:
         max_cost: float | None = None,
         reuse: bool = True,
         workspace: Workspace | None = None,
+        name: str | None = None,
     ) -> pd.DataFrame:
         """Return the rows for which the instruction holds. The options are those of ``map``.
 
@@ -233,6 +239,7 @@ class Agents:
         max_cost: float | None = None,
         reuse: bool = True,
         workspace: Workspace | None = None,
+        name: str | None = None,
     ) -> Summary | Summaries:
         """Summarise any number of rows, citing their item ids. Other options are those of ``map``.
 

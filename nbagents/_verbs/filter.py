@@ -29,7 +29,7 @@ def filter_rows(frame: pd.DataFrame, call: Call, environment: Environment) -> pd
         instruction=call.instruction + _QUESTION,
         output_schema={"keep": bool},
         prefix=FILTER_PREFIX,
-        name=f"filter: {' '.join(call.instruction.split())[:52]}",
+        name=call.name or f"filter: {' '.join(call.instruction.split())[:52]}",
     )
     job = running.run(PreparedCall.of(frame, asking, environment))
     raise_if_stopped(job)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import gzip
 import json
 import subprocess
 import threading
@@ -153,7 +154,7 @@ def test_two_processes_work_in_one_folder_and_list_each_others_jobs(server):
         with pytest.raises(nbagents.AgentsError, match="another process"):
             nbagents.job(listed.id[0])
         gate.set()
-        assert "reuse leaves it out" in other.communicate()[1]
+        assert "Warning" not in other.communicate()[1]
     mine.result()
     assert nbagents.job(listed.id[0]).to_frame().result.tolist() == ["ROW-7"]
 
@@ -168,10 +169,12 @@ def test_a_stale_handle_does_not_pay_for_what_another_process_finished(server):
     assert len(server.requests) == asked
 
 
-def test_delete_leaves_no_file_and_unknown_ids_are_an_error(server, folder):
+def test_delete_leaves_none_of_its_text_and_unknown_ids_are_an_error(server, folder):
     job = rows(1).agents.map("{text}").agents.job
     job.delete()
-    assert [path.name for path in (folder / ".nbagents").iterdir()] == [".gitignore"]
+    assert not list((folder / ".nbagents").glob(f"{job.id}*"))
+    assert b"ROW-0" not in (folder / ".nbagents" / "index.sqlite").read_bytes()
+    assert b"ROW-0" not in gzip.decompress(next(folder.glob(".nbagents/removed/*")).read_bytes())
     for name in (job.id, "", "../x"):
         with pytest.raises(nbagents.AgentsError, match="No job has the id"):
             nbagents.job(name)

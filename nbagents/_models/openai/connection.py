@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import json
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ import aiohttp
 import httpx2
 import openai
 
-from nbagents._core import limits, loop
+from nbagents._core import forks, limits, loop
 from nbagents._core.faults import PassingFault, RowFault, Unreachable
 from nbagents._core.values import Json
 from nbagents._models.http_faults import classify
@@ -30,10 +31,13 @@ class Connection:
         self._server, self._make, self._ours = server, make, ours
         self._client: Any = None
         self._direct: DirectRoute | None = None
-        self._users = 0
+        self._users, self._process = 0, os.getpid()
 
     @contextlib.asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
+        if self._process != os.getpid():  # A forked child would read its parent's replies.
+            forks.abandon((self._client, self._direct))
+            self._users, self._process = 0, os.getpid()
         if not self._users:
             self._client = self._make()
             direct = self._ours and not needs_proxy(self._server)

@@ -19,7 +19,7 @@ def title(state: JobState) -> str:
     status = "running" if state.live else state.status  # A follow-up counts too.
     return (
         f'<div class="nba-row">{markup.pill(status)} '
-        f'<b class="nba-title nba-clip">{markup.short(state.info.name)}</b> '
+        f'<b class="nba-title nba-clip">{markup.short(state.name)}</b> '
         f'<span class="nba-muted" style="flex: none">job {markup.text(state.info.id[:8])}</span>'
         "</div>"
     )

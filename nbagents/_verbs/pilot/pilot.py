@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,7 @@ from nbagents._core.state import COMPLETED, FAILED, JobState
 from nbagents._core.values import blank, dumps
 from nbagents._core.work import Task
 from nbagents._files import export
-from nbagents._jobs import registry
+from nbagents._jobs import origins, registry
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
@@ -171,16 +172,13 @@ def _measured(full: PreparedCall, job: LiveJob, sizes: Mapping[str, int]) -> lis
     """Measure the sample where it ran, which for a reused row is an earlier job."""
     wanted = dict(list(sizes.items())[:_MEASURED])
     found = _take(job, wanted)
-    alike = [
-        other
-        for other in (full.plan.environment.store.statuses() if wanted else ())
-        if other.identity == full.plan.identity and other.completed > other.reused
-    ]
-    for other in sorted(alike, key=lambda status: status.total):
-        if wanted and other.id != job.id:
+    reused = [row for row, key in enumerate(job.state.items.keys) if key in wanted]
+    paying = Counter(origin.job for origin in origins.of(job, reused).values())
+    for other, _ in paying.most_common():
+        if wanted and other != job.id:
             try:
-                found += _take(registry.open_job(full.plan.environment, other.id), wanted)
-            except AgentsError:  # It is running in another process.
+                found += _take(registry.open_job(full.plan.environment, other), wanted)
+            except AgentsError:  # It was pruned, or is running in another process.
                 continue
     return found
 

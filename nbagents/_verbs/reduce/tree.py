@@ -17,6 +17,7 @@ from nbagents._engine.budget import Budget
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
+from nbagents._store import lookups
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._verbs.reduce import batches
@@ -85,9 +86,8 @@ class Tree:
         ]:
             frame = pd.DataFrame([self._request(branch.task, batch) for branch, batch in nodes])
             instruction = _ROWS if level == 1 else _SUMMARIES
-            call = dataclasses.replace(
-                self.call, instruction=instruction, name=f"{tag} level {level}: {name}"
-            )
+            title = f"{tag} level {level}: {self.call.name or name}"
+            call = dataclasses.replace(self.call, instruction=instruction, name=title)
             job = running.run(PreparedCall.of(frame, call, self.environment), budget)
             raise_if_stopped(job)
             self.notices += [text for text in job.state.notices if text not in self.notices]
@@ -105,11 +105,12 @@ class Tree:
         """Return the cap on all levels together, with what earlier calls spent on this tree."""
         if (cap := self._plan.call.max_cost) is None:
             return None
-        jobs = self.environment.store.statuses() if self.call.reuse else []
-        return Budget(cap, {job.id: job.cost or 0 for job in jobs if job.name.startswith(tag)})
+        self.environment.store.update_index()
+        jobs = self.environment.store.ask(lookups.named, tag) if self.call.reuse else []
+        return Budget(cap, {job.id: job.counted for job in jobs})
 
     def _collect(self, job: LiveJob, nodes: Sequence[tuple[Branch, Sequence[Entry]]]) -> None:
-        state, costs = job.state, listings.items(job.state)["cost"].tolist()
+        state, costs = job.state, listings.items(job.state, {})["cost"].tolist()
         for branch, _ in nodes:
             branch.entries = []
         pending = set()

@@ -1,0 +1,105 @@
+"""Questions that the index answers."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nbagents._core.records import Answer
+from nbagents._core.values import Json
+from nbagents._store.index import Database
+
+_IN = "IN (SELECT value FROM json_each(?))"
+_ANSWERS = f"FROM answers CROSS JOIN jobs ON n = job WHERE key {_IN}"
+_RECENT = 20
+
+
+class Origin(NamedTuple):
+    """Where an answer was paid for. A cost of None is unknown."""
+
+    job: str
+    row: int
+    at: float
+    cost: float | None
+    result: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the index knows of a job. ``about`` has its parts, template and carried dollars."""
+
+    id: str
+    name: str
+    status: str
+    writer: int | None
+    content: str | None
+    counted: float  # the dollars that it spent or reserved
+    sample: list[str]  # some of its keys, if rows are pending
+    about: Json
+
+
+def answers(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dict[str, Answer]:
+    """Return the newest answer to each task. One that a job paid for comes before any copy."""
+    given = [json.dumps(keys), json.dumps(identities)]
+    query = f"SELECT key, result, files {_ANSWERS} AND identity {_IN} ORDER BY key, paid, at"
+    return {key: Answer(result, files) for key, result, files in db.execute(query, given)}
+
+
+def origins(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dict[str, list[Origin]]:
+    """Return each time that these tasks were paid for, the latest first."""
+    found: dict[str, list[Origin]] = {}
+    for key, *origin in db.execute(
+        f"SELECT key, id, row, at, cost, result {_ANSWERS} AND paid AND identity {_IN} "
+        "ORDER BY at DESC",
+        [json.dumps(keys), json.dumps(identities)],
+    ):
+        found.setdefault(key, []).append(Origin(*origin))
+    return found
+
+
+def in_use(db: Database, identities: Sequence[str]) -> list[str]:
+    """Return those of the identities that some job has."""
+    query = "SELECT 1 FROM jobs WHERE identity = ?"
+    return [identity for identity in identities if db.execute(query, [identity]).fetchone()]
+
+
+def latest_of_call(db: Database, fingerprint: str) -> Entry | None:
+    """Return the job that this very call last ran as, unless another has gone on from it."""
+    where = "fingerprint = ? AND kind = 'job' AND seq ORDER BY updated_at DESC LIMIT 1"
+    found = next(_entries(db, where, [fingerprint]), None)
+    return None if found is None or is_continued(db, found.id) else found
+
+
+def is_continued(db: Database, job_id: str) -> bool:
+    return db.execute("SELECT 1 FROM continued WHERE id = ?", [job_id]).fetchone() is not None
+
+
+def unfinished(db: Database, identities: Sequence[str]) -> list[Entry]:
+    """Return the jobs that stopped with rows pending, and that no other has gone on from."""
+    where = f"unfinished IS NOT NULL AND identity {_IN} AND id NOT IN (SELECT id FROM continued)"
+    return list(_entries(db, where, [json.dumps(identities)]))
+
+
+def named(db: Database, start: str) -> list[Entry]:
+    return list(_entries(db, "substr(name, 1, ?) = ?", [len(start), start]))
+
+
+def answering(db: Database, keys: Sequence[str]) -> list[Entry]:
+    """Return the latest jobs that have answered any of these prompts, under any identity."""
+    where = f"n IN (SELECT job FROM answers WHERE key {_IN}) ORDER BY updated_at DESC LIMIT ?"
+    return list(_entries(db, where, [json.dumps(keys), _RECENT]))
+
+
+def recent(db: Database, identity: str) -> list[Entry]:
+    return list(_entries(db, "identity = ? ORDER BY updated_at DESC LIMIT ?", [identity, _RECENT]))
+
+
+def _entries(db: Database, where: str, given: Sequence[object]) -> Iterator[Entry]:
+    columns = "id, name, status, writer, content, counted, unfinished, about"
+    for job_id, name, status, writer, content, counted, sample, about in db.execute(
+        f"SELECT {columns} FROM jobs WHERE {where}", given
+    ).fetchall():
+        sample, about = json.loads(sample or "[]"), json.loads(about or "{}")
+        yield Entry(job_id, name, status, writer, content, counted or 0.0, sample, about)
