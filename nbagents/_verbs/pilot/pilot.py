@@ -132,7 +132,7 @@ def _subset(full: PreparedCall, rows: Sequence[int]) -> PreparedCall:
     """Keep the ids and keys that the rows have in the full run."""
     items = full.items
     labels = [items.labels[row] if items.labels else str(row) for row in rows]
-    name = f"pilot: {' '.join(full.plan.call.instruction.split())[:53]}"
+    name = f"pilot: {full.plan.call.name or ' '.join(full.plan.call.instruction.split())[:53]}"
     call = dataclasses.replace(full.plan.call, output_csv_path=None, name=name)
     return PreparedCall(
         plan=dataclasses.replace(full.plan, call=call),
