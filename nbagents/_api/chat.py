@@ -21,6 +21,8 @@ from nbagents._jobs.prepared_call import PreparedCall
 class Chat:
     """A lead agent to talk to. ``job`` holds its agents, transcripts and usage.
 
+    The cost in ``job.usage`` includes each job that the lead has started, once that has ended.
+
     Examples
     --------
     >>> lead = nbagents.chat()

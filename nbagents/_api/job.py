@@ -60,7 +60,8 @@ class Job:
     @property
     def usage(self) -> Usage:
         """``requests``, ``input_tokens``, ``output_tokens``, ``cached_tokens`` and ``cost`` in
-        dollars, which is None if it is unknown."""
+        dollars, which is None if it is unknown. ``reserved`` is the dollars that count against
+        the cap for calls that reported no cost."""
         return self._state.usage
 
     @property

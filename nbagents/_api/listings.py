@@ -75,6 +75,7 @@ def transcript(state: JobState, events: Sequence[Event]) -> list[Json]:
             for key, value in readable(event.data).items()
         }
         for event in events
+        if event.kind != "checkpoint"
     ]
 
 

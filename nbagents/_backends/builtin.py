@@ -69,8 +69,14 @@ class BuiltIn(Backend):
         system, effort = self.instructions(task, context.profile), context.profile.effort
         endpoint = self.endpoint(context.profile).key
         messages = [*conversation(task.earlier, endpoint), Message("user", task.prompt)]
-        reminders = 0
-        for _ in range(context.max_turns):
+        done = reminders = 0
+        if saved := task.saved:
+            copied = [[event.kind, event.data] for event in saved.events]
+            context.emit("forked", source=saved.nickname, events=copied, turns=saved.count)
+            messages += conversation(saved.events, endpoint)
+            done, reminders = saved.count, sum(kind == "reminder" for kind, _ in copied)
+        saves = task.of_row and context.profile.acts
+        for turn in range(done + 1, context.max_turns + 1):
             tools = {tool.spec.name: tool for tool in await context.tools()}
             specs = [tool.spec for tool in tools.values()]
             specs += [_report_spec(task.schema)] if task.reports else []
@@ -92,6 +98,9 @@ class BuiltIn(Backend):
                 messages.append(Message("user", _REMINDER, nudge=True))
             else:
                 raise RowFault(_why_unreported(messages))
+            # Sub-agents would be touching files meanwhile, and cannot be taken up again.
+            if saves := saves and all(call.name != "spawn_agent" for call in said.calls):
+                await context.checkpoint(turn)
         raise RowFault(
             f"too many turns: no result after {context.max_turns}. Raise the workspace's max_turns."
         )

@@ -23,7 +23,7 @@ Kind = (
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
-    | Literal["thread", "raw"]
+    | Literal["thread", "raw", "checkpoint"]
 )
 
 
@@ -107,6 +107,14 @@ class ForkedData(TypedDict):
 
     source: str
     events: list[list[Any]]
+    turns: NotRequired[int]  # if it takes up the row of an interrupted worker, after this many
+
+
+class CheckpointData(TypedDict):
+    """The end of a turn that a row can go on from. Transcripts leave it out."""
+
+    turns: int
+    files: Mapping[str, str]  # the digests that are new since the agent's last checkpoint
 
 
 class ClosedData(TypedDict):
@@ -149,9 +157,15 @@ class RetryData(TypedDict):
 
 
 class HeldData(TypedDict):
-    """Dollars that count against the cap without being usage. A negative amount gives them back."""
+    """Dollars that count against the cap without being usage. A negative amount gives them back.
+
+    With ``job`` they are what a job that this one started has spent, and has in its own record.
+    """
 
     cost: float
+    job: NotRequired[str]
+    reserved: NotRequired[float]  # the part of that job's cost which is only a reservation
+    priced: NotRequired[bool]  # False if it also made calls of unknown cost
 
 
 class UsageData(TypedDict):
@@ -162,6 +176,7 @@ class UsageData(TypedDict):
     cached_tokens: int
     cost: float | None
     held: NotRequired[float]  # the reservation that this replaces
+    reserved: NotRequired[float]  # the reservation that stays held, as no cost was reported
 
 
 class ApprovalData(TypedDict):
@@ -253,6 +268,8 @@ class Emitter:
     def __call__(self, kind: Literal["spawned"], /, **data: Unpack[SpawnedData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["forked"], /, **data: Unpack[ForkedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["checkpoint"], /, **data: Unpack[CheckpointData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["closed"], /, **data: Unpack[ClosedData]) -> None: ...
     @overload

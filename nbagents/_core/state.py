@@ -34,13 +34,18 @@ class Progress:
 
 @dataclass(frozen=True)
 class Usage:
-    """What a job has spent. ``cost`` is in dollars, or None if it is unknown."""
+    """What a job has spent. ``cost`` is the dollars that were reported, or None if unknown.
+
+    ``reserved`` is the dollars that count against a cap besides: the most that the calls can have
+    cost which were cut off or reported no usage.
+    """
 
     requests: int
     input_tokens: int
     output_tokens: int
     cached_tokens: int
     cost: float | None
+    reserved: float = 0.0
 
 
 @dataclass(slots=True)
@@ -57,6 +62,7 @@ class AgentInfo:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+    held: float = 0.0  # for its calls in flight
 
 
 class JobState:
@@ -79,6 +85,7 @@ class JobState:
         self.reused = bytearray(size)
         self.results: list[str | None] = [None] * size
         self.errors: dict[int, str] = {}
+        self.interrupted: dict[int, str] = {}  # why each row stopped that began and has not ended
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
         self.finished = array("I")  # rows as they ended; one that ran again is there twice
@@ -87,7 +94,8 @@ class JobState:
         self.live: dict[str, AgentInfo] = {}
 
         self.spent = 0.0  # dollars, of the calls with a known price
-        self.held = 0.0  # reserved for calls in flight, or in flight at a crash
+        self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
+        self._reserved = 0.0  # the second of those
         self._counts = [size, 0, 0, 0]
         self._reused = self._ran = self._requests = 0
         self._input = self._output = self._cached = 0
@@ -108,7 +116,8 @@ class JobState:
     @property
     def usage(self) -> Usage:
         cost = self.spent if self._priced else None
-        return Usage(self._requests, self._input, self._output, self._cached, cost)
+        reserved = max(0.0, round(self._reserved, 10))  # Holds that cancel out leave a remainder.
+        return Usage(self._requests, self._input, self._output, self._cached, cost, reserved)
 
     @property
     def max_cost(self) -> float | None:
@@ -153,10 +162,24 @@ class JobState:
         self.results[row], self.finished_at[row] = result, at
         self._move(row, status, reused=reused)
         self.finished.append(row)
+        self.interrupted.pop(row, None)
 
     def _close(self, agent_id: str, status: str) -> None:
         if agent := self.live.pop(agent_id, None):
             agent.status = status
+            self._reserved += agent.held  # for calls that were in flight at a crash
+            agent.held = 0.0
+
+    def _hold(self, agent_id: str, cost: float) -> None:
+        self.held += cost
+        if agent := self.live.get(agent_id):
+            agent.held += cost
+        else:
+            self._reserved += cost
+
+    def _keep_reserved(self, cost: float) -> None:
+        self.held += cost
+        self._reserved += cost
 
     def _on_job(self, event: Event) -> None:
         self.error, self.updated_at = event.data.get("error"), event.at
@@ -188,6 +211,8 @@ class JobState:
         self._close(event.agent, "failed")
 
     def _on_requeued(self, event: Event) -> None:
+        if self.statuses[event.row] == RUNNING:
+            self.interrupted[event.row] = event.data["reason"]
         self._move(event.row, PENDING)
         self.errors.pop(event.row, None)
         self.results[event.row], self.finished_at[event.row] = None, 0
@@ -215,7 +240,13 @@ class JobState:
             self.attempts[event.row] += self.agent(event.agent).leads_row
 
     def _on_held(self, event: Event) -> None:
-        self.held += event.data["cost"]
+        data = event.data
+        if "job" in data:
+            self.spent += data["cost"] - data["reserved"]
+            self._keep_reserved(data["reserved"])
+            self._priced &= data["priced"]
+        else:
+            self._hold(event.agent, data["cost"])
 
     def _on_usage(self, event: Event) -> None:
         data, agent = event.data, self.agent(event.agent)
@@ -223,13 +254,19 @@ class JobState:
         self._input += data["input_tokens"]
         self._output += data["output_tokens"]
         self._cached += data["cached_tokens"]
-        self.held -= data.get("held", 0.0)
+        held, reserved = data.get("held", 0.0), data.get("reserved", 0.0)
+        self._hold(event.agent, -held - reserved)
+        self._keep_reserved(reserved)
         agent.input_tokens += data["input_tokens"]
         agent.output_tokens += data["output_tokens"]
         if data["cost"] is None:
-            self._priced, agent.cost = False, None
+            agent.cost = None
+            self._priced &= bool(reserved)
         elif data["cost"]:
-            self.spent += data["cost"]
+            if data["cost"] == held and not (data["input_tokens"] or data["output_tokens"]):
+                self._keep_reserved(held)  # The first release stored a reservation as a cost.
+            else:
+                self.spent += data["cost"]
             agent.cost = None if agent.cost is None else agent.cost + data["cost"]
 
     def _on_approval(self, event: Event) -> None:

@@ -22,6 +22,16 @@ POLICIES = ("untrusted", "on-request", "never")
 
 
 @dataclass(frozen=True, slots=True)
+class SavedTurns:
+    """The turns that a row's earlier worker finished before it was interrupted."""
+
+    nickname: str
+    count: int
+    events: Sequence[Event]  # its history after the prompt
+    files: Mapping[str, str]  # the digest of each path that they rest on
+
+
+@dataclass(frozen=True, slots=True)
 class Task:
     """One turn of work: a row, a child's errand or a follow-up."""
 
@@ -31,6 +41,7 @@ class Task:
     reports: bool = False  # The built-in worker must end with report_agent_job_result.
     earlier: Sequence[Event] = ()  # the agent's transcript so far, see ``events.history``
     of_row: bool = False  # The answer is a row's result, not a reply to a parent or a person.
+    saved: SavedTurns | None = None  # to go on from, for a backend that calls ``checkpoint``
 
 
 @dataclass(frozen=True)
@@ -170,6 +181,9 @@ class Context(Protocol):
 
     def touch(self, path: Path) -> None:
         """Note that the result depends on this file or folder, so a change ends its reuse."""
+
+    async def checkpoint(self, turns: int) -> None:
+        """Note that a row has finished this many turns, and can go on from here."""
 
     def stop_job(self) -> None:
         """Let running rows finish, and start no more."""

@@ -29,7 +29,7 @@ from nbagents._core.faults import (
 from nbagents._core.model import Endpoint, Model, Reply, Request
 from nbagents._core.values import Json, dumps
 from nbagents._core.work import CallUsage, Decision, Permission, Task, Tool
-from nbagents._engine import rate_headers
+from nbagents._engine import checkpoints, rate_headers
 from nbagents._engine.answers import AnswerValidator
 from nbagents._engine.clock import Clock
 from nbagents._engine.dependencies import Dependencies
@@ -114,6 +114,7 @@ class LocalExecutor:
         try:
             if reads:
                 await loop.in_thread(files.touch_named, task)
+                task = await loop.in_thread(checkpoints.restored, task, files)
             result = dumps(await agent.turn(task))
         finally:
             agent.row_context.clock.end()
@@ -267,6 +268,14 @@ class Agent:
 
     def touch(self, path: Path) -> None:
         self.row_context.files.touch(path)
+
+    async def checkpoint(self, turns: int) -> None:
+        digests: dict[str, str] = {}
+        if self._config.reads_files:
+            with self.off_clock():
+                writes = self.profile.sandbox != "read-only"
+                digests = await loop.in_thread(self.row_context.files.digests, writes=writes)
+        self.emit("checkpoint", turns=turns, files=checkpoints.unsaved(digests, self.transcript))
 
     def stop_job(self) -> None:
         self._coordinator.stop()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nbagents._core.answer_text import decode
-from nbagents._core.events import Emitter, Event
+from nbagents._core.events import Emitter, Event, history
 from nbagents._core.faults import InvalidAnswer, MalformedAnswer, RowFault
 from nbagents._core.model import REPORT_TOOL
 from nbagents._core.schema import parse_answer
@@ -70,7 +70,7 @@ class AnswerValidator:
     def _sources(self) -> Iterator[str]:
         for cell in self._task.cells.values():
             yield from _texts(cell)
-        for event in self._transcript:
+        for event in history(self._transcript):
             if event.kind == "tool_result" and not event.data.get("failed"):
                 yield event.data["output"]
                 try:

@@ -61,12 +61,21 @@ class Budget:
     async def wait(self, most: float) -> None:
         """Wait until there may be room for a call. Raises ``Pause`` if none can come."""
         if not self._calls:
+            reserved = self._reserved()
+            apart = f", ${reserved:.4g} is reserved for calls that reported no cost"
             raise Pause(
-                f"max_cost: ${self.used:.4g} of ${self._cap:g} is spent, and the next "
+                f"max_cost: ${max(0.0, round(self.used - reserved, 9)):.4g} of ${self._cap:g} is "
+                f"spent{apart if reserved else ''}, and the next "
                 f"call could cost ${most:.2g}. Raise max_cost to go on."
             )
         self._changed.clear()
         await self._changed.wait()
+
+    def _reserved(self) -> float:
+        return sum(
+            min(state.usage.reserved, state.spent + state.held - free)
+            for state, free in self._jobs.values()
+        )
 
     def call_began(self, unrecorded: float) -> None:
         """Note a call in flight. ``unrecorded`` is the most it costs, unless an event holds it."""

@@ -17,6 +17,7 @@ from nbagents._core.state import JobState
 from nbagents._core.work import Decision, Permission
 from nbagents._engine.approvals import NOBODY, Approvals
 from nbagents._engine.budget import Budget
+from nbagents._engine.funding import Funding
 from nbagents._engine.nicknames import Nicknames
 from nbagents._engine.pacer import Pacer, Sent, pacer_for, spacer_for
 from nbagents._engine.protocols import CallResult
@@ -79,7 +80,8 @@ class LocalCoordinator:
         self.state = recorder.state
         self.caller_loop = caller_loop
         self.halted: StopReason | None = None
-        self.changed = asyncio.Event()  # set when the job halts
+        self.changed = asyncio.Event()  # set when the job halts, or another row may have room
+        self.funding = Funding(self.state, budgets)
         self._recorder, self._approvals, self._nicknames = recorder, approvals, nicknames
         self._slots, self._budgets, self._time_limit = slots, budgets, time_limit
         self._refusing = False  # No more is spent, even by rows that are under way.
@@ -165,6 +167,7 @@ class LocalCoordinator:
     def terms_changed(self) -> None:
         """Look again at how many rows may run, and at the calls that are not sent yet."""
         self.changed.set()
+        self.funding.review()
         if not all(budget.has_room(0) for budget in self._budgets):
             _interrupt(self._turns)
 
@@ -180,6 +183,7 @@ class LocalCoordinator:
                 raise Pause(
                     f"max_cost: {endpoint.model} has no known price. Give the model a price=."
                 )
+            await self._after_older_rows(row, agent, most)
             async with self._unless_halted(), self._budget_turn:
                 while full := next((b for b in self._budgets if not b.has_room(most)), None):
                     await full.wait(most)
@@ -189,6 +193,19 @@ class LocalCoordinator:
         if hold.recorded:
             self.emitter(row, agent)("held", cost=hold.recorded)
         return hold
+
+    async def _after_older_rows(self, row: int, agent: str, most: float) -> None:
+        """Near a cap, wait until the rows that started earlier are sure of their money."""
+        self.changed.set()
+        if self.funding.may_call(row, most):
+            return
+        lends = self._slots and self._slots.holds(agent)  # Their sub-agents may need the slot.
+        self.give_slot(agent)
+        async with self._unless_halted():
+            await self.funding.wait(row, most)
+        self.changed.set()
+        if lends:
+            await self.take_slot(agent)
 
     def _release(self, row: int, agent: str, hold: _Hold, *, used: bool = False) -> None:
         for budget in self._budgets:
@@ -215,26 +232,32 @@ class LocalCoordinator:
         )
         self._release(call.row, call.agent, call.hold, used=counts)
         if counts:
-            self._account(call, result.tokens, result.cost)
+            self._account(call, result)
+        self.funding.review()
         if result.ending == "limited":
             try:
                 call.pacer.refused(call.sent, result.headers)
             except Pause as pause:
                 self.halt(StopReason("paused", str(pause)))
 
-    def _account(self, call: _Call, reported: Tokens | None, stated: float | None) -> None:
-        price, tokens = call.sent.endpoint.price, reported or Tokens()
-        known = price is not None and (reported or not (price.input or price.output))
+    def _account(self, call: _Call, result: CallResult) -> None:
+        price, tokens, cost = call.sent.endpoint.price, result.tokens or Tokens(), result.cost
         self._longest_output = max(self._longest_output, tokens.output)
-        cost = price.of(tokens) if price and known else call.hold.recorded or None
+        if cost is None and price and (result.tokens or not (price.input or price.output)):
+            cost = price.of(tokens)
         data: UsageData = {
             "input_tokens": tokens.input,
             "output_tokens": tokens.output,
             "cached_tokens": tokens.cached,
-            "cost": cost if stated is None else stated,
+            "cost": cost,
         }
-        if call.hold.recorded:
+        if call.hold.recorded and cost is None:
+            data["reserved"] = call.hold.recorded
+            if result.ending != "answered":  # Only an answer makes its row's cost unknown.
+                data["cost"] = 0.0
+        elif call.hold.recorded:
             data["held"] = call.hold.recorded
+        self.funding.paid(call.row, call.hold.recorded if cost is None else cost)
         self.emitter(call.row, call.agent)("usage", **data)
 
     async def approve(self, row: int, agent: str, permission: Permission) -> Decision:

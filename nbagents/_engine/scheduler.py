@@ -8,13 +8,16 @@ import itertools
 import json
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from nbagents._core import loop
+from nbagents._core.events import Event
 from nbagents._core.faults import Pause
 from nbagents._core.schema import Schema
 from nbagents._core.template import Template
 from nbagents._core.work import Task
+from nbagents._engine import checkpoints
 from nbagents._engine.blame import Blame, SuspectRow, Verdict
 from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._engine.protocols import Assignment, Executor, Outcome, WorkerConfig
@@ -40,7 +43,8 @@ class Question:
 class Scheduler:
     """The queue of one run: it starts rows when there is room, and records how each one ends.
 
-    A live job makes one for each run, on the shared loop. ``limit`` gives the most rows at once.
+    A live job makes one for each run, on the shared loop. ``limit`` gives the most rows at once,
+    and ``events`` reads a row's events from the store.
     """
 
     def __init__(
@@ -50,10 +54,12 @@ class Scheduler:
         config: WorkerConfig,
         question: Question,
         limit: Callable[[], int],
+        events: Callable[[int], Sequence[Event]],
     ) -> None:
         self._coordinator, self._state = coordinator, coordinator.state
         self._executor, self._config = executor, config
-        self._question, self._limit = question, limit
+        self._question, self._limit, self._events = question, limit, events
+        self._funding = coordinator.funding
         self._queue: deque[int] = deque()
         self._equals: dict[int, list[int]] = {}  # rows that take another row's answer
         self._running: set[asyncio.Task[None]] = set()
@@ -81,6 +87,8 @@ class Scheduler:
 
     def _enqueue(self, rows: Sequence[int], merge_equal: bool) -> None:
         first: dict[str, int] = {}
+        if self._config.acts and (why := self._state.interrupted):  # Half-paid rows go first.
+            rows = sorted(rows, key=lambda row: not why.get(row, "").startswith("max_cost"))
         for row in rows:
             leader = first.setdefault(self._state.items.keys[row], row) if merge_equal else row
             if leader == row:
@@ -101,13 +109,16 @@ class Scheduler:
             asked = self._question.task(self._state.items.rows[row])
             task = asyncio.create_task(self._work(Assignment(row, agent, nickname, asked)))
             self._running.add(task)
+            if self._config.acts:
+                self._funding.began(row)
             task.add_done_callback(self._done)
             # Replies that have arrived are stored before more is sent, so a crash loses fewer.
             for _ in range(0 if next(self._starts) % _GROUP else _REPLY_TURNS):
                 await asyncio.sleep(0)
 
     def _may_start(self) -> bool:
-        return self._coordinator.halted is None and not self._blame.blames_server
+        stopped = self._coordinator.halted or self._blame.blames_server
+        return not stopped and self._funding.may_start()
 
     def _done(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
@@ -128,7 +139,7 @@ class Scheduler:
             attempts=attempts,
         )
         try:
-            outcome = await self._executor.work(assignment)
+            outcome = await self._executor.work(await self._with_saved_turns(assignment))
         except BaseException:
             self._coordinator.clear(assignment.row, assignment.agent)
             self._end("requeued", assignment, reason="cancelled")
@@ -136,6 +147,13 @@ class Scheduler:
         finally:
             self._coordinator.give_slot(assignment.agent)
         self._conclude(turn, began, assignment, outcome)
+        self._funding.ended(assignment.row, finished=outcome.kind == "completed")
+
+    async def _with_saved_turns(self, assignment: Assignment) -> Assignment:
+        if not (self._config.acts and assignment.row in self._state.interrupted):
+            return assignment
+        saved = await loop.in_thread(lambda: checkpoints.latest(self._events(assignment.row)))
+        return replace(assignment, task=replace(assignment.task, saved=saved))
 
     def _conclude(self, turn: int, began: float, assignment: Assignment, outcome: Outcome) -> None:
         if outcome.kind == "completed":

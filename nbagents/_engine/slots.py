@@ -27,6 +27,9 @@ class Slots:
             self.give(agent)
             raise
 
+    def holds(self, agent: str) -> bool:
+        return agent in self._holders
+
     def give(self, agent: str) -> None:
         self._holders.discard(agent)
         self._hand_out()

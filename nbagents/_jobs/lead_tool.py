@@ -39,24 +39,27 @@ class CsvJobs:
         starting = asyncio.ensure_future(loop.in_thread(self._start, arguments, chat, context))
         try:
             with context.off_clock():
-                await _relay_approvals(await asyncio.shield(starting), context)
+                await _relay_approvals((await asyncio.shield(starting))[0], context)
         finally:
-            job = await starting  # A job that was starting must not run on by itself.
+            job, before = await starting  # A job that was starting must not run on by itself.
             job.stop(INTERRUPTED)
             await asyncio.wrap_future(job.ended)
-            # The job's own file has its usage. Here the amount counts only against the cap.
-            context.emit("held", cost=chat.budget.exclude(job.state))
+            cost, usage = chat.budget.exclude(job.state), job.state.usage
+            reserved, priced = min(cost, usage.reserved - before), usage.cost is not None
+            context.emit("held", cost=cost, job=job.id, reserved=reserved, priced=priced)
         return dumps(report.summary(job.state))
 
-    def _start(self, arguments: Json, chat: LiveJob, context: Context) -> LiveJob:
+    def _start(self, arguments: Json, chat: LiveJob, context: Context) -> tuple[LiveJob, float]:
+        """Return the job, and what its earlier runs left reserved."""
         try:
             prepared = csv_tool.prepare(arguments, chat.environment, model=context.profile.model)
             job, began = launch.start(prepared, shared=chat.budget)
         except AgentsError as error:
             raise ToolError(str(error)) from None
+        reserved = job.state.usage.reserved
         if began:
             self.show(job)
-        return job
+        return job, reserved
 
 
 async def _relay_approvals(job: LiveJob, context: Context) -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from nbagents._core import loop
 from nbagents._core.errors import AgentsError
-from nbagents._core.events import Emitter, JobData
+from nbagents._core.events import Emitter, Event, JobData
 from nbagents._core.faults import JobFault
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
@@ -139,11 +139,16 @@ class LiveJob:
             question = Question(self.template, plan.schema, plan.reports)
             async with executor.opened():
                 with self._limit(coordinator, len(rows)) as limit:
-                    scheduler = Scheduler(coordinator, executor, plan.config, question, limit)
+                    scheduler = Scheduler(
+                        coordinator, executor, plan.config, question, limit, self._row_events
+                    )
                     await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
         except Exception as error:
             text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
             coordinator.halt(StopReason("failed", redact(text), fatal=True))
+
+    def _row_events(self, row: int) -> list[Event]:
+        return self.file.events(row=row)
 
     @contextlib.contextmanager
     def _limit(self, coordinator: LocalCoordinator, rows: int) -> Iterator[Callable[[], int]]:

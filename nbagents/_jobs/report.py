@@ -31,6 +31,7 @@ def summary(state: JobState) -> Json:
         "pending_items": progress.pending + progress.running,
         "model": state.info.model,
         "cost": state.usage.cost,
+        "reserved": state.usage.reserved,
     }
 
 

@@ -37,6 +37,7 @@ class Status:
     events: int
     writer: int | None  # the process that has the file open, or had it when it died
     format: int = format.VERSION
+    reserved: float = 0.0
 
 
 def of(state: JobState, *, writing: bool) -> Status:
@@ -46,6 +47,7 @@ def of(state: JobState, *, writing: bool) -> Status:
         *(progress.total, progress.completed, progress.reused, progress.failed, state.usage.cost),
         *(info.created_at, state.updated_at, info.identity, info.fingerprint, state.version),
         writer=os.getpid() if writing else None,
+        reserved=state.usage.reserved,
     )
 
 

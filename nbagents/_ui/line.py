@@ -39,7 +39,7 @@ def describe(state: JobState) -> str:
         f"{progress.reused:,} reused",
     ]
     parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
-    parts += [markup.money(usage.cost)]
+    parts += [markup.spending(usage)]
     parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
     parts += [state.status] * (state.status != "running")
     return ", ".join([*parts, markup.count(usage.input_tokens + usage.output_tokens, "token")])

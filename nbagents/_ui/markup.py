@@ -8,6 +8,7 @@ from html import escape
 from typing import Any
 
 from nbagents._core.secrets import redact
+from nbagents._core.state import Usage
 from nbagents._core.values import as_text, encodable
 from nbagents._ui import style
 
@@ -121,6 +122,11 @@ def card(html: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def spending(usage: Usage) -> str:
+    """Return the reported cost, and apart from it what is only reserved."""
+    return money(usage.cost) + (f" + {money(usage.reserved)} reserved" if usage.reserved else "")
 
 
 def money(cost: float | None) -> str:

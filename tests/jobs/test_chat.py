@@ -59,10 +59,14 @@ def test_a_lead_runs_a_csv_job_inside_its_own_budget(server, folder):
 
     server.script = script
     model = nbagents.OpenAIModel("m", price=(0, 10_000), max_tokens=100)
+    capped, free = nbagents.chat(model=model, max_cost=5), nbagents.chat(model=model)
     with pytest.raises(nbagents.AgentsError, match="max_cost"):
-        nbagents.chat(model=model, max_cost=5).send("go")
-    assert len(server.requests) == 5
-    summary = json.loads(nbagents.chat(model=model).send("go"))
+        capped.send("go")
+    assert len(server.requests) == capped.job.usage.cost == 5
+    summary = json.loads(free.send("go"))
+    assert (free.job.usage.cost, free.job.usage.reserved) == (len(server.requests) - 5, 0)
+    marked = nbagents.sql("SELECT data_json ->> 'job' AS job FROM events WHERE kind = 'held'")
+    assert marked.job.dropna().tolist() == [summary["job_id"]] * 2
     assert pd.read_csv(summary["output_csv_path"]).ok.tolist() == [True] * 9
     assert summary["reused_items"] == 4
 

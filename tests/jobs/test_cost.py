@@ -45,7 +45,8 @@ def test_max_cost_is_never_exceeded_and_counts_across_resumes(server, tokens):
     for cap, paid in [(5.5, 5), (5.5, 5), (8, 8)]:
         with pytest.warns(nbagents.AgentsWarning, match="paused.*Raise max_cost"):
             job = rows(30).agents.map(**call, max_cost=cap).agents.job
-        assert (len(server.requests), job.usage.cost, job.progress.completed) == (paid, paid, paid)
+        assert (len(server.requests), job.progress.completed) == (paid, paid)
+        assert (job.usage.cost, job.usage.reserved) == ((paid, 0) if tokens else (0, paid))
     assert job.resume(max_cost=30).result().result.notna().all()
     assert len(server.requests) == 30
 

@@ -97,6 +97,24 @@ def kinds(job, item):
     return [event["kind"] for event in job.transcript(item)]
 
 
+def test_a_row_that_is_paused_at_the_cap_goes_on_from_its_last_turn(client, server):
+    def look() -> str:
+        return "seen"
+
+    def script(seen):
+        said = use_then_report("look")(seen)
+        said.tokens = (1, 100)
+        return said
+
+    server.script = script
+    model = OpenAIModel("m", price=(0, 10_000), max_tokens=100)
+    with pytest.warns(AgentsWarning, match="max_cost"):
+        job = rows(4).agents.map("{text}", tools=[look], model=model, max_cost=5).agents.job
+    assert job.progress.completed == 2
+    assert job.resume(max_cost=8).result().echo.tolist() == ["seen"] * 4
+    assert len(server.requests) == 8
+
+
 def test_rows_come_back_in_place_and_a_rerun_sends_nothing(client, server):
     frame = rows(60)
     out = frame.agents.map("{text}", output_schema=ECHO)

@@ -66,7 +66,7 @@ def _figures(controls: Controls) -> list[str]:
     return [
         *figures,
         markup.count(usage.input_tokens + usage.output_tokens, "token"),
-        markup.money(usage.cost) + (f" of {markup.money(cap)}" if cap else ""),
+        markup.spending(usage) + (f" of {markup.money(cap)}" if cap else ""),
         markup.short(state.info.model, 60),
     ]
 

@@ -98,7 +98,7 @@ class Dashboard:
         if buttons and (state.error or "").startswith("max_cost"):
             buttons.insert(0, self._cap)
             if self._cap not in self._top.children:
-                self._cap.value = 2 * (state.max_cost or state.spent)
+                self._cap.value = 2 * (state.max_cost or state.spent + state.held)
         return buttons + [self._retry] * bool(state.progress.failed) + [self._close]
 
     def _go_on(self) -> None:

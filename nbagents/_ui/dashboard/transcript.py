@@ -55,6 +55,7 @@ def row_of(controls: Controls, agent: AgentInfo) -> str:
 
 
 def entries(agent: AgentInfo, events: Sequence[Event], began: float) -> str:
+    events = [event for event in events if event.kind != "checkpoint"]
     if (extra := len(events) - _EVENTS) > 0:
         gap = _entry(f"{markup.count(extra, 'more event')} in job.transcript(...)", "idle", "")
         first, last = events[:20], events[20 + extra :]
@@ -80,6 +81,8 @@ def _describe(kind: str, data: Json) -> tuple[str, str, str]:
             return title, tone, markup.folded(data.get(key))
         case "spawned":
             return "spawned", "idle", markup.folded(data.get("model"))
+        case "forked" if "turns" in data:
+            return f"went on after turn {data['turns']} of {data['source']}", "idle", ""
         case "forked":
             history = markup.count(len(data["events"]), "event")
             return f"was forked from {data['source']}, with {history}", "idle", ""
@@ -98,7 +101,9 @@ def _describe(kind: str, data: Json) -> tuple[str, str, str]:
             )
         case "usage":
             tokens = f"{data['input_tokens']:,} tokens in and {data['output_tokens']:,} out"
-            return f"used {tokens}, {markup.money(data['cost'])}", "idle nba-quiet", ""
+            kept = data.get("reserved")
+            cost = f"{markup.money(kept)} reserved" if kept else markup.money(data["cost"])
+            return f"used {tokens}, {cost}", "idle nba-quiet", ""
         case "approval":
             return f"asked: {data['title']}", "warn", markup.folded(data["detail"], code=True)
         case "decision":

@@ -106,7 +106,8 @@ class Tree:
         if (cap := self._plan.call.max_cost) is None:
             return None
         jobs = self.environment.store.statuses() if self.call.reuse else []
-        return Budget(cap, {job.id: job.cost or 0 for job in jobs if job.name.startswith(tag)})
+        earlier = [job for job in jobs if job.name.startswith(tag)]
+        return Budget(cap, {job.id: (job.cost or 0) + job.reserved for job in earlier})
 
     def _collect(self, job: LiveJob, nodes: Sequence[tuple[Branch, Sequence[Entry]]]) -> None:
         state, costs = job.state, listings.items(job.state)["cost"].tolist()

@@ -1,0 +1,71 @@
+"""The finished turns of a row with tools, from which it goes on after an interruption."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from nbagents._core.events import Event, history, starts_row
+from nbagents._core.values import dumps
+from nbagents._core.work import SavedTurns, Task
+from nbagents._engine.dependencies import Dependencies
+
+
+def latest(events: Sequence[Event]) -> SavedTurns | None:
+    """Return the turns that a row can go on from, given all its events."""
+    own: list[Event] = []  # of the row's latest worker
+    found: tuple[list[Event], int] | None = None
+    for event in events:
+        if event.kind in ("completed", "failed"):
+            own, found = [], None
+        elif starts_row(event):
+            own = [event]
+        elif own and event.agent == own[0].agent:
+            own.append(event)
+            if _ends_saving(event):
+                own = []
+            elif event.kind == "checkpoint":
+                found = own, len(own)
+    if found is None:
+        return None
+    own = found[0][: found[1]]
+    after_prompt = history(own)[1:]
+    return SavedTurns(own[0].data["nickname"], own[-1].data["turns"], after_prompt, _files(own))
+
+
+def _ends_saving(event: Event) -> bool:
+    """Say if turns from here on cannot be taken up again.
+
+    Sub-agents end with their parent, a denied request must be asked again, and the store does not
+    hold what a model said if that had a key in it.
+    """
+    if event.kind in ("message", "tool_call"):
+        return "[redacted]" in dumps(event.data)
+    if event.kind == "decision":
+        return not event.data["approved"]
+    return event.kind == "interaction"
+
+
+def unsaved(digests: dict[str, str], transcript: Sequence[Event]) -> dict[str, str]:
+    """Return the digests that an agent's checkpoints do not have yet."""
+    saved = _files(transcript)
+    return {name: digest for name, digest in digests.items() if saved.get(name) != digest}
+
+
+def _files(transcript: Sequence[Event]) -> dict[str, str]:
+    marks = [event.data["files"] for event in transcript if event.kind == "checkpoint"]
+    return {name: digest for files in marks for name, digest in files.items()}
+
+
+def restored(task: Task, files: Dependencies) -> Task:
+    """Have a row depend on the files of its saved turns, or drop the turns if one has changed."""
+    if (saved := task.saved) is None:
+        return task
+    for touched in (copy.deepcopy(files), files):  # A fresh start must not depend on them.
+        for name in saved.files:
+            touched.touch(Path(name))
+        if touched.digests(writes=False) != saved.files:
+            return dataclasses.replace(task, saved=None)
+    return task
