@@ -17,14 +17,15 @@ class Funding:
     """The rows of one run that take several calls, oldest first, with what each has spent.
 
     The oldest may always spend. A later row may if what is left covers it and all before it, at
-    the cost of a finished row so far. Failing that, as before any row has finished, it may while
-    little would be lost if only the oldest ever finished.
+    the cost of a finished row so far. Failing that, or if no finished row has cost more than it
+    has, it may while little would be lost if only the oldest ever finished.
     """
 
     def __init__(self, state: JobState, budgets: Sequence[Budget]) -> None:
         self._state, self._budgets = state, budgets
         self._spent: dict[int, float] = {}
         self._finished: int | None = None  # counted when the first row starts
+        self._dearest = 0.0  # of the finished rows
         self._first_call: float | None = None  # the most that the latest row's first call cost
         self._waiting: dict[asyncio.Future[None], tuple[int, float]] = {}
 
@@ -33,18 +34,20 @@ class Funding:
             return True
         if self._waiting or self._first_call is None:
             return False
-        return self._covers(len(self._spent), self._first_call)
+        return self._covers(len(self._spent), 0.0, self._first_call)
 
     def began(self, row: int) -> None:
         if self._finished is None:
-            agents = self._state.agents
-            self._finished = sum(a.leads_row and a.status == "completed" for a in agents)
+            done = [a for a in self._state.agents if a.leads_row and a.status == "completed"]
+            self._finished = len(done)
+            self._dearest = max((agent.cost or 0.0 for agent in done), default=0.0)
         self._spent[row] = 0.0
 
     def ended(self, row: int, *, finished: bool) -> None:
-        if self._spent.pop(row, None) is not None:
-            self._finished = (self._finished or 0) + finished
-            self.review()
+        if (spent := self._spent.pop(row, None)) is not None and finished:
+            self._finished = (self._finished or 0) + 1
+            self._dearest = max(self._dearest, spent)
+        self.review()
 
     def paid(self, row: int, cost: float) -> None:
         if row in self._spent:
@@ -57,7 +60,7 @@ class Funding:
         if not self._spent[row]:
             self._first_call = most
         return self._left() == math.inf or self._covers(
-            [*self._spent].index(row), self._spent[row] + most
+            [*self._spent].index(row), self._spent[row], most
         )
 
     async def wait(self, row: int, most: float) -> None:
@@ -79,13 +82,12 @@ class Funding:
         left = (b.cap - b.used for b in self._budgets if b.cap is not None)
         return max(0.0, min(left, default=math.inf))
 
-    def _covers(self, older: int, stake: float) -> bool:
-        """``stake`` is what a row will have spent after its next call, at most."""
+    def _covers(self, older: int, spent: float, most: float) -> bool:
         if not older:
             return True
-        rows, left, state = older + 1, self._left(), self._state
+        rows, stake, left, state = older + 1, spent + most, self._left(), self._state
         # Unfinished rows count in the sum, since the rows that end first are the cheap ones.
-        if self._finished:
+        if self._finished and spent < self._dearest:
             each = (state.spent + state.usage.reserved) / self._finished
             if rows * max(_MARGIN * each, stake) <= left:
                 return True

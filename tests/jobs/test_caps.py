@@ -68,7 +68,8 @@ def test_rows_with_sub_agents_finish_under_a_cap(server, max_threads):
         return billed(steps[len(seen.tool_results)])
 
     server.script = script
-    role, where = nbagents.Role("boss", delegate=True), workspace(max_threads=max_threads)
+    role = nbagents.Role("boss", "Delegates.", "Delegate.", delegate=True)
+    where = workspace(max_threads=max_threads)
     job = run(50, role=role, workspace=where, max_cost=62)
     assert job.progress.completed >= 14
     assert len(server.requests) <= 62
@@ -87,7 +88,7 @@ def test_all_rows_start_at_once_far_from_the_cap_or_without_tools(server, tools,
 def test_a_paused_row_pays_for_each_turn_once_and_may_quote_the_first(server, folder):
     server.script = looks(4, {"why": "finding number 0"})
     for cap in (1, 1, 3, 4, 5):
-        job = run(output_schema={"why": nbagents.Evidence}, max_cost=cap)
+        job = run(output_schema={"why": nbagents.Quote}, max_cost=cap)
         assert len(server.requests) == cap
     assert job.to_frame().why.tolist() == ["finding number 0"]
     assert (folder / "looks").read_text() == "0123"
