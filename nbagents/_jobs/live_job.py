@@ -15,7 +15,7 @@ import pandas as pd
 
 from nbagents._core import forks, loop
 from nbagents._core.errors import AgentsError
-from nbagents._core.events import Emitter, JobData
+from nbagents._core.events import Emitter, Event, JobData
 from nbagents._core.faults import JobFault
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
@@ -149,11 +149,15 @@ class LiveJob:
                     scheduler = Scheduler(
                         *(coordinator, executor, plan.config, question, limit),
                         claim if plan.call.reuse else None,
+                        self._row_events,
                     )
                     await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
         except Exception as error:
             text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
             coordinator.halt(StopReason("failed", redact(text), fatal=True))
+
+    def _row_events(self, row: int) -> list[Event]:
+        return self.file.events(row=row)
 
     @contextlib.contextmanager
     def _limit(self, coordinator: LocalCoordinator, rows: int) -> Iterator[Callable[[], int]]:

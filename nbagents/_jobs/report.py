@@ -33,6 +33,7 @@ def summary(state: JobState) -> Json:
         "name": state.name,
         "model": state.info.model,
         "cost": state.usage.cost,
+        "reserved": state.usage.reserved,
     }
 
 

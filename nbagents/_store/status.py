@@ -39,10 +39,6 @@ class Status:
     format: int = format.VERSION
     called_at: float = 0.0  # when a later call was given this job, which holds only reused rows
 
-    @property
-    def pending(self) -> int:
-        return self.total - self.completed - self.failed
-
 
 def of(state: JobState, *, writing: bool) -> Status:
     info, progress = state.info, state.progress
