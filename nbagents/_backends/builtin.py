@@ -12,7 +12,6 @@ from nbagents._core.faults import Fault, InvalidAnswer, MalformedAnswer, RowFaul
 from nbagents._core.fields import subschemas
 from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Model, Request, ToolCall, ToolSpec
 from nbagents._core.schema import Schema, parse_answer
-from nbagents._core.secrets import redact
 from nbagents._core.values import Json, as_text, encodable
 from nbagents._core.work import Backend, Context, Profile, Task, Tool, Toolset
 
@@ -134,7 +133,7 @@ async def _act(
         except Exception as error:
             plain = isinstance(error, ToolError | InvalidAnswer)
             output, failed = f"Error: {error if plain else repr(error)}", True
-        output = encodable(limits.cut(redact(output)))
+        output = encodable(limits.cut(context.hide(output)))
         context.emit("tool_result", id=call.id, name=call.name, output=output, failed=failed)
         messages.append(Message("tool", output, call_id=call.id))
     return result

@@ -112,6 +112,19 @@ class Decision:
     reason: str = ""
     answer: Any = None  # text for a question, an object for an elicitation
     by: str = "user"
+    policy: Mapping[str, str] | None = None  # the state of the approval function, at a denial
+
+
+@dataclass(frozen=True)
+class Query:
+    """A search or a listing that can be made again, to see if it still finds the same."""
+
+    kind: Literal["search", "list", "names"]  # "names" is a listing without sizes
+    path: str  # within the workspace
+    glob: str = "*"
+    text: str = ""  # casefolded
+    last: str = ""  # the file at which a search had found too much to go on
+    store: str = ""  # the folder that it must not look into, which is not stored
 
 
 @dataclass(slots=True)
@@ -168,8 +181,17 @@ class Context(Protocol):
         That holds over all jobs of the process, and all machines of a cluster.
         """
 
-    def touch(self, path: Path) -> None:
-        """Note that the result depends on this file or folder, so a change ends its reuse."""
+    def touch(self, path: Path, *, created: bool = False) -> None:
+        """Note that the result depends on this file or folder, so a change ends its reuse.
+
+        Call it before changing the file, or else say that the agent ``created`` it.
+        """
+
+    def found(self, query: Query, findings: Mapping[str, str]) -> None:
+        """Note that the result depends on what a query found, by file."""
+
+    def hide(self, text: str) -> str:
+        """Redact the keys that are not part of the task, and tell the user if there are any."""
 
     def stop_job(self) -> None:
         """Let running rows finish, and start no more."""

@@ -143,7 +143,9 @@ class _WorkerSession:
         elif error := working.exception():
             outcome = Outcome("failed", _explain(error))
         else:
-            outcome = dataclasses.replace(working.result(), text=redact(working.result().text))
+            outcome = working.result()
+            if outcome.kind != "completed":  # The agent has seen to its result.
+                outcome = dataclasses.replace(outcome, text=redact(outcome.text))
         self._line.send("outcome", row, outcome)
 
 
@@ -159,7 +161,7 @@ class _RemoteCoordinator:
         self._calls: dict[int, asyncio.Future[Any]] = {}
 
     def record(self, event: Event) -> None:
-        self._line.send("event", *event[:4], redact(dumps(event.data)))
+        self._line.send("event", *event[:4], secrets.conceal(dumps(event.data)))
 
     def stop(self) -> None:
         self._line.send("stop")

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import math
 import random
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -28,7 +28,7 @@ from nbagents._core.faults import (
 )
 from nbagents._core.model import Endpoint, Model, Reply, Request
 from nbagents._core.values import Json, dumps
-from nbagents._core.work import CallUsage, Decision, Permission, Task, Tool
+from nbagents._core.work import CallUsage, Decision, Permission, Query, Task, Tool
 from nbagents._engine import rate_headers
 from nbagents._engine.answers import AnswerValidator
 from nbagents._engine.clock import Clock
@@ -51,6 +51,11 @@ _SILENT_CUT = (
     "The server counted far fewer tokens than were sent, so it has probably cut long prompts and "
     "answered from part of the row. Raise its context size (num_ctx on Ollama), then pass "
     "reuse=False."
+)
+_HIDDEN = (
+    "A key, or the value of an environment variable named like a key, token, secret or password, "
+    "was replaced by [redacted] in a tool's output or a result. If that value is ordinary text, "
+    "rename the variable, restart Python and pass reuse=False."
 )
 
 
@@ -120,8 +125,8 @@ class LocalExecutor:
             if agent.team:
                 await agent.team.disband()
         writes = agent.profile.sandbox != "read-only"
-        digests = await loop.in_thread(files.digests, writes=writes) if reads else None
-        return Outcome("completed", secrets.redact(result), digests)
+        entries = await loop.in_thread(files.entries, writes=writes) if files else None
+        return Outcome("completed", agent.hide(result), entries)
 
 
 class Agent:
@@ -143,7 +148,7 @@ class Agent:
         self.transcript = list(assignment.task.earlier)
         self.emit = Emitter(_recorder(self.transcript, resources), row_context.row, self.id)
         self._coordinator, self._config = resources.coordinator, resources.config
-        self._new_team, self._failures = new_team, 0
+        self._new_team, self._failures, self._task = new_team, 0, assignment.task
         self.team = new_team(self) if self.profile.delegate else None
 
     def child(self, assignment: Assignment) -> Agent:
@@ -254,6 +259,7 @@ class Agent:
     async def approve(self, permission: Permission) -> Decision:
         with self.off_clock():
             decision = await self._coordinator.approve(self.row_context.row, self.id, permission)
+        self.row_context.files.decided(permission, decision)
         if not decision.approved:
             self.row_context.denied = f"{permission.title}: {decision.reason or 'no reason given'}"
         return decision
@@ -265,8 +271,22 @@ class Agent:
         with self.off_clock():
             await self._coordinator.pace(key, gap)
 
-    def touch(self, path: Path) -> None:
-        self.row_context.files.touch(path)
+    def touch(self, path: Path, *, created: bool = False) -> None:
+        self.row_context.files.touch(path, created=created)
+
+    def found(self, query: Query, findings: Mapping[str, str]) -> None:
+        self.row_context.files.found(query, findings)
+
+    def hide(self, text: str) -> str:
+        if secrets.MARK not in text and not secrets.occurs_in(text):
+            return text
+        task = self._task
+        given = [task.prompt, self.profile.instructions, dumps(task.schema and task.schema.json)]
+        given += [event.data["text"] for event in self.transcript if event.kind == "prompt"]
+        hidden = secrets.redact(text, unless_in="\n".join(given))
+        if hidden != text:
+            self.emit("notice", text=_HIDDEN)
+        return hidden if any("[redacted:" in t for t in given) else secrets.without_markers(hidden)
 
     def stop_job(self) -> None:
         self._coordinator.stop()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.state import AgentInfo
 from nbagents._core.values import plain
 from nbagents._core.work import Decision, Permission
+from nbagents._engine.policy_state import state_of
 
 NOBODY = "nobody can be asked in this blocking call"
 _NEVER = "the approval policy is 'never'"
@@ -133,8 +135,12 @@ class Approvals:
         if request.scope in self._granted:
             return Decision(True, "approved for the whole job", self._granted[request.scope])
         shown = Approval(request, agent, item_id)
+        state = None
         if callable(policy):
+            before = state_of(policy)
             await _consult(policy, request, shown)
+            # What the function changes itself, such as a log of requests, is no part of its rule.
+            state = dict(sorted(before.items() & state_of(policy).items()))
         self._open[request] = shown
         try:
             if not self.attended:
@@ -147,7 +153,7 @@ class Approvals:
             for other in self.unanswered:
                 if other.scope == request.scope:
                     other.settle(Decision(True, "approved for the whole job", decision.answer))
-        return decision
+        return decision if decision.approved else dataclasses.replace(decision, policy=state)
 
 
 async def _consult(

@@ -245,7 +245,7 @@ class LocalCoordinator:
         item_id = None if row == NO_ROW else self.state.items.ids[row]
         async with self._unless_halted():
             decision = await self._approvals.decide(permission, self.state.agent(agent), item_id)
-        emit("decision", **vars(decision))
+        emit("decision", **{k: v for k, v in vars(decision).items() if k != "policy"})
         if decision.reason == NOBODY:
             text = f"Requests for approval were denied: {NOBODY}. Use submit() and job.approvals."
             self.emitter()("notice", text=text)

@@ -1,49 +1,97 @@
-"""The files that a row's result depends on."""
+"""What a row's result depends on: files, what its searches found, and what it was denied.
+
+It is stored as one mapping of text to text. A key is a file's path, with its digest, or else begins
+with ``./``, which no stored path does. ``_jobs/dependency_check.py`` reads it.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nbagents._core.values import file_digest
-from nbagents._core.work import Task
+from nbagents._core.faults import ToolError
+from nbagents._core.values import dumps, file_digest
+from nbagents._core.work import Decision, Permission, Query, Task
+from nbagents._tools.findings import SingleUseFinder
+from nbagents._tools.folder import Folder
+
+FOUND = "./found "  # then a query, with what it found in each file
+WROTE = "./wrote "  # then a path, with the digest that the row left it with
+DENIED = "./denied "  # then how a request was denied
+WRITES = "./writes"  # The row could change files. Its value is EDITED if it is known to have.
+EDITED = "edited"
 
 _PATH = re.compile(r"[\w~./\\-]*\w")
 _MOST_WORDS = 500
 
 
 class Dependencies:
-    """The files that one row has touched, each as it was at the first touch."""
+    """All that one row has touched, found and been denied, each as it was the first time."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._stamps: dict[Path, tuple[int, int] | None] = {}
+        self._found: dict[Query, tuple[Folder, Mapping[str, str]]] = {}
+        self._denied: set[str] = set()
+        self._edited = False
 
-    def touch(self, path: Path) -> None:
+    def __bool__(self) -> bool:
+        return bool(self._stamps or self._found or self._denied or self._edited)
+
+    def touch(self, path: Path, *, created: bool = False) -> None:
         path = self._folder / path
         if path not in self._stamps:
-            self._stamps[path] = _stamp(path)
+            self._stamps[path] = None if created else _stamp(path)
 
     def touch_named(self, task: Task) -> None:
         for path in named_files(task, self._folder):
             self.touch(path)
 
-    def digests(self, *, writes: bool) -> dict[str, str]:
-        """Digest each file as it is now.
+    def found(self, query: Query, findings: Mapping[str, str]) -> None:
+        self._found.setdefault(query, (Folder(self._folder, Path(query.store)), findings))
 
-        A worker that ``writes`` may have changed it itself. Otherwise someone changed it under the
-        worker, and no digest must match, so that the row runs again.
+    def decided(self, permission: Permission, decision: Decision) -> None:
+        if not decision.approved:
+            self._denied.add(dumps([permission.routine, decision.by, decision.policy]))
+        elif permission.kind == "patch" or (permission.kind == "command" and not permission.routine):
+            self._edited = True
+
+    def entries(self, *, writes: bool) -> dict[str, str]:
+        """Return the mapping to store, at the end of the row.
+
+        A worker that ``writes``, or was allowed to, may have changed a file itself, so the files
+        count as they are now. Otherwise someone changed it under the worker, and the row runs again.
         """
-        return {
-            self._name(path): file_digest(path) if writes or stamp == _stamp(path) else "changed"
-            for path, stamp in self._stamps.items()
-        }
+        writes = writes or self._edited
+        entries = dict.fromkeys((DENIED + how for how in sorted(self._denied)), "")
+        for path, stamp in self._stamps.items():
+            name, same = self._name(path), stamp == _stamp(path)
+            entries[name] = file_digest(path) if writes or same else "changed"
+            if writes and not same:
+                entries[WROTE + name] = entries[name]
+        edited = self._edited or any(key.startswith(WROTE) for key in entries)
+        for query, (folder, before) in self._found.items():
+            now = before
+            with contextlib.suppress(ToolError, OSError):
+                now = SingleUseFinder(folder).findings(query) if writes else before
+            for name in differing(before, now):
+                entries[WROTE + name] = file_digest(self._folder / name)
+            entries[FOUND + dumps(dataclasses.astuple(query)[:-1])] = dumps(now)
+        if writes and entries:
+            entries[WRITES] = EDITED if edited else ""
+        return entries
 
     def _name(self, path: Path) -> str:
         inside = path.is_relative_to(self._folder)
         return (path.relative_to(self._folder) if inside else path).as_posix()
+
+
+def differing(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [name for name in {**before, **now} if before.get(name) != now.get(name)]
 
 
 def named_files(task: Task, folder: Path) -> Iterator[Path]:

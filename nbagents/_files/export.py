@@ -81,6 +81,24 @@ def is_export(path: Path) -> bool:
         return False
 
 
+def job_of(path: Path) -> str | None:
+    """Return the id of the job that a file is the export of, if it is one."""
+    if not is_export(path):
+        return None
+    with contextlib.suppress(Exception):  # as in ``is_export``
+        match path.suffix.lower():
+            case ".xlsx":
+                first = pd.read_excel(path, nrows=1)
+            case ".parquet":
+                first = pd.read_parquet(path, columns=["job_id"])
+            case ".jsonl":
+                first = pd.read_json(path, lines=True, nrows=1)
+            case _:
+                first = pd.read_csv(path, sep=_separator(path), nrows=1)
+        return str(first["job_id"].iloc[0])
+    return None
+
+
 def _headers(path: Path) -> Iterable[str]:
     suffix = path.suffix.lower()
     if suffix == ".xlsx":

@@ -18,6 +18,7 @@ from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._engine.protocols import Assignment, Outcome
 from nbagents._engine.subagents import SubAgents
+from nbagents._jobs import redacted_rows
 from nbagents._jobs.live_job import LiveJob
 
 
@@ -100,6 +101,7 @@ async def _converse(
 
 def _assignment(job: LiveJob, agent: AgentInfo, message: str) -> Assignment:
     task = Task(message, earlier=job.file.events(agent=agent.id))
+    redacted_rows.announce_conversation(job, agent.row, task.earlier)
     return Assignment(agent.row, agent.id, agent.nickname, task, *_lineage(job, agent))
 
 

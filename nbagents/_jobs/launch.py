@@ -9,7 +9,7 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._engine.budget import Budget
-from nbagents._jobs import registry, reuse
+from nbagents._jobs import redacted_rows, registry, reuse
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan, checked_cap
@@ -38,7 +38,8 @@ def start(
         if job and job.running:
             _change_running(job, plan, shared)
             return job, False
-        answers = prepared.answers()
+        answers = prepared.answers(attended=attended)
+        redacted_rows.announce_results(info, prepared.items, answers)
         executor = plan.executor() if len(answers) < len(prepared.items) else None
         rows = None
         if job is None:
@@ -46,6 +47,8 @@ def start(
             plan.environment.store.create(state, answers)
             job = registry.add(state, plan.environment)
             rows = state.rows(PENDING)
+        else:
+            redacted_rows.take_from_call(job, info, prepared.items)
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
         job.start(executor, answers, rows, [shared] if shared else [])
@@ -112,7 +115,7 @@ def restart(
         if job.running and status == FAILED:
             raise AgentsError("The job is still running. Retry its failed rows when it has ended.")
         job.file.refresh(job.state)
-        if rows := [] if job.running else job.state.rows(status):
+        if rows := [] if job.running else redacted_rows.sendable(job, job.state.rows(status)):
             job.move_to(environment)
         if max_cost is not None and (rows or job.running):
             job.set_cap(checked_cap(max_cost, job.plan().config))

@@ -49,8 +49,9 @@ class PreparedCall:
         )
         return cls(plan, table, table.items(distinct=plan.config.acts))
 
-    def answers(self) -> dict[int, Answer]:
-        return reuse.stored_answers(self.plan, self.items, self.table.layout.template)
+    def answers(self, *, attended: bool = True) -> dict[int, Answer]:
+        template = self.table.layout.template
+        return reuse.stored_answers(self.plan, self.items, template, attended=attended)
 
     def notices(self) -> list[str]:
         """Return what the user should know before the first row starts."""

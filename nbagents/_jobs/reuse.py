@@ -10,22 +10,25 @@ from nbagents._core.events import CompletedData, Emitter, Event
 from nbagents._core.records import Answer, Items
 from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
-from nbagents._core.values import Json, file_digest
+from nbagents._core.values import Json
+from nbagents._jobs.dependency_check import checker
 from nbagents._jobs.plan import Plan
 
 
-def stored_answers(plan: Plan, items: Items, template: Template) -> dict[int, Answer]:
+def stored_answers(
+    plan: Plan, items: Items, template: Template, *, attended: bool = True
+) -> dict[int, Answer]:
     """Return the newest answer for each row, unless a file that it rests on has changed."""
     if not plan.call.reuse:
         return {}
-    store, folder, keys = plan.environment.store, plan.environment.folder, items.keys
+    store, keys = plan.environment.store, items.keys
     jobs = [job for job in store.statuses() if job.identity == plan.identity]
     answers = store.answers(jobs, keys) if jobs else {}
-    digest_of = functools.cache(lambda name: file_digest(folder / name))
+    stored, own = (answer.files for answer in answers.values()), {job.id for job in jobs}
+    check = checker(plan, stored, own.__contains__, attended=attended)
 
     def holds(answer: Answer) -> bool:
-        files = json.loads(answer.files) if answer.files else {}
-        return all(digest_of(name) == digest for name, digest in files.items())
+        return not answer.files or check(answer.files)
 
     def cells(row: int) -> Json:
         return template.cells(json.loads(items.rows[row]))

@@ -16,7 +16,7 @@ import numpy as np
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Event
 from nbagents._core.records import Answer, Items, JobInfo
-from nbagents._core.secrets import redact
+from nbagents._core.secrets import conceal, restore
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
 from nbagents._store import format, migrations
@@ -62,7 +62,7 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
     db.execute("BEGIN")
     db.execute(format.DEFINITION)
     db.execute("INSERT INTO store_format VALUES (?)", [format.VERSION])
-    described = redact(dumps(dataclasses.asdict(info)))
+    described = conceal(dumps(dataclasses.asdict(info)))
     db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
     for start in range(0, len(items), _BATCH):
         rows = range(start, min(start + _BATCH, len(items)))
@@ -70,13 +70,13 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
         answers = [reused.get(row) for row in rows]
         columns = [
             rows,
-            items.ids[part],
-            items.source_ids[part],
-            list(map(redact, items.rows[part])),
+            list(map(conceal, items.ids[part])),
+            [source and conceal(source) for source in items.source_ids[part]],
+            list(map(conceal, items.rows[part])),
             items.keys[part],
-            items.labels[part] if items.labels else [None] * len(rows),
-            [answer and answer.result for answer in answers],
-            [answer and answer.files for answer in answers],
+            list(map(conceal, items.labels[part])) if items.labels else [None] * len(rows),
+            [answer and conceal(answer.result) for answer in answers],
+            [answer and answer.files and conceal(answer.files) for answer in answers],
         ]
         _insert(db, "items", columns)
     db.execute("COMMIT")
@@ -117,19 +117,19 @@ def last_seq(db: Connection) -> int:
 def load(db: Connection, path: Path) -> JobState:
     migrations.version_of(db, path)
     info = migrations.record(
-        JobInfo, json.loads(db.execute("SELECT info FROM job").fetchall()[0][0])
+        JobInfo, json.loads(restore(db.execute("SELECT info FROM job").fetchall()[0][0]))
     )
     ids, source_ids, rows, keys, labels, reused = [], [], [], [], [], {}
     for row, item, source, cells, key, label, result, files in stream(
         db, "SELECT * FROM items ORDER BY row_index"
     ):
-        ids.append(item)
-        source_ids.append(source)
-        rows.append(cells)
+        ids.append(restore(item))
+        source_ids.append(source and restore(source))
+        rows.append(restore(cells))
         keys.append(key)
-        labels.append(label)
+        labels.append(label and restore(label))
         if result is not None:
-            reused[row] = Answer(result, files)
+            reused[row] = Answer(restore(result), files and restore(files))
     state = JobState(
         info, Items(ids, source_ids, rows, keys, labels if any(labels) else None), reused
     )
@@ -149,7 +149,7 @@ def catch_up(db: Connection, state: JobState) -> None:
 def events(db: Connection, where: str, parameters: Sequence[Any]) -> Iterator[Event]:
     query = f"SELECT time, kind, row_index, agent_id, data FROM log WHERE {where} ORDER BY seq"
     for at, kind, row, agent, data in stream(db, query, parameters):
-        yield Event(at, kind, row, agent, json.loads(data))
+        yield Event(at, kind, row, agent, json.loads(restore(data)))
 
 
 def stream(db: Connection, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbagents._core.busy_files import discard, retried
-from nbagents._core.secrets import redact
+from nbagents._core.secrets import conceal
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
 from nbagents._store import format, migrations
@@ -51,7 +51,7 @@ def of(state: JobState, *, writing: bool) -> Status:
 
 def write(path: Path, state: JobState, *, writing: bool) -> None:
     fields = dataclasses.asdict(of(state, writing=writing))
-    replace(path.with_suffix(".json"), redact(dumps(fields)))
+    replace(path.with_suffix(".json"), conceal(dumps(fields)))
 
 
 def read(path: Path) -> Status | None:

@@ -11,7 +11,7 @@ from typing import Any
 from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
-from nbagents._core.secrets import redact
+from nbagents._core.secrets import conceal, remember_environment, restore
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, dumps
 from nbagents._store import database, format, query, status
@@ -68,7 +68,7 @@ class Store:
                     f"{error} It may hold answers to these rows. To pay for them again, "
                     "remove that file or pass reuse=False."
                 ) from None
-        return found
+        return {k: Answer(restore(a.result), a.files and restore(a.files)) for k, a in found.items()}
 
     def sql(self, text: str, parameters: Any = None) -> Any:
         files = [self.file(job.id) for job in reversed(self.statuses())]
@@ -89,8 +89,9 @@ class Store:
     def add_notes(self, topic: str, notes: Iterable[Json]) -> None:
         """Append what a person gave, such as labels. It outlives the jobs that it is about."""
         self._make_folder()
+        remember_environment()
         # Starting on a new line keeps a line that a crash has torn from spoiling this one.
-        lines = "".join(f"\n{redact(dumps(note))}" for note in notes) + "\n"
+        lines = "".join(f"\n{conceal(dumps(note))}" for note in notes) + "\n"
         try:
             with retried((self.folder / f"{topic}.jsonl").open, "ab") as file:
                 file.write(lines.encode())
@@ -103,7 +104,7 @@ class Store:
         path, found = self.folder / f"{topic}.jsonl", []
         for line in retried(path.read_bytes).split(b"\n") if path.exists() else ():
             try:
-                found.append(json.loads(line))
+                found.append(json.loads(restore(line.decode())))
             except ValueError:
                 continue
         return found

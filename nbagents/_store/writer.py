@@ -15,7 +15,7 @@ import duckdb
 from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Event
-from nbagents._core.secrets import redact
+from nbagents._core.secrets import conceal
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
 from nbagents._store import database, migrations, status
@@ -65,7 +65,7 @@ class Writer:
     def record(self, event: Event) -> None:
         """Apply an event to the state and store it. A killed process loses no result after this."""
         at, kind, row, agent, data = event
-        text = redact(dumps(data))
+        text = conceal(dumps(data))
         with self._appending:
             at = EVENT_TIMES.distinct(at)
             self.state.apply(event if at == event.at else event._replace(at=at))

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nbagents._core.busy_files import retried
 from nbagents._core.faults import ToolError
+from nbagents._core.work import Query
 
 PROTECTED = (".git", ".codex", ".agents")
 FILE_BYTES = 10_000_000
@@ -60,6 +62,11 @@ class Folder:
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
+
+    def query(
+        self, kind: Literal["search", "list", "names"], path: Path, glob: str = "*", text: str = ""
+    ) -> Query:
+        return Query(kind, self.name(path), glob, text, store=str(self.store))
 
     def _names(self, path: Path) -> set[str]:
         names = {part.casefold() for part in path.relative_to(self.root).parts}

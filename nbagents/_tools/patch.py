@@ -29,6 +29,7 @@ class Patch(BuiltIn):
         target = self.folder.writable(path)
         if delete and (self.folder.root / path).is_symlink():
             raise ToolError(f"{path} is a link. Remove it with a shell command.")
+        context.touch(target)
         name, before = self.folder.name(target), self._text(target)
         after = _edited(name, before, old, new, delete)
         verb = "Delete" if delete else "Create" if before is None else "Edit"
@@ -43,8 +44,10 @@ class Patch(BuiltIn):
         if after is None:
             self.folder.remove(target)
         else:
+            for parent in target.parents:
+                if not parent.exists():
+                    context.touch(parent)
             self.folder.write(target, after.encode())
-        context.touch(target)
         return f"Done: {verb.lower()} {name}."
 
     def _text(self, path: Path) -> str | None:

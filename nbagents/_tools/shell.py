@@ -16,10 +16,11 @@ from pathlib import Path
 
 from nbagents._core import loop
 from nbagents._core.faults import ToolError
-from nbagents._core.work import Context, Permission, Tool
+from nbagents._core.work import Context, Permission, Sandbox, Tool
 from nbagents._tools import process, sandbox
 from nbagents._tools.built_in import BuiltIn, tool_of
 from nbagents._tools.consent import require
+from nbagents._tools.files import note_listing
 from nbagents._tools.folder import Folder, real_path
 
 LONGEST_SECONDS = 600
@@ -58,14 +59,26 @@ class Shell(BuiltIn):
         free = mode == "danger-full-access"
         confine = not (free or outside_sandbox) and await sandbox.available()
         await require(context, _permission(command, outside_sandbox, confine, free))
-        for path in await loop.in_thread(self._named, command):
-            context.touch(path)
+        named = await loop.in_thread(self._named, command)
+        for path in named:
+            if os.path.isdir(path) and os.access(path, os.R_OK):
+                await note_listing(context, self.folder, self.folder.query("names", path))
+            else:
+                context.touch(path)
+        try:
+            return await self._run(command, timeout_seconds, mode if confine else None)
+        finally:
+            if mode != "read-only" or not confine:
+                for path in await loop.in_thread(self._named, command) - named:
+                    context.touch(path, created=True)
+
+    async def _run(self, command: str, seconds: float, confined: Sandbox | None) -> str:
         words, root = _words(command), self.folder.root
-        if not confine:
-            return await process.run(words, root, _environment(), timeout_seconds)
-        confinement = sandbox.Confinement(self.folder, mode == "workspace-write", self.skills)
+        if not confined:
+            return await process.run(words, root, _environment(), seconds)
+        confinement = sandbox.Confinement(self.folder, confined == "workspace-write", self.skills)
         async with sandbox.confined(confinement) as before:
-            return await process.run([*before, *words], root, _environment(), timeout_seconds)
+            return await process.run([*before, *words], root, _environment(), seconds)
 
     def _named(self, command: str) -> set[Path]:
         """Return the workspace's files that a command names, by pattern or inside quotes too."""

@@ -11,7 +11,7 @@ from nbagents._core.faults import ToolError
 from nbagents._core.values import Json
 from nbagents._core.work import Context
 from nbagents._tools.built_in import BuiltIn
-from nbagents._tools.files import text_of
+from nbagents._tools.findings import text_of
 from nbagents._tools.folder import Folder, real_path
 
 SKILL_FILE = "SKILL.md"

@@ -39,9 +39,9 @@ _NO_SERVER = re.compile(r"error sending request|connection failed", re.IGNORECAS
 _PASSING = re.compile(r"stream disconnected|high demand|at capacity|timed out", re.IGNORECASE)
 
 
-def parse(line: bytes) -> Json:
+def parse(line: bytes, hide: Callable[[str], str] = redact) -> Json:
     """Return the event on one line, with no key in it and nothing that JSON cannot store."""
-    text = redact(line.decode(errors="replace"))
+    text = hide(line.decode(errors="replace"))
     with contextlib.suppress(ValueError, RecursionError):
         event = json.loads(dumps(json.loads(text)))
         if isinstance(event, dict) and isinstance(event.get("type"), str):
