@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import weakref
 from collections.abc import Generator
@@ -13,8 +14,9 @@ import pandas as pd
 
 from nbagents._api import listings
 from nbagents._core.errors import AgentsError, JobError, warn
+from nbagents._core.secrets import redact
 from nbagents._core.state import FAILED, PENDING, Progress, Usage
-from nbagents._core.values import Json
+from nbagents._core.values import Json, dumps
 from nbagents._engine.approvals import Approval
 from nbagents._jobs import follow_ups, launch, registry, report
 from nbagents._jobs.environment import Environment
@@ -137,7 +139,8 @@ class Job:
             events = self._job.file.events(row=self._state.items.ids.index(name))
         else:
             events = self._job.file.events(agent=self._job.agent(name).id)
-        return listings.transcript(self._state, events)
+        hidden = [event._replace(data=json.loads(redact(dumps(event.data)))) for event in events]
+        return listings.transcript(self._state, hidden)
 
     def cancel(self) -> Job:
         """Stop now. Finished rows are kept, and the others go back to pending.

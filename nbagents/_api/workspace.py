@@ -18,7 +18,7 @@ from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.model import Model
 from nbagents._core.work import POLICIES, SANDBOXES, Sandbox
 from nbagents._engine.approvals import Policy
-from nbagents._jobs import registry
+from nbagents._jobs import redacted_rows, registry
 from nbagents._jobs.environment import ApprovalSetting, Environment
 from nbagents._jobs.lead_tool import CsvJobs
 from nbagents._ui import waiting
@@ -134,7 +134,9 @@ class Workspace:
         --------
         >>> workspace.job(job_id).to_frame()
         """
-        return handle(registry.open_job(self.__environment__, id), self.__environment__)
+        job = registry.open_job(self.__environment__, id)
+        redacted_rows.sendable(job)
+        return handle(job, self.__environment__)
 
     def sql(self, query: str, parameters: Any = None) -> pd.DataFrame:
         """Query the views ``agent_jobs``, ``agent_job_items``, ``agents`` and ``events``.

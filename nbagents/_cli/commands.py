@@ -16,7 +16,7 @@ from nbagents._cli.following import COMPLETE, conclude, follow, print_json
 from nbagents._core.errors import missing_extra
 from nbagents._core.state import FAILED, PENDING
 from nbagents._core.values import Json, plain
-from nbagents._jobs import from_file, launch, registry
+from nbagents._jobs import from_file, launch, redacted_rows, registry
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
@@ -35,6 +35,7 @@ def run(options: Namespace) -> int:
 def resume(options: Namespace) -> int:
     environment = _environment(options)
     job = registry.open_job(environment, options.job)
+    redacted_rows.sendable(job)
     wanted = [PENDING, FAILED] if options.retry else [PENDING]
     ended = True
     for status in [status for status in wanted if job.state.rows(status)]:

@@ -17,15 +17,17 @@ from nbagents._core.errors import warn
 
 SECRET_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)$", re.IGNORECASE)
 REDACTED = "[redacted]"
-MARK = "[redacted"  # how both that and a marker of ``conceal`` begin
+MARKER_START = "[redacted:"
+MARK = "[redacted"  # how both begin
 
 _MARKER = re.compile(r"\[redacted:[0-9a-f]{8}\]")
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _NESTING = 3  # An event holds a tool's arguments, which may hold a file of JSON.
 _UNKNOWN = (
     "The store hides a value that was a key, token, secret or password when it was written, and "
-    "this process does not have it. So {} stands in its place in rows, results or conversations. "
-    "To get it back, set that environment variable as it was and restart Python."
+    "this process does not have it. So {} stands in its place in rows, results or conversations, "
+    "and such a row is not sent to a model. To get the value back, set that environment variable "
+    "as it was and restart Python."
 )
 
 _known: dict[str, tuple[str, ...]] = {}  # each key, with the ways in which JSON spells it
@@ -79,7 +81,7 @@ def conceal(text: str) -> str:
 
 def restore(text: str) -> str:
     """Undo ``conceal``. A marker whose value is unknown here stays, with one warning."""
-    if "[redacted:" not in text:
+    if MARKER_START not in text:
         return text
     if _is_json(text):
         return _in_strings(text, restore)

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from nbagents._core import loop, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.events import Emitter, Event
+from nbagents._core.events import Emitter, Event, history
 from nbagents._core.faults import (
     Fault,
     InvalidAnswer,
@@ -115,9 +115,9 @@ class LocalExecutor:
             return _outcome(error, row_context.denied)
 
     async def _complete(self, agent: Agent, task: Task) -> Outcome:
-        files, reads = agent.row_context.files, self._resources.config.reads_files
+        files = agent.row_context.files
         try:
-            if reads:
+            if self._resources.config.reads_files:
                 await loop.in_thread(files.touch_named, task)
             result = dumps(await agent.turn(task))
         finally:
@@ -282,11 +282,14 @@ class Agent:
             return text
         task = self._task
         given = [task.prompt, self.profile.instructions, dumps(task.schema and task.schema.json)]
-        given += [event.data["text"] for event in self.transcript if event.kind == "prompt"]
+        given += [
+            event.data["text"] for event in history(self.transcript) if event.kind == "prompt"
+        ]
         hidden = secrets.redact(text, unless_in="\n".join(given))
         if hidden != text:
             self.emit("notice", text=_HIDDEN)
-        return hidden if any("[redacted:" in t for t in given) else secrets.without_markers(hidden)
+        quoted = any(secrets.MARKER_START in part for part in given)
+        return hidden if quoted else secrets.without_markers(hidden)
 
     def stop_job(self) -> None:
         self._coordinator.stop()

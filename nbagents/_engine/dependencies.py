@@ -57,14 +57,16 @@ class Dependencies:
     def decided(self, permission: Permission, decision: Decision) -> None:
         if not decision.approved:
             self._denied.add(dumps([permission.routine, decision.by, decision.policy]))
-        elif permission.kind == "patch" or (permission.kind == "command" and not permission.routine):
+        elif permission.kind == "patch" or (
+            permission.kind == "command" and not permission.routine
+        ):
             self._edited = True
 
     def entries(self, *, writes: bool) -> dict[str, str]:
         """Return the mapping to store, at the end of the row.
 
         A worker that ``writes``, or was allowed to, may have changed a file itself, so the files
-        count as they are now. Otherwise someone changed it under the worker, and the row runs again.
+        count as they are now. Otherwise someone changed it under the worker, and it is stale.
         """
         writes = writes or self._edited
         entries = dict.fromkeys((DENIED + how for how in sorted(self._denied)), "")

@@ -59,7 +59,7 @@ class _Check:
     def holds(self, text: str) -> bool:
         entries: dict[str, str] = json.loads(text)
         for name in (name for entry in entries.items() for name in self._changed(*entry)):
-            if not (name and WRITES in entries and (name, self._digest(name)) in self._edits):
+            if not (WRITES in entries and name in self._edits):
                 return False
         denials = [key.removeprefix(DENIED) for key in entries if key.startswith(DENIED)]
         if all(map(self._still_denied, denials)):
@@ -90,15 +90,16 @@ class _Check:
             return None
 
     @functools.cached_property
-    def _edits(self) -> set[tuple[str, str]]:
-        """Each file that a row changed, with the digest that it left it with."""
-        return {
-            (key.removeprefix(WROTE), value)
+    def _edits(self) -> set[str]:
+        """The files that are as some row's edit left them, and the folders that they are in."""
+        names = {
+            name
             for text in self._stored
             if text and WROTE in text
             for key, value in json.loads(text).items()
-            if key.startswith(WROTE)
+            if (name := key.removeprefix(WROTE)) != key and self._digest(name) == value
         }
+        return names | {parent.as_posix() for name in names for parent in Path(name).parents}
 
     def _is_own_export(self, name: str) -> bool:
         from nbagents._files import export

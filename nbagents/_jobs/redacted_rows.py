@@ -49,7 +49,9 @@ def mend(job: LiveJob) -> set[int]:
 def sendable(job: LiveJob, rows: Sequence[int] = ()) -> list[int]:
     """Return those of ``rows`` whose prompts are the user's own, and warn once of any other."""
     lost = mend(job)
-    if lost and job not in _warned:
+    texts = ["".join(job.template.texts), *(job.state.items.rows[row] for row in lost)]
+    told = any(secrets.MARKER_START in text for text in texts)  # by ``restore``
+    if lost and not told and job not in _warned:
         _warned.add(job)
         warn(
             f"{len(lost):,} rows of job {job.id[:8]} were stored with a key, token, secret or "

@@ -68,7 +68,9 @@ class Store:
                     f"{error} It may hold answers to these rows. To pay for them again, "
                     "remove that file or pass reuse=False."
                 ) from None
-        return {k: Answer(restore(a.result), a.files and restore(a.files)) for k, a in found.items()}
+        return {
+            k: Answer(restore(a.result), a.files and restore(a.files)) for k, a in found.items()
+        }
 
     def sql(self, text: str, parameters: Any = None) -> Any:
         files = [self.file(job.id) for job in reversed(self.statuses())]

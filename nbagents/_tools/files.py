@@ -74,7 +74,8 @@ class Files(BuiltIn):
     def _search(self, target: Path, query: Query) -> tuple[str, Query, dict[str, str]]:
         finder = SingleUseFinder(self.folder)
         matches: list[str] = []
-        skipped, findings = [], {}
+        skipped = []
+        findings: dict[str, str] = {}
         for path in finder.searched(target, query.glob):
             try:
                 matches += (found := finder.matches(path, query.text))

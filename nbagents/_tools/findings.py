@@ -38,7 +38,7 @@ class Finder:
             paths = filter(self.folder.shows, (target / name for name in names if name[0] != "."))
             sized = query.kind == "list"
             return {self.folder.name(path): _size(path) if sized else "" for path in paths}
-        found = {}
+        found: dict[str, str] = {}
         for path in self.searched(target, query.glob):
             with contextlib.suppress(ToolError, OSError):
                 found |= self.matched(query, path, self.matches(path, query.text))

@@ -44,9 +44,6 @@ class Patch(BuiltIn):
         if after is None:
             self.folder.remove(target)
         else:
-            for parent in target.parents:
-                if not parent.exists():
-                    context.touch(parent)
             self.folder.write(target, after.encode())
         return f"Done: {verb.lower()} {name}."
 

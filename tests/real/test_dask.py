@@ -307,11 +307,23 @@ def test_a_withdrawn_request_for_approval_leaves_the_list(client, server):
 def test_keys_come_from_the_workers_and_never_come_back(client, server, folder, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-the-drivers-own-key-0815")
     server.script = lambda seen: f"Your key is {seen.headers['Authorization']}"
-    out = rows(4).agents.map("{text}")
+    with pytest.warns(nbagents.AgentsWarning, match="replaced by"):
+        out = rows(4).agents.map("{text}")
     assert {seen.headers["Authorization"] for seen in server.requests} == {f"Bearer {WORKERS_KEY}"}
     assert set(out["result"]) == {"Your key is Bearer [redacted]"}
-    said = [e["text"] for e in out.agents.job.transcript("row-1") if e["kind"] == "message"]
-    assert said == ["Your key is Bearer [redacted]"]
+    with pytest.warns(nbagents.AgentsWarning, match="does not have it"):
+        said = [e["text"] for e in out.agents.job.transcript("row-1") if e["kind"] == "message"]
+    assert [text[:-9] for text in said] == ["Your key is Bearer [redacted:"]
+
+
+def test_a_search_and_a_password_in_a_row_survive_the_cluster(client, server, folder):
+    server.script = use_then_report("search_files", text="needle")
+    frame = pd.DataFrame({"text": [f"mine is {WORKERS_KEY}"]})
+    for name, text, reused in (("a", "needle", 0), ("b", "hay", 1), ("c", "needle", 0)):
+        (folder / name).write_text(text)
+        job = frame.agents.map("{text}", role="explorer", output_csv_path="out.csv").agents.job
+        assert job.progress.reused == reused
+    assert {seen.prompt for seen in server.requests} == set(frame["text"])
 
 
 def test_a_file_role_reads_the_workspace_and_reruns_a_changed_file(client, server, folder):

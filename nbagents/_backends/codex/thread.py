@@ -128,7 +128,7 @@ class Thread:
             async with subprocesses.started(argv, prompt, self._folder, env) as process:
                 while not turn.ended and (line := await process.line()):
                     if line.strip():
-                        await self._read(turn, output.parse(line))
+                        await self._read(turn, output.parse(line, self._context.hide))
                 return await process.ending()
 
     async def _read(self, turn: output.Turn, event: Json) -> None:
