@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import html
+import json
 import os
 import weakref
 from collections.abc import Generator
@@ -15,8 +16,9 @@ import pandas as pd
 from nbagents._api import listings
 from nbagents._core.errors import AgentsError, Damaged, JobError, warn
 from nbagents._core.events import Event
+from nbagents._core.secrets import redact
 from nbagents._core.state import FAILED, PENDING, Progress, Usage
-from nbagents._core.values import Json
+from nbagents._core.values import Json, dumps
 from nbagents._engine.approvals import Approval
 from nbagents._jobs import follow_ups, launch, origins, registry, report
 from nbagents._jobs.environment import Environment
@@ -141,7 +143,11 @@ class Job:
         >>> [event["kind"] for event in job.transcript("row-1")]
         ['spawned', 'prompt', 'usage', 'message', 'completed']
         """
-        if (name := str(item_or_agent)) in self._state.items.ids:
+        shown: list[Json] = json.loads(redact(dumps(self._transcript(str(item_or_agent)))))
+        return shown
+
+    def _transcript(self, name: str) -> list[Json]:
+        if name in self._state.items.ids:
             row = self._state.items.ids.index(name)
             own = listings.transcript(self._state, self._job.file.events(row=row))
             return own + (self._original(row) if self._state.reused[row] else [])

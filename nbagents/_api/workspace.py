@@ -18,7 +18,7 @@ from nbagents._core.errors import AgentsError, Damaged, suggest, warn
 from nbagents._core.model import Model
 from nbagents._core.work import POLICIES, SANDBOXES, Sandbox
 from nbagents._engine.approvals import Policy
-from nbagents._jobs import registry
+from nbagents._jobs import redacted_rows, registry
 from nbagents._jobs.environment import ApprovalSetting, Environment
 from nbagents._jobs.lead_tool import CsvJobs
 from nbagents._ui import waiting
@@ -147,9 +147,12 @@ class Workspace:
         """
         environment = self.__environment__
         try:
-            return handle(registry.open_job(environment, id), environment)
+            job = registry.open_job(environment, id)
         except Damaged as error:
             return DamagedJob(registry.whole_id(environment, id), environment, str(error))
+        if not job.running:
+            redacted_rows.sendable(job)
+        return handle(job, environment)
 
     def prune(self, older_than: pruning.Age = None, *, keep_answers: bool = True) -> pd.DataFrame:
         """Remove old jobs to free their space, and list them. See ``nbagents.prune``.

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from nbagents._core.events import Event, history, starts_row
+from nbagents._core.secrets import MARK
 from nbagents._core.values import dumps
 from nbagents._core.work import SavedTurns, Task
 from nbagents._engine.dependencies import Dependencies
@@ -42,7 +41,7 @@ def _ends_saving(event: Event) -> bool:
     hold what a model said if that had a key in it.
     """
     if event.kind in ("message", "tool_call"):
-        return "[redacted]" in dumps(event.data)
+        return MARK in dumps(event.data)
     if event.kind == "decision":
         return not event.data["approved"]
     return event.kind == "interaction"
@@ -61,11 +60,5 @@ def _files(transcript: Sequence[Event]) -> dict[str, str]:
 
 def restored(task: Task, files: Dependencies) -> Task:
     """Have a row depend on the files of its saved turns, or drop the turns if one has changed."""
-    if (saved := task.saved) is None:
-        return task
-    for touched in (copy.deepcopy(files), files):  # A fresh start must not depend on them.
-        for name in saved.files:
-            touched.touch(Path(name))
-        if touched.digests(writes=False) != saved.files:
-            return dataclasses.replace(task, saved=None)
-    return task
+    usable = task.saved is None or files.take_up(task.saved.files)
+    return task if usable else dataclasses.replace(task, saved=None)

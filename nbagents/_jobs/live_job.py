@@ -145,7 +145,9 @@ class LiveJob:
             question = Question(self.template, plan.schema, plan.reports)
             async with executor.opened():
                 with self._limit(coordinator, len(rows)) as limit:
-                    claim = functools.partial(loop.in_thread, reuse.claim, plan, self.state)
+                    claim = functools.partial(
+                        loop.in_thread, reuse.claim, plan, self.state, self.approvals.attended
+                    )
                     scheduler = Scheduler(
                         *(coordinator, executor, plan.config, question, limit),
                         claim if plan.call.reuse else None,

@@ -10,48 +10,57 @@ from nbagents._core.events import CompletedData, Emitter, Event
 from nbagents._core.records import Answer, Items
 from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
-from nbagents._core.values import Json, file_digest
+from nbagents._core.values import Json
 from nbagents._engine.shared_rows import Claimed
+from nbagents._jobs.dependency_check import checker
 from nbagents._jobs.plan import Plan
 from nbagents._store import claims, lookups
 from nbagents._tables.layout import Layout
 
 
-def stored_answers(plan: Plan, items: Items, template: Template) -> dict[int, Answer]:
+def stored_answers(
+    plan: Plan, items: Items, template: Template, *, attended: bool = True
+) -> dict[int, Answer]:
     """Return the newest answer for each row, unless a file that it rests on has changed."""
     if not plan.call.reuse:
         return {}
     plan.environment.store.update_index(plan.identities)
-    return indexed_answers(plan, items, template, range(len(items)))
+    return indexed_answers(plan, items, template, range(len(items)), attended)
 
 
-def claim(plan: Plan, state: JobState, rows: Sequence[int], again: bool) -> Claimed:
+def claim(plan: Plan, state: JobState, attended: bool, rows: Sequence[int], again: bool) -> Claimed:
     """Take rows for a running job, unless another job has answered them or is about to."""
     store, keys = plan.environment.store, state.items.keys
     if again:
         store.update_index()
     # In this order: a job enters its answer as it gives up its claim, so one of them is seen.
     taken = store.claim(claims.take_tasks, state.info.id, plan.identity, [keys[r] for r in rows])
-    answered = indexed_answers(plan, state.items, Layout.of(state.info).template, rows)
+    answered = indexed_answers(plan, state.items, Layout.of(state.info).template, rows, attended)
     return Claimed(answered, {row: taken[keys[row]] for row in rows if keys[row] in taken})
 
 
 def indexed_answers(
-    plan: Plan, items: Items, template: Template, rows: Sequence[int]
+    plan: Plan, items: Items, template: Template, rows: Sequence[int], attended: bool
 ) -> dict[int, Answer]:
-    store, folder, keys = plan.environment.store, plan.environment.folder, items.keys
+    store, keys = plan.environment.store, items.keys
     answers = store.ask(lookups.answers, plan.identities, [keys[row] for row in rows])
-    digest_of = functools.cache(lambda name: file_digest(folder / name))
+    if not answers:
+        return {}
+
+    def is_own_job(job_id: str) -> bool:
+        return store.ask(lookups.identity_of, job_id) in plan.identities
+
+    stored = (answer.files for answer in answers.values())
+    check = checker(plan, stored, is_own_job, attended=attended)
 
     def holds(answer: Answer) -> bool:
-        files = json.loads(answer.files) if answer.files else {}
-        return all(digest_of(name) == digest for name, digest in files.items())
+        return not answer.files or check(answer.files)
 
     def cells(row: int) -> Json:
         return template.cells(json.loads(items.rows[row]))
 
     found: dict[int, Answer] = {}
-    for row in rows if answers else ():
+    for row in rows:
         if (answer := answers.get(keys[row])) and holds(answer):
             result: str | None = answer.result
             if plan.schema:

@@ -37,8 +37,9 @@ class WorkspaceBudget(Budget):
 
     @property  # type: ignore[misc]
     def cap(self) -> float | None:
-        budget = self._environment().budget
-        return budget if budget is None or self._terms != self._terms_now() else self._most
+        if self._environment().budget is None:
+            return None
+        return self._most if self._terms == self._terms_now() else self.used
 
     def _terms_now(self) -> tuple[float | None, str | None]:
         environment = self._environment()

@@ -17,7 +17,7 @@ from nbagents._core import forks, loop
 from nbagents._core.errors import AgentsError, Damaged
 from nbagents._core.events import Event
 from nbagents._core.records import Answer, Items, JobInfo
-from nbagents._core.secrets import redact
+from nbagents._core.secrets import conceal, known, occurs_in, restore
 from nbagents._core.state import JobState
 from nbagents._core.values import dumps
 from nbagents._store import format, migrations
@@ -78,7 +78,7 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
     db.execute("BEGIN")
     db.execute(format.DEFINITION)
     db.execute("INSERT INTO store_format VALUES (?)", [format.VERSION])
-    described = redact(dumps(dataclasses.asdict(info)))
+    described = conceal(dumps(dataclasses.asdict(info)))
     db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
     for rows in _batches(items.rows):
         if rows.start:
@@ -87,18 +87,24 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
             db.execute("BEGIN")
         part = slice(rows.start, rows.stop)
         answers = list(map(reused.get, rows)) if reused else []
-        columns = {
-            "row_index": rows,
+        columns: dict[str, Sequence[str | None]] = {
             "item_id": items.ids[part],
             "source_id": items.source_ids[part],
-            "row_json": list(map(redact, items.rows[part])),
+            "row_json": items.rows[part],
             "task_key": items.keys[part],
             "label_json": items.labels[part] if items.labels else [],
-            "reused_json": [answer and redact(answer.result) for answer in answers],
+            "reused_json": [answer and answer.result for answer in answers],
             "reused_files": [answer and answer.files for answer in answers],
         }
-        _insert(db, "items", {k: v for k, v in columns.items() if k == "row_index" or any(v)})
+        filled = {name: _concealed(texts) for name, texts in columns.items() if any(texts)}
+        _insert(db, "items", {"row_index": rows, **filled})
     db.execute("COMMIT")
+
+
+def _concealed(texts: Sequence[str | None]) -> Sequence[str | None]:
+    if not (known() and occurs_in("\n".join(filter(None, texts)))):
+        return texts
+    return [text and conceal(text) for text in texts]
 
 
 def _batches(texts: Sequence[str]) -> Iterator[range]:
@@ -146,7 +152,7 @@ def last_seq(db: Connection) -> int:
 
 def read_info(db: Connection, path: Path) -> JobInfo:
     migrations.version_of(db, path)
-    stored = json.loads(db.execute("SELECT info FROM job").fetchall()[0][0])
+    stored = json.loads(restore(db.execute("SELECT info FROM job").fetchall()[0][0]))
     return migrations.record(JobInfo, stored | {"id": path.stem})  # A copy is a job of its own.
 
 
@@ -156,13 +162,13 @@ def load(db: Connection, path: Path) -> JobState:
     for row, item, source, cells, key, label, result, files, *_ in stream(
         db, "SELECT * FROM items ORDER BY row_index"
     ):
-        ids.append(item)
-        source_ids.append(source)
-        rows.append(cells)
+        ids.append(restore(item))
+        source_ids.append(source and restore(source))
+        rows.append(restore(cells))
         keys.append(key)
-        labels.append(label)
+        labels.append(label and restore(label))
         if result is not None:
-            reused[row] = Answer(result, files)
+            reused[row] = Answer(restore(result), files and restore(files))
     state = JobState(
         info, Items(ids, source_ids, rows, keys, labels if any(labels) else None), reused
     )
@@ -182,7 +188,7 @@ def catch_up(db: Connection, state: JobState) -> None:
 def events(db: Connection, where: str, parameters: Sequence[Any]) -> Iterator[Event]:
     query = f"SELECT time, kind, row_index, agent_id, data FROM log WHERE {where} ORDER BY seq"
     for at, kind, row, agent, data in stream(db, query, parameters):
-        yield Event(at, kind, row, agent, json.loads(data))
+        yield Event(at, kind, row, agent, json.loads(restore(data)))
 
 
 def stream(db: Connection, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nbagents._core.events import Event
-from nbagents._core.secrets import redact
+from nbagents._core.secrets import conceal
 from nbagents._core.state import COMPLETED, JobState
 from nbagents._core.values import Json, digest, dumps
 from nbagents._store import database, index, status
@@ -61,9 +61,9 @@ class Changes:
         elif kind == "held":
             self.held += data["cost"]
         elif kind == "completed":
-            files = redact(dumps(data["files"])) if data.get("files") else None
+            files = conceal(dumps(data["files"])) if data.get("files") else None
             cost = self.row_costs.pop(row, None)
-            answer = (self._keys[row], at, row, cost, files, redact(data["result"]))
+            answer = (self._keys[row], at, row, cost, files, conceal(data["result"]))
             (self.copies if data.get("reused") else self.paid).append(answer)
         if kind in ("completed", "failed"):
             self.ended.append(self._keys[row])
@@ -171,7 +171,7 @@ def _introduce(db: Database, n: int, state: JobState) -> None:
     info = state.info
     about = {"parts": info.parts, "template": info.layout["template"], "carried": info.carried}
     fixed = {"identity": info.identity, "fingerprint": info.fingerprint, "content": info.content}
-    _set(db, n, fixed | {"kind": "job", "about": redact(dumps(about))})
+    _set(db, n, fixed | {"kind": "job", "about": conceal(dumps(about))})
     db.executemany("INSERT OR IGNORE INTO continued VALUES (?, ?)", [(i, n) for i in info.carried])
 
 
@@ -197,7 +197,7 @@ def _describe(db: Database, n: int, path: Path, state: JobState, seq: int, writi
         "seq": seq,
         "stamp": None if settled else status.stamp(path),
         "writer": os.getpid() if writing else None,
-        "name": redact(state.name),
+        "name": conceal(state.name),
         "status": state.status,
         "reused": progress.reused,
         "updated_at": state.updated_at,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbagents._core.records import Answer
+from nbagents._core.secrets import restore
 from nbagents._core.values import Json
 from nbagents._store.index import Database
 
@@ -44,18 +45,21 @@ def answers(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dic
     """Return the newest answer to each task. One that a job paid for comes before any copy."""
     given = [json.dumps(keys), json.dumps(identities)]
     query = f"SELECT key, result, files {_ANSWERS} AND identity {_IN} ORDER BY key, paid, at"
-    return {key: Answer(result, files) for key, result, files in db.execute(query, given)}
+    return {
+        key: Answer(restore(result), files and restore(files))
+        for key, result, files in db.execute(query, given)
+    }
 
 
 def origins(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dict[str, list[Origin]]:
     """Return each time that these tasks were paid for, the latest first."""
     found: dict[str, list[Origin]] = {}
-    for key, *origin in db.execute(
+    for key, job, row, at, cost, result in db.execute(
         f"SELECT key, id, row, at, cost, result {_ANSWERS} AND paid AND identity {_IN} "
         "ORDER BY at DESC",
         [json.dumps(keys), json.dumps(identities)],
     ):
-        found.setdefault(key, []).append(Origin(*origin))
+        found.setdefault(key, []).append(Origin(job, row, at, cost, restore(result)))
     return found
 
 
@@ -63,6 +67,11 @@ def in_use(db: Database, identities: Sequence[str]) -> list[str]:
     """Return those of the identities that some job has."""
     query = "SELECT 1 FROM jobs WHERE identity = ?"
     return [identity for identity in identities if db.execute(query, [identity]).fetchone()]
+
+
+def identity_of(db: Database, job_id: str) -> str | None:
+    found = db.execute("SELECT identity FROM jobs WHERE id = ?", [job_id]).fetchone()
+    return found[0] if found else None
 
 
 def latest_of_call(db: Database, fingerprint: str) -> Entry | None:

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from nbagents._core.busy_files import discard, retried
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
-from nbagents._core.secrets import redact
+from nbagents._core.secrets import conceal, remember_environment, restore
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, dumps
 from nbagents._store import (
@@ -142,8 +142,9 @@ class Store:
     def add_notes(self, topic: str, notes: Iterable[Json]) -> None:
         """Append what a person gave, such as labels. It outlives the jobs that it is about."""
         self._make_folder()
+        remember_environment()
         # Starting on a new line keeps a line that a crash has torn from spoiling this one.
-        lines = "".join(f"\n{redact(dumps(note))}" for note in notes) + "\n"
+        lines = "".join(f"\n{conceal(dumps(note))}" for note in notes) + "\n"
         try:
             with retried((self.folder / f"{topic}.jsonl").open, "ab") as file:
                 file.write(lines.encode())
@@ -156,7 +157,7 @@ class Store:
         path, found = self.folder / f"{topic}.jsonl", []
         for line in retried(path.read_bytes).split(b"\n") if path.exists() else ():
             try:
-                found.append(json.loads(line))
+                found.append(json.loads(restore(line.decode())))
             except ValueError:
                 continue
         return found

@@ -29,6 +29,7 @@ class Patch(BuiltIn):
         target = self.folder.writable(path)
         if delete and (self.folder.root / path).is_symlink():
             raise ToolError(f"{path} is a link. Remove it with a shell command.")
+        context.touch(target)
         name, before = self.folder.name(target), self._text(target)
         after = _edited(name, before, old, new, delete)
         verb = "Delete" if delete else "Create" if before is None else "Edit"
@@ -44,7 +45,6 @@ class Patch(BuiltIn):
             self.folder.remove(target)
         else:
             self.folder.write(target, after.encode())
-        context.touch(target)
         return f"Done: {verb.lower()} {name}."
 
     def _text(self, path: Path) -> str | None:
