@@ -174,6 +174,7 @@ def test_a_hook_that_raises_fails_the_row(player):
     assert "on_raw failed: it raised ZeroDivisionError" in out.result_error[0]
 
 
+@pytest.mark.filterwarnings("ignore:A key, or the value")
 def test_keys_are_not_stored_or_pickled_and_a_new_one_buys_no_row_again(player, folder):
     keys = [f"made-up-key-{number}-0123456789" for number in range(4)]
     (home := folder.parent / "home" / ".codex").mkdir()

@@ -15,6 +15,7 @@ from collections import Counter
 from datetime import datetime
 from unittest import mock
 
+import pandas as pd
 import psutil
 import pydantic
 import pytest

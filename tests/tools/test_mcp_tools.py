@@ -111,6 +111,7 @@ def test_a_server_that_does_not_start_stops_the_job_before_any_request(settings,
     assert not model.turns
 
 
+@pytest.mark.filterwarnings("ignore:A key, or the value")
 def test_a_server_gets_only_the_variables_and_tools_that_are_named(monkeypatch):
     monkeypatch.setenv("PASSED", "passed")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up-0123456789")

@@ -160,7 +160,7 @@ def test_rows_that_patch_one_file_keep_each_others_edits():
     "looking",
     [
         read("data/a b.txt"),
-        call("search_files", text="absent", path="data"),
+        call("search_files", text="two", path="data"),
         pytest.param(sh("wc -l 'data/a b.txt'"), marks=pytest.mark.posix),
         pytest.param(sh("cat data/*.txt|wc"), marks=pytest.mark.posix),
     ],
