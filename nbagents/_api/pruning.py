@@ -44,9 +44,9 @@ def _cutoff(given: Any) -> float:
         return math.inf
     age = given
     if isinstance(given, str):
-        if found := re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", given.strip().lower()):
-            if unit := _SECONDS.get(found[2]) or _SECONDS.get(found[2].removesuffix("s")):
-                return time.time() - float(found[1]) * unit
+        found = re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", given.strip().lower())
+        if found and (unit := _SECONDS.get(found[2]) or _SECONDS.get(found[2].removesuffix("s"))):
+            return time.time() - float(found[1]) * unit
         with contextlib.suppress(ValueError):
             age = dt.datetime.fromisoformat(given.strip())
     if isinstance(age, dt.datetime):

@@ -264,7 +264,7 @@ def sql(query: str, parameters: Any = None) -> pd.DataFrame:
 def prune(older_than: pruning.Age = None, *, keep_answers: bool = True) -> pd.DataFrame:
     """Remove the default workspace's old jobs, with their rows and transcripts.
 
-    Labels, corrections and the record of spending stay, and so does a job that is running or paused.
+    Labels, corrections and the record of spending stay. So does a running or paused job.
 
     Parameters
     ----------

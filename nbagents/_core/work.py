@@ -94,6 +94,10 @@ class Profile:
 class RoleResolver(Protocol):
     """The source of the roles that a delegating agent can spawn. Instances pickle."""
 
+    @property
+    def store(self) -> Path:
+        """The workspace's folder of jobs, which no agent looks into."""
+
     def descriptions(self) -> Mapping[str, str]:
         """Return each role's description, by name."""
 

@@ -120,7 +120,8 @@ class LocalExecutor:
             if self._resources.config.reads_files:
                 await loop.in_thread(files.touch_named, task)
             if task.saved:
-                task = await loop.in_thread(checkpoints.restored, task, files)
+                store = self._resources.config.roles.store
+                task = await loop.in_thread(checkpoints.restored, task, files, store)
             result = dumps(await agent.turn(task))
         finally:
             agent.row_context.clock.end()

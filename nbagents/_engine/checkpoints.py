@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from nbagents._core.events import Event, history, starts_row
 from nbagents._core.secrets import MARK
@@ -58,7 +59,7 @@ def _files(transcript: Sequence[Event]) -> dict[str, str]:
     return {name: digest for files in marks for name, digest in files.items()}
 
 
-def restored(task: Task, files: Dependencies) -> Task:
+def restored(task: Task, files: Dependencies, store: Path) -> Task:
     """Have a row depend on the files of its saved turns, or drop the turns if one has changed."""
-    usable = task.saved is None or files.take_up(task.saved.files)
+    usable = task.saved is None or files.take_up(task.saved.files, store)
     return task if usable else dataclasses.replace(task, saved=None)

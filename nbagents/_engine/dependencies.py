@@ -89,23 +89,23 @@ class Dependencies:
             entries[WRITES] = EDITED if edited else ""
         return entries
 
-    def take_up(self, saved: Mapping[str, str]) -> bool:
+    def take_up(self, saved: Mapping[str, str], store: Path) -> bool:
         """Go on from the ``entries`` of earlier turns, or say that what they saw has changed.
 
         Turns that edited a file are always taken up, since new ones would edit it again.
         """
         paths = [name for name in saved if not name.startswith("./")]
         found = {
-            Query(*json.loads(key.removeprefix(FOUND))): json.loads(value)
+            dataclasses.replace(query_of(key), store=str(store)): json.loads(value)
             for key, value in saved.items()
             if key.startswith(FOUND)
         }
-        folders = {query: Folder(self._folder, Path(query.store)) for query in found}
+        folder = Folder(self._folder, store)
         if saved.get(WRITES) == EDITED:
             self._edited = True
         else:
             try:
-                same = all(SingleUseFinder(folders[q]).findings(q) == found[q] for q in found)
+                same = all(SingleUseFinder(folder).findings(q) == found[q] for q in found)
             except (ToolError, OSError):
                 return False
             if not same or any(file_digest(self._folder / name) != saved[name] for name in paths):
@@ -113,12 +113,16 @@ class Dependencies:
         self._wrote = {key.removeprefix(WROTE) for key in saved if key.startswith(WROTE)}
         for name in (*paths, *self._wrote):
             self.touch(Path(name))
-        self._found |= {query: (folders[query], found[query]) for query in found}
+        self._found |= {query: (folder, found[query]) for query in found}
         return True
 
     def _name(self, path: Path) -> str:
         inside = path.is_relative_to(self._folder)
         return (path.relative_to(self._folder) if inside else path).as_posix()
+
+
+def query_of(key: str) -> Query:
+    return Query(*json.loads(key.removeprefix(FOUND)))
 
 
 def differing(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

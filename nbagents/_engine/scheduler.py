@@ -113,7 +113,8 @@ class Scheduler:
     def _enqueue(self, rows: Sequence[int], merge_equal: bool) -> None:
         first: dict[str, int] = {}
         if self._config.acts and (why := self._state.interrupted):  # Half-paid rows go first.
-            rows = sorted(rows, key=lambda row: not why.get(row, "").startswith(("max_cost", "budget")))
+            capped = ("max_cost", "budget")
+            rows = sorted(rows, key=lambda row: not why.get(row, "").startswith(capped))
         for row in rows:
             leader = first.setdefault(self._state.items.keys[row], row) if merge_equal else row
             if leader == row:

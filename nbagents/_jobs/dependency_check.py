@@ -11,7 +11,7 @@ from nbagents._core.errors import warn
 from nbagents._core.faults import ToolError
 from nbagents._core.values import file_digest
 from nbagents._core.work import Query
-from nbagents._engine.dependencies import DENIED, EDITED, FOUND, WRITES, WROTE, differing
+from nbagents._engine.dependencies import DENIED, EDITED, FOUND, WRITES, WROTE, differing, query_of
 from nbagents._engine.policy_state import state_of
 from nbagents._jobs.plan import Plan
 from nbagents._tools.findings import Finder
@@ -77,7 +77,7 @@ class _Check:
             return [] if self._digest(key) == value else [key]
         if not key.startswith(FOUND):
             return []
-        query = Query(*json.loads(key.removeprefix(FOUND)))
+        query = query_of(key)
         if (now := self._findings(query)) is None:
             return [""]
         names = differing(json.loads(value), now)

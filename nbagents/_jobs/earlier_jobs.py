@@ -1,4 +1,4 @@
-"""What a call has to do with the jobs before it: one to go on with, their spending, a difference."""
+"""What a call takes from earlier jobs: one to go on with, their spending, or a difference."""
 
 from __future__ import annotations
 
@@ -59,7 +59,8 @@ def same_content(
 
 def carried(prepared: PreparedCall) -> dict[str, float]:
     """Return the dollars of the unfinished jobs that asked this of mostly the same rows."""
-    plan, dollars = prepared.plan, {}
+    plan = prepared.plan
+    dollars: dict[str, float] = {}
     earlier = plan.environment.store.ask(lookups.unfinished, plan.identities)
     keys = set(prepared.items.keys) if earlier else set()
     for job in earlier:
@@ -92,7 +93,7 @@ def one_difference(prepared: PreparedCall) -> str | None:
 def _alike(one: Template, other: Template) -> bool:
     """Tell an edited instruction from another question."""
     words = ["".join(t.texts)[:_COMPARED_CHARACTERS].casefold().split() for t in (one, other)]
-    return difflib.SequenceMatcher(None, *words).ratio() >= 0.5
+    return difflib.SequenceMatcher(None, words[0], words[1]).ratio() >= 0.5
 
 
 def _line(job_id: str, part: str) -> str:

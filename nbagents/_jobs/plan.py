@@ -69,6 +69,14 @@ class Plan:
         return plan
 
     @property
+    def identities(self) -> tuple[str, ...]:
+        return (self.identity,)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return {}
+
+    @property
     def reports(self) -> bool:
         return self.config.backend.reports(self.config.profile, str(self.call.instruction))
 

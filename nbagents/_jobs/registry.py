@@ -71,7 +71,8 @@ def whole_id(environment: Environment, prefix: str) -> str:
     found = [known for known in store.ids() if prefix and known.startswith(start)]
     if len(found) != 1:
         problem = f"{len(found)} jobs start with" if found else "No job has the id"
-        gone = " It was deleted or pruned." * bool(prefix and not found and store.was_removed(start))
+        removed = prefix and not found and store.was_removed(start)
+        gone = " It was deleted or pruned." if removed else ""
         raise AgentsError(f"{problem} {prefix!r} in {store.folder}.{gone} See jobs() for the ids.")
     return found[0]
 

@@ -47,9 +47,9 @@ def headline(state: JobState) -> str:
     progress = state.progress
     named = "" if state.name == default_name(state.info.instruction) else f" {state.name!r}"
     return (
-        f"<Job {state.info.id[:8]}{named} {state.status}: {progress.completed:,} of {progress.total:,} "
-        f"rows done, {progress.reused:,} reused, {progress.failed:,} failed, "
-        f"{state.info.model}>"
+        f"<Job {state.info.id[:8]}{named} {state.status}: {progress.completed:,} of "
+        f"{progress.total:,} rows done, {progress.reused:,} reused, "
+        f"{progress.failed:,} failed, {state.info.model}>"
     )
 
 

@@ -44,7 +44,7 @@ def take_tasks(db: Database, job_id: str, identity: str, keys: Sequence[str]) ->
 def take_room(
     db: Database, job_id: str, budget: float, since: float, used: float, needed: float
 ) -> Room:
-    """Let a job that has ``used`` so much go on by ``needed`` and a little more, if all that fits."""
+    """Let a job that has ``used`` so much go on by ``needed`` and a little more, if it fits."""
     reported, held, leased = db.execute(
         "SELECT (SELECT total(cost) FROM spending WHERE quarter >= ?1 / ?2), "
         "total(held) FILTER (WHERE writer IS NULL AND updated_at >= ?1 OR id = ?3), "

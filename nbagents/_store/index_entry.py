@@ -88,9 +88,7 @@ def add_new(path: Path, state: JobState) -> None:
             _describe(db, _enter(db, state), path, state, 0, writing=False)
 
 
-def extend(
-    path: Path, state: JobState, changes: Changes, events: range, *, writing: bool
-) -> bool:
+def extend(path: Path, state: JobState, changes: Changes, events: range, *, writing: bool) -> bool:
     """Add the changes of the events after ``events.start``, unless the index lacks earlier ones."""
     with index.opened(path.parent, write=True) as db:
         found = db.execute(

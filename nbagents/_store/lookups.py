@@ -51,7 +51,9 @@ def answers(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dic
     }
 
 
-def origins(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dict[str, list[Origin]]:
+def origins(
+    db: Database, identities: Sequence[str], keys: Sequence[str]
+) -> dict[str, list[Origin]]:
     """Return each time that these tasks were paid for, the latest first."""
     found: dict[str, list[Origin]] = {}
     for key, job, row, at, cost, result in db.execute(

@@ -60,9 +60,8 @@ def _limits(select: Json, parameters: Any) -> dict[int, set[str]]:
         pair = condition.get("type") == "COMPARE_EQUAL"
         if pair and owners[0] and owners[1]:
             same.append([owners[0], owners[1]])
-        elif sides and len(values) == len(sides) - 1:
-            if owner := owners[0] or (pair and owners[1]):
-                limits[id(owner)] = set(values)
+        elif len(values) == len(sides) - 1 and (owner := owners[0] or (pair and owners[1])):
+            limits[id(owner)] = set(values)
     for group in same * len(same):
         known = next((limits[id(table)] for table in group if id(table) in limits), None)
         limits |= {id(table): known for table in group if known is not None}
@@ -74,14 +73,13 @@ def _read_from(
 ) -> None:
     if _view(source) and not (source.get("sample") or source.get("column_name_alias")):
         tables.append(source)
-    elif source.get("type") == "JOIN" and source.get("ref_type") in ("REGULAR", "CROSS"):
-        if source.get("join_type") == "INNER" and not source.get("sample"):
-            for side in (source["left"], source["right"]):
-                _read_from(side, tables, conditions, same)
-            conditions += _conjuncts(source.get("condition"))
-            sides = [side for side in (source["left"], source["right"]) if side in tables]
-            if "job_id" in source.get("using_columns", ()):
-                same.append(sides)
+    inner = source.get("join_type") == "INNER" and source.get("ref_type") in ("REGULAR", "CROSS")
+    if inner and not source.get("sample"):
+        for side in (source["left"], source["right"]):
+            _read_from(side, tables, conditions, same)
+        conditions += _conjuncts(source.get("condition"))
+        if "job_id" in source.get("using_columns", ()):
+            same.append([side for side in (source["left"], source["right"]) if side in tables])
 
 
 def _conjuncts(condition: Json | None) -> list[Json]:
@@ -95,9 +93,9 @@ def _owner(column: Json, tables: list[Json]) -> Json | None:
     *qualifiers, name = [part.lower() for part in column.get("column_names") or [""]]
     for table in tables:
         called = (table.get("alias") or table["table_name"]).lower()
-        if name == ("id" if _view(table) == "agent_jobs" else "job_id"):
-            if qualifiers in ([], [called]):
-                return table
+        own = "id" if _view(table) == "agent_jobs" else "job_id"
+        if name == own and qualifiers in ([], [called]):
+            return table
     return None
 
 

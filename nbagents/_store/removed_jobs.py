@@ -1,7 +1,7 @@
 """What is kept of a job whose file is gone: its spending, and its answers if it was pruned.
 
 Each is one gzipped JSON file in ``removed/``, so that the index can still be built anew. That of a
-deleted job names the answers that it paid for, since later jobs hold copies that must not be reused.
+deleted job names the answers that it paid for, so that copies in later jobs are not reused.
 """
 
 from __future__ import annotations
@@ -119,8 +119,9 @@ def _enter(db: Database, folder: Path, job_id: str) -> None:
         warn(f"{path} is damaged ({error}), so its answers and spending are left out.")
         db.execute("INSERT INTO jobs (id, kind) VALUES (?, 'removed')", [job_id])
         return
+    columns, places = ", ".join(_KEPT), ", ?" * len(_KEPT)
     n = db.execute(
-        f"INSERT INTO jobs (id, kind, {', '.join(_KEPT)}) VALUES (?, 'removed'{', ?' * len(_KEPT)})",
+        f"INSERT INTO jobs (id, kind, {columns}) VALUES (?, 'removed'{places})",
         [job_id, *(record["job"][name] for name in _KEPT)],
     ).lastrowid
     assert n is not None
@@ -149,6 +150,7 @@ def drop(db: Database, job_ids: Collection[str]) -> None:
         db.execute(f"DELETE FROM {table} WHERE job {_IN}", [numbers])
     if db.execute(f"DELETE FROM answers WHERE job {_IN}", [numbers]).rowcount:
         db.execute(
-            f"UPDATE jobs SET seq = -1, stamp = '' WHERE kind = 'job' AND reused AND identity {_IN}",
+            "UPDATE jobs SET seq = -1, stamp = '' "
+            f"WHERE kind = 'job' AND reused AND identity {_IN}",
             [identities],
         )

@@ -121,8 +121,8 @@ class Writer:
                         retried(journal.unlink, missing_ok=True)
                 self._index(writing=False)
             # Last, since its lock keeps the next writer's status and journals out of the way.
-            with contextlib.suppress(duckdb.Error), database.in_use():  # Its own log still has every commit.
-                self._db.close()
+            with contextlib.suppress(duckdb.Error), database.in_use():
+                self._db.close()  # If it fails, DuckDB's own log still has every commit.
         self._thread.join()
 
     def _work(self) -> None:

@@ -20,7 +20,8 @@ from support.server import Say, error
 import nbagents
 
 MODEL = {"price": (0, 10_000), "max_tokens": 100}
-STEPS = "edit shuffle append repeat cancel kill restart prune cap outage lose_index".split()
+STEPS = ["edit", "shuffle", "append", "repeat", "cap"]
+STEPS += ["cancel", "kill", "restart", "prune", "outage", "lose_index"]
 
 
 def answer(prompt):

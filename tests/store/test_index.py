@@ -176,7 +176,7 @@ def test_a_name_is_in_every_listing_and_follows_the_latest_call(server):
     assert nbagents.jobs().name.tolist() == ["first <try>"]
     gate.set()
     assert rows(2).agents.map("{text}", name="daily").agents.job.id == job.id
-    assert nbagents.jobs().name.tolist() == nbagents.sql("FROM agent_jobs").name.tolist() == ["daily"]
+    assert [*nbagents.jobs().name, *nbagents.sql("FROM agent_jobs").name] == ["daily"] * 2
     assert (job.summary()["name"], "daily" in repr(job)) == ("daily", True)
     assert rows(2).agents.map("{text}", name="other").agents.job.progress.reused == 2
     with pytest.raises(AgentsError, match="name must be text"):

@@ -49,7 +49,8 @@ def test_every_query_gives_what_it_would_over_all_the_rows(ids):
         for view in ("agent_jobs", "agent_job_items", "agents", "events"):
             whole.register(view, nbagents.sql(f"FROM {view}"))
         for query in (*ONE_JOB, *ANY_JOB):
-            ours, expected = nbagents.sql(*asked(query, ids[0])), whole.execute(*asked(query, ids[0]))
+            given = asked(query, ids[0])
+            ours, expected = nbagents.sql(*given), whole.execute(*given)
             lines = [sorted(frame.to_csv(index=False).split()) for frame in (ours, expected.df())]
             assert lines[0] == lines[1], query
 

@@ -17,9 +17,9 @@ from nbagents._engine.budget import Budget
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
-from nbagents._store import lookups
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._store import lookups
 from nbagents._verbs.reduce import batches
 from nbagents._verbs.reduce.batches import Entry
 from nbagents._verbs.reduce.citations import Cited
