@@ -257,7 +257,7 @@ class LocalCoordinator:
                 data["cost"] = 0.0
         elif call.hold.recorded:
             data["held"] = call.hold.recorded
-        self.funding.paid(call.row, call.hold.recorded if cost is None else cost)
+        self.funding.paid(call.row, call.hold.recorded if cost is None else cost, call.hold.most)
         self.emitter(call.row, call.agent)("usage", **data)
 
     async def approve(self, row: int, agent: str, permission: Permission) -> Decision:

@@ -27,6 +27,7 @@ class Funding:
         self._finished: int | None = None  # counted when the first row starts
         self._dearest = 0.0  # of the finished rows
         self._first_call: float | None = None  # the most that the latest row's first call cost
+        self._paid = self._most = 0.0  # what the calls so far cost, and the most that they could
         self._waiting: dict[asyncio.Future[None], tuple[int, float]] = {}
 
     def may_start(self) -> bool:
@@ -49,7 +50,8 @@ class Funding:
             self._dearest = max(self._dearest, spent)
         self.review()
 
-    def paid(self, row: int, cost: float) -> None:
+    def paid(self, row: int, cost: float, most: float) -> None:
+        self._paid, self._most = self._paid + cost, self._most + most
         if row in self._spent:
             self._spent[row] += cost
 
@@ -85,7 +87,8 @@ class Funding:
     def _covers(self, older: int, spent: float, most: float) -> bool:
         if not older:
             return True
-        rows, stake, left, state = older + 1, spent + most, self._left(), self._state
+        rows, left, state = older + 1, self._left(), self._state
+        stake = spent + most * (self._paid / self._most if self._most else 1)
         # Unfinished rows count in the sum, since the rows that end first are the cheap ones.
         if self._finished and spent < self._dearest:
             each = (state.spent + state.usage.reserved) / self._finished
