@@ -60,9 +60,7 @@ def read_loosely(text: str, notes: list[str], *, prose: bool = True) -> Any:
     if text.strip() not in sources:
         around = zip([(0, 0), *spans], [*spans, (len(text), 0)], strict=True)
         if any(_DISOWNED.search(text, before[1], after[0]) for before, after in around):
-            raise InvalidAnswer(
-                "the text casts doubt on its object; give the object alone"
-            )
+            raise InvalidAnswer("the text casts doubt on its object; give the object alone")
         notes.append("took the JSON out of the text around it")
     return values[0]
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from nbagents._core import limits
 from nbagents._core.answer_text import decode, read_loosely
@@ -24,6 +24,9 @@ from nbagents._core.fields import (
 )
 from nbagents._core.mending import Mender, is_wrapped, miscased
 from nbagents._core.values import Json, dumps, plain, source_of
+
+if TYPE_CHECKING:
+    from nbagents._core.rules import Rules
 
 _FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 _FORMS = (
@@ -57,7 +60,8 @@ class Schema:
     def __init__(self, given: Any) -> None:
         self._model: Any = None
         self._strict = False
-        self.rules: list[str] = []  # Source of validators, which the JSON Schema cannot show.
+        self.rules: list[str] = []  # the source of ``validators``, which the release compared
+        self._doubted = False
         _check_depth(given)
         if isinstance(given, type) and hasattr(given, "model_json_schema"):
             self._model = given
@@ -103,10 +107,44 @@ class Schema:
             raise AgentsError(f"output_schema has no JSON form: {error.message}") from None
         for node in subschemas(schema):
             node.pop("title", None)  # Titles repeat the names, and every row would pay for them.
-        found = self._model.__pydantic_decorators__
-        validators = [*found.field_validators.values(), *found.model_validators.values()]
-        self.rules = [source_of(validator.func) for validator in validators]
+        self.rules = list(map(source_of, self.validators))
         return schema
+
+    @property
+    def validators(self) -> list[Any]:
+        """The validators that the outermost model declares with a decorator."""
+        if self._model is None:
+            return []
+        found = self._model.__pydantic_decorators__
+        return [
+            v.func for v in (*found.field_validators.values(), *found.model_validators.values())
+        ]
+
+    @cached_property
+    def _code(self) -> Rules | None:
+        if self._model is None:
+            return None
+        from nbagents._core.rules import Rules
+
+        return Rules(self._model)
+
+    @property
+    def fixed_code(self) -> list[Any]:
+        """The functions that cannot run on a stored result, and so belong to the identity."""
+        return self._code.fixed if self._code else []
+
+    def doubt_results(self) -> None:
+        """Put stored results to the fixed code too, since some of it may be newer than they are."""
+        self._doubted = any(function not in self.validators for function in self.fixed_code)
+
+    @cached_property
+    def _checks(self) -> bool:
+        return bool(self._code and self._code.checks)
+
+    @property
+    def rechecks(self) -> bool:
+        """Whether ``refreshed`` can return anything but what it is given."""
+        return self._checks or self._doubted or self._rewrites
 
     def read(
         self, answer: str | Json, cells: Mapping[str, Any] | None, notes: list[str]
@@ -195,12 +233,35 @@ class Schema:
         return result
 
     def refreshed(self, stored: str, cells: Callable[[], Mapping[str, Any]]) -> str | None:
-        """Return a stored result as the Pydantic model writes it now, or None if it cannot tell.
+        """Return a stored result as the Pydantic model writes it now, or None to ask again.
 
-        Computed fields and output names are no part of a call's identity, so they may have changed.
+        Checks, computed fields and output names are no part of a call's identity.
         """
-        if self._model is None or (self._strict and self.result_json is None):
-            return stored
+        result = self._rewritten(stored, cells) if self._rewrites else stored
+        if result is None or not (self._code and (self._checks or self._doubted)):
+            return result
+        allowed = self._code.allow(self._as_answer(result), cells(), every_rule=self._doubted)
+        return result if allowed else None
+
+    @property
+    def _rewrites(self) -> bool:
+        """A model class may once have written other names, or fields that it no longer computes."""
+        return self._model is not None and (not self._strict or self.result_json is not None)
+
+    def _as_answer(self, result: str) -> str:
+        """Take out defaults and computed fields, which no validator has seen."""
+        if not (self._optional or self._computes):
+            return result
+        answer = self._uncomputed(result)
+        for value, forms in list(described(answer, [self.json], self.json)):
+            for form in forms if isinstance(value, dict) else ():
+                for name, node in form.get("properties", {}).items():
+                    defaults = [node["default"]] if "default" in node else [[], {}, ""]
+                    if name not in form.get("required", ()) and value.get(name, ...) in defaults:
+                        del value[name]
+        return dumps(answer)
+
+    def _rewritten(self, stored: str, cells: Callable[[], Mapping[str, Any]]) -> str | None:
         old, names = json.loads(stored), {field.name for field in self.fields}
         whole = names <= old.keys()
         if whole and not self._computes:
@@ -244,7 +305,9 @@ class Schema:
         return kind(self.json, format_checker=kind.FORMAT_CHECKER)
 
     def __getstate__(self) -> Json:
-        return {key: value for key, value in vars(self).items() if key != "_validator"}
+        return {
+            key: value for key, value in vars(self).items() if key not in ("_validator", "_code")
+        }
 
 
 def _quotations(value: Json, schema: Json) -> list[str]:

@@ -198,6 +198,10 @@ class Backend(ABC):
     def identity(self) -> Json:
         """Return all that shapes an answer, for reuse: no limit, timeout or key."""
 
+    def loaded(self) -> tuple[Json, dict[str, Any]]:
+        """Return the identity less the user's functions, and those by a name that users know."""
+        return self.identity(), {}
+
     def recipe(self) -> Json | None:
         """Return what rebuilds this backend in another process, if anything storable does."""
         return None

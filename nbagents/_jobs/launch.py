@@ -6,7 +6,6 @@ import threading
 
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, warn
-from nbagents._core.records import JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._engine.budget import Budget
 from nbagents._jobs import registry, reuse
@@ -34,11 +33,13 @@ def start(
     for notice in prepared.notices():
         warn(notice)
     with _launching:
-        job = _unfinished(plan.environment, info) if plan.call.reuse else None
+        job = _unfinished(plan.environment, prepared) if plan.call.reuse else None
         if job and job.running:
             _change_running(job, plan, shared)
             return job, False
         answers = prepared.answers()
+        for notice in plan.reuse_notices if answers else ():
+            warn(notice)
         executor = plan.executor() if len(answers) < len(prepared.items) else None
         rows = None
         if job is None:
@@ -46,6 +47,7 @@ def start(
             plan.environment.store.create(state, answers)
             job = registry.add(state, plan.environment)
             rows = state.rows(PENDING)
+        plan.claim.record()
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
         job.start(executor, answers, rows, [shared] if shared else [])
@@ -53,10 +55,10 @@ def start(
     return job, True
 
 
-def _unfinished(environment: Environment, info: JobInfo) -> LiveJob | None:
+def _unfinished(environment: Environment, prepared: PreparedCall) -> LiveJob | None:
     """Find the job that this call would go on with, so that ``max_cost`` counts all it spent."""
     for job in environment.store.statuses():
-        if job.fingerprint == info.fingerprint and job.events:
+        if job.events and prepared.is_call_of(job.identity, job.fingerprint):
             elsewhere = job.writer and not environment.store.file(job.id).open_here
             if elsewhere or job.status == "completed":
                 return None

@@ -22,6 +22,7 @@ from nbagents._engine.subagents import SubAgents
 from nbagents._jobs import identity, kinds
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.released_identities import Claim
 from nbagents._models import choose
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
@@ -38,7 +39,11 @@ class Plan:
     environment: Environment
     config: WorkerConfig
     schema: Schema | None
-    identity: str
+    identity: str  # New jobs are stored under it.
+    identities: tuple[str, ...]  # It, then each other identity whose answers count.
+    parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
+    reuse_notices: list[str]  # the warnings to give if a row is reused
+    claim: Claim
 
     @classmethod
     def of(cls, call: Call, environment: Environment) -> Plan:
@@ -54,17 +59,30 @@ class Plan:
             max_runtime_seconds=config.max_runtime_seconds,
             max_cost=None if call.max_cost is None else checked_cap(call.max_cost, config),
         )
-        digest = identity.identity(config, schema, environment.profiles)
-        return cls(resolved, environment, config, schema, digest)
+        task = identity.Identity.of(config, schema, environment.profiles, environment.store.folder)
+        if schema and task.claim.is_first:
+            schema.doubt_results()
+        digests, notices = task.digests, _reuse_notices(task.uncompared)
+        return cls(
+            resolved,
+            environment,
+            config,
+            schema,
+            digests[0],
+            digests,
+            task.parts,
+            notices,
+            task.claim,
+        )
 
     @classmethod
     def again(cls, state: JobState, call: Call | None, environment: Environment) -> Plan:
         """Plan a job's call once more. Without ``call``, rebuild that from the store."""
         plan = cls.of(call or _stored_call(state), environment)
-        if plan.identity != state.info.identity:
+        if state.info.identity not in plan.identities:
             raise AgentsError(
-                f"The role, instructions, sandbox or validators of job {state.info.id[:8]} are not "
-                f"as they were. {_AGAIN}"
+                f"The role, instructions, sandbox, tools or validators of job {state.info.id[:8]} "
+                f"are not as they were. {_AGAIN}"
             )
         return plan
 
@@ -100,6 +118,16 @@ def checked_cap(max_cost: object, config: WorkerConfig) -> float:
             "OpenAIModel(name, price=(input, output))."
         )
     return cap
+
+
+def _reuse_notices(uncompared: list[str]) -> list[str]:
+    if not uncompared:
+        return []
+    more = f" and {len(uncompared) - 5} more" if uncompared[5:] else ""
+    return [
+        f"Stored answers were reused, but {', '.join(uncompared[:5])}{more} cannot be compared "
+        "with the earlier run. If that has changed, pass reuse=False."
+    ]
 
 
 def _stored_call(state: JobState) -> Call:

@@ -54,7 +54,23 @@ class PreparedCall:
 
     def notices(self) -> list[str]:
         """Return what the user should know before the first row starts."""
-        return [*self.table.notices, *self.plan.config.profile.notices, *self._unread_files()]
+        ours = [*self._unread_files(), *self._merged_samples()]
+        return [*self.table.notices, *self.plan.config.profile.notices, *ours]
+
+    def _merged_samples(self) -> list[str]:
+        """Copies of a row that share one answer would pass for samples that agree."""
+        model = self.plan.config.profile.model
+        settings = model.identity() if model and self.plan.call.reuse else {}
+        temperature = settings.get("parameters", settings).get("temperature")
+        if not (isinstance(temperature, int | float) and temperature > 0):
+            return []
+        if not (copies := len(self.items) - len(set(self.items.keys))):
+            return []
+        return [
+            f"{copies:,} of {len(self.items):,} rows repeat an earlier row's task and share its "
+            f"answer, so they agree even at temperature {temperature:g}. To ask for each row, "
+            "pass reuse=False."
+        ]
 
     def _unread_files(self) -> list[str]:
         """A worker without tools would invent the contents of the files that its rows name."""
@@ -67,13 +83,32 @@ class PreparedCall:
                 ]
         return []
 
+    def is_call_of(self, job_identity: str, job_fingerprint: str) -> bool:
+        """Say if a stored job is this call on these rows, under any of the task's identities."""
+        known = job_identity in self.plan.identities
+        return known and self._fingerprint(job_identity) == job_fingerprint
+
+    def _fingerprint(self, task: str) -> str:
+        if task not in self._fingerprints:
+            layout, headers = self.table.layout.stored(), cells.headers(self.table.frame)
+            self._fingerprints[task] = identity.fingerprint(
+                task, self.plan.call, headers, layout, self.items, self._output()
+            )
+        return self._fingerprints[task]
+
+    @functools.cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        return {}
+
+    def _output(self) -> Path | None:
+        given = self.plan.call.output_csv_path
+        return None if given is None else Path(given).expanduser().absolute()
+
     def info(self) -> JobInfo:
         """Describe a new job for this call, or refuse an export that could not be written."""
         plan, call, job_id = self.plan, self.plan.call, str(uuid.uuid4())
         layout, headers = self.table.layout.stored(), cells.headers(self.table.frame)
-        given = call.output_csv_path
-        output = None if given is None else Path(given).expanduser().absolute()
-        fingerprint = identity.fingerprint(plan.identity, call, headers, layout, self.items, output)
+        output = self._output()
         if output is None and call.input_csv_path:
             source = Path(call.input_csv_path)
             output = source.with_name(f"{source.stem}.agent-job-{job_id[:8]}.csv")
@@ -92,7 +127,7 @@ class PreparedCall:
             role=plan.config.profile.role,
             backend=plan.config.backend.name,
             identity=plan.identity,
-            fingerprint=fingerprint,
+            fingerprint=self._fingerprint(plan.identity),
             max_runtime_seconds=plan.config.max_runtime_seconds,
             input_csv_path=call.input_csv_path,
             output_csv_path=str(output) if output else None,

@@ -19,7 +19,7 @@ def stored_answers(plan: Plan, items: Items, template: Template) -> dict[int, An
     if not plan.call.reuse:
         return {}
     store, folder, keys = plan.environment.store, plan.environment.folder, items.keys
-    jobs = [job for job in store.statuses() if job.identity == plan.identity]
+    jobs = [job for job in store.statuses() if job.identity in plan.identities]
     answers = store.answers(jobs, keys) if jobs else {}
     digest_of = functools.cache(lambda name: file_digest(folder / name))
 

@@ -161,6 +161,11 @@ class Function:
     def _key(self) -> tuple[object, ...]:
         return self.marked.function, self.marked.options
 
+    def described(self) -> Json:
+        """Return what the model reads. ``identity`` adds the source, as the release did."""
+        spec = self.signature.spec
+        return {"function": [spec.name, spec.description, spec.parameters]}
+
     def identity(self) -> Json:
         spec = self.signature.spec
         return {"function": [spec.name, spec.description, spec.parameters, self._source]}

@@ -87,6 +87,12 @@ class AgentsSDK(Backend):
     def identity(self) -> Json:
         return {"backend": self.name, "agent": self._graph().digest}
 
+    def loaded(self) -> tuple[Json, dict[str, Any]]:
+        from nbagents._backends.agents_sdk.graph import LoadedGraph
+
+        graph = LoadedGraph(self._agent, self._run_config, self._context)
+        return {"backend": self.name, "agent": graph.digest}, graph.code
+
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         from nbagents._backends.agents_sdk import connections

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import datetime as dt
 import enum
@@ -9,6 +10,7 @@ import functools
 import inspect
 import numbers
 import os
+import re
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -20,9 +22,12 @@ from pydantic import BaseModel
 from nbagents._backends.agents_sdk import connections, model_calls
 from nbagents._backends.external import KEY_NAME, LIMIT_NAME, without_keys
 from nbagents._core import secrets
+from nbagents._core.code.loaded import is_users
+from nbagents._core.servers import spellings
 from nbagents._core.values import Json, digest, dumps, plain, source_of
 
 _PLAIN = (str, numbers.Number, enum.Enum, dt.date, os.PathLike, set, frozenset)
+_ORIGIN = re.compile(r'(?<=")https?://[\w.:\[\]-]+')
 _LINKS = ("_agent_ref", "_agent_instance")  # from a handoff or a tool to the agent behind it
 _NO_EFFECT = ("hooks", "metadata", "store", "workflow_name", "group_id", "extra_query")
 
@@ -38,7 +43,10 @@ class Graph:
         parts = [self._describe(agent), self._describe(config or agents.RunConfig())]
         if self._computed:
             parts.append(self._describe([context, getattr(context, "__dict__", None)]))
-        self.digest = digest(secrets.redact(dumps(parts)))
+        self.digest = digest(secrets.redact(self._text(parts)))
+
+    def _text(self, parts: list[Any]) -> str:
+        return dumps(parts)
 
     def _describe(self, value: Any) -> Any:
         """Return JSON that is the same in every process, and changes when the value does."""
@@ -95,7 +103,10 @@ class Graph:
         # The SDK's own code is left out, so that an upgrade buys no row again.
         if (code.__module__ or "").startswith("agents."):
             return None
-        return source_of(code) if callable(value) else code.__qualname__
+        return self._code(value, code) if callable(value) else code.__qualname__
+
+    def _code(self, value: Any, code: Any) -> str:
+        return source_of(code)
 
     def _fields(self, value: Any) -> Json:
         return self._members(
@@ -115,6 +126,35 @@ class Graph:
             if not (isinstance(member, str) and secrets.SECRET_NAME.search(str(name)))
         }
         return {name: member for name, member in described.items() if member not in (None, [], {})}
+
+
+class LoadedGraph(Graph):
+    """A graph whose digest leaves out the order of tools, and the functions in ``code``."""
+
+    def __init__(self, agent: agents.Agent[Any], config: agents.RunConfig | None, context: Any):
+        self.code: dict[str, Any] = {}
+        super().__init__(agent, config, context)
+
+    def _text(self, parts: list[Any]) -> str:
+        return _ORIGIN.sub(lambda found: spellings(found[0])[0], dumps(parts))
+
+    def _fields(self, value: Any) -> Json:
+        if isinstance(value, agents.Agent):
+            value = copy.copy(value)
+            value.tools = sorted(value.tools, key=lambda tool: tool.name)
+        return super()._fields(value)
+
+    def _object(self, value: Any) -> Any:
+        own = callable(value) and is_users(type(value))
+        if own or isinstance(value, functools.partial):
+            return self._code(value, getattr(value, "func", type(value)))
+        return super()._object(value)
+
+    def _code(self, value: Any, code: Any) -> str:
+        name = f"the function {getattr(code, '__name__', type(code).__name__)}"
+        name += f" ({len(self.code) + 1})" * (name in self.code)
+        self.code[name] = value
+        return name
 
 
 def _provider(provider: agents.ModelProvider) -> list[str]:

@@ -150,6 +150,10 @@ class Codex(Backend):
             "build_prompt": self._build_prompt and source_of(self._build_prompt),
         }
 
+    def loaded(self) -> tuple[Json, dict[str, Any]]:
+        code = {"build_prompt": self._build_prompt} if self._build_prompt else {}
+        return self.identity() | {"build_prompt": None}, code
+
     def recipe(self) -> Json | None:
         self._configuration()
         names = config.overrides(self._given)

@@ -174,7 +174,7 @@ def _measured(full: PreparedCall, job: LiveJob, sizes: Mapping[str, int]) -> lis
     alike = [
         other
         for other in (full.plan.environment.store.statuses() if wanted else ())
-        if other.identity == full.plan.identity and other.completed > other.reused
+        if other.identity in full.plan.identities and other.completed > other.reused
     ]
     for other in sorted(alike, key=lambda status: status.total):
         if wanted and other.id != job.id:

@@ -1,0 +1,1 @@
+"""What the code of users is, holds and changes, for the identity of a task."""
