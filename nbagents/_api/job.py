@@ -147,6 +147,7 @@ class Job:
         return shown
 
     def _transcript(self, name: str) -> list[Json]:
+        self._job.file.refresh(self._state)
         if name in self._state.items.ids:
             row = self._state.items.ids.index(name)
             own = listings.transcript(self._state, self._job.file.events(row=row))

@@ -55,6 +55,8 @@ def start(
             template, everything = prepared.table.layout.template, range(len(prepared.items))
             answers = reuse.indexed_answers(plan, prepared.items, template, everything, attended)
         redacted_rows.announce_results(info, prepared.items, answers)
+        for notice in plan.reuse_notices if answers else ():
+            warn(notice)
         executor = plan.executor() if len(answers) < len(prepared.items) else None
         rows = None
         if job is None:
@@ -62,6 +64,7 @@ def start(
             rows = job.state.rows(PENDING) if executor else []
         else:
             redacted_rows.take_from_call(job, info, prepared.items)
+        plan.claim.record()
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
         job.start(executor, answers, rows, [shared] if shared else [])

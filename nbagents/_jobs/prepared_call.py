@@ -55,7 +55,23 @@ class PreparedCall:
 
     def notices(self) -> list[str]:
         """Return what the user should know before the first row starts."""
-        return [*self.table.notices, *self.plan.config.profile.notices, *self._unread_files()]
+        ours = [*self._unread_files(), *self._merged_samples()]
+        return [*self.table.notices, *self.plan.config.profile.notices, *ours]
+
+    def _merged_samples(self) -> list[str]:
+        """Copies of a row that share one answer would pass for samples that agree."""
+        model = self.plan.config.profile.model
+        settings = model.identity() if model and self.plan.call.reuse else {}
+        temperature = settings.get("parameters", settings).get("temperature")
+        if not (isinstance(temperature, int | float) and temperature > 0):
+            return []
+        if not (copies := len(self.items) - len(set(self.items.keys))):
+            return []
+        return [
+            f"{copies:,} of {len(self.items):,} rows repeat an earlier row's task and share its "
+            f"answer, so they agree even at temperature {temperature:g}. To ask for each row, "
+            "pass reuse=False."
+        ]
 
     def _unread_files(self) -> list[str]:
         """A worker without tools would invent the contents of the files that its rows name."""
