@@ -33,6 +33,7 @@ def run(
         stack.enter_context(database.in_use())
         spill = {"temp_directory": str(scratch / "spill")}
         db = stack.enter_context(duckdb.connect(config=_CONFIG | spill))
+        stack.callback(db.interrupt)  # After Ctrl-C its threads work on, and closing would wait.
         try:
             if [s.type for s in db.extract_statements(query)] != [duckdb.StatementType.SELECT]:
                 raise AgentsError("The store is read-only: give sql() one SELECT statement.")

@@ -102,7 +102,9 @@ def _owner(column: Json, tables: list[Json]) -> Json | None:
 def _text(node: Json, parameters: Any) -> str | None:
     value = None
     if node.get("type") == "VALUE_CONSTANT":
-        value = (node.get("value") or node.get("literal") or {}).get("value")
+        literal = node.get("literal", {})  # DuckDB 2 has this in place of "value".
+        text = literal.get("text") if literal.get("kind") == "STRING" else None
+        value = node.get("value", {}).get("value", text)
     elif node.get("type") == "VALUE_PARAMETER":
         numbered = parameters if isinstance(parameters, list | tuple) else ()
         given = parameters if isinstance(parameters, Mapping) else dict(enumerate(numbered, 1))

@@ -19,7 +19,8 @@ SCHEMA = {"urgent": bool}
 def test_answers_labels_and_corrections_outlive_their_jobs(server, folder, capsys, rebuilt):
     out = rows(4).agents.map("{text}", output_schema=SCHEMA, name="old")
     out.agents.job.correct("row-2", urgent=True)
-    out.agents.audit("urgent", n=4).record(pd.Series(True, index=out.agents.job.items().item_id))
+    audit = out.agents.audit("urgent", n=4)
+    audit.record(pd.Series(True, index=audit.sample.index))
     removed = nbagents.prune()
     assert removed[["name", "status", "answers"]].to_numpy().tolist() == [["old", "completed", 4]]
     assert "Jobs removed: 1" in capsys.readouterr().err
