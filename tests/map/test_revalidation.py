@@ -32,7 +32,8 @@ class Decorated(BaseModel):
     @field_validator("n")
     @classmethod
     def check(cls, value):
-        return positive(value)
+        positive(value)
+        return value
 
 
 class PostInit(BaseModel):
