@@ -7,6 +7,7 @@ Examples
 """
 
 from nbagents._api.chat import chat
+from nbagents._api.codebook import Codebook
 from nbagents._api.csv import spawn_agents_on_csv
 from nbagents._api.job import Job
 from nbagents._api.workspace import Workspace, configure, job, jobs, prune, sql
@@ -25,6 +26,7 @@ __all__ = [
     "AgentsError",
     "AgentsSDK",
     "AgentsWarning",
+    "Codebook",
     "Codex",
     "Job",
     "JobError",

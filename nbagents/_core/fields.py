@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nbagents._core.values import Json
@@ -16,12 +16,16 @@ STRICT, BY_NAME = "x-strict", "x-by-name"  # These two are never sent or stored.
 class Field:
     """A top-level field.
 
-    ``kind`` is choice, boolean, integer, number, string, date, date-time or other.
+    ``kind`` is choice, boolean, integer, number, string, date, date-time or other. A list of
+    choices is of the kind other, and has ``members``.
     """
 
     name: str
     kind: str
     choices: tuple[Any, ...] = ()
+    members: tuple[Any, ...] = ()  # the choices that a list is made of
+    nullable: bool = field(default=False, compare=False)
+    descriptions: Mapping[Any, str] = field(default_factory=dict, compare=False)  # of a codebook
 
 
 def fields_of(schema: Json | None) -> tuple[Field, ...]:
@@ -38,14 +42,38 @@ def result_fields(asked: Json | None, written: Json | None) -> tuple[Field, ...]
     """
     if written is None:
         return fields_of(asked)
-    before = {field.name: field for field in fields_of(asked)}
+    before = {found.name: found for found in fields_of(asked)}
     return tuple(
-        before.get(field.name, field) if field.kind == "string" else field
-        for field in fields_of(written)
+        before.get(found.name, found) if found.kind == "string" else found
+        for found in fields_of(written)
     )
 
 
+def describe_classes(descriptions: Mapping[str, str], *, multiple: bool) -> str:
+    """Return a field's description, from which ``Field.descriptions`` is read back."""
+    lead = "Every class that applies, or none." if multiple else "The one class that fits best."
+    return "\n".join([lead, *(f"- {name}: {text}" for name, text in descriptions.items() if text)])
+
+
 def _field(name: str, node: Any, root: Json) -> Field:
+    found, every = _typed_field(name, node, root), list(options(node, root))
+    forms = [form for form in every if types_of(form) != {"null"}]
+    members: tuple[Any, ...] = ()
+    if len(forms) == 1 and "array" in types_of(forms[0]):
+        members = _typed_field(name, forms[0].get("items"), root).choices
+    said = [form.get("description") for form in (node, *forms) if isinstance(form, dict)]
+    lines = [line for text in said if text for line in text.split("\n") if line.startswith("- ")]
+    descriptions = {
+        choice: line.removeprefix(f"- {choice}: ")
+        for choice in (found.choices or members if lines else ())
+        for line in reversed(lines)
+        if line.startswith(f"- {choice}: ")
+    }
+    nullable = any("null" in types_of(form) or None in form.get("enum", ()) for form in every)
+    return replace(found, members=members, nullable=nullable, descriptions=descriptions)
+
+
+def _typed_field(name: str, node: Any, root: Json) -> Field:
     forms = [form for form in options(node, root) if types_of(form) != {"null"}]
     listed = [form.get("enum", [form.get("const")]) for form in forms]
     choices = [choice for values in listed for choice in values if choice is not None]

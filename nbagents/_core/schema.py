@@ -65,6 +65,8 @@ class Schema:
         _check_depth(given)
         if isinstance(given, type) and hasattr(given, "model_json_schema"):
             self._model = given
+        elif hasattr(given, "__get_pydantic_core_schema__"):
+            raise AgentsError('A Codebook is the type of a field: output_schema={"topic": book}.')
         elif not isinstance(given, Mapping) or not given:
             raise AgentsError(f"output_schema cannot be {given!r}. {_FORMS}")
         elif not is_json_schema(given):
@@ -93,6 +95,7 @@ class Schema:
         self._computes = any(node.get("readOnly") for node in subschemas(self.result_json))
         nodes = list(subschemas(self.json))
         self._quoting = any(node.get(QUOTE) for node in nodes)
+        self._has_sets = any(node.get("uniqueItems") for node in nodes)
         self._hides_quotes = _quote_count(self._written) < _quote_count(self.json)
         self._optional = any(
             set(n.get("properties", ())) - set(n.get("required", ())) for n in nodes
@@ -210,6 +213,8 @@ class Schema:
             raise InvalidAnswer("the answer must be a JSON object")
         if self._optional:
             self._drop_filler(answer)
+        if self._has_sets:
+            self._order_sets(answer)
         if self._model is None:
             if problems := [
                 (e.absolute_path, e.message) for e in self._validator.iter_errors(answer)
@@ -295,6 +300,16 @@ class Schema:
                     optional = name not in form.get("required", ())
                     if optional and value.get(name, "") is None and not self._nullable(node):
                         del value[name]
+
+    def _order_sets(self, answer: Json) -> None:
+        """Put a set of choices in their declared order, each once, so that equal sets look it."""
+        for value, forms in list(described(answer, [self.json], self.json)):
+            for form in forms if isinstance(value, list) else ():
+                parts = options(form.get("items"), self.json) if form.get("uniqueItems") else ()
+                listed = [part.get("enum", [part.get("const")]) for part in parts]
+                choices = {dumps(choice): choice for values in listed for choice in values}
+                if (given := set(map(dumps, value))) <= choices.keys():
+                    value[:] = [choice for text, choice in choices.items() if text in given]
 
     def _nullable(self, node: Any) -> bool:
         return any("null" in form.get("type", "") for form in options(node, self.json))
@@ -393,6 +408,8 @@ def _model_of(fields: Mapping[Any, Any]) -> Any:
 def _type_of(name: str, kind: Any) -> Any:
     if isinstance(kind, Mapping) and kind and not is_json_schema(kind):
         return _model_of(kind)
+    if not isinstance(kind, type) and hasattr(kind, "__get_pydantic_core_schema__"):  # a codebook
+        return Annotated[Any, kind]
     if isinstance(kind, type) or type(kind).__module__ in ("typing", "types"):
         return kind
     if isinstance(kind, Collection) and not isinstance(kind, str | bytes | Mapping):

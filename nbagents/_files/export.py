@@ -53,13 +53,8 @@ def write(
     """Export a job as it stands, in the format that the path names. Returns notices."""
     try:
         check_path(path, state.info.input_csv_path)
-        with _draft(path) as draft:
+        with replacing(path) as draft:
             notices = _fill(draft, path, state, corrections, escape_formulas)
-            with retried(draft.open, "r+b") as file:
-                os.fsync(file.fileno())
-            with contextlib.suppress(OSError):
-                shutil.copymode(path, draft)
-            retried(draft.replace, path)
     except (OSError, AgentsError) as error:
         said = (
             f"Cannot write {path}: {_cause(error)}." if isinstance(error, OSError) else str(error)
@@ -71,6 +66,18 @@ def write(
             f"use job.to_csv(path), or run: nbagents export {state.info.id[:8]} PATH"
         ) from None
     return notices
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft, which takes the file's place in one step if the block ends well."""
+    with _draft(path) as draft:
+        yield draft
+        with retried(draft.open, "r+b") as file:
+            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, draft)
+        retried(draft.replace, path)
 
 
 def is_export(path: Path) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import datetime as dt
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from nbagents._files.export_columns import Columns
 EXCEL_ROWS, EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 _EXCEL_EXACT = 10**15
 _CHUNK = 5_000
+_WIDEST = 60  # characters in a column of a workbook for people
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _ANY_FORMULA = re.compile("\0" + _FORMULA.pattern)
@@ -101,19 +103,26 @@ def _holds_object(value: Any) -> bool:
     return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_object, value)))
 
 
-def write_xlsx(columns: Columns, path: Path) -> list[str]:
+def write_xlsx(
+    columns: Columns, path: Path, *, styled: bool = False, about: Sequence[Sequence[Any]] = ()
+) -> list[str]:
+    """``styled`` is for people to read. ``about`` has the rows of a second sheet."""
     import xlsxwriter
 
     names, cut = list(columns), []
     try:
         with xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True}) as book:
-            sheet = book.add_worksheet()
+            sheet = book.add_worksheet("Results" if about else None)
             sheet.freeze_panes(1, 0)
+            if styled:
+                _style(book, sheet, columns)
             rows = itertools.chain([names], zip(*columns.values(), strict=True))
             for row, cells in enumerate(rows):
                 for column, cell in enumerate(cells):
                     if cell is not None and not _put(sheet, row, column, cell):
                         cut.append(f"{names[column]!r} in row {row + 1}")
+            if about:
+                _write_about(book, about)
     except xlsxwriter.exceptions.FileCreateError as error:
         raise error.args[0] from None
     if not cut:
@@ -124,10 +133,36 @@ def write_xlsx(columns: Columns, path: Path) -> list[str]:
     ]
 
 
+def _style(book: Any, sheet: Any, columns: Columns) -> None:
+    sheet.set_row(0, None, book.add_format({"bold": True}))
+    sheet.autofilter(0, 0, max(map(len, columns.values())), len(columns) - 1)
+    for at, (name, cells) in enumerate(columns.items()):
+        sample = [cell for cell in cells[:_CHUNK] if cell is not None]
+        lengths = sorted(len(str(cell)) for cell in sample) or [0]
+        wanted = max(len(name) + 4, lengths[len(lengths) * 9 // 10] + 2)  # 4 for the filter's arrow
+        style: dict[str, Any] = {"valign": "top", "text_wrap": wanted > _WIDEST}
+        if times := [cell for cell in sample if isinstance(cell, dt.datetime)]:
+            dates_only = all(time.time() == dt.time() for time in times)
+            style["num_format"] = "yyyy-mm-dd" if dates_only else "yyyy-mm-dd hh:mm:ss"
+        sheet.set_column(at, at, min(_WIDEST, wanted), book.add_format(style))
+
+
+def _write_about(book: Any, rows: Sequence[Sequence[Any]]) -> None:
+    sheet = book.add_worksheet("About")
+    sheet.set_column(0, 0, 30, book.add_format({"bold": True, "valign": "top", "text_wrap": True}))
+    sheet.set_column(1, 1, 90, book.add_format({"align": "left", "text_wrap": True}))
+    for row, cells in enumerate(rows):
+        for column, cell in enumerate(cells):
+            _put(sheet, row, column, cell)
+
+
 def _put(sheet: Any, row: int, column: int, cell: Any) -> bool:
     """Write a cell, never as a formula or a link, and say if all of it fitted."""
     if isinstance(cell, bool):
         sheet.write_boolean(row, column, cell)
+        return True
+    if isinstance(cell, dt.datetime):
+        sheet.write_datetime(row, column, cell)
         return True
     if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < _EXCEL_EXACT):
         sheet.write_number(row, column, cell)

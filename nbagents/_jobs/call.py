@@ -31,8 +31,11 @@ class Call:
     max_runtime_seconds: float | None = None
     max_cost: float | None = None
     reuse: bool = True
-
     name: str | None = None
+    system: str | None = None
+    examples: Any = None  # a frame
+    on_missing: str = "warn"
+
     # The frame came from this file: names match loosely, and there is always an export.
     input_csv_path: str | None = None
     escape_formulas: bool = True

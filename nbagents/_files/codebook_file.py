@@ -1,0 +1,127 @@
+"""A codebook as a table or a YAML file, which people edit by hand."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nbagents._core.errors import AgentsError, warn
+from nbagents._files import export, export_formats
+from nbagents._files import read as files
+
+_DOCUMENTS = (".yaml", ".yml", ".json")
+_NAMES = ("name", "class", "label", "code", "category", "theme", "topic", "intent")
+_DESCRIPTIONS = ("description", "definition", "meaning")
+_YES, _NO = {"yes", "y", "true", "1", "x"}, {"no", "n", "false", "0"}
+_ESCAPED = re.compile(r"^'(?=\s*[=+\-@＝＋－＠])")  # as an export keeps text from being a formula
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a codebook's file holds. Its names are not yet checked."""
+
+    classes: list[tuple[Any, Any]]
+    multiple: bool
+    examples: dict[str, list[str]]
+
+
+def write(book: Stored, path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".tsv", ".xlsx", *_DOCUMENTS):
+        raise AgentsError(f"End the name of {path.name} in .csv, .tsv, .xlsx, .yaml or .json.")
+    names, descriptions = map(list, zip(*book.classes, strict=True))
+    columns: dict[str, list[Any]] = {"name": names, "description": descriptions}
+    # On every row, so that it survives a colleague's sorting and deleting.
+    columns["multiple"] = ["yes" if book.multiple else "no"] * len(names)
+    if book.examples:
+        examples = (book.examples.get(name, ()) for name in names)
+        columns["examples"] = ["\n".join(" ".join(t.split()) for t in ts) for ts in examples]
+    document: dict[str, Any] = {"multiple": book.multiple, "classes": dict(book.classes)}
+    document |= {"examples": book.examples} if book.examples else {}
+    if suffix != ".json":
+        export.check_path(path, None)
+    try:
+        with export.replacing(path) as draft:
+            if suffix == ".json":
+                draft.write_text(json.dumps(document, ensure_ascii=False, indent=2), "utf-8")
+            elif suffix in _DOCUMENTS:
+                text = yaml.safe_dump(document, allow_unicode=True, sort_keys=False)
+                draft.write_text(text, "utf-8")
+            elif suffix == ".xlsx":
+                export_formats.write_xlsx(columns, draft, styled=True)
+            else:
+                export_formats.write_csv(columns, draft, True, "\t" if suffix == ".tsv" else ",")
+    except OSError as error:
+        raise AgentsError(f"Cannot write {path}: {error.strerror}. Pick another path.") from None
+
+
+def read(path: Path) -> Stored:
+    if path.suffix.lower() in _DOCUMENTS:
+        return _read_document(path)
+    frame, notices = files.read(path, lambda header: _column(header, _NAMES) is not None)
+    for notice in notices:
+        warn(notice)
+    if (name := _column(frame.columns, _NAMES)) is None:
+        raise AgentsError(
+            f"{path.name} has no column of class names. Head one 'name', and another 'description'."
+        )
+
+    def cells(*headers: str) -> list[str]:
+        column = _column(frame.columns, headers)
+        return [""] * len(frame) if column is None else [_ESCAPED.sub("", c) for c in frame[column]]
+
+    names, descriptions = cells(name.strip().lower()), cells(*_DESCRIPTIONS)
+    classes = [pair for pair in zip(names, descriptions, strict=True) if "".join(pair).strip()]
+    texts = zip(names, cells("examples"), strict=True)
+    examples = {name.strip(): text.splitlines() for name, text in texts if text.strip()}
+    return Stored(classes, _multiple(cells("multiple"), path), examples)
+
+
+def _column(header: Iterable[str], names: Iterable[str]) -> str | None:
+    columns = {column.strip().lower(): column for column in header}
+    return next((columns[name] for name in names if name in columns), None)
+
+
+def _multiple(cells: Iterable[Any], path: Path) -> bool:
+    said = {str(cell).strip().lower() for cell in cells} - {""}
+    if not (said <= _YES or said <= _NO):
+        raise AgentsError(
+            f"'multiple' in {path.name} says {sorted(said)}. It is for the whole codebook: make it "
+            "yes everywhere, or no."
+        )
+    return bool(said & _YES)
+
+
+def _read_document(path: Path) -> Stored:
+    """Read YAML's nodes, since its values would drop a repeated name and turn "no" into False."""
+    try:
+        text = files.decoded(path.read_bytes(), None, path.name)
+        root = yaml.compose(text.lstrip("\ufeff").expandtabs(), yaml.SafeLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise AgentsError(f"Cannot read {path}: {error}") from None
+    top = dict(_entries(root))
+    classes = [(name, _text(node)) for name, node in _entries(top.get("classes"))]
+    if not classes:
+        raise AgentsError(f"{path.name} needs 'classes', with a description for each name.")
+    examples = {
+        str(name): [str(text) for text, _ in _entries(node)]
+        for name, node in _entries(top.get("examples"))
+    }
+    return Stored(classes, _multiple([_text(top.get("multiple")) or ""], path), examples)
+
+
+def _entries(node: Any) -> list[tuple[Any, Any]]:
+    if isinstance(node, yaml.MappingNode):
+        return [(key.value, value) for key, value in node.value]
+    items = node.value if isinstance(node, yaml.SequenceNode) else []
+    return [(item.value, None) for item in items]
+
+
+def _text(node: Any) -> Any:
+    return None if node is None or node.tag.endswith(":null") else node.value
