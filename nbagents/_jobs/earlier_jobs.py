@@ -7,7 +7,7 @@ import difflib
 import json
 from collections.abc import Mapping
 
-from nbagents._core.errors import Damaged
+from nbagents._core.errors import Damaged, warn
 from nbagents._core.records import Answer, JobInfo
 from nbagents._core.template import Template
 from nbagents._core.values import digest, dumps
@@ -28,6 +28,11 @@ def unfinished(prepared: PreparedCall, info: JobInfo) -> LiveJob | None:
     for fingerprint in (info.fingerprint, *others):
         if found := store.ask(lookups.latest_of_call, fingerprint):
             elsewhere = found.writer and not store.file(found.id).writer
+            if elsewhere and found.status == "running" and prepared.plan.call.max_cost:
+                warn(
+                    f"Another process is running this call as job {found.id[:8]}. The two share "
+                    "the rows, but each has its own max_cost. Workspace(budget=...) holds for both."
+                )
             if elsewhere or found.status == "completed":
                 return None
             with contextlib.suppress(Damaged):

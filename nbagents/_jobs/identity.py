@@ -55,7 +55,7 @@ class Identity:
         backend, code = config.backend.loaded()
         code |= {f"the tool {tool.names[0]}": tool.marked.function for tool in functions}
         if schema and schema.fixed_code:
-            code["the schema"] = schema.fixed_code
+            code["the schema or its validators"] = schema.fixed_code
         held = digests(code) if code else Digests({}, [])
         toolsets = config.profile.toolsets
         usual = _usual(released, toolsets)
@@ -147,7 +147,7 @@ def _parts(task: Json, toolsets: Sequence[Toolset], held: Digests) -> dict[str, 
     for key, value in [*model.pop("parameters", {}).items(), *model.items()]:
         parts[_NAMES.get(key, key)].append(value)
     for key, name in {
-        "schema": "the schema",
+        "schema": "the schema or its validators",
         "instructions": "the role's instructions or AGENTS.md",
         "backend": "the backend",
         "effort": "the reasoning effort",

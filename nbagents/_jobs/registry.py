@@ -10,7 +10,7 @@ import atexit
 import contextlib
 import functools
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +30,7 @@ _EXIT_SECONDS = 5
 class _Entry:
     """What this process remembers of one job."""
 
-    job: weakref.ref[LiveJob]
+    job: Callable[[], LiveJob | None]
     environment: WeakEnvironment
     call: WeakCall | None = None
     unfinished: Call | None = None  # kept whole while rows are pending, so that they can resume
@@ -120,7 +120,8 @@ def delete(environment: Environment, job_id: str) -> None:
 def forget(environment: Environment, job_ids: Iterable[str]) -> None:
     for job_id in job_ids:
         path = environment.store.file(job_id).path
-        _entries.pop(path, None)
+        if entry := _entries.get(path):  # Its frames can then still name the store that it left.
+            entry.job, entry.call, entry.unfinished = lambda: None, None, None
         _latest[:] = [job for job in _latest if job.file.path != path]
 
 

@@ -11,7 +11,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-FOLDER = "identities"
+from nbagents._core.busy_files import retried
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,10 @@ class Claim:
 
     def _read(self, name: str) -> list[str]:
         with contextlib.suppress(OSError):
-            return (self.store / FOLDER / name).read_text("ascii", "replace").split()
+            return retried((self.store / name).read_text, "ascii", "replace").split()
         return []
 
     def _write(self, name: str, digests: list[str]) -> None:
-        (self.store / FOLDER).mkdir(exist_ok=True)
-        draft = self.store / FOLDER / f"{uuid.uuid4()}.tmp"
+        draft = self.store / f"{uuid.uuid4()}.tmp"
         draft.write_text("\n".join(digests), "ascii")
-        draft.replace(self.store / FOLDER / name)
+        retried(draft.replace, self.store / name)

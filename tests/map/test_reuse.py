@@ -95,13 +95,12 @@ def test_equal_rows_with_tools_each_run_and_each_keep_their_answer():
     assert twice.n.tolist() == once.n.tolist()
 
 
-def test_answers_outlive_the_job_that_bought_them_and_go_with_the_last(server):
+def test_answers_go_with_the_job_that_bought_them_and_with_no_other(server):
     first, second = (rows(2).agents.map("{text}").agents.job for _ in range(2))
-    first.delete()
-    third = rows(2).agents.map("{text}").agents.job
-    assert len(server.requests) == 2
     second.delete()
-    third.delete()
+    rows(2).agents.map("{text}")
+    assert len(server.requests) == 2
+    first.delete()
     rows(2).agents.map("{text}")
     assert len(server.requests) == 4
 

@@ -116,7 +116,8 @@ def test_a_token_provider_signs_requests_and_is_never_stored(
     monkeypatch.setenv("OPENAI_API_VERSION", version)
     azure.script = lambda seen: f"I was sent {credential(seen)}"
     model = OpenAIModel("mine", api_key=provider)
-    out = rows(2).agents.map("{text}", model=model)
+    with pytest.warns(nbagents.AgentsWarning, match="redacted"):
+        out = rows(2).agents.map("{text}", model=model)
     for seen in azure.requests:
         assert (seen.headers["Authorization"], seen.headers.get("api-key")) == (
             f"Bearer {TOKEN}",

@@ -95,6 +95,8 @@ class _Walk:
         if self._room < 0 or len(self._open) > _DEEPEST:
             raise _TooLarge
         if self._state.has(value):
+            if id(value) in self._state.consulted and len(value):
+                self.uncompared.append(f"{name} (which it writes to)")
             return "state"
         if id(value) in self._state.unknown:
             return self._leave_out(value, name)
@@ -136,6 +138,10 @@ class _Walk:
 
     def _mapping(self, value: Mapping[Any, Any], name: str) -> Any:
         entries = [(k, v) for k, v in list(value.items()) if self._counts(value, k, v)]
+        if id(value) in self._state.consulted and any(
+            self._state.has_place(value, key) for key in list(value)
+        ):
+            self.uncompared.append(f"{name} (which it writes to)")
         if isinstance(value, defaultdict) and value.default_factory:  # Reading it adds entries.
             if value.default_factory not in (int, float, str, list, set, dict):
                 return self._leave_out(value, name)

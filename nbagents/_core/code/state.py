@@ -60,10 +60,11 @@ class State:
         self._objects: dict[int, Any] = {}
         self._places: dict[tuple[int, Any], Any] = {}
         self._visited: dict[tuple[Any, ...], Any] = {}
+        self.consulted: set[int] = set()  # the objects whose contents some code reads
         self.unknown: set[int] = set()  # the containers that code without source may write to
 
     def __len__(self) -> int:
-        return len(self._objects) + len(self._places) + len(self.unknown)
+        return len(self._objects) + len(self._places) + len(self.unknown) + len(self.consulted)
 
     def has(self, value: Any) -> bool:
         return id(value) in self._objects
@@ -110,6 +111,8 @@ class State:
                 self._assign(owner, route[-1])
             if (whole and route[-1] is ANY) or isinstance(owner, list) or not whole:
                 self._mutate(owner, any_type=whole or route[-2] in ("loc", "at", "iloc", "iat"))
+        read = (_follow(scope, route)[0] for route in effects.consulted)
+        self.consulted |= {id(value) for value in read if isinstance(value, CONTAINERS)}
         for route in effects.mutated:
             self._mutate(_follow(scope, route)[0])
         for route, arguments in effects.calls:
