@@ -146,7 +146,7 @@ class LoadedGraph(Graph):
 
     def _object(self, value: Any) -> Any:
         own = callable(value) and is_users(type(value))
-        if own or isinstance(value, functools.partial):
+        if own or (isinstance(value, functools.partial) and is_users(value.func)):
             return self._code(value, getattr(value, "func", type(value)))
         return super()._object(value)
 
