@@ -101,7 +101,11 @@ class JobState:
         self._input = self._output = self._cached = 0
         self._priced = True
         for row, answer in reused.items():
-            self._finish(row, COMPLETED, info.created_at, answer.result, reused=True)
+            self.results[row], self.finished_at[row] = answer.result, info.created_at
+            self.statuses[row], self.reused[row] = COMPLETED, True
+        self.finished.extend(reused)
+        self._counts[PENDING] -= len(reused)
+        self._counts[COMPLETED] = self._reused = len(reused)
 
     @property
     def progress(self) -> Progress:

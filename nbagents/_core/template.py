@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbagents._core.errors import AgentsError, suggest
-from nbagents._core.values import Json, as_text, dumps, encodable
+from nbagents._core.values import Json, as_text, dumps, encodable, objects_of
 
 _BRACE = re.compile(r"[{}]")
 # Braces that open with a quote or span lines hold JSON or code, not a column's name.
@@ -55,6 +55,10 @@ class Template:
         texts[-1].append(instruction[at:])
         return cls(tuple(map("".join, texts)), tuple(slots))
 
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Template:
+        return cls(**{key: tuple(part) for key, part in stored.items()})
+
     @property
     def seen(self) -> tuple[str, ...]:
         """The columns that the model sees."""
@@ -70,6 +74,15 @@ class Template:
         if self.attached:
             parts += "\n\nRow:\n", dumps({name: row[name] for name in self.attached})
         return encodable("".join(parts))
+
+    def render_all(self, columns: Mapping[str, Sequence[Any]], size: int) -> list[str]:
+        """Return ``render`` of each row of some columns, but for its lone surrogates."""
+        form = "%s".join(text.replace("%", "%%") for text in self.texts)
+        filling = [[c if type(c) is str else as_text(c) for c in columns[s]] for s in self.slots]
+        if self.attached:
+            form += "\n\nRow:\n%s"
+            filling.append(objects_of({name: columns[name] for name in self.attached}, size))
+        return [form % row for row in zip(*filling, strict=True)] if filling else [form % ()] * size
 
 
 def find_column(name: str, columns: Sequence[str], asker: str, loose: bool = False) -> str:

@@ -9,7 +9,7 @@ import hashlib
 import inspect
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -22,6 +22,19 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=
 def dumps(value: object) -> str:
     """Return compact JSON that UTF-8 can hold."""
     return encodable(_encode(value))
+
+
+def objects_of(columns: Mapping[str, Sequence[Any]], size: int) -> list[str]:
+    """Return ``dumps`` of each row of some columns, in a fraction of the time."""
+    form = "{" + ",".join(_encode(name).replace("%", "%%") + ":%s" for name in columns) + "}"
+    encoded = [map(_encoder_for(cells), cells) for cells in columns.values()]
+    texts = [form % row for row in zip(*encoded, strict=True)] if columns else [form] * size
+    return texts if all(map(str.isascii, texts)) else list(map(encodable, texts))
+
+
+def _encoder_for(cells: Sequence[Any]) -> Callable[[Any], str]:
+    kinds = set(map(type, cells))
+    return json.encoder.encode_basestring if kinds == {str} else str if kinds == {int} else _encode
 
 
 def encodable(text: str) -> str:
@@ -87,6 +100,12 @@ def loads_in_batches(texts: Sequence[str]) -> Iterator[list[Any]]:
 
 def digest(text: str) -> str:
     return hashlib.blake2b(text.encode("utf-8", "replace"), digest_size=16).hexdigest()
+
+
+def digests(texts: Iterable[str]) -> list[str]:
+    """Return ``digest`` of each text, without a call for each."""
+    new = hashlib.blake2b
+    return [new(text.encode("utf-8", "replace"), digest_size=16).hexdigest() for text in texts]
 
 
 def file_digest(path: Path) -> str:

@@ -86,7 +86,7 @@ def one_difference(prepared: PreparedCall) -> str | None:
     rows = [json.loads(text) for text in prepared.items.rows[:_PROBED_ROWS]]
     for job in store.ask(lookups.recent, plan.identity):
         stored = job.about.get("template") or {}
-        template = Template(**{k: tuple(v) for k, v in stored.items()}) if stored else ours
+        template = Template.of(stored) if stored else ours
         if template != ours and set(template.seen) <= rows[0].keys() and _alike(template, ours):
             keys = [digest(template.render(row)) for row in rows]
             if store.ask(lookups.answers, [plan.identity], keys):

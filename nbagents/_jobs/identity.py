@@ -179,8 +179,8 @@ def fingerprint(
     same.append(layout | dict.fromkeys(("owners", "dtypes", "index_dtypes")))
     found = hashlib.blake2b(dumps(same).encode(), digest_size=16)
     for texts in (items.ids, items.rows, items.labels or ()):
-        for text in texts:
-            found.update(f"{text}\0".encode())
+        for start in range(0, len(texts), 100):
+            found.update(("\0".join(texts[start : start + 100]) + "\0").encode())
     return found.hexdigest()
 
 

@@ -47,6 +47,9 @@ def indexed_answers(
     if not answers:
         return {}
 
+    if not (plan.schema and plan.schema.rechecks) and not any(a.files for a in answers.values()):
+        return {row: answer for row in rows if (answer := answers.get(keys[row]))}
+
     def is_own_job(job_id: str) -> bool:
         return store.ask(lookups.identity_of, job_id) in plan.identities
 

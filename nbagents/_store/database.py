@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from nbagents._core.events import Event
 from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.secrets import conceal, known, occurs_in, restore
 from nbagents._core.state import JobState
+from nbagents._core.template import Template
 from nbagents._core.values import dumps
 from nbagents._store import format, migrations
 
@@ -26,14 +28,16 @@ Connection = duckdb.DuckDBPyConnection
 Record = tuple[int, float, str, int, str, str]  # a row of the table `log`
 
 NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
+_STORAGE = "v1.0.0"  # so that any DuckDB since 1.0 opens the file
+_BLOCK = 16384  # A small job takes 45 KB, not 537 KB.
 _CONFIG: dict[str, Any] = NO_DOWNLOADS | {
-    "storage_compatibility_version": "v1.0.0",  # so that any DuckDB since 1.0 opens the file
-    "default_block_size": 16384,  # A small job takes 45 KB, not 537 KB.
+    "storage_compatibility_version": _STORAGE,
+    "default_block_size": _BLOCK,
     "threads": 1,
 }
 # Windows words its errors in the user's language and code page, which DuckDB takes for UTF-8.
 OPEN_ERRORS = (duckdb.Error, UnicodeDecodeError)
-_BATCH_ROWS, _BATCH_CHARACTERS = 200_000, 20_000_000
+_BATCH_ROWS, _BATCH_CHARACTERS = 200_000, 8_000_000
 _CACHED_EVENTS = 100_000
 _LOG_COLUMNS = ("seq", "time", "kind", "row_index", "agent_id", "data")
 
@@ -54,6 +58,45 @@ def connect(path: Path, *, write: bool) -> Connection:
         return duckdb.connect(str(path), read_only=not write, config=_CONFIG)
     except OPEN_ERRORS as error:
         raise unopened(path, error) from None
+
+
+@contextlib.contextmanager
+def new_file(path: Path, items: Items, reused: Mapping[int, Answer]) -> Iterator[Connection]:
+    """Yield a connection to a new file. Attaching one takes a tenth of the time of ``connect``."""
+    alias, options = f'"{path.stem}"', f"BLOCK_SIZE {_BLOCK}, STORAGE_VERSION '{_STORAGE}'"
+    with _scratch(path, items.rows, reused) as db:
+        db.execute(f"ATTACH {literal(path)} AS {alias} (TYPE duckdb, {options}); USE {alias}")
+        try:
+            yield db
+            db.execute(f"CHECKPOINT {alias}")
+        finally:
+            with contextlib.suppress(duckdb.TransactionException):
+                db.rollback()
+            db.execute(f"USE memory; DETACH {alias}")
+
+
+def _scratch(path: Path, rows: Sequence[str], reused: Mapping[int, Answer]) -> Connection:
+    """Return a database to attach a new file to. For much text, it is one that spills to disk."""
+    if sum(map(len, rows)) < 8 * _BATCH_CHARACTERS:
+        return _shared().cursor()
+    # DuckDB holds 2,048 rows at once as it writes a column, and would keep all that it has written.
+    sizes = np.array([len(row if row.isascii() else row.encode()) for row in rows])
+    for row, answer in reused.items():
+        sizes[row] += 4 * len(answer.result + (answer.files or ""))
+    ends = np.cumsum(sizes)
+    widest = int((ends - np.concatenate([np.zeros(2048), ends])[: len(ends)]).max())
+    limits = {"memory_limit": f"{64 + 1.25 * widest / 1e6:.0f}MB", "wal_autocheckpoint": "1TB"}
+    spill = {"temp_directory": f"{path}.tmp", "threads": 1}
+    return duckdb.connect(config=NO_DOWNLOADS | limits | spill)
+
+
+@functools.cache
+def _shared() -> Connection:
+    return duckdb.connect(config=NO_DOWNLOADS | {"threads": 1, "temp_directory": ""})
+
+
+def literal(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"
 
 
 def unopened(path: Path, error: Exception) -> AgentsError:
@@ -82,9 +125,7 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
     db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
     for rows in _batches(items.rows):
         if rows.start:
-            db.execute("COMMIT; CHECKPOINT")
-            _shrink_cache(db)
-            db.execute("BEGIN")
+            db.execute("COMMIT; BEGIN")
         part = slice(rows.start, rows.stop)
         answers = list(map(reused.get, rows)) if reused else []
         columns: dict[str, Sequence[str | None]] = {
@@ -118,10 +159,12 @@ def _batches(texts: Sequence[str]) -> Iterator[range]:
 
 
 def append(db: Connection, records: Sequence[Record]) -> None:
-    if records:
-        _insert(db, "log", dict(zip(_LOG_COLUMNS, zip(*records, strict=True), strict=True)))
-        large = sum(len(record[-1]) for record in records) > _BATCH_CHARACTERS // 4
-        if large or records[-1][0] % _CACHED_EVENTS < len(records):
+    """Store events. A large batch goes in parts, each whole, so a failure may leave some stored."""
+    for part in _batches([record[-1] for record in records]):
+        some = records[part.start : part.stop]
+        _insert(db, "log", dict(zip(_LOG_COLUMNS, zip(*some, strict=True), strict=True)))
+        large = sum(len(record[-1]) for record in some) > _BATCH_CHARACTERS // 4
+        if large or some[-1][0] % _CACHED_EVENTS < len(some):
             _shrink_cache(db)
 
 
@@ -174,6 +217,12 @@ def load(db: Connection, path: Path) -> JobState:
     )
     catch_up(db, state)
     return state
+
+
+def prompt_of(db: Connection, path: Path, row: int) -> str:
+    stored = read_info(db, path).layout["template"]
+    [(cells,)] = db.execute("SELECT row_json FROM items WHERE row_index = ?", [row]).fetchall()
+    return Template.of(stored).render(json.loads(restore(cells)))
 
 
 def catch_up(db: Connection, state: JobState) -> None:

@@ -62,9 +62,8 @@ class JobFile:
         """Write the file whole or not at all."""
         draft = self.path.with_suffix(".draft")
         try:
-            with database.in_use(), database.connect(draft, write=True) as db:
+            with database.in_use(), database.new_file(draft, state.items, reused) as db:
                 database.create(db, state.info, state.items, reused)
-                db.execute("CHECKPOINT")
             status.write(self.path, state, writing=False)
             retried(draft.replace, self.path)
         except BaseException as error:
@@ -152,6 +151,9 @@ class JobFile:
             found = list(database.events(db, f"{where} AND kind <> 'held'", [value]))
             known = database.events(db, "kind = 'instructions'", [])
             texts = {event.data["digest"]: event.data["text"] for event in known}
+            for event in found:
+                if event.kind == "prompt" and event.data.pop("shortened", False):
+                    event.data["text"] = database.prompt_of(db, self.path, event.row)
         for event in found:
             if event.kind == "prompt":
                 event.data["instructions"] = texts.get(event.data.get("instructions"), "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from nbagents._store.index import Database
 _IN = "IN (SELECT value FROM json_each(?))"
 _ANSWERS = f"FROM answers CROSS JOIN jobs ON n = job WHERE key {_IN}"
 _RECENT = 20
+_KEY = 32  # characters in a task's key
 
 
 class Origin(NamedTuple):
@@ -43,12 +45,23 @@ class Entry:
 
 def answers(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dict[str, Answer]:
     """Return the newest answer to each task. One that a job paid for comes before any copy."""
-    given = [json.dumps(keys), json.dumps(identities)]
-    query = f"SELECT key, result, files {_ANSWERS} AND identity {_IN} ORDER BY key, paid, at"
-    return {
-        key: Answer(restore(result), files and restore(files))
-        for key, result, files in db.execute(query, given)
-    }
+    # No JSON text has a line break in it. One string for each answer is quicker than three.
+    query = (
+        "SELECT value || result || coalesce(char(10) || files, '') "
+        "FROM json_each(?) CROSS JOIN answers ON answers.key = value "
+        f"WHERE +job IN (SELECT n FROM jobs WHERE identity {_IN})"
+    )
+    given = [json.dumps(sorted(set(keys))), json.dumps(identities)]
+    unpacked = functools.lru_cache(4096)(_unpacked)  # Most answers are one of a few labels.
+    texts = [text for (text,) in db.execute(query, given)]
+    if len({text[:_KEY] for text in texts}) < len(texts):  # Only then is the order worth its time.
+        texts = [text for (text,) in db.execute(f"{query} ORDER BY paid, at", given)]
+    return {text[:_KEY]: unpacked(text[_KEY:]) for text in texts}
+
+
+def _unpacked(text: str) -> Answer:
+    result, _, files = text.partition("\n")
+    return Answer(restore(result), restore(files) or None)
 
 
 def origins(

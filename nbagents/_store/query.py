@@ -13,7 +13,7 @@ import duckdb
 
 from nbagents._core.errors import AgentsError, Damaged
 from nbagents._store import database, format, query_scope
-from nbagents._store.database import Connection
+from nbagents._store.database import Connection, literal
 from nbagents._store.job_file import JobFile, Running
 
 # On several threads DuckDB 1.3 (Colab has it) loses rows of a union if a filter empties a part.
@@ -108,7 +108,7 @@ class _Sources:
         if not file.writer:
             file.patiently(functools.partial(_attach, self._db, file.path, alias))
             return {view: f"{alias}.{view}" for view in views}
-        copies = {v: _literal(self._scratch / f"{file.path.stem}-{v}.parquet") for v in views}
+        copies = {v: literal(self._scratch / f"{file.path.stem}-{v}.parquet") for v in views}
         with file.reading() as live:
             for view, copy in copies.items():
                 live.execute(f"COPY (SELECT * FROM {view}) TO {copy}")
@@ -117,10 +117,6 @@ class _Sources:
 
 def _attach(db: Connection, path: Path, alias: str) -> None:
     try:
-        db.execute(f"ATTACH {_literal(path)} AS {alias} (READ_ONLY)")
+        db.execute(f"ATTACH {literal(path)} AS {alias} (READ_ONLY)")
     except database.OPEN_ERRORS as error:
         raise database.unopened(path, error) from None
-
-
-def _literal(path: Path) -> str:
-    return "'" + str(path).replace("'", "''") + "'"

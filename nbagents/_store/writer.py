@@ -19,13 +19,14 @@ from nbagents._core.errors import AgentsError, Damaged
 from nbagents._core.events import Event
 from nbagents._core.secrets import conceal
 from nbagents._core.state import JobState
-from nbagents._core.values import dumps
+from nbagents._core.values import Json, digest, dumps
 from nbagents._store import database, index, index_entry, migrations, status
 from nbagents._store.database import Connection, Record
 from nbagents._store.event_times import EVENT_TIMES
 from nbagents._store.index import unwritable
 
 _BATCH_SECONDS = 1.0
+_LONG_PROMPT, _PROMPT_START = 50_000, 2000  # characters
 # A crash may lose these without losing an answer, so they wait for the next event's write.
 _UNHURRIED = frozenset({"spawned", "prompt", "message", "usage"})
 
@@ -73,7 +74,7 @@ class Writer:
     def record(self, event: Event) -> None:
         """Apply an event to the state and store it. A killed process loses no result after this."""
         at, kind, row, agent, data = event
-        text = conceal(dumps(data))
+        text = conceal(dumps(self._shortened(row, data) if kind == "prompt" else data))
         with self._appending:
             at = EVENT_TIMES.distinct(at)
             event = event if at == event.at else event._replace(at=at)
@@ -89,6 +90,13 @@ class Writer:
                     self._journal.flush()
             except OSError as error:
                 self.failure = unwritable(self.path.parent, error)
+
+    def _shortened(self, row: int, prompt: Json) -> Json:
+        """Keep only the start of a long prompt that the row's cells give again."""
+        text = prompt["text"]
+        if len(text) <= _LONG_PROMPT or row < 0 or digest(text) != self.state.items.keys[row]:
+            return prompt
+        return prompt | {"text": conceal(text)[:_PROMPT_START], "shortened": True}
 
     def publish(self) -> None:
         """Let other processes see the job's status now, not at the next batch."""

@@ -32,6 +32,8 @@ def values(column: pd.Series[Any] | pd.Index[Any], *, seen: bool = True) -> list
         cells = list(column.to_numpy(dtype=str(column.dtype).lower()[:7], na_value=np.nan))
     else:
         cells = column.tolist()
+    if set(map(type, cells)) <= {str, int, bool}:
+        return cells
     return list(map(plain if seen else _unseen, cells))
 
 

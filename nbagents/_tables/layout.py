@@ -36,7 +36,7 @@ class Layout:
 
     @classmethod
     def of(cls, info: JobInfo) -> Layout:
-        template = Template(**{key: tuple(part) for key, part in info.layout["template"].items()})
+        template = Template.of(info.layout["template"])
         return cls(**{**info.layout, "template": template})
 
 

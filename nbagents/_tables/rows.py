@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,12 @@ from nbagents._core import limits
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Items
 from nbagents._core.template import Template, find_column
-from nbagents._core.values import Json, as_text, digest, dumps, encodable, plain
+from nbagents._core.values import Json, as_text, digest, digests, dumps, encodable, objects_of, plain
 from nbagents._tables import cells, ownership
 from nbagents._tables.layout import BOOKKEEPING, Layout
 
-_CHUNK = 20_000
+# Rows are read by column, a chunk at a time, so that large cells are not all copied at once.
+_FIRST_CHUNK, _CHUNK, _CHUNK_CHARACTERS = 100, 20_000, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -72,31 +73,33 @@ class Table:
 
     def items(self, *, distinct: bool) -> Items:
         """With ``distinct``, equal tasks get keys of their own, since each of them will run."""
-        render, repeats = self.layout.template.render, Counter[str]()
-        rows, keys, sources = [], [], []
-        for position, row in enumerate(self._rows()):
-            text = dumps(row)
-            if len(text) > limits.CELL_CHARACTERS:
-                self._check_cells(position, row)
-            key = digest(render(row))
-            if distinct:
-                repeats[key] += 1
-                key = key if repeats[key] == 1 else digest(f"{key} {repeats[key]}")
-            rows.append(text)
-            keys.append(key)
-            sources.append(None if self.id_column is None else _source_id(row[self.id_column]))
+        template, repeats = self.layout.template, Counter[str]()
+        rows: list[str] = []
+        keys: list[str] = []
+        sources: list[str | None] = []
+        size = _FIRST_CHUNK
+        while len(rows) < len(self.frame):
+            part = self.frame.iloc[len(rows) : len(rows) + size]
+            columns = self._columns(part)
+            texts = objects_of(columns, len(part))
+            for at in range(len(part)) if max(map(len, texts)) > limits.CELL_CHARACTERS else ():
+                self._check_cells(len(rows) + at, {n: columns[n][at] for n in template.seen})
+            rows += texts
+            keys += digests(template.render_all(columns, len(part)))
+            named = columns[self.id_column] if self.id_column is not None else None
+            sources += [None] * len(part) if named is None else map(_source_id, named)
+            size = max(1, min(_CHUNK, _CHUNK_CHARACTERS * len(part) // sum(map(len, texts))))
+        for row, key in enumerate(keys) if distinct else ():
+            repeats[key] += 1
+            keys[row] = key if repeats[key] == 1 else digest(f"{key} {repeats[key]}")
         index = self.frame.index
         counts_up = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
         labels = None if counts_up else [dumps(plain(label)) for label in index]
         return Items(item_ids(sources), sources, rows, keys, labels)
 
-    def _rows(self) -> Iterator[Json]:
+    def _columns(self, part: pd.DataFrame) -> dict[str, list[Any]]:
         names, seen = cells.headers(self.frame), set(self.layout.template.seen)
-        for start in range(0, len(self.frame), _CHUNK):
-            part = self.frame.iloc[start : start + _CHUNK]
-            columns = [cells.values(part.iloc[:, at], seen=n in seen) for at, n in enumerate(names)]
-            for row in zip(*columns, strict=True) if columns else [()] * len(part):
-                yield dict(zip(names, row, strict=True))
+        return {n: cells.values(part.iloc[:, at], seen=n in seen) for at, n in enumerate(names)}
 
     def _check_cells(self, position: int, row: Json) -> None:
         for name, cell in self.layout.template.cells(row).items():
@@ -107,8 +110,10 @@ class Table:
                 )
 
 
-def item_ids(sources: Iterable[str | None]) -> list[str]:
+def item_ids(sources: Sequence[str | None]) -> list[str]:
     """Name rows as Codex does: ``row-N`` for a blank, and ``foo-2`` for a repeat."""
+    if not any(sources):
+        return [f"row-{number}" for number in range(1, len(sources) + 1)]
     taken: dict[str, int] = {}  # each id, with the last number tried after it
     for number, source in enumerate(sources, 1):
         name = base = source or f"row-{number}"

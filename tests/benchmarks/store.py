@@ -79,7 +79,8 @@ def reruns():
 
 
 def large():
-    frame = pd.DataFrame({"text": [os.urandom(50_000).hex() for _ in range(5000)]})
+    cells = [os.urandom(50_000).hex() for _ in range(5000)]
+    frame = pd.DataFrame({"text": pd.Series(cells, dtype=object)})  # which copies none of them
     frame.agents.map("{text}", model=Forgetful("ok"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"5,000 cells of 100 KB: peak memory {peak:,.0f} MB, store {megabytes():,.0f} MB")

@@ -234,3 +234,13 @@ def test_large_cells_are_stored_after_a_long_job_has_shrunk_its_cache(monkeypatc
     job = frame.agents.map("{text}", model=ScriptedModel({"result": "ok"})).agents.job
     assert job.status == "completed"
     assert nbagents.sql("SELECT status FROM agent_job_items").status.tolist() == ["completed"] * 50
+
+
+def test_a_long_prompt_is_stored_once_and_read_back_whole(monkeypatch):
+    monkeypatch.setattr("nbagents._store.database._BATCH_CHARACTERS", 20_000)
+    frame = pd.DataFrame({"text": [f"{n} " + "é" * 60_000 for n in range(4)]})
+    job = frame.agents.map("Read {text}", model=ScriptedModel("ok")).agents.job
+    assert job.transcript("row-3")[1]["text"] == f"Read {frame.text[2]}"
+    assert nbagents.sql("SELECT sum(length(data_json)) AS n FROM events").n[0] < 20_000
+    stored = nbagents.sql("SELECT row_json ->> 'text' AS text FROM agent_job_items")
+    assert stored.text.tolist() == frame.text.tolist()
