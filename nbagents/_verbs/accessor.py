@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -22,7 +22,9 @@ from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables.layout import ATTRS_KEY
 
 if TYPE_CHECKING:
+    from nbagents._api.codebook import Codebook
     from nbagents._verbs.audit.audit import Audit
+    from nbagents._verbs.evaluate.evaluation import Evaluation
     from nbagents._verbs.pilot.pilot import Pilot
     from nbagents._verbs.reduce.summary import Summaries, Summary
 
@@ -267,6 +269,131 @@ class Agents:
         from nbagents._verbs.reduce.reduce import reduce
 
         return reduce(self._frame, call, environment_of(workspace), by, context_tokens)
+
+    def discover(
+        self,
+        instruction: str,
+        *,
+        classes: int | Iterable[str] | Mapping[str, str | None] | None = None,
+        multiple: bool = False,
+        n: int = 500,
+        seed: int = 0,
+        context_tokens: int = 4000,
+        system: str | None = None,
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+        name: str | None = None,
+    ) -> Codebook:
+        """Propose a codebook from a sample of the rows. Other options are those of ``map``.
+
+        Parameters
+        ----------
+        instruction
+            The question that the classes answer, with ``{column}`` placeholders.
+        classes
+            How many classes are wanted, or names or a ``Codebook`` to keep and add to. By default
+            the model proposes up to 12.
+        multiple
+            Let a row have several classes.
+        n, seed
+            How many different rows to draw. A quarter are kept back to test the codebook.
+        context_tokens
+            The size that each request and its answer stay within.
+        max_cost
+            Dollars for all the requests together.
+
+        Returns
+        -------
+        Codebook
+            With real ``examples`` of each class, and the share of fresh rows left ``uncovered``.
+
+        Examples
+        --------
+        >>> book = survey.agents.discover("What does the customer want? {text}")
+        >>> book.to_frame()
+        """
+        call = _call(locals())
+        from nbagents._verbs.discover.discover import discover
+
+        return discover(
+            self._frame,
+            call,
+            environment_of(workspace),
+            classes=classes,
+            multiple=multiple,
+            n=n,
+            seed=seed,
+            context_tokens=context_tokens,
+        )
+
+    def evaluate(
+        self,
+        instructions: str | Sequence[str] | Mapping[str, str],
+        *,
+        truth: Hashable | Mapping[str, Hashable],
+        output_schema: Any,
+        models: str | Model | Sequence[str | Model] | None = None,
+        system: str | None = None,
+        examples: pd.DataFrame | None = None,
+        on_missing: str = "warn",
+        tools: Sequence[Callable[..., Any]] = (),
+        role: str | Role | None = None,
+        backend: Backend | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+        name: str | None = None,
+    ) -> Evaluation:
+        """Score each instruction on each model, on rows whose answers are known.
+
+        The other options are those of ``map``, which reuses the answers.
+
+        Parameters
+        ----------
+        instructions
+            One instruction, a list of them, or a dict of name to instruction.
+        truth
+            The column with the known answers, or a dict of field to column. No model sees it.
+        output_schema
+            As for ``map``. A field with a truth is a choice, a boolean or a list of choices.
+        models
+            One model or a list of them.
+        examples
+            Solved rows to show the model. Rows that equal one of them are not scored.
+        max_cost
+            Dollars for all the runs together.
+
+        Returns
+        -------
+        Evaluation
+            ``table``, ``best``, ``verdict`` and ``errors(run)``.
+
+        Examples
+        --------
+        >>> evaluation = gold.agents.evaluate(
+        ...     {"short": "Team? {body}", "long": "Which team should handle this ticket? {body}"},
+        ...     truth="label",
+        ...     output_schema={"team": ["billing", "shipping"]},
+        ... )
+        >>> evaluation.table
+        """
+        call = _call({**locals(), "instruction": ""})
+        from nbagents._verbs.evaluate.evaluate import evaluate
+
+        return evaluate(self._frame, call, environment_of(workspace), instructions, truth, models)
 
     def audit(
         self, column: Hashable, *, n: int = 200, seed: int = 0, workspace: Workspace | None = None

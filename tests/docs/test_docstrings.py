@@ -111,6 +111,16 @@ class Prepared(dict):
         audit.record(self["truth"])
         return audit
 
+    def make_survey(self):
+        return pd.DataFrame({"text": [f"Parcel {number} is late." for number in range(40)]})
+
+    def make_gold(self):
+        return self["df"].assign(label=self["truth"])
+
+    def make_evaluation(self):
+        task = {"truth": "label", "output_schema": {"team": TEAMS}}
+        return self["gold"].agents.evaluate({"short": "Team? {body}"}, **task)
+
     def make_by_team(self):
         return self["df"].agents.reduce("What goes wrong in {body}?", by="team")
 

@@ -66,6 +66,9 @@ def returned(folder):
         "audit": audit,
         "accuracy": audit.accuracy(),
         "summary": df.agents.reduce("{text}", **summarise),
+        "evaluation": df.assign(known=True).agents.evaluate(
+            "{text}", truth="known", output_schema={"ok": bool}, models=task["model"], workspace=workspace
+        ),
         "chat": nbagents.chat(**on("Hello")),
     }
 

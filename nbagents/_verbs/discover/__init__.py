@@ -1,0 +1,1 @@
+"""``df.agents.discover``: a codebook from a sample of rows."""

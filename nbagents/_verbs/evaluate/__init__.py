@@ -1,0 +1,1 @@
+"""``df.agents.evaluate``: instructions and models, scored on known answers."""

@@ -1,0 +1,118 @@
+"""The known answers of a frame, read as people and files spell them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError, suggest
+from nbagents._core.fields import Field
+from nbagents._core.template import find_column
+from nbagents._core.values import blank, plain
+from nbagents._tables import cells
+from nbagents._verbs.audit.classes import Classes
+
+Chosen = frozenset[int]  # the positions of a row's classes: one, or for a list any number
+
+_NO_CLASS = ("none", "null", "[]")
+_SEPARATORS = (r"\|", r"[;\n]", r"[|;\n]", r"[|;,\n]")  # The first that yields classes is used.
+_QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
+
+
+class Truth:
+    """One field's classes, and the column that has its known answers."""
+
+    def __init__(self, field: Field, column: str) -> None:
+        if not _has_classes(field):
+            raise AgentsError(
+                f"The field {field.name!r} cannot be scored. Give it a list of choices, bool or a "
+                "Codebook in output_schema."
+            )
+        self.field, self.column = field, column
+        self.classes = Classes(field.members or field.choices or (True, False))
+
+    def known(self, frame: pd.DataFrame) -> list[Chosen | None]:
+        """Return each row's true classes, or None where the cell is blank."""
+        found = []
+        for key, cell in zip(frame.index, cells.values(frame[self.column]), strict=True):
+            try:
+                found.append(None if blank(cell) else self._read(cell))
+            except LookupError as error:
+                hint = suggest(str(error.args[0]), map(str, self.classes.values))
+                raise AgentsError(
+                    f"The truth {error.args[0]!r:.80} in row {plain(key)!r} of {self.column!r} is "
+                    f"none of the classes of {self.field.name!r}, so nothing was sent. {hint}"
+                ) from None
+        return found
+
+    def answered(self, value: Any) -> Chosen:
+        """Return the classes in a model's answer. One that is unknown matches no truth."""
+        values = value if isinstance(value, list) else [] if value is None else [value]
+        return frozenset(-1 if at is None else at for at in map(self.classes.find, values))
+
+    def shown(self, chosen: Chosen) -> Any:
+        values = [self.classes.values[at] for at in sorted(chosen)]
+        return values if self.field.members else next(iter(values), None)
+
+    def _read(self, cell: Any) -> Chosen:
+        if not isinstance(cell, list) and (at := self.classes.find(cell)) is not None:
+            return frozenset([at])
+        may_be_empty = self.field.members or self.field.nullable
+        if may_be_empty and str(cell).strip().casefold() in _NO_CLASS:
+            return frozenset()
+        if not self.field.members:
+            raise LookupError(cell)
+        unknown = []
+        for parts in _readings(cell):
+            found = [(part, self.classes.find(part)) for part in parts if not blank(part)]
+            if not (unknown := [part for part, at in found if at is None]):
+                return frozenset(at for _, at in found if at is not None)
+        raise LookupError(unknown[0])
+
+
+def truths(given: Any, fields: Sequence[Field], columns: Sequence[str]) -> list[Truth]:
+    """Pair fields with columns. A lone column belongs to its namesake, or to the one choice."""
+    by_name = {field.name: field for field in fields}
+    if not isinstance(given, Mapping):
+        if given is None or pd.api.types.is_list_like(given):
+            raise AgentsError("truth must be a column's name, or a dict of field to column.")
+        choices = [field.name for field in fields if _has_classes(field)] or list(by_name)
+        if str(given) not in by_name and len(choices) != 1:
+            raise AgentsError(
+                f"truth={given!r} could be for any of the fields {choices}. Give a dict of field "
+                "to column."
+            )
+        given = {str(given) if str(given) in by_name else choices[0]: given}
+    if not given:
+        raise AgentsError("truth is empty. Give a column's name, or a dict of field to column.")
+    for name in given:
+        if name not in by_name:
+            raise AgentsError(f"{name!r} in truth= names no field. {suggest(str(name), by_name)}")
+    return [
+        Truth(by_name[name], find_column(str(column), columns, f"{column!r} in truth="))
+        for name, column in given.items()
+    ]
+
+
+def _has_classes(field: Field) -> bool:
+    return bool(field.members or field.choices) or field.kind == "boolean"
+
+
+def _readings(cell: Any) -> list[list[Any]]:
+    """Return the lists that a cell could stand for."""
+    if not isinstance(cell, str):
+        return [cell if isinstance(cell, list) else [cell]]
+    text, readings = cell.strip(), []
+    if text[0] + text[-1] in ("[]", "()", "{}"):
+        readings += [re.split(separator, text[1:-1]) for separator in _SEPARATORS]
+        with contextlib.suppress(ValueError):
+            readings += [found] if isinstance(found := json.loads(text), list) else []
+        # Python and NumPy write a list so. Nothing may be left outside the quotes.
+        if (quoted := _QUOTED.findall(text)) and not _QUOTED.sub("", text[1:-1]).strip(", \n"):
+            readings.append([single or double for single, double in quoted])
+    return [*(re.split(separator, text) for separator in _SEPARATORS), *readings]
