@@ -129,6 +129,8 @@ def _scored(job: LiveJob, seen: pd.DataFrame, known: Known) -> Scored:
     """Score what the model itself said: a person's corrections play no part."""
     state, several = job.state, len(known) > 1
     results = [json.loads(result or "{}") for result in state.results]
+    required = [truth.field.name for truth in known if not truth.field.nullable]
+    results = [r if all(r.get(name) is not None for name in required) else {} for r in results]
     right, f1s, figures, columns = [True] * len(results), [], {}, {}
     for truth, expected in known.items():
         name = truth.field.name
@@ -143,7 +145,7 @@ def _scored(job: LiveJob, seen: pd.DataFrame, known: Known) -> Scored:
         if several:
             figures[f"{name}_accuracy"] = statistics.fmean(hits)
     columns["error"] = [
-        None if result else state.errors.get(row, "skipped") for row, result in enumerate(results)
+        None if result else state.errors.get(row, "left blank") for row, result in enumerate(results)
     ]
     errors = seen.copy()
     errors.attrs = {}
