@@ -39,7 +39,9 @@ def evaluate(data, workspace):
 
 
 def main(verb, path, folder="."):
-    {"discover": discover, "evaluate": evaluate}[verb](pd.read_csv(path), nbagents.Workspace(folder))
+    {"discover": discover, "evaluate": evaluate}[verb](
+        pd.read_csv(path), nbagents.Workspace(folder)
+    )
 
 
 if __name__ == "__main__":

@@ -67,7 +67,11 @@ def returned(folder):
         "accuracy": audit.accuracy(),
         "summary": df.agents.reduce("{text}", **summarise),
         "evaluation": df.assign(known=True).agents.evaluate(
-            "{text}", truth="known", output_schema={"ok": bool}, models=task["model"], workspace=workspace
+            "{text}",
+            truth="known",
+            output_schema={"ok": bool},
+            models=task["model"],
+            workspace=workspace,
         ),
         "chat": nbagents.chat(**on("Hello")),
     }

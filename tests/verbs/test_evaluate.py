@@ -1,4 +1,3 @@
-import json
 import re
 from xml.etree import ElementTree
 
@@ -45,7 +44,12 @@ def test_runs_are_scored_and_the_best_is_reused_by_map(server):
     instructions = {"poor": wrong(13), "good": wrong(1)}
     for _ in range(2):
         found = gold().agents.evaluate(instructions, models=models, **TASK)
-        assert list(found.table.index) == ["poor / dear", "poor / cheap", "good / dear", "good / cheap"]
+        assert list(found.table.index) == [
+            "poor / dear",
+            "poor / cheap",
+            "good / dear",
+            "good / cheap",
+        ]
         assert found.table.accuracy.tolist() == [0.35, 0.35, 0.95, 0.95]
         assert found.table.cost_per_1000.tolist() == pytest.approx([2000, 1000, 2000, 1000])
         assert len(server.requests) == 80
@@ -75,11 +79,21 @@ def test_the_paired_test_allows_for_picking_among_several_runs():
 def test_the_truth_is_not_sent_with_a_whole_row(server):
     frame = gold(4).rename(columns={"label": "secret"})
     frame.agents.evaluate("Miss 0:", truth="secret", output_schema={"team": TEAMS})
-    assert sorted(server.prompts) == [f'Miss 0:\n\nRow:\n{json.dumps({"text": t})}' for t in frame.text]
+    assert sorted(server.prompts) == [
+        f"Miss 0:\n\nRow:\n{json.dumps({'text': t})}" for t in frame.text
+    ]
 
 
 def test_lists_are_read_however_they_are_spelled():
-    spellings = [["b", "a"], np.array(["a", "b"]), "a|b", "B; a;", "a, b", '["a", "b"]', "['a' 'b']"]
+    spellings = [
+        ["b", "a"],
+        np.array(["a", "b"]),
+        "a|b",
+        "B; a;",
+        "a, b",
+        '["a", "b"]',
+        "['a' 'b']",
+    ]
     spellings += ["c, d", "a | C, D", [], "[]", "None"]
     frame = pd.DataFrame({"text": range(12), "label": pd.Series(spellings, dtype=object)})
     model = ScriptedModel({"tags": ["a", "b"]})

@@ -103,14 +103,21 @@ def _chart(runs: Sequence[Mapping[Any, Any]], best: str | None) -> str:
     parts = [_label(0, 12, "Accuracy", "start")]
     for step in range(5):
         level = floor + (1 - floor) * step / 4
-        parts.append(_line(_LEFT, y(level), _WIDTH, y(level), 'stroke="currentColor" opacity=".12"'))
+        parts.append(
+            _line(_LEFT, y(level), _WIDTH, y(level), 'stroke="currentColor" opacity=".12"')
+        )
         parts.append(_label(_LEFT - 6, y(level) + 4, f"{level:.0%}", "end"))
     if costs:
-        parts += [_label(x(at), _BOTTOM + 22, _money(at)) for at in sorted({0, dearest / 2, dearest})]
+        parts += [
+            _label(x(at), _BOTTOM + 22, _money(at)) for at in sorted({0, dearest / 2, dearest})
+        ]
         parts.append(_label((_LEFT + right) / 2, _HEIGHT - 4, "Cost of 1,000 rows"))
     if unknown:
         dashed = 'stroke="currentColor" opacity=".4" stroke-dasharray="3"'
-        parts += _line(right, _TOP, right, _BOTTOM, dashed), _label(x(math.nan), _BOTTOM + 22, "cost unknown")
+        parts += (
+            _line(right, _TOP, right, _BOTTOM, dashed),
+            _label(x(math.nan), _BOTTOM + 22, "cost unknown"),
+        )
     placed: list[tuple[float, float]] = []
     for run in runs:
         across, down = x(run["cost_per_1000"]), y(run["accuracy"])
@@ -139,4 +146,6 @@ def _line(x1: float, y1: float, x2: float, y2: float, look: str) -> str:
 
 
 def _label(x: float, y: float, value: str, anchor: str = "middle") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" opacity=".68">{text(value)}</text>'
+    return (
+        f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" opacity=".68">{text(value)}</text>'
+    )

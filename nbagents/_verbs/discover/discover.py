@@ -205,7 +205,9 @@ class Steps:
         rows = [{"question": self._question, "topics": part, "wanted": wanted} for part in parts]
         schema = questions.classes_schema(least, most)
         answers = self._ask(step, questions.CLASSES, schema, rows, needed=False)
-        return [(c["name"], c["description"]) for found in answers if found for c in found["classes"]]
+        return [
+            (c["name"], c["description"]) for found in answers if found for c in found["classes"]
+        ]
 
     def _new(self, classes: Iterable[tuple[str, str]]) -> dict[str, str]:
         taken, new = set(map(_folded, self._goal.known)), {}

@@ -145,7 +145,8 @@ def _scored(job: LiveJob, seen: pd.DataFrame, known: Known) -> Scored:
         if several:
             figures[f"{name}_accuracy"] = statistics.fmean(hits)
     columns["error"] = [
-        None if result else state.errors.get(row, "left blank") for row, result in enumerate(results)
+        None if result else state.errors.get(row, "left blank")
+        for row, result in enumerate(results)
     ]
     errors = seen.copy()
     errors.attrs = {}
