@@ -80,6 +80,12 @@ def test_a_starting_book_is_kept_and_added_to(server):
     assert book.uncovered > 0
 
 
+def test_a_proposed_class_that_no_row_has_is_named(server):
+    server.script = coder([*KINDS, "weather"])
+    with pytest.warns(AgentsWarning, match="No row was coded to 'weather'"):
+        assert messages().agents.discover(ASK).examples["weather"] == []
+
+
 def test_a_model_that_repeats_itself_still_gives_the_number_wanted(server):
     server.script = coder(["parcel"] * 3)
     with pytest.warns(AgentsWarning, match="last 2 are the commonest topics"):

@@ -73,15 +73,13 @@ def test_the_paired_test_allows_for_picking_among_several_runs():
     assert "better than every other" in two.verdict
     three = gold().agents.evaluate([wrong(0), wrong(6), wrong(20)], **TASK)
     assert three.table.p_value.iloc[1] == 3 * 2 / 2**6
-    assert "lead over 'instruction 2' could be chance" in three.verdict
+    assert "not clearly better than 'instruction 2'." in three.verdict
 
 
 def test_the_truth_is_not_sent_with_a_whole_row(server):
     frame = gold(4).rename(columns={"label": "secret"})
     frame.agents.evaluate("Miss 0:", truth="secret", output_schema={"team": TEAMS})
-    assert sorted(server.prompts) == [
-        f"Miss 0:\n\nRow:\n{json.dumps({'text': t})}" for t in frame.text
-    ]
+    assert sorted(server.prompts) == [f'Miss 0:\n\nRow:\n{{"text":"{t}"}}' for t in frame.text]
 
 
 def test_lists_are_read_however_they_are_spelled():

@@ -135,9 +135,10 @@ def _chart(runs: Sequence[Mapping[Any, Any]], best: str | None) -> str:
             f'font-weight="700">{run["number"]}</text></g>'
         )
     return (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" font-size="12" fill="currentColor" '
-        'role="img" aria-label="Accuracy against cost" '
-        f'style="display: block; max-width: 100%; height: auto; margin: 12px 0">{"".join(parts)}</svg>'
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" font-size="12" '
+        'fill="currentColor" role="img" aria-label="Accuracy against cost" '
+        'style="display: block; max-width: 100%; height: auto; margin: 12px 0">'
+        f"{''.join(parts)}</svg>"
     )
 
 

@@ -76,6 +76,8 @@ def discover(
         )
     if goal.exactly and len(book) < goal.exactly:
         notices.append(f"Only {len(book):,} of the {goal.exactly:,} classes wanted were found.")
+    if unused := [name for name in book if not (book.examples[name] or name in goal.known)]:
+        notices.append(f"No row was coded to {', '.join(map(repr, unused))}. Check those classes.")
     if notices:
         warn(" ".join(notices))
     return book

@@ -50,11 +50,11 @@ class Evaluation:
         if tested.empty:
             return f"{lead}."
         if close := [repr(run) for run in tested.index[tested >= _SIGNIFICANT]]:
-            return f"{lead}, but its lead over {', '.join(close)} could be chance."
+            return f"{lead}, but is not clearly better than {', '.join(close)}."
         return f"{lead}, and is better than every other finished run (p ≤ {tested.max():.2g})."
 
     def errors(self, run: str | int | pd.Series[Any] | None = None) -> pd.DataFrame:
-        """Return the rows that a run got wrong, with the ``truth``, its ``answer`` and any ``error``.
+        """Return a run's wrong rows, with the ``truth``, its ``answer`` and any ``error``.
 
         ``run`` is a name in the table's index, a position or a row. By default it is the best.
 
