@@ -20,7 +20,8 @@ class JobGroup:
 
     def __init__(self, tag: str, plan: Plan) -> None:
         self.notices: list[str] = []
-        self._budget: Budget | None = None
+        # Even without a cap: a job that runs alone is compared aloud with the one before it.
+        self._budget = Budget(None)
         if (cap := plan.call.max_cost) is not None:
             store = plan.environment.store
             store.update_index()

@@ -1,3 +1,5 @@
+import json
+import random
 import re
 from xml.etree import ElementTree
 
@@ -39,7 +41,7 @@ def scripted(server):
     server.script = answer
 
 
-def test_runs_are_scored_and_the_best_is_reused_by_map(server):
+def test_runs_are_scored_and_the_best_is_reused_by_map(server, capsys):
     models = [priced("dear", 2), priced("cheap")]
     instructions = {"poor": wrong(13), "good": wrong(1)}
     for _ in range(2):
@@ -53,6 +55,7 @@ def test_runs_are_scored_and_the_best_is_reused_by_map(server):
         assert found.table.accuracy.tolist() == [0.35, 0.35, 0.95, 0.95]
         assert found.table.cost_per_1000.tolist() == pytest.approx([2000, 1000, 2000, 1000])
         assert len(server.requests) == 80
+    assert capsys.readouterr().err == ""
     best = found.best
     assert best.name == "good / cheap"
     assert best.f1 == pytest.approx((18 / 19 + 20 / 21) / 2)
@@ -98,6 +101,16 @@ def test_lists_are_read_however_they_are_spelled():
     found = frame.agents.evaluate("{text}", truth="label", output_schema=TAGS, models=model)
     assert found.errors().truth.tolist() == [["c, d"], ["a", "c, d"], [], [], []]
     assert found.best.f1 == pytest.approx((16 / 20 + 14 / 19 + 0) / 3)
+
+
+def test_any_set_of_classes_survives_any_spelling():
+    names, draw = ["a b", "it's", "c, d", "é", "[x]", "7"], random.Random(0)
+    forms = ["|".join, "; ".join, json.dumps, str, lambda chosen: str(np.array(chosen))]
+    sets = [draw.sample(names, draw.randint(1, len(names))) for _ in range(200)]
+    frame = pd.DataFrame({"text": "same", "label": [draw.choice(forms)(one) for one in sets]})
+    schema, model = {"tags": Codebook(names, multiple=True)}, ScriptedModel({"tags": []})
+    found = frame.agents.evaluate("{text}", truth="label", output_schema=schema, models=model)
+    assert found.errors().truth.tolist() == [sorted(one, key=names.index) for one in sets]
 
 
 def test_several_fields_are_right_only_together():
