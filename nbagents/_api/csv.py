@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
+
+import pandas as pd
 
 from nbagents._api import running
 from nbagents._api.job import Job, announce, handle
@@ -39,6 +41,9 @@ def spawn_agents_on_csv(
     reuse: bool = True,
     workspace: Workspace | None = None,
     name: str | None = None,
+    system: str | None = None,
+    examples: pd.DataFrame | None = None,
+    on_missing: Literal["warn", "skip", "ask"] = "warn",
 ) -> Job:
     """Give each row of a file to an agent, wait, and export the rows with their results.
 

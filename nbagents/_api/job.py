@@ -13,17 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from nbagents._api import listings
+from nbagents._api import corrected_frame, listings
 from nbagents._core.errors import AgentsError, Damaged, JobError, warn
 from nbagents._core.events import Event
 from nbagents._core.secrets import redact
 from nbagents._core.state import FAILED, PENDING, Progress, Usage
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json, dumps, plain
 from nbagents._engine.approvals import Approval
-from nbagents._jobs import follow_ups, launch, origins, registry, report
+from nbagents._jobs import follow_ups, job_corrections, launch, origins, registry, report
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
-from nbagents._tables import corrections
 from nbagents._ui import waiting
 
 if TYPE_CHECKING:
@@ -212,8 +211,25 @@ class Job:
         target = Path(path).expanduser().absolute()
         export.check_path(target, self._state.info.input_csv_path)
         for notice in export.write(
-            self._state, self._job.corrections()[0], target, escape_formulas
+            self._state, self._job.corrections(), target, escape_formulas
         ):
+            warn(notice)
+        return target
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write the input and the answers for a colleague, under the names of the frame.
+
+        A workbook also has a sheet on the instruction, model, codebook and cost.
+
+        Examples
+        --------
+        >>> job.export("labelled.csv")
+        """
+        from nbagents._files import handout
+
+        target = Path(path).expanduser().absolute()
+        about = handout.about(self._state, origins.cost_of_answers(self._job))
+        for notice in handout.write(self._state, self._job.frame()[0], about, target):
             warn(notice)
         return target
 
@@ -249,23 +265,31 @@ class Job:
         job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other
         if not isinstance(job, Job):
             raise AgentsError(f"compare takes a Job or its result frame, not {other!r:.80}.")
-        return compare(self._state, job._state)
+        costs = origins.cost_of_answers(self._job), origins.cost_of_answers(job._job)
+        return compare(self._state, job._state, costs)
 
-    def correct(self, item_id: str, /, **fields: Any) -> None:
+    def correct(self, item_id: str | pd.DataFrame, /, **fields: Any) -> None:
         """Override the model's values for a row, in this job and in reruns. No fields undo that.
 
-        The frame marks them in ``result_corrected``; ``result_json`` stays the model's.
+        For many rows, pass a frame that is indexed by item id and has a column for each field.
+        The frame marks corrections in ``result_corrected``; ``result_json`` stays the model's.
 
         Examples
         --------
         >>> job.correct("row-7", team="billing")
+        >>> job.correct(pd.DataFrame({"team": ["shipping"]}, index=["row-2"]))
         """
-        if str(item_id) not in self._state.items.ids:
+        if isinstance(item_id, pd.Series):
+            item_id = item_id.to_frame()
+        if isinstance(item_id, pd.DataFrame):
+            if fields:
+                raise AgentsError("Give correct() a frame, or one item id with its fields.")
+            values = corrected_frame.changes(self._job, item_id)
+        elif str(item_id) in self._state.items.ids:
+            values = {self._state.items.ids.index(str(item_id)): plain(fields)}
+        else:
             raise AgentsError(f"The job has no item {item_id!r}. See job.items() for the ids.")
-        notes = corrections.notes_for(
-            self._state, self._state.items.ids.index(str(item_id)), fields
-        )
-        self._job.environment.store.add_notes(corrections.TOPIC, notes)
+        job_corrections.write(self._state, self._job.environment.store, values)
 
     def send(self, agent: str, message: str) -> str:
         """Send a follow-up to an agent, named by nickname, UUID or item id, and return its reply.
@@ -358,7 +382,7 @@ def announce(job: LiveJob) -> None:
     if job.warned != job.state.version:
         job.warned = job.state.version
         moved = job.frame()[1] if not job.state.info.layout["fields"] else {}
-        if text := report.warning(job.state, moved, job.corrections()[1]):
+        if text := report.warning(job.state, moved, job.corrected().own):
             warn(text)
 
 

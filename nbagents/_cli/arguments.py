@@ -13,7 +13,7 @@ from typing import Any
 from nbagents._api.workspace import Workspace
 from nbagents._backends.codex.backend import Codex
 from nbagents._config.settings import NAMES
-from nbagents._core.errors import AgentsError, suggest
+from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.schema import is_json_schema
 from nbagents._core.work import POLICIES, SANDBOXES
 from nbagents._jobs.call import Call
@@ -102,6 +102,9 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("--max-concurrency", "--max-workers", type=int, metavar="N", help="the most rows at once")
     add("--max-runtime-seconds", type=float, metavar="N", help="the time limit of each row")
     add("--name", help="the job's name in listings")
+    add("--system", metavar="TEXT", help="standing text that goes before every row")
+    add("--examples", metavar="FILE", help="a table of rows with their right answers")
+    add("--on-missing", choices=["warn", "skip", "ask"], default="warn", help="for empty rows")
     add("--no-reuse", action="store_true", help="run every row afresh")
 
 
@@ -162,10 +165,22 @@ def call_of(options: argparse.Namespace) -> Call:
         max_concurrency=options.max_concurrency,
         max_runtime_seconds=options.max_runtime_seconds,
         name=options.name,
+        system=options.system,
+        examples=None if options.examples is None else _table(options.examples),
+        on_missing=options.on_missing,
         reuse=not options.no_reuse,
         escape_formulas=not options.no_escape_formulas,
         **worker_options(options),
     )
+
+
+def _table(path: str) -> Any:
+    from nbagents._files.read import read
+
+    frame, notices = read(Path(path).expanduser())
+    for notice in notices:
+        warn(notice)
+    return frame
 
 
 def _text(path: str) -> str:

@@ -73,6 +73,7 @@ class CompletedData(TypedDict):
     result: str
     attempts: int
     reused: NotRequired[bool]
+    skipped: NotRequired[bool]  # It had nothing to read, so this is no answer.
     files: NotRequired[Mapping[str, str]]  # the digest of each path that the result rests on
 
 

@@ -34,6 +34,9 @@ class JobInfo:
     parts: dict[str, str] = field(default_factory=dict)  # a digest of each part of the identity
     carried: dict[str, float] = field(default_factory=dict)  # dollars of the jobs it goes on from
     content: str | None = None  # a digest of all that it holds, if every row was reused
+    # Rows that are never sent: those with nothing to read, and by cause those that must fail.
+    skipped: list[int] = field(default_factory=list)
+    blocked: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def fields(self) -> tuple[Field, ...]:

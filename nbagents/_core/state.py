@@ -201,7 +201,7 @@ class JobState:
         self.recipe = event.data["recipe"]
 
     def _on_adopted(self, event: Event) -> None:
-        for row in self.rows(COMPLETED):
+        for row in set(self.rows(COMPLETED)).difference(self.info.skipped):
             self._move(row, COMPLETED, reused=True)
 
     def _on_notice(self, event: Event) -> None:

@@ -15,12 +15,13 @@ from pathlib import Path
 import pandas as pd
 
 from nbagents._core.busy_files import discard, retried
-from nbagents._core.errors import AgentsError, missing_extra
+from nbagents._core.errors import AgentsError, missing_extra, tell
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._files import export_formats as formats
 from nbagents._files.export_columns import CODEX_COLUMNS, columns_of
 from nbagents._tables import merge
+from nbagents._tables.corrections import FILTER_PREFIX
 
 _EXTRAS = {".xlsx": ("xlsxwriter", "excel"), ".parquet": ("pyarrow", "parquet")}
 _OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".gz", ".zip")
@@ -65,7 +66,15 @@ def write(
             f"{said} The results are kept: "
             f"use job.to_csv(path), or run: nbagents export {state.info.id[:8]} PATH"
         ) from None
+    tell_which_rows(state, path)
     return notices
+
+
+def tell_which_rows(state: JobState, path: Path) -> None:
+    """Say which rows a filter's export holds, since the call itself returns fewer."""
+    if state.info.layout["prefix"] == FILTER_PREFIX:
+        rows = f"all {len(state.items):,} rows that the filter was asked about"
+        tell(f"{path.name} holds {rows}. Those that it kept have filter_keep true.")
 
 
 @contextlib.contextmanager
@@ -101,7 +110,7 @@ def job_of(path: Path) -> str | None:
             case ".jsonl":
                 first = pd.read_json(path, lines=True, nrows=1)
             case _:
-                first = pd.read_csv(path, sep=_separator(path), nrows=1)
+                first = pd.read_csv(path, sep=separator(path), nrows=1)
         return str(first["job_id"].iloc[0])
     return None
 
@@ -117,10 +126,10 @@ def _headers(path: Path) -> Iterable[str]:
     with retried(path.open, encoding="utf-8-sig", newline="") as file:
         if suffix == ".jsonl":
             return list(json.loads(file.readline()))
-        return next(csv.reader(file, delimiter=_separator(path)))
+        return next(csv.reader(file, delimiter=separator(path)))
 
 
-def _separator(path: Path) -> str:
+def separator(path: Path) -> str:
     return "\t" if path.suffix.lower() == ".tsv" else ","
 
 
@@ -136,7 +145,7 @@ def _fill(
             return formats.write_parquet(columns, draft, dict(merge.stored_input(state).items()))
         case ".jsonl":
             return formats.write_jsonl(columns, draft)
-    return formats.write_csv(columns, draft, escape, _separator(path))
+    return formats.write_csv(columns, draft, escape, separator(path))
 
 
 def _check_size(path: Path, rows: int, columns: int) -> None:

@@ -44,7 +44,8 @@ def content(prepared: PreparedCall, info: JobInfo, answers: Mapping[int, Answer]
     """Digest what a job would hold beside its rows, if it has none to run."""
     call = prepared.plan.call
     names_its_export = call.input_csv_path and not call.output_csv_path
-    if not answers or len(answers) < len(prepared.items) or names_its_export:
+    asked = len(prepared.items) - len(prepared.unsent.rows)
+    if not answers or len(answers) < asked or names_its_export:
         return None
     held = "\0".join([answer.result + (answer.files or "") for answer in answers.values()])
     return digest(dumps([info.name, info.layout, info.result_schema]) + held)

@@ -31,21 +31,22 @@ def load(
         call = dataclasses.replace(call, columns=list(call.columns) if listed else [call.columns])
     fits = functools.partial(_has_columns, call)
     frame, notices = read(path, None if fits([]) else fits, encoding)
-    for notice in (*notices, *_empty_tasks(frame, call.instruction)):
+    for notice in (*notices, *_empty_tasks(frame, call)):
         warn(notice)
     return frame, dataclasses.replace(call, input_csv_path=str(path))
 
 
-def _empty_tasks(frame: pd.DataFrame, instruction: str) -> list[str]:
+def _empty_tasks(frame: pd.DataFrame, call: Call) -> list[str]:
     """A total or a line of units looks like a row, and usually leaves the instruction unfilled."""
-    slots = list(dict.fromkeys(Template.parse(instruction, list(frame.columns), loose=True).slots))
+    template = Template.parse(call.instruction, list(frame.columns), loose=True)
+    slots = list(dict.fromkeys(template.slots))
     empty = frame[slots].eq("").all(axis=1)
-    if not slots or not empty.any():
+    if call.on_missing != "warn" or not slots or not empty.any():
         return []
     return [
         f"Nothing is in {', '.join(map(repr, slots))} in {empty.sum():,} of {len(frame):,} rows, "
         f"first in row {empty.argmax() + 1} below the header. They run like the others, so delete "
-        "a total or a line of units from the file."
+        "a total or a line of units from the file, or pass on_missing=\"skip\"."
     ]
 
 

@@ -148,7 +148,7 @@ def _parts(task: Json, toolsets: Sequence[Toolset], held: Digests) -> dict[str, 
         parts[_NAMES.get(key, key)].append(value)
     for key, name in {
         "schema": "the schema or its validators",
-        "instructions": "the role's instructions or AGENTS.md",
+        "instructions": "system=, examples=, the role's instructions or AGENTS.md",
         "backend": "the backend",
         "effort": "the reasoning effort",
         "sandbox": "the sandbox",
@@ -206,4 +206,5 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "escape_formulas": call.escape_formulas,
         "max_cost": call.max_cost,
         "reuse": bool(call.reuse),
+        **({"system": call.system} if call.system else {}),
     }

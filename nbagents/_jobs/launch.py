@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from nbagents._core import forks, limits
 from nbagents._core.errors import AgentsError, tell, warn
@@ -40,7 +40,9 @@ def start(
     ``attended`` says that a person can answer requests. ``shared`` is a budget with other jobs.
     """
     plan, store = prepared.plan, prepared.plan.environment.store
-    info = prepared.info()
+    info, unsent = prepared.info(), prepared.unsent.rows
+    asked: Sequence[int] = range(len(prepared.items))
+    asked = [row for row in asked if row not in unsent] if unsent else asked
     for notice in prepared.notices():
         warn(notice)
     with _launching:
@@ -52,16 +54,16 @@ def start(
             if (job := earlier_jobs.unfinished(prepared, info)) and job.running:
                 _change_running(job, plan, shared)
                 return job, False
-            template, everything = prepared.table.layout.template, range(len(prepared.items))
-            answers = reuse.indexed_answers(plan, prepared.items, template, everything, attended)
+            template = prepared.table.layout.template
+            answers = reuse.indexed_answers(plan, prepared.items, template, asked, attended)
         redacted_rows.announce_results(info, prepared.items, answers)
         for notice in plan.reuse_notices if answers else ():
             warn(notice)
-        executor = plan.executor() if len(answers) < len(prepared.items) else None
+        executor = plan.executor() if len(answers) < len(asked) else None
         rows = None
         if job is None:
             job = _new(prepared, info, answers, alone=shared is None)
-            rows = job.state.rows(PENDING) if executor else []
+            rows = job.state.rows(PENDING) if executor or unsent else []
         else:
             redacted_rows.take_from_call(job, info, prepared.items)
         plan.claim.record()

@@ -29,7 +29,7 @@ from nbagents._engine.nicknames import Nicknames
 from nbagents._engine.protocols import Coordinator, Executor
 from nbagents._engine.scheduler import Question, Scheduler
 from nbagents._engine.slots import slots_for
-from nbagents._jobs import reuse
+from nbagents._jobs import job_corrections, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
@@ -62,6 +62,7 @@ class LiveJob:
         self.follow_ups: set[asyncio.Task[Any]] = set()
         self.turns: dict[str, asyncio.Lock] = {}  # An agent takes one follow-up at a time.
         self.warned = -1  # the version of the state that the user was last warned about
+        self._corrected: tuple[list[Json], job_corrections.Corrected] | None = None
         self._call = call
         self._plan: Plan | None = None
         self._coordinator: LocalCoordinator | None = None
@@ -278,11 +279,19 @@ class LiveJob:
         """Return the input with the results beside it, and the column of each field."""
         if self.input is None:
             self.input = merge.stored_input(self.state)
-        return merge.merged(self.input, self.state, self.corrections()[0])
+        corrected = self.corrected()
+        return merge.merged(self.input, self.state, corrected.own.by_row, corrected.earlier)
 
-    def corrections(self) -> tuple[dict[int, Json], int]:
-        """Return the corrections by row, and how many were given under another instruction."""
-        return corrections.applying(self.state, self.environment.store.notes(corrections.TOPIC))
+    def corrected(self) -> job_corrections.Corrected:
+        store = self.environment.store
+        notes = store.notes(corrections.TOPIC)
+        if self._corrected is None or self._corrected[0] != notes:
+            self._corrected = notes, job_corrections.read(self.state, store, notes)
+        return self._corrected[1]
+
+    def corrections(self) -> dict[int, Json]:
+        """Return the corrections of its own fields, by row."""
+        return self.corrected().own.by_row
 
     def _export_as_asked(self) -> list[str]:
         if (path := self.state.info.output_csv_path) is None:
@@ -290,7 +299,7 @@ class LiveJob:
         from nbagents._files import export
 
         escape = self.state.info.recipe["escape_formulas"]
-        return export.write(self.state, self.corrections()[0], Path(path), escape)
+        return export.write(self.state, self.corrections(), Path(path), escape)
 
     @property
     def requests(self) -> list[Approval]:

@@ -26,3 +26,13 @@ def of(job: LiveJob, rows: Sequence[int]) -> dict[int, Origin]:
         if fitting := same or (before if info.result_schema else []):
             found[row] = fitting[0]
     return found
+
+
+def cost_of_answers(job: LiveJob) -> float | None:
+    """Return what a job spent, and what earlier jobs paid for the answers that it reused."""
+    reused = [row for row, flag in enumerate(job.state.reused) if flag]
+    found = of(job, reused)
+    costs = {(o.job, o.row): o.cost for o in found.values() if o.job != job.id}
+    parts = [job.state.usage.cost, *costs.values()]
+    known = None not in parts and len(found) == len(reused)
+    return sum(filter(None, parts), 0.0) if known else None

@@ -14,7 +14,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model
 from nbagents._core.schema import Schema
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, plain
+from nbagents._core.values import Json, encodable, plain
 from nbagents._core.work import Backend
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
@@ -148,6 +148,7 @@ def _stored_call(state: JobState) -> Call:
         "role": Role(**role) if isinstance(role, dict) else role,
         "model": model and kinds.rebuilt(model),
         "backend": kinds.rebuilt(recipe["backend"]),
+        "system": state.recipe.get("system"),
     }
     return Call(state.info.instruction, state.info.schema, **recipe | parts)
 
@@ -167,6 +168,12 @@ def _config(call: Call, environment: Environment) -> WorkerConfig:
     profiles = environment.profiles
     role = profiles.role(call.role)
     profile = profiles.profile(role, call.tools, None)
+    if not isinstance(call.system, str | None):
+        raise AgentsError(f"system must be text, not {call.system!r:.80}.")
+    if system := encodable(call.system or "").strip():
+        texts = [profile.instructions, profile.role_instructions]
+        ours, roles = ("\n\n".join(filter(None, [text, system])) for text in texts)
+        profile = dataclasses.replace(profile, instructions=ours, role_instructions=roles)
     if call.lead:
         toolsets = (*profile.toolsets, *environment.lead_tools)
         profile = dataclasses.replace(profile, delegate=True, toolsets=toolsets)

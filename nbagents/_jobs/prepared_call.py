@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import time
@@ -20,9 +21,10 @@ from nbagents._jobs import identity, registry, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
-from nbagents._tables import cells
+from nbagents._tables import cells, examples, unsent
 from nbagents._tables.layout import known_fields
 from nbagents._tables.rows import Table
+from nbagents._tables.unsent import Unsent
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class PreparedCall:
     plan: Plan
     table: Table
     items: Items
+    unsent: Unsent
 
     @classmethod
     def of(cls, frame: pd.DataFrame, call: Call, environment: Environment) -> PreparedCall:
@@ -47,7 +50,17 @@ class PreparedCall:
             loose=call.input_csv_path is not None,
             written=functools.partial(_written, environment),
         )
-        return cls(plan, table, table.items(distinct=plan.config.acts))
+        template, named = table.layout.template, frame.set_axis(cells.headers(frame), axis=1)
+        if call.examples is not None:
+            shown = examples.as_text_for_model(
+                call.examples, template, plan.schema, table.layout.fields
+            )
+            system = "\n\n".join(filter(None, [call.system, shown]))
+            plan = Plan.of(dataclasses.replace(call, system=system, examples=None), environment)
+        # For a file, reading it has told of empty rows in words that suit a file.
+        quiet = call.input_csv_path is not None and call.on_missing == "warn"
+        left_out = unsent.of(named, template, table.results, "ask" if quiet else call.on_missing)
+        return cls(plan, table, table.items(distinct=plan.config.acts), left_out)
 
     def answers(self, *, attended: bool = True) -> dict[int, Answer]:
         template = self.table.layout.template
@@ -55,7 +68,7 @@ class PreparedCall:
 
     def notices(self) -> list[str]:
         """Return what the user should know before the first row starts."""
-        ours = [*self._unread_files(), *self._merged_samples()]
+        ours = [*self.unsent.notices, *self._unread_files(), *self._merged_samples()]
         return [*self.table.notices, *self.plan.config.profile.notices, *ours]
 
     def _merged_samples(self) -> list[str]:
@@ -117,11 +130,15 @@ class PreparedCall:
             recipe=plan.recipe,
             result_schema=plan.schema.result_json if plan.schema else None,
             parts=plan.parts,
+            skipped=self.unsent.skipped,
+            blocked=self.unsent.blocked,
         )
 
     def fingerprint(self, task_identity: str) -> str:
         layout, headers = self.table.layout.stored(), cells.headers(self.table.frame)
         call, output = self.plan.call, self._given_output()
+        if self.unsent.rows:
+            layout["unsent"] = [self.unsent.skipped, self.unsent.blocked]
         return identity.fingerprint(task_identity, call, headers, layout, self.items, output)
 
     def _given_output(self) -> Path | None:

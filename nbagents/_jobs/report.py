@@ -9,6 +9,7 @@ from nbagents._core.records import default_name
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
+from nbagents._tables.corrections import Applied
 
 _LISTED_FAILURES = 5
 
@@ -53,7 +54,7 @@ def headline(state: JobState) -> str:
     )
 
 
-def warning(state: JobState, placed: Mapping[str, str], carried: int) -> str:
+def warning(state: JobState, placed: Mapping[str, str], applied: Applied) -> str:
     """Return all that a user must be told when a job ends, or nothing."""
     progress, prefix = state.progress, state.info.layout["prefix"]
     parts, reuses = [], state.recipe.get("reuse", True)  # Without reuse, the call pays afresh.
@@ -66,18 +67,28 @@ def warning(state: JobState, placed: Mapping[str, str], carried: int) -> str:
     if progress.failed:
         causes = Counter(error.partition(":")[0][:60] for error in state.errors.values())
         listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common(3))
+        again = f"{'the same call or ' * reuses}job.retry() runs them again"
+        if sum(map(len, state.info.blocked.values())) == progress.failed:
+            again = "run the earlier call again, then this one"
         parts.append(
             f"{progress.failed:,} of {progress.total:,} rows failed: {listed}. See "
-            f"{prefix}result_error; {'the same call or ' * reuses}job.retry() runs them again."
+            f"{prefix}result_error; {again}."
         )
     parts += [
         f"Your column {prefix + field!r} is kept, and the results go to {column!r}."
         for field, column in placed.items()
         if column != prefix + field
     ]
-    if carried:
-        parts.append(
-            f"{carried:,} rows keep corrections that were made under another instruction: see "
-            f"{prefix}result_corrected. job.correct(item_id) with no fields withdraws one."
-        )
-    return " ".join(parts + state.notices)
+    return " ".join(parts + on_corrections(applied, prefix) + state.notices)
+
+
+def on_corrections(applied: Applied, prefix: str) -> list[str]:
+    said = {
+        f"rows keep corrections that were made under another instruction: see {prefix}"
+        "result_corrected. job.correct(item_id) with no fields withdraws one.": applied.carried,
+        "corrections no longer fit their field, and are not applied. Correct those rows again, or "
+        "restore the class.": applied.unfit,
+        "corrections are not applied, since their row's text has changed, or it cannot be told from "
+        "rows with the same text. Correct them again, with an id_column.": applied.unplaced,
+    }
+    return [f"{count:,} {text}" for text, count in said.items() if count]

@@ -87,10 +87,13 @@ def queue(
         Emitter(record)("adopted")
     else:  # Another process may have finished some since they were picked.
         rows = [row for row in rows if state.statuses[row] != COMPLETED]
+    unsent = _settle_unsent(state, record)
     fresh: list[int] = []
     tried: list[int] = []  # They go last, so that bad rows cannot hold the others up for good.
     for row in range(len(state.items)) if rows is None else rows:
         answer, attempts = answers.get(row), state.attempts[row]
+        if row in unsent:
+            continue
         if answer is None:
             (fresh if state.statuses[row] == PENDING else tried).append(row)
         elif state.results[row] != answer.result:
@@ -101,3 +104,13 @@ def queue(
     for row in tried:
         Emitter(record, row)("requeued", reason="run again", attempts=state.attempts[row])
     return sorted(fresh, key=lambda row: state.attempts[row] > 1) + tried
+
+
+def _settle_unsent(state: JobState, record: Callable[[Event], None]) -> set[int]:
+    causes = {row: cause for cause, rows in state.info.blocked.items() for row in rows}
+    for row in (*state.info.skipped, *causes):
+        if state.statuses[row] == PENDING and row in causes:
+            Emitter(record, row)("failed", error=causes[row], attempts=0)
+        elif state.statuses[row] == PENDING:
+            Emitter(record, row)("completed", result="{}", attempts=0, skipped=True)
+    return {*state.info.skipped, *causes}

@@ -60,7 +60,7 @@ class Changes:
                 self.spending[int(at // QUARTER_SECONDS)] += cost
         elif kind == "held":
             self.held += data["cost"]
-        elif kind == "completed":
+        elif kind == "completed" and not data.get("skipped"):
             files = conceal(dumps(data["files"])) if data.get("files") else None
             cost = self.row_costs.pop(row, None)
             answer = (self._keys[row], at, row, cost, files, conceal(data["result"]))

@@ -20,7 +20,7 @@ from nbagents._core import forks, loop
 from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError, Damaged
 from nbagents._core.events import Event
-from nbagents._core.records import Answer, Items
+from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.state import JobState
 from nbagents._store import database, index, status, writer
 from nbagents._store.database import Connection, Locked
@@ -45,6 +45,7 @@ class JobFile:
         self.lock = threading.RLock()
         self._writer: Writer | None = None
         self._users = 0
+        self._info: JobInfo | None = None
         self.parent: int | None = None  # the process that had it open when it forked this one
 
     @property
@@ -129,6 +130,12 @@ class JobFile:
         self.status()
         with self.reading() as db:
             return database.load(db, self.path)
+
+    def info(self) -> JobInfo:
+        if self._info is None:
+            with self.reading() as db:
+                self._info = database.read_info(db, self.path)
+        return self._info
 
     def load_known(self, items: Items, reused: Mapping[int, Answer]) -> JobState:
         """Load a job whose rows and reused answers the caller already has."""

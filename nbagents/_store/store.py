@@ -31,6 +31,8 @@ from nbagents._store.status import Status
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_FOR_GIT = ("corrections.jsonl", "labels.jsonl", ".gitattributes")
+
 
 class Store:
     """A folder of job files, their index, labels and corrections. Processes may share it."""
@@ -146,6 +148,8 @@ class Store:
         # Starting on a new line keeps a line that a crash has torn from spoiling this one.
         lines = "".join(f"\n{conceal(dumps(note))}" for note in notes) + "\n"
         try:
+            with contextlib.suppress(FileExistsError), (self.folder / _FOR_GIT[-1]).open("x") as git:
+                git.write("*.jsonl merge=union\n")  # Two people's notes merge without a conflict.
             with retried((self.folder / f"{topic}.jsonl").open, "ab") as file:
                 file.write(lines.encode())
                 file.flush()
@@ -166,8 +170,9 @@ class Store:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with os.scandir(self.folder) as entries:
-                new = next(entries, None) is None
+                new = all(entry.name in _FOR_GIT for entry in entries)  # which a clone has
             if new:  # In a folder of the user's, this would hide their own files from git.
-                (self.folder / ".gitignore").write_bytes(b"*\n")
+                rules = "".join(f"!{name}\n" for name in _FOR_GIT)
+                (self.folder / ".gitignore").write_bytes(f"*\n{rules}".encode())
         except OSError as error:
             raise AgentsError(unwritable(self.folder, error)) from None

@@ -17,6 +17,7 @@ from nbagents._tables.layout import Layout
 from nbagents._tables.merge import field_values
 
 _SHOWN_ROWS = 20
+_CLOSE = 0.05  # Scores below 1 that differ by less than this share of the larger agree.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,8 +27,8 @@ class Comparison:
     Attributes
     ----------
     agreement
-        The share of the compared rows on which the runs agree. Beside a choice or boolean field,
-        free text does not count.
+        The share of the compared rows on which the runs agree. Beside a choice, a list of
+        choices or a boolean, free text and decimal scores do not count.
     flipped
         The rows on which they do not, by a's item id, with ``<field>_a`` and ``<field>_b``.
     fields
@@ -35,7 +36,7 @@ class Comparison:
     compared
         The number of rows that both runs answered.
     cost
-        The dollars that ``(a, b)`` spent. None is unknown.
+        The dollars that the answers of ``(a, b)`` cost, also if they were reused. None is unknown.
     runs
         Each run's instruction, model, cost and counts, with the rows left out of the comparison.
 
@@ -76,10 +77,13 @@ class Comparison:
         )
 
 
-def compare(a: JobState, b: JobState) -> Comparison:
+def compare(a: JobState, b: JobState, costs: tuple[float | None, float | None]) -> Comparison:
     results_a, results_b = a.results[:], b.results[:]  # A running job moves on meanwhile.
     seen = list(dict.fromkeys(Layout.of(a.info).template.seen + Layout.of(b.info).template.seen))
     matched = _matched(a, b, seen)
+    for results, state in (results_a, a), (results_b, b):
+        for row in state.info.skipped:
+            results[row] = None
     both = {i: j for i, j in matched.items() if results_a[i] and results_b[j]}
     if not both:
         raise AgentsError("No row has an answer in both runs. Resume or retry them, then compare.")
@@ -90,8 +94,10 @@ def compare(a: JobState, b: JobState) -> Comparison:
             f"The runs share no field: one has {list(values_a)} and the other {list(values_b)}. "
             "Give the field one name in both schemas, and use prefix= to keep the columns apart."
         )
+    sets = {field.name for field in a.info.fields if field.members}
+    pairs = both.items()
     same = pd.DataFrame(
-        {n: [values_a[n][i] == values_b[n][j] for i, j in both.items()] for n in names},
+        {n: [_same(values_a[n][i], values_b[n][j], n in sets) for i, j in pairs] for n in names},
         index=list(both),
     )
     agrees = same[_deciding(a, names)].all(axis=1)
@@ -108,9 +114,17 @@ def compare(a: JobState, b: JobState) -> Comparison:
         pd.DataFrame(flipped, pd.Index([a.items.ids[row] for row in rows], name="item_id")),
         same.mean().rename("agreement"),
         len(both),
-        (a.usage.cost, b.usage.cost),
-        pd.DataFrame([_run(a, len(matched)), _run(b, len(matched))], index=["a", "b"]),
+        costs,
+        pd.DataFrame(map(_run, (a, b), [len(matched)] * 2, costs), index=["a", "b"]),
     )
+
+
+def _same(a: Any, b: Any, is_set: bool) -> bool:
+    if is_set and isinstance(a, list) and isinstance(b, list):
+        return set(a) == set(b)
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=_CLOSE) if max(abs(a), abs(b)) < 1 else a == b
+    return bool(a == b)
 
 
 def _matched(a: JobState, b: JobState, seen: list[str]) -> dict[int, int]:
@@ -126,15 +140,16 @@ def _matched(a: JobState, b: JobState, seen: list[str]) -> dict[int, int]:
 
 
 def _deciding(state: JobState, names: list[str]) -> list[str]:
-    """The reason that a model gives for a choice is never worded the same way twice."""
+    """The reason or score that a model gives beside a choice is never the same twice."""
     kinds = {field.name: field.kind for field in state.info.fields}
+    kinds |= {field.name: "choice" for field in state.info.fields if field.members}
     if any(kinds.get(name) in ("choice", "boolean") for name in names):
-        return [name for name in names if kinds.get(name) != "string"]
+        return [name for name in names if kinds.get(name) not in ("string", "number")]
     return names
 
 
-def _run(state: JobState, matched: int) -> dict[str, Any]:
-    progress, cost = state.progress, state.usage.cost
+def _run(state: JobState, matched: int, cost: float | None) -> dict[str, Any]:
+    progress = state.progress
     return {
         "instruction": state.info.instruction,
         "model": state.info.model,

@@ -1,115 +1,105 @@
-"""A person's values for a row, which outlive the job that they were given on."""
+"""A person's values for a row, which outlive the job that they were given on.
+
+A note has the ``field``, its ``value`` unless it is withdrawn, the row that it is ``at``, and what
+tells its question from another. ``released_corrections.py`` gives older notes this form.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from nbagents._core.errors import AgentsError, suggest
-from nbagents._core.faults import InvalidAnswer
-from nbagents._core.fields import fields_of, options
+from nbagents._core.errors import AgentsError
+from nbagents._core.fields import Field, fields_of
 from nbagents._core.records import JobInfo
-from nbagents._core.schema import Schema
-from nbagents._core.state import JobState
-from nbagents._core.values import Json, digest, dumps, plain
+from nbagents._core.values import Json, digest, dumps
+from nbagents._tables import given_values
 from nbagents._tables.layout import Layout
-from nbagents._tables.matching import comparable
-from nbagents._tables.merge import field_values
+from nbagents._tables.row_identity import EDITED, UNSURE, RowIdentities
 
 TOPIC = "corrections"
 FILTER_PREFIX = "filter_"
 
 
-def notes_for(state: JobState, row: int, values: Mapping[str, Any]) -> list[Json]:
-    """Return the notes that correct a row, or with no values those that undo that."""
-    declared = state.info.layout["fields"]
-    known = field_values(state, {}, [] if values and values.keys() <= declared.keys() else None)
-    for name in values:
-        if name not in known:
-            raise AgentsError(f"The job has no field {name!r}. {suggest(name, known)}")
-    given = _validated(state.info, plain(values))
-    by = sorted(Layout.of(state.info).template.seen)
-    key = next(itertools.islice(_row_keys(state, by), row, None))
-    about = {"row": key, "by": by, "instruction": digest(state.info.instruction)}
+@dataclass
+class Applied:
+    """The corrections that a job's rows take, and counts of those that the user must hear of."""
+
+    by_row: dict[int, Json] = field(default_factory=dict)
+    carried: int = 0  # rows with one that was given under another instruction
+    unfit: int = 0  # The field no longer takes the value.
+    unplaced: int = 0  # Several rows might be meant, or the row's text has changed.
+
+
+def notes_for(info: JobInfo, at: Json, names: Iterable[str], values: Mapping[str, Any]) -> list[Json]:
+    """Return the notes that correct these fields of a row. One without a value is withdrawn."""
     return [
-        {**about, "field": name, "scope": _scope(state.info, name)}
-        | ({"value": given[name]} if given else {})
-        for name in given or known
+        {"at": at, "field": name, "instruction": digest(info.instruction), **question(info, name)}
+        | ({"value": values[name]} if name in values else {})
+        for name in names
     ]
 
 
-def applying(state: JobState, notes: Iterable[Json]) -> tuple[dict[int, Json], int]:
-    """Return the corrections by row, and how many were given under another instruction."""
-    seen, instruction = set(Layout.of(state.info).template.seen), digest(state.info.instruction)
-    scope_of = functools.cache(functools.partial(_scope, state.info))
-
-    @functools.cache
-    def rows_by(*columns: str) -> dict[str, int]:
-        return {key: row for row, key in enumerate(_row_keys(state, columns))}
-
-    latest: dict[int, dict[str, Json]] = {}
-    for note in notes:
-        # A tuned prompt may read more columns. One that reads others asks another question.
-        fits = note["scope"] == scope_of(note["field"]) and set(note["by"]) <= seen
-        if fits and (row := rows_by(*note["by"]).get(note["row"])) is not None:
-            latest.setdefault(row, {})[note["field"]] = note
-    found: dict[int, Json] = {}
-    carried = 0
-    for row, fields in latest.items():
-        if standing := [note for note in fields.values() if "value" in note]:
-            found[row] = {note["field"]: note["value"] for note in standing}
-            carried += any(note["instruction"] != instruction for note in standing)
-    return found, carried
+def field_of(info: JobInfo, name: str) -> Field | None:
+    return {found.name: found for found in (*fields_of(info.schema), *info.fields)}.get(name)
 
 
-def _scope(info: JobInfo, name: str) -> str:
+def question(info: JobInfo, name: str) -> Json:
     """A typed field keeps its corrections when the prompt is tuned. Plain text does not,
     and nor does a filter's verdict, whose name says nothing about the question."""
-    for field in (*fields_of(info.schema), *info.fields):
-        if field.name == name and info.layout["prefix"] != FILTER_PREFIX:
-            return digest(
-                dumps([info.layout["prefix"], field.kind, sorted(map(dumps, field.choices))])
-            )
-    return digest(dumps([info.layout["prefix"], info.instruction, info.schema]))
+    prefix, found = info.layout["prefix"], field_of(info, name)
+    if found is None or prefix == FILTER_PREFIX:
+        return {"prefix": prefix, "kind": digest(dumps([info.instruction, info.schema]))}
+    classes = sorted(digest(dumps(choice))[:6] for choice in found.choices or found.members)
+    return {"prefix": prefix, "kind": found.kind, "classes": classes}
 
 
-def _row_keys(state: JobState, columns: Sequence[str]) -> Iterator[str]:
-    """Know a row by what the model saw of it, not by its position."""
-    repeats = Counter[str]()
-    for text, source in zip(state.items.rows, state.items.source_ids, strict=True):
-        cells = json.loads(text)
-        key = digest(dumps([[comparable(cells[name]) for name in columns], source]))
-        repeats[key] += 1
-        yield f"{key}-{repeats[key]}"
+def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[Json]) -> Applied:
+    """Return the corrections of the job ``info``, on these rows."""
+    seen, instruction = set(Layout.of(info).template.seen), digest(info.instruction)
+    question_of = functools.cache(functools.partial(question, info))
+    place = functools.cache(lambda at: rows().find(json.loads(at)))
+    latest: dict[tuple[int | str, str], Json] = {}
+    for note in notes:
+        # A tuned prompt may read more columns. One that reads others asks another question.
+        if _answers(note, question_of(note["field"]), instruction) and seen >= {*note["at"]["by"]}:
+            row = place(at := dumps(note["at"]))
+            if row >= 0 or row in (UNSURE, EDITED):
+                latest[row if row >= 0 else at, note["field"]] = note
+    found, carried = Applied(), set()
+    settled = {(note["at"]["text"], name) for (row, name), note in latest.items() if type(row) is int}
+    fitted = functools.cache(functools.partial(_fitted, info))
+    for (row, name), note in latest.items():
+        if "value" not in note:
+            continue
+        if isinstance(row, str):  # Once a row with that text is corrected, the user has chosen.
+            found.unplaced += (note["at"]["text"], name) not in settled
+        elif (value := fitted(name, dumps(note["value"]))) is None:
+            found.unfit += 1
+        else:
+            found.by_row.setdefault(row, {}).update(value)
+            carried |= {row} if note["instruction"] != instruction else set()
+    found.carried = len(carried)
+    return found
 
 
-def _validated(info: JobInfo, values: Json) -> Json:
-    """A value that the model could have given stays as welcome as one that a result may hold."""
-    asked = {field.name for field in fields_of(info.schema)}
-    if not (info.result_schema and info.fields):
-        _check(info.schema, values)
-        return values
-    for name, value in values.items():
-        try:
-            _check(info.result_schema, {name: value})
-        except AgentsError:
-            if name not in asked or isinstance(value, dict | list):
-                raise
-            _check(info.schema, {name: value})
+def _answers(note: Json, ours: Json, instruction: str) -> bool:
+    if note["prefix"] != ours["prefix"] or ("classes" in note) != ("classes" in ours):
+        return False
+    if "classes" not in note:
+        return bool(note["kind"] == ours["kind"])
+    alike = not ({*note["classes"]}.isdisjoint(ours["classes"]) and ours["classes"])
+    return bool(note["instruction"] == instruction or (note["kind"] == ours["kind"] and alike))
+
+
+def _fitted(info: JobInfo, name: str, text: str) -> Json | None:
+    found, value = field_of(info, name), json.loads(text)
+    values = {name: given_values.read(found, value) if found and found.members else value}
+    try:
+        given_values.check_for_job(info, values)
+    except AgentsError:
+        return None
     return values
-
-
-def _check(schema: Json | None, values: Json) -> None:
-    if schema and values:
-        properties = {
-            k: v for f in options(schema, schema) for k, v in f.get("properties", {}).items()
-        }
-        shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-        try:
-            Schema({"type": "object", "properties": properties, **shared}).validate(dict(values))
-        except InvalidAnswer as problem:
-            raise AgentsError(f"The correction does not fit the schema: {problem}.") from None

@@ -55,12 +55,21 @@ def field_values(
 
 
 def merged(
-    frame: pd.DataFrame, state: JobState, corrections: Mapping[int, Json]
+    frame: pd.DataFrame,
+    state: JobState,
+    corrections: Mapping[int, Json],
+    earlier: Mapping[int, Json],
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Return the input with the results beside it, by position, and each field's column."""
+    """Return the input with the results beside it, by position, and each field's column.
+
+    ``earlier`` has the corrections of input columns.
+    """
+    frame = _with_corrected_input(frame, earlier)
     layout = Layout.of(state.info)
     # A running job moves on meanwhile. Results are set before statuses, so read them after.
     statuses = [STATUS_NAMES[status] for status in bytes(state.statuses)]
+    for row in state.info.skipped:
+        statuses[row] = "skipped"
     results = [
         r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
     ]
@@ -71,9 +80,8 @@ def merged(
     owners = layout.owners | dict.fromkeys(new, state.info.id)
     rows = range(len(frame))
     texts = [results, statuses, [errors.get(row) for row in rows]]
-    texts += (
-        [[dumps(corrections[r]) if r in corrections else None for r in rows]] if corrections else []
-    )
+    if marks := {r: earlier.get(r, {}) | corrections.get(r, {}) for r in (*earlier, *corrections)}:
+        texts.append([dumps(marks[row]) if row in marks else None for row in rows])
     for name, text in zip(BOOKKEEPING, texts, strict=False):
         new[layout.prefix + name] = pd.Series(text, dtype="string")
     replaced = {*new, layout.prefix + CORRECTED}
@@ -83,6 +91,18 @@ def merged(
     out.columns.name = frame.columns.name
     out.attrs = {**frame.attrs, ATTRS_KEY: {"job": state.info.id, "columns": owners}}
     return out, placed
+
+
+def _with_corrected_input(frame: pd.DataFrame, earlier: Mapping[int, Json]) -> pd.DataFrame:
+    names, frame = cells.headers(frame), frame.copy(deep=False)
+    for name in {name for values in earlier.values() for name in values} & set(names):
+        column = frame.iloc[:, names.index(name)]
+        values = [earlier.get(row, {}).get(name, cell) for row, cell in enumerate(column.tolist())]
+        typed = pd.Series(values, dtype=object)
+        with contextlib.suppress(TypeError, ValueError):
+            typed = typed.astype(column.dtype)
+        frame.isetitem(names.index(name), typed.array)
+    return frame
 
 
 def _placed(fields: list[str], layout: Layout, headers: list[str]) -> dict[str, str]:

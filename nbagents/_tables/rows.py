@@ -16,7 +16,7 @@ from nbagents._core.records import Items
 from nbagents._core.template import Template, find_column
 from nbagents._core.values import Json, as_text, digest, digests, dumps, encodable, objects_of, plain
 from nbagents._tables import cells, ownership
-from nbagents._tables.layout import BOOKKEEPING, Layout
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, Layout
 
 # Rows are read by column, a chunk at a time, so that large cells are not all copied at once.
 _FIRST_CHUNK, _CHUNK, _CHUNK_CHARACTERS = 100, 20_000, 10_000_000
@@ -30,6 +30,7 @@ class Table:
     layout: Layout
     id_column: str | None
     notices: list[str]
+    results: list[str]  # the columns of the given frame that earlier jobs wrote
 
     @classmethod
     def of(
@@ -58,7 +59,7 @@ class Table:
         placed, notices = _place(fields, prefix, set(names) - set(replaceable))
         replaced = {*placed.values(), *(prefix + name for name in BOOKKEEPING)} - inputs
         kept = frame.iloc[:, [at for at, name in enumerate(names) if name not in replaced]].copy()
-        index = kept.index
+        index, remembered = kept.index, frame.attrs.get(ATTRS_KEY, {}).get("columns", {})
         layout = Layout(
             template,
             prefix,
@@ -69,7 +70,7 @@ class Table:
             [None if name is None else str(name) for name in index.names],
             [str(index.get_level_values(level).dtype) for level in range(index.nlevels)],
         )
-        return cls(kept, layout, id_column, notices)
+        return cls(kept, layout, id_column, notices, [*ours, *remembered])
 
     def items(self, *, distinct: bool) -> Items:
         """With ``distinct``, equal tasks get keys of their own, since each of them will run."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -63,6 +63,9 @@ class Agents:
         reuse: bool = True,
         workspace: Workspace | None = None,
         name: str | None = None,
+        system: str | None = None,
+        examples: pd.DataFrame | None = None,
+        on_missing: Literal["warn", "skip", "ask"] = "warn",
     ) -> pd.DataFrame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
@@ -103,6 +106,12 @@ class Agents:
             By default, the one that ``nbagents.configure`` describes.
         name
             The job's name in every listing. By default, the start of the instruction.
+        system
+            Standing text that goes before every row, where a prompt cache covers it.
+        examples
+            Rows with their right answers, in columns named as the fields. They follow ``system``.
+        on_missing
+            For empty text: ``"warn"`` and ask, ``"ask"`` without a warning, or ``"skip"`` the row.
 
         Returns
         -------
@@ -139,6 +148,9 @@ class Agents:
         reuse: bool = True,
         workspace: Workspace | None = None,
         name: str | None = None,
+        system: str | None = None,
+        examples: pd.DataFrame | None = None,
+        on_missing: Literal["warn", "skip", "ask"] = "warn",
     ) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
@@ -172,6 +184,9 @@ class Agents:
         reuse: bool = True,
         workspace: Workspace | None = None,
         name: str | None = None,
+        system: str | None = None,
+        examples: pd.DataFrame | None = None,
+        on_missing: Literal["warn", "skip", "ask"] = "warn",
     ) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 
@@ -209,6 +224,9 @@ class Agents:
         reuse: bool = True,
         workspace: Workspace | None = None,
         name: str | None = None,
+        system: str | None = None,
+        examples: pd.DataFrame | None = None,
+        on_missing: Literal["warn", "skip", "ask"] = "warn",
     ) -> pd.DataFrame:
         """Return the rows for which the instruction holds. The options are those of ``map``.
 

@@ -10,6 +10,7 @@ from nbagents._api import running
 from nbagents._api.job import handle, keep_while_alive, raise_if_stopped
 from nbagents._core.errors import warn
 from nbagents._core.template import Template
+from nbagents._jobs import report
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.prepared_call import PreparedCall
@@ -34,9 +35,10 @@ def filter_rows(frame: pd.DataFrame, call: Call, environment: Environment) -> pd
     job = running.run(PreparedCall.of(frame, asking, environment))
     raise_if_stopped(job)
     state = job.state
-    verdicts = field_values(state, job.corrections()[0])["keep"]
-    notices = list(state.notices)
-    if missing := [row for row, verdict in enumerate(verdicts) if verdict is None]:
+    verdicts = field_values(state, job.corrections())["keep"]
+    notices = [*report.on_corrections(job.corrected().own, FILTER_PREFIX), *state.notices]
+    skipped = set(state.info.skipped)
+    if missing := [r for r, verdict in enumerate(verdicts) if verdict is None and r not in skipped]:
         ids = [state.items.ids[row] for row in missing[:_LISTED]] + ["…"] * (len(missing) > _LISTED)
         cause = state.error or state.errors.get(missing[0], "cleared by a correction")
         notices.append(

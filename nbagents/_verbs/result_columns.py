@@ -72,7 +72,7 @@ def own_answers(frame: pd.DataFrame, column: str, job: LiveJob | None) -> list[A
     if job and (rows := job_rows(frame, job)):
         field, state = _field_of(job, column), job.state
         said = field_values(state, {}).get(field)
-        fixed = field_values(state, job.corrections()[0]).get(field)
+        fixed = field_values(state, job.corrections()).get(field)
         if said and fixed and _mostly_equal(shown, [fixed[row] for row in rows]):
             return [said[row] for row in rows]
     return shown

@@ -102,7 +102,7 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     answers = handle(job).result() if job else frame.iloc[:0]
 
     sizes, flagged = _survey(full)
-    answered = full.answers()
+    answered = full.answers().keys() | full.unsent.rows
     waiting = [row for row in range(len(items)) if row not in answered]
     if call.reuse:
         waiting = list({items.keys[row]: row for row in waiting}.values())
@@ -134,7 +134,11 @@ def _subset(full: PreparedCall, rows: Sequence[int]) -> PreparedCall:
     labels = [items.labels[row] if items.labels else str(row) for row in rows]
     name = f"pilot: {full.plan.call.name or ' '.join(full.plan.call.instruction.split())[:53]}"
     call = dataclasses.replace(full.plan.call, output_csv_path=None, name=name)
+    place, unsent = {row: at for at, row in enumerate(rows)}, full.unsent
+    blocked = {cause: [place[r] for r in rs if r in place] for cause, rs in unsent.blocked.items()}
+    skipped = [place[row] for row in unsent.skipped if row in place]
     return PreparedCall(
+        unsent=dataclasses.replace(unsent, skipped=skipped, blocked=blocked),
         plan=dataclasses.replace(full.plan, call=call),
         table=dataclasses.replace(full.table, frame=full.table.frame.iloc[list(rows)]),
         items=Items(

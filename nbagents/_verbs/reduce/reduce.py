@@ -16,7 +16,7 @@ from nbagents._core.template import Template, find_column
 from nbagents._core.values import Json, dumps, plain
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
-from nbagents._tables import cells, ownership
+from nbagents._tables import cells, ownership, unsent
 from nbagents._tables.rows import Table
 from nbagents._verbs import result_columns
 from nbagents._verbs.reduce import batches
@@ -36,7 +36,7 @@ def reduce(
     tree = Tree(options, environment, limits.whole_number("context_tokens", context_tokens))
     asked = Template(template.texts, template.slots).render({name: name for name in template.slots})
     seen = [template.cells(json.loads(row)) for row in items.rows]
-    failed = _failed_before(named, template.seen)
+    failed = unsent.failed_before(named, sorted(result_columns.model_columns(named) & set(template.seen)))
 
     branches = []
     for _, about, rows in groups:
@@ -97,24 +97,6 @@ def _groups(frame: pd.DataFrame, by: Any) -> list[tuple[Hashable, Json, list[int
         (key if several else key[0], dict(zip(names, plain(key), strict=True)), rows)
         for key, rows in groups.items()
     ]
-
-
-def _failed_before(frame: pd.DataFrame, seen: Sequence[str]) -> dict[int, tuple[str, str]]:
-    """Return the rows that an earlier job left without a result that is to be read."""
-    wanted = sorted(result_columns.model_columns(frame) & set(seen))
-    found: dict[int, tuple[str, str]] = {}
-    lacking = frame[wanted].isna().any(axis=1).tolist()
-    for name in sorted(ownership.bookkeeping(list(frame.columns))):
-        if name.endswith("result_status"):
-            errors = frame.get(name.removesuffix("status") + "error")
-            causes = [None] * len(frame) if errors is None else cells.values(errors)
-            for row, status in enumerate(cells.values(frame[name])):
-                if lacking[row] and status in ("failed", "pending", "running"):
-                    found[row] = (
-                        status,
-                        f"its earlier job gave no result: {causes[row] or status}",
-                    )
-    return found
 
 
 def _summary(

@@ -1,0 +1,112 @@
+"""The corrections of one job's rows: of its own fields, and of earlier jobs' columns in a chain."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nbagents._core.errors import AgentsError, suggest, warn
+from nbagents._core.records import JobInfo
+from nbagents._core.state import JobState
+from nbagents._core.values import Json, digest, dumps
+from nbagents._tables import corrections, given_values, released_corrections
+from nbagents._tables.corrections import TOPIC, Applied
+from nbagents._tables.layout import Layout
+from nbagents._tables.merge import field_values
+from nbagents._tables.row_identity import RowIdentities
+
+if TYPE_CHECKING:
+    from nbagents._store.store import Store
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A job's own corrections, and by row those of its input columns that earlier jobs wrote."""
+
+    own: Applied
+    earlier: dict[int, Json]
+
+
+def read(state: JobState, store: Store, notes: list[Json]) -> Corrected:
+    rows = functools.cache(lambda: RowIdentities.of_job(state))
+    source = functools.partial(_released_job, store)
+
+    def applying(info: JobInfo) -> Applied:
+        current = released_corrections.in_todays_form(notes, info, state, source)
+        return corrections.applying(info, rows, current)
+
+    earlier: dict[int, Json] = {}
+    for column, (info, name) in _earlier_columns(state, store).items() if notes else ():
+        for row, values in applying(info).by_row.items():
+            if name in values:
+                earlier.setdefault(row, {})[column] = values[name]
+    return Corrected(applying(state.info), earlier)
+
+
+def correctable(state: JobState, store: Store) -> dict[str, tuple[JobInfo, str]]:
+    """Return the job and field behind each name that can be corrected: a field's, or a column's."""
+    placed = state.info.layout["fields"]
+    own = {name: (state.info, name) for name in placed or field_values(state, {})}
+    return _earlier_columns(state, store) | {placed[name]: own[name] for name in placed} | own
+
+
+def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]) -> None:
+    """Store corrections by row, all or none. A row without values has its own withdrawn."""
+    known, rows = correctable(state, store), RowIdentities.of_job(state)
+    notes: list[Json] = []
+    read_later = set()
+
+    @functools.cache
+    def checked(name: str, text: str) -> Any:
+        info, field = known[name]
+        value = given_values.read(corrections.field_of(info, field), given[text])
+        given_values.check_for_job(info, {field: value})
+        return value
+
+    given = {dumps(value): value for row in values.values() for value in row.values()}
+    for row, fields in values.items():
+        for name in fields or known:
+            if name not in known:
+                raise AgentsError(f"The job has no field {name!r}. {suggest(name, known)}")
+            info, field = known[name]
+            try:
+                value = {field: checked(name, dumps(fields[name]))} if fields else {}
+            except AgentsError as error:
+                where = f" See {state.items.ids[row]!r}. Nothing was corrected."
+                raise AgentsError(f"{error}{where * (len(values) > 1)}") from None
+            at = rows.describe(row, Layout.of(info).template.seen)
+            notes += corrections.notes_for(info, at, [field], value)
+            if fields and info is not state.info and name in Layout.of(state.info).template.seen:
+                read_later.add(name)
+    store.add_notes(TOPIC, notes)
+    if read_later:
+        warn(
+            f"This job's answers were given for the old {', '.join(map(repr, sorted(read_later)))}. "
+            "Run the calls of the chain again: only the corrected rows are asked."
+        )
+
+
+def _earlier_columns(state: JobState, store: Store) -> dict[str, tuple[JobInfo, str]]:
+    found, owners = {}, Layout.of(state.info).owners
+    for job_id in dict.fromkeys(owners.values()):
+        with contextlib.suppress(AgentsError):  # It was deleted, or runs in another process.
+            info = store.file(job_id).info()
+            if set(Layout.of(info).template.seen) <= set(state.info.headers):
+                fields = {column: name for name, column in info.layout["fields"].items()}
+                ours: Iterable[str] = (column for column in owners if owners[column] == job_id)
+                found |= {column: (info, fields.get(column, column)) for column in ours}
+    return found
+
+
+def _released_job(store: Store, instruction: str) -> JobState | None:
+    """Return the latest job with this instruction that the first release made."""
+    for job in sorted(store.statuses(), key=lambda job: job.created_at, reverse=True):
+        if len(job.instruction) >= 500 or digest(job.instruction) == instruction:
+            with contextlib.suppress(AgentsError):
+                info = store.file(job.id).info()
+                if not info.parts and digest(info.instruction) == instruction:
+                    return store.file(job.id).load()
+    return None

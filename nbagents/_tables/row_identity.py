@@ -1,0 +1,190 @@
+"""Knowing a row again in another frame or job, so that what a person entered stays on it.
+
+A row is known by what the model saw of it. Rows with equal text are told apart by their id, then by
+their other columns, then by their index label. A description holds digests, and no cell's text.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+
+import pandas as pd
+
+from nbagents._core.state import JobState
+from nbagents._core.values import Json, digest, dumps
+from nbagents._tables import matching, ownership
+from nbagents._tables.layout import Layout
+from nbagents._tables.matching import INDEX, SOURCE_ID, Columns
+
+ABSENT, UNSURE, EDITED = -1, -2, -3  # EDITED: its id is here, with another text
+_MOST_COLUMNS = 30
+
+
+class RowIdentities:
+    """The rows of one frame or job, to describe and to find by a description."""
+
+    def __init__(
+        self, columns: Columns, seen: Sequence[str], written: Collection[str], id_column: Hashable
+    ) -> None:
+        self._columns, self._seen, self._size = columns, sorted(seen), len(columns[INDEX])
+        self._id = id_column if id_column in columns else None
+        inputs = [name for name in columns if isinstance(name, str) and name not in written]
+        self._others = [name for name in inputs if name not in seen]
+        self._positional = all(label == str(row) for row, label in enumerate(columns[INDEX]))
+        self._texts = functools.cache(self._read_texts)
+        self._marks = functools.cache(lambda name: list(map(_mark, columns[name])))
+        self._groups = functools.cache(self._group)
+        self._prefixes = functools.cache(self._read_prefixes)
+        self._telling = functools.cache(self._tell_apart)
+
+    @classmethod
+    def of_frame(
+        cls, frame: pd.DataFrame, seen: Sequence[str], id_column: str | None = None
+    ) -> RowIdentities:
+        """The frame's columns must be named by text."""
+        names = list(frame.columns)
+        return cls(matching.of_frame(frame, names), seen, ownership.bookkeeping(names), id_column)
+
+    @classmethod
+    def of_job(cls, state: JobState) -> RowIdentities:
+        layout = Layout.of(state.info)
+        written = {*layout.owners, *layout.replaceable, *ownership.bookkeeping(state.info.headers)}
+        return cls(matching.of_job(state), layout.template.seen, written, SOURCE_ID)
+
+    def has(self, names: Collection[str]) -> bool:
+        return all(name in self._columns for name in names)
+
+    def describe(self, row: int, by: Sequence[str] | None = None) -> Json:
+        """Describe a row, as known ``by`` these columns or else by those that the model saw."""
+        names = tuple(self._seen if by is None else sorted(by))
+        text = self._texts(names)[row]
+        telling = self._telling(names, text)
+        others = [n for n in dict.fromkeys([*self._keys, *telling, *self._others]) if n not in names]
+        cells = {name: self._marks(name)[row] for name in others[:_MOST_COLUMNS]}
+        found = {
+            "by": list(names),
+            "text": text,
+            "cells": cells,
+            "keys": [name for name in self._keys if name in cells],
+            "telling": [name for name in telling if name in cells],
+            "equal": len(self._groups(names, tuple(cells))[text, *cells.values()]),
+            "label": self._marks(INDEX)[row],
+        }
+        if self._positional:
+            found["above"] = self._prefixes(names)[row]
+        if self._id is not None and self._columns[self._id][row]:
+            found["id"] = self._marks(self._id)[row]
+        return found
+
+    def locate(self, descriptions: Sequence[Json]) -> list[int | None]:
+        """Return each description's row, or None if it is not here or cannot be told."""
+        return [row if (row := self.find(one)) >= 0 else None for one in descriptions]
+
+    def ambiguous(self, descriptions: Sequence[Json]) -> int:
+        return sum(self.find(one) == UNSURE for one in descriptions)
+
+    def key(self, row: int) -> str:
+        """Return text that no other row has, and that a shuffle or a filter leaves as it is."""
+        return self._row_keys[row]
+
+    def find(self, known: Json) -> int:
+        """Return a description's row, or ``ABSENT``, ``UNSURE`` or ``EDITED``."""
+        by, text = tuple(known["by"]), known["text"]
+        if not self.has(by):
+            return ABSENT
+        cells: dict[Hashable, str] = {n: m for n, m in known["cells"].items() if n in self._columns}
+
+        def equal_in(marks: dict[Hashable, str]) -> list[int]:
+            return self._groups(by, tuple(marks)).get((text, *marks.values()), [])
+
+        if "id" in known and self._id is not None:
+            named: dict[Hashable, str] = {self._id: known["id"]}
+            if not (rows := equal_in(named | cells) or equal_in(named)):
+                return EDITED if self._has_id(known["id"]) else ABSENT
+        elif not (rows := equal_in(cells)):
+            twins = equal_in({})
+            if keys := [name for name in known["keys"] if name in cells]:
+                votes = Counter(row for name in keys for row in equal_in({name: cells[name]}))
+                alone = len(twins) == 1 and not known["telling"]
+                rows = [row for row, count in votes.items() if alone or 2 * count > len(keys)]
+                # Another customer with the same words, or this one under a new number.
+                if not rows and twins:
+                    return UNSURE if votes or alone else ABSENT
+            else:
+                rows = equal_in({name: cells[name] for name in known["telling"] if name in cells})
+        told_apart = all(name in cells for name in known["telling"]) or cells.keys() & known["keys"]
+        if len(rows) == 1 and known["equal"] == 1 and (told_apart or "id" in known):
+            return rows[0]
+        return self._by_label(known, rows) if rows else ABSENT
+
+    def _by_label(self, known: Json, rows: list[int]) -> int:
+        """Choose among rows that are equal in every column. A reset index says nothing."""
+        by = tuple(known["by"])
+        labelled = self._groups(by, (INDEX,)).get((known["text"], known["label"]), [])
+        labelled = [row for row in labelled if row in rows]
+        if self._positional and "above" in known:
+            labelled = [row for row in labelled if self._prefixes(by)[row] == known["above"]]
+        if len(labelled) == 1:
+            return labelled[0]
+        return UNSURE if labelled or self._positional or known["equal"] == 1 else ABSENT
+
+    def _has_id(self, mark: str) -> bool:
+        return (self._texts(())[0], mark) in self._groups((), (self._id,)) if self._size else False
+
+    @functools.cached_property
+    def _keys(self) -> list[str]:
+        """The other columns that could name the rows: no value twice, and no measurement."""
+        return [
+            name
+            for name in self._others
+            if len(values := set(self._columns[name])) == self._size > 1
+            if not any("." in value and value.replace(".", "").lstrip("-").isdigit() for value in values)
+        ]
+
+    @functools.cached_property
+    def _row_keys(self) -> list[str]:
+        texts = self._texts(tuple(self._seen))
+        tried: list[list[Hashable]] = [[self._id] if self._id is not None else [*self._keys[:1]]]
+        tried += [[*self._others], [*self._others, INDEX]]
+        keys: list[str | None] = [None] * self._size
+        for names in tried:
+            marks = list(zip(texts, *map(self._marks, names), strict=True))
+            counts, repeats = Counter(marks), Counter[tuple[str, ...]]()
+            for row, mark in enumerate(marks):
+                if keys[row] is None and (counts[mark] == 1 or INDEX in names):
+                    repeats[mark] += 1
+                    keys[row] = digest(dumps([mark, repeats[mark]]))
+            if None not in keys:
+                break
+        return list(map(str, keys))
+
+    def _read_texts(self, by: tuple[str, ...]) -> list[str]:
+        rows = zip(*(self._columns[name] for name in by), strict=True)
+        return [digest(dumps(row)) for row in rows] if by else [""] * self._size
+
+    def _group(
+        self, by: tuple[str, ...], names: tuple[Hashable, ...]
+    ) -> dict[tuple[str, ...], list[int]]:
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for row, key in enumerate(zip(self._texts(by), *map(self._marks, names), strict=True)):
+            groups.setdefault(key, []).append(row)
+        return groups
+
+    def _read_prefixes(self, by: tuple[str, ...]) -> list[str]:
+        """Digest each row with all above it. While that holds, so does its position."""
+        return list(itertools.accumulate(self._texts(by), lambda a, b: digest(a + b)))
+
+    def _tell_apart(self, by: tuple[str, ...], text: str) -> list[str]:
+        """Return the other columns in which the rows with this text differ."""
+        twins = self._groups(by, ())[text,]
+        return [n for n in self._others if len({self._columns[n][row] for row in twins}) > 1]
+
+
+def _mark(cell: str) -> str:
+    """A trip through a CSV file may take the zeros from the front of a number."""
+    text = cell.lstrip("0") or "0" if cell.isdigit() else cell
+    return hashlib.blake2b(text.encode("utf-8", "replace"), digest_size=6).hexdigest()

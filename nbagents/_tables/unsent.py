@@ -1,0 +1,77 @@
+"""The rows of a frame that have nothing to ask: an empty text, or no result of an earlier job."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.template import Template
+from nbagents._core.values import blank
+from nbagents._tables import cells, ownership
+
+_ON_MISSING = ("warn", "skip", "ask")
+_CAUSE = "its earlier job gave no result: "
+
+
+@dataclass(frozen=True)
+class Unsent:
+    """The rows to skip, those that fail by cause, and what to say of blanks that are sent."""
+
+    skipped: list[int] = field(default_factory=list)
+    blocked: dict[str, list[int]] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> set[int]:
+        return set(self.skipped).union(*self.blocked.values())
+
+
+def of(frame: pd.DataFrame, template: Template, results: Sequence[str], on_missing: str) -> Unsent:
+    """``results`` are the frame's columns that earlier jobs wrote. All must be named by text."""
+    if on_missing not in _ON_MISSING:
+        raise AgentsError(f'on_missing must be "warn", "skip" or "ask", not {on_missing!r}.')
+    blocked: dict[str, list[int]] = {}
+    failed = failed_before(frame, [name for name in template.seen if name in results])
+    for row, (_, cause) in failed.items():
+        blocked.setdefault(cause, []).append(row)
+    if on_missing == "ask" or not template.seen:
+        return Unsent([], blocked)
+    blanks = {name: _blank_rows(frame[name]) - failed.keys() for name in template.seen}
+    empty = set.intersection(*blanks.values())
+    skipped = empty if on_missing == "skip" else set()
+    # A blank in a row of many columns is usual, and one in a sentence is not.
+    sent = {name: rows for name in template.slots if (rows := blanks[name] - skipped)}
+    sent = sent if template.slots else dict.fromkeys(template.seen if empty - skipped else (), empty)
+    if not sent:
+        return Unsent(sorted(skipped), blocked)
+    count = len(set().union(*sent.values()))
+    advice = 'on_missing="skip" sends no row that is all empty, and ' * bool(empty - skipped)
+    notice = (
+        f"{count:,} of {len(frame):,} rows have nothing in {', '.join(map(repr, sent))}, and the "
+        f'model answers them all the same. {advice}on_missing="ask" sends them without this warning.'
+    )
+    return Unsent(sorted(skipped), blocked, [notice])
+
+
+def _blank_rows(column: pd.Series[object]) -> set[int]:
+    missing = set(column.isna().to_numpy().nonzero()[0].tolist())
+    if column.dtype.kind in "biufmM":
+        return missing
+    return missing | {row for row, cell in enumerate(column) if type(cell) is str and blank(cell)}
+
+
+def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[str, str]]:
+    """Return the status and cause of each row that an earlier job left without a ``read`` column."""
+    found: dict[int, tuple[str, str]] = {}
+    lacking = frame[list(read)].isna().any(axis=1).tolist() if read else []
+    for name in sorted(ownership.bookkeeping(list(frame.columns))) if any(lacking) else ():
+        if name.endswith("result_status"):
+            errors = frame.get(name.removesuffix("status") + "error")
+            causes = [None] * len(frame) if errors is None else cells.values(errors)
+            for row, status in enumerate(cells.values(frame[name])):
+                if lacking[row] and status in ("failed", "pending", "running"):
+                    found[row] = status, _CAUSE + str(causes[row] or status).removeprefix(_CAUSE)
+    return found
