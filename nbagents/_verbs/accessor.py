@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -269,7 +269,15 @@ class Agents:
         return reduce(self._frame, call, environment_of(workspace), by, context_tokens)
 
     def audit(
-        self, column: Hashable, *, n: int = 200, seed: int = 0, workspace: Workspace | None = None
+        self,
+        column: Hashable,
+        *,
+        n: int = 200,
+        seed: int = 0,
+        workspace: Workspace | None = None,
+        labels: pd.Series[Any] | Mapping[Any, Any] | str | None = None,
+        sampling: str = "random",
+        coder: str | None = None,
     ) -> Audit:
         """Draw ``n`` random rows to label, to learn a column's accuracy and its true shares.
 
@@ -279,14 +287,21 @@ class Agents:
         Parameters
         ----------
         column
-            A choice or boolean column, from any source.
+            A column of choices, booleans or lists of choices, from any source.
         n, seed
             With the same seed, a larger sample holds the smaller one and keeps its labels.
+        labels
+            Labels of a random sample that you already have, in place of a draw: a Series by the
+            frame's index, or the name of a column that is blank in the other rows.
+        sampling
+            ``"balanced"`` draws more of the classes that the model seldom gave, and weights them.
+        coder
+            Whose labels these are. Each coder sees and changes only their own.
 
         Returns
         -------
         Audit
-            ``sample``, ``record()``, ``accuracy()``, ``shares()`` and ``report()``.
+            ``sample``, ``record()``, ``accuracy()``, ``shares()``, ``agreement()``, ``report()``.
 
         Examples
         --------
@@ -296,7 +311,7 @@ class Agents:
         """
         from nbagents._verbs.audit.audit import Audit
 
-        return Audit(self._frame, column, n, seed, workspace)
+        return Audit(self._frame, column, n, seed, workspace, labels, sampling, coder)
 
     @property
     def job(self) -> Job:

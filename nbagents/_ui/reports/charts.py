@@ -50,9 +50,11 @@ def confusion(names: Sequence[str], counts: Sequence[Sequence[int]]) -> str:
     )
     width, height = left + len(names) * _CELL_WIDTH + longest * 0.87, bottom + 6
     return (
+        '<div style="overflow-x: auto">'
         f'<svg viewBox="0 0 {width:.0f} {height:.0f}" width="{width:.0f}" font-size="12" '
         'fill="currentColor" role="img" aria-label="Confusion matrix" '
-        f'style="max-width: 100%; height: auto">{"".join(parts)}</svg>'
+        f'style="max-width: 100%; min-width: {0.85 * width:.0f}px; height: auto">'
+        f"{''.join(parts)}</svg></div>"
     )
 
 

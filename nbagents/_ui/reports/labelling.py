@@ -19,13 +19,14 @@ def show(
     instruction: str | None,
     rows: Sequence[Mapping[str, Any]],
     classes: Sequence[str],
-    given: Sequence[int | None],
-    store: Callable[[int, int], None],
+    given: Sequence[tuple[int, ...] | None],
+    store: Callable[[int, tuple[int, ...]], None],
+    multiple: bool,
 ) -> None:
-    """``given`` has each row's class so far, and ``store`` takes a row and its class."""
+    """``given`` has each row's classes so far, and ``store`` takes a row and its classes."""
     from IPython.display import display
 
-    display(_Labelling(column, instruction, rows, classes, list(given), store).box)
+    display(_Labelling(column, instruction, rows, classes, list(given), store, multiple).box)
 
 
 class _Labelling:
@@ -37,8 +38,9 @@ class _Labelling:
         instruction: str | None,
         rows: Sequence[Mapping[str, Any]],
         classes: Sequence[str],
-        given: list[int | None],
-        store: Callable[[int, int], None],
+        given: list[tuple[int, ...] | None],
+        store: Callable[[int, tuple[int, ...]], None],
+        multiple: bool,
     ) -> None:
         import ipywidgets as w
 
@@ -46,13 +48,19 @@ class _Labelling:
         self._classes = classes
         self._head, self._row, self._said = w.HTML(), w.HTML(), w.HTML()
         self._buttons: list[Any] = []
-        if len(classes) <= _MOST_BUTTONS:
+        self._boxes: list[Any] = []
+        if multiple:
+            box = {"indent": False, "layout": {"width": "auto"}}
+            self._boxes = [w.Checkbox(description=markup.one_line(n, 60), **box) for n in classes]
+            done = [_button("Label", self._label_ticked), _button("None", lambda: self._label(()))]
+            self._choices = w.HBox([*self._boxes, *done], layout={"flex_flow": "row wrap"})
+        elif len(classes) <= _MOST_BUTTONS:
             self._buttons = [
-                _button(name, functools.partial(self._label, at)) for at, name in enumerate(classes)
+                _button(name, functools.partial(self._label, (at,))) for at, name in enumerate(classes)
             ]
             self._choices = w.HBox(self._buttons, layout={"flex_flow": "row wrap"})
         else:
-            options = [(markup.one_line(name), at) for at, name in enumerate(classes)]
+            options = [(markup.one_line(name), (at,)) for at, name in enumerate(classes)]
             menu = w.Dropdown(options=options, value=None)
             self._choices = w.HBox([menu, _button("Label", lambda: self._label(menu.value))])
         self._back = _button("Back", lambda: self._go(self._at - 1))
@@ -72,7 +80,14 @@ class _Labelling:
         waiting = (at for at in range(start, len(self._rows)) if self._given[at] is None)
         return next(waiting, len(self._rows))
 
-    def _label(self, choice: int | None) -> None:
+    def _label_ticked(self) -> None:
+        """With nothing ticked nothing is stored, so a double click cannot label the next row."""
+        self._label(tuple(at for at, box in enumerate(self._boxes) if box.value) or None)
+
+    def _names(self, choice: tuple[int, ...]) -> str:
+        return "; ".join(self._classes[at] for at in choice) or "none"
+
+    def _label(self, choice: tuple[int, ...] | None) -> None:
         if choice is None or self._at == len(self._rows):  # A click may arrive after the last row.
             return
         try:
@@ -80,7 +95,7 @@ class _Labelling:
         except AgentsError as error:
             self._said.value = markup.note(f"The label was not stored. {error}", "bad")
             return
-        self._given[self._at], said = choice, f"Row {self._at + 1:,}: {self._classes[choice]}"
+        self._given[self._at], said = choice, f"Row {self._at + 1:,}: {self._names(choice)}"
         self._go(self._unlabelled(self._at + 1))
         self._said.value = f'<span class="nba-muted">Stored. {markup.short(said)}</span>'
 
@@ -93,13 +108,15 @@ class _Labelling:
         self._said.value = ""
         for choice, button in enumerate(self._buttons):
             button.disabled = at == size
-            (button.add_class if choice == current else button.remove_class)("nba-primary")
+            (button.add_class if (choice,) == current else button.remove_class)("nba-primary")
+        for choice, box in enumerate(self._boxes):
+            box.value = choice in (current or ())
         self._back.disabled, self._next.disabled = at == 0, at == size
         self._next.description = "Skip" if current is None else "Next"
 
     def _cells(self) -> str:
         title, current = f"Row {self._at + 1:,}", self._given[self._at]
-        title += "" if current is None else f", labelled {self._classes[current]}"
+        title += "" if current is None else f", labelled {self._names(current)}"
         cells = "".join(
             f'<div class="nba-muted">{markup.short(name)}</div><pre class="nba-text" '
             f'style="font-size: 15px; margin-bottom: 8px">'

@@ -119,9 +119,8 @@ def shares(frame: pd.DataFrame) -> str:
 
 
 def accuracy(
-    found: tuple[float, float, float], classes: pd.DataFrame, confusion: pd.DataFrame
+    found: tuple[float, float, float], labels: int, classes: pd.DataFrame, confusion: pd.DataFrame
 ) -> str:
-    labels = int(confusion.to_numpy().sum())
     values = {
         "Accuracy": f"{found[0]:.1%}",
         "95% interval": f"{found[1]:.1%} to {found[2]:.1%}",
@@ -133,11 +132,26 @@ def accuracy(
     ]
     table = markup.table(rows, ["31%", "22%", "47%"], ["Class", "Precision", "Recall"])
     matrix = note("The confusion matrix is too large to draw. It is in accuracy().confusion.")
-    if len(confusion) <= _MATRIX:
+    if confusion.columns.name != "model":  # of lists
+        counts = [(_name(name), *map(str, row)) for name, row in confusion.iterrows()]
+        head = ["Class", "Both gave it", "Label only", "Model only", "Neither"]
+        matrix = markup.table(counts, ["31%"], head)
+    elif len(confusion) <= _MATRIX:
         names = list(map(str, confusion.columns))
         matrix = charts.confusion(names, confusion.to_numpy().tolist())
     parts = [figures(values), label("By class"), table, label("Confusion matrix"), matrix]
     return "".join(parts)
+
+
+def agreement(kappa: float, alpha: float, observed: float, rows: int, to_settle: int) -> str:
+    scores = {"Kappa": kappa, "Alpha": alpha}
+    values = {name: "–" if plain(v) is None else f"{v:.2f}" for name, v in scores.items()}
+    values |= {"Same label": f"{observed:.1%}", "Rows": f"{rows:,}", "To settle": f"{to_settle:,}"}
+    return figures(values)
+
+
+def rows_to_settle(rows: pd.DataFrame) -> str:
+    return _frame(rows.iloc[:, -_COLUMNS:]) if len(rows) else ""
 
 
 def summary(

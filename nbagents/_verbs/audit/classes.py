@@ -1,7 +1,8 @@
-"""The classes of a choice or boolean column, and how people spell them."""
+"""The classes of a choice, boolean or list column, and how people spell them."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,19 +14,31 @@ from nbagents._core.fields import Field
 from nbagents._core.values import blank, plain
 from nbagents._tables.matching import comparable
 
+Coding = tuple[int, ...]  # the positions of a row's classes, in order
+
 MOST = 1000
 _MOST_UNDECLARED, _LONGEST_NAME = 100, 100
 _TRUTH = {True: ("true", "yes", "y", "1"), False: ("false", "no", "n", "0")}
+_NONE = ("none", "(none)", "-", "[]")
 
 
 class Classes:
     """The values that a column's rows can have.
 
-    ``open`` classes are only those that were seen, so a filtered frame may lack some.
+    ``open`` classes are only those that were seen, so a filtered frame may lack some. A row has
+    any number of ``multiple`` classes. ``optional`` ones end with a class that stands for none.
     """
 
-    def __init__(self, values: Iterable[Any], *, open: bool = False) -> None:
-        self.values, self.open = list(dict.fromkeys(values)), open
+    def __init__(
+        self,
+        values: Iterable[Any],
+        *,
+        open: bool = False,
+        multiple: bool = False,
+        optional: bool = False,
+    ) -> None:
+        self.values, self.open, self.multiple = list(dict.fromkeys(values)), open, multiple
+        self.none: Coding | None = () if multiple else None
         self._exact = {comparable(value): at for at, value in enumerate(self.values)}
         spellings = [
             (spelling, at)
@@ -34,26 +47,82 @@ class Classes:
         ]
         counts = Counter(spelling for spelling, _ in spellings)
         self._loose = {spelling: at for spelling, at in spellings if counts[spelling] == 1}
+        self._none_name = "(none)" if "none" in counts else "none"
+        if optional and not multiple:
+            self.none = (len(self.values),)
+            self.values.append(self._none_name)
+
+    def widened(self, labels: Iterable[Any]) -> Classes:
+        """Return open classes with those of stored labels too."""
+        if not self.open:
+            return self
+        fitting = [label for label in labels if self.multiple or not isinstance(label, list)]
+        named = [v for label in fitting for v in (label if isinstance(label, list) else [label])]
+        values = [*(self.values[:-1] if self.none else self.values), *named]
+        return Classes(values, open=True, multiple=self.multiple, optional=bool(self.none))
 
     def find(self, value: Any) -> int | None:
         """Return the position of the class that a plain value names."""
         found = self._exact.get(comparable(value))
         return self._loose.get(_loose(value)) if found is None else found
 
+    def read(self, value: Any) -> Coding | None:
+        """Return the classes that a plain label or answer names, if it names nothing else."""
+        if not isinstance(value, list) and (at := self.find(value)) is not None:
+            return (at,)
+        if _loose(value) in _NONE:
+            return self.none
+        found = {self.find(part) for part in self._parts(value) if not blank(part)}
+        known = tuple(sorted(at for at in found if at is not None))
+        return known if len(known) == len(found) and (self.multiple or len(known) == 1) else None
+
+    def stored(self, coding: Coding) -> Any:
+        """Return the plain value that ``read`` takes back, whatever the order of the classes."""
+        return [] if coding == self.none else self.value(coding)
+
+    def value(self, coding: Coding) -> Any:
+        return [self.values[at] for at in coding] if self.multiple else self.values[coding[0]]
+
+    def text(self, coding: Coding) -> str:
+        return "; ".join(str(self.values[at]) for at in coding) or self._none_name
+
     def unknown(self, value: Any, row: Any) -> AgentsError:
-        known = suggest(str(value), map(str, self.values))
-        add = " If it is a class that the model never gave, make the column a pd.Categorical."
+        wrong = next((part for part in self._parts(value) if self.find(part) is None), value)
+        advice = suggest(str(wrong), map(str, self.values))
+        if self.multiple:
+            advice += f' Write several as "a; b", and no class as "{self._none_name}".'
+        elif self.open:
+            advice += (
+                " If it is a class that the model never gave, make the column a pd.Categorical."
+            )
         return AgentsError(
-            f"The label {value!r:.80} of row {row!r} is none of the column's classes, so no label "
-            f"was recorded. {known}{add * self.open}"
+            f"The label {wrong!r:.80} of row {row!r} is none of the column's classes, so no label "
+            f"was recorded. {advice}"
         )
 
+    def _parts(self, value: Any) -> list[Any]:
+        """Split a label at the mark that leaves the fewest unknown names: a name may hold one."""
+        if isinstance(value, list):
+            return value
+        if not (self.multiple and isinstance(value, str)):
+            return [value]
+        splits = [re.split(marks, value) for marks in (";", r"\|", ",", r"[;|,\n]")]
+        if value.strip().startswith("["):  # a list, as pandas writes it to a file
+            quoted = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""", value)
+            splits.insert(0, ["".join(groups) for groups in quoted])
+        options = [[part.strip() for part in parts if part.strip()] or [value] for parts in splits]
+        return min(options, key=lambda parts: sum(len(p) for p in parts if self.find(p) is None))
 
-def classes_of(column: pd.Series[Any], answers: Sequence[Any], field: Field | None) -> Classes:
+
+def classes_of(
+    column: pd.Series[Any], answers: Sequence[Any], field: Field | None, *, optional: bool
+) -> Classes:
     """Return the classes, or refuse a column of free text or measurements."""
     given = [answer for answer in answers if not blank(answer)]
-    if any(isinstance(answer, list | dict) for answer in given):
-        raise _not_a_choice(column, "lists or objects")
+    if any(isinstance(answer, list | dict) for answer in given) or (
+        field and field.members and not given
+    ):
+        return _of_lists(column, given, field)
     seen = list(dict.fromkeys(given))
     if isinstance(column.dtype, pd.CategoricalDtype):
         declared = plain(column.cat.categories.tolist())
@@ -64,12 +133,28 @@ def classes_of(column: pd.Series[Any], answers: Sequence[Any], field: Field | No
     else:
         _check_choice(column, seen, len(given), field)
         whole = [int(value) if isinstance(value, float) else value for value in seen]
-        return Classes(sorted(whole, key=lambda value: (isinstance(value, str), value)), open=True)
+        return Classes(sorted(whole, key=_order), open=True, optional=optional)
     known = Classes(declared)
-    classes = Classes([*declared, *(value for value in seen if known.find(value) is None)])
+    others = [value for value in seen if known.find(value) is None]
+    classes = Classes([*declared, *others], optional=optional)
     if len(classes.values) > MOST:
         raise _not_a_choice(column, f"over {MOST:,} categories")
     return classes
+
+
+def _of_lists(column: pd.Series[Any], given: list[Any], field: Field | None) -> Classes:
+    members = [v for answer in given for v in (answer if isinstance(answer, list) else [answer])]
+    if any(isinstance(member, list | dict) for member in members):
+        raise _not_a_choice(column, "objects or nested lists")
+    seen = [member for member in dict.fromkeys(members) if not blank(member)]
+    if field and field.members and set(seen) <= set(field.members):
+        return Classes(field.members, multiple=True)
+    _check_choice(column, seen, len(members), None)
+    return Classes(sorted(seen, key=_order), open=True, multiple=True)
+
+
+def _order(value: Any) -> tuple[bool, Any]:
+    return isinstance(value, str), value
 
 
 def _check_choice(column: pd.Series[Any], seen: list[Any], size: int, field: Field | None) -> None:
@@ -85,8 +170,9 @@ def _check_choice(column: pd.Series[Any], seen: list[Any], size: int, field: Fie
 
 def _not_a_choice(column: pd.Series[Any], holds: str) -> AgentsError:
     return AgentsError(
-        f"An audit needs a choice or boolean column, and {column.name!r} holds {holds}. Give the "
-        'field a list of choices in output_schema or, for classes, use .astype("category").'
+        f"An audit needs a choice or boolean column, or lists of choices, and {column.name!r} "
+        f"holds {holds}. Give the field a list of choices or a Codebook in output_schema or, for "
+        'classes, use .astype("category").'
     )
 
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 _Z = NormalDist().inv_cdf(0.975)
 # Wilson's bound is too tight after one, two or three events. These are the Poisson means under
 # which that many or more have a chance of 5%.
@@ -29,6 +32,23 @@ def proportion(hits: float, trials: float) -> Interval:
     return Interval(hits / trials, _lower(hits, trials), 1 - _lower(trials - hits, trials))
 
 
+def effective(hits: NDArray[np.bool_], weights: NDArray[np.float64]) -> tuple[float, float]:
+    """Return the hits and trials of an unweighted sample that is as sure as this weighted one.
+
+    Its size follows the variance (Korn and Graubard, 1998). Kish's size is its ceiling, since
+    the heavily weighted rows may hold hits that the sample has not met.
+    """
+    if not len(hits):
+        return 0.0, 0.0
+    if weights.min() == weights.max():
+        return float(hits.sum()), float(len(hits))
+    parts = weights / weights.sum()
+    rate, trials = min(1.0, float(parts[hits].sum())), 1 / float(parts @ parts)
+    if hits.any() and not hits.all():
+        trials = min(trials, rate * (1 - rate) / float(np.square(parts * (hits - rate)).sum()))
+    return rate * trials, trials
+
+
 def _lower(hits: float, trials: float) -> float:
     spread = _Z * math.sqrt(hits * (trials - hits) / trials + _Z**2 / 4)
     wilson = (hits + _Z**2 / 2 - spread) / (trials + _Z**2) if hits else 0.0
@@ -37,7 +57,10 @@ def _lower(hits: float, trials: float) -> float:
 
 @dataclass(frozen=True)
 class Tally:
-    """The counts for one class. A row is *claimed* if the model put it in the class."""
+    """The counts for one class. A row is *claimed* if the model put it in the class.
+
+    Weighted labels are counted as the equally drawn labels that would say as much.
+    """
 
     rows: int
     claimed_rows: int
@@ -45,17 +68,20 @@ class Tally:
     claimed: float  # of the labelled rows
     confirmed: float  # labelled as the class, and claimed
     missed: float  # labelled as the class, and not claimed
+    unclaimed: float | None = None  # of the labelled rows, given only if they are weighted
 
     def scaled(self, labels: int) -> Tally:
         """Return the tally to expect from another number of labels."""
         by = labels / self.labels
         counts = (self.claimed * by, self.confirmed * by, self.missed * by)
-        return Tally(self.rows, self.claimed_rows, labels, *counts)
+        unclaimed = self.unclaimed and self.unclaimed * by
+        return Tally(self.rows, self.claimed_rows, labels, *counts, unclaimed)
 
 
 def share(tally: Tally) -> Interval:
-    """Return the true share of a class, by power-tuned prediction-powered inference."""
-    estimate = min(1.0, max(0.0, _power_tuned(tally)))
+    """Return the true share of a class, by prediction-powered inference."""
+    found = _power_tuned(tally) if tally.unclaimed is None else _stratified(tally, tally.unclaimed)
+    estimate = min(1.0, max(0.0, found))
     low, high = _bounds(tally)
     return Interval(estimate, min(low, estimate), max(high, estimate))
 
@@ -85,6 +111,13 @@ def _power_tuned(tally: Tally) -> float:
     return labelled + power * ((tally.claimed_rows - tally.claimed) / others - claimed)
 
 
+def _stratified(tally: Tally, unclaimed: float) -> float:
+    if not (tally.claimed and unclaimed):
+        return (tally.confirmed + tally.missed) / (tally.claimed + unclaimed)
+    raw = tally.claimed_rows / tally.rows
+    return raw * tally.confirmed / tally.claimed + (1 - raw) * tally.missed / unclaimed
+
+
 def _bounds(tally: Tally) -> tuple[float, float]:
     """Combine the intervals of the claimed rows, of the others, and of the split between them.
 
@@ -93,7 +126,8 @@ def _bounds(tally: Tally) -> tuple[float, float]:
     """
     raw = proportion(tally.claimed_rows, tally.rows)
     inside = _stratum(tally.confirmed, tally.claimed)
-    outside = _stratum(tally.missed, tally.labels - tally.claimed)
+    unclaimed = tally.labels - tally.claimed if tally.unclaimed is None else tally.unclaimed
+    outside = _stratum(tally.missed, unclaimed)
     parts = [(raw.estimate, inside), (1 - raw.estimate, outside)]
     centre = sum(weight * part.estimate for weight, part in parts)
     parts.append((inside.estimate - outside.estimate, raw))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +14,17 @@ from numpy.typing import NDArray
 
 from nbagents._ui.reports import views
 from nbagents._verbs.audit import intervals
+from nbagents._verbs.audit.classes import Coding
 
 NO_ANSWER = "(no answer)"
+_Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Accuracy:
     """How often the model's own answer equals the label. A row without an answer is wrong.
+
+    A list is right if it has exactly the label's classes.
 
     Attributes
     ----------
@@ -28,7 +35,8 @@ class Accuracy:
     classes
         The ``precision`` and ``recall`` of each class, each with its ``_low`` and ``_high``.
     confusion
-        Counts of rows, with labels down and the model's answers across.
+        Counts of rows, with labels down and the model's answers across. For lists, each
+        class's rows by who gave it: ``both``, ``label_only``, ``model_only`` or ``neither``.
 
     Examples
     --------
@@ -54,55 +62,107 @@ class Accuracy:
 
 
 def accuracy_html(found: Accuracy) -> str:
-    return views.accuracy((found.estimate, found.low, found.high), found.classes, found.confusion)
+    interval = (found.estimate, found.low, found.high)
+    return views.accuracy(interval, found.labels, found.classes, found.confusion)
 
 
 @dataclass(frozen=True)
-class Counts:
-    """The counts of answers and labels that an audit rests on.
-
-    Both arrays end with a place for the rows without an answer.
-    """
+class Evidence:
+    """The answers and labels that an audit's estimates rest on. None is no answer."""
 
     classes: pd.Index[Any]
-    answers: NDArray[np.int64]  # of all rows, by answer
-    confusion: NDArray[np.int64]  # of the labelled rows, by label and answer
+    multiple: bool
+    answers: Sequence[Coding | None]  # of all rows
+    rows: Sequence[int]  # those that are labelled
+    labels: Sequence[Coding]
+    weights: NDArray[np.float64] | None = None  # of the labels, unless all had the same chance
 
     def accuracy(self) -> Accuracy:
-        table, labels = self.confusion, int(self.confusion.sum())
+        right = np.array([a == b for a, b in zip(self._said, self.labels, strict=True)])
         rows = [
-            (*_proportion(right, table[:, at].sum()), *_proportion(right, table[at].sum()))
-            for at, right in enumerate(table.diagonal())
+            (*self._proportion(true, claimed), *self._proportion(claimed, true))
+            for claimed, true in self._by_class()
         ]
         names = [name + end for name in ("precision", "recall") for end in ("", "_low", "_high")]
-        answers = pd.Index([*self.classes, NO_ANSWER], name="model")
-        confusion = pd.DataFrame(table, self.classes.rename("label"), answers)
         return Accuracy(
-            *_proportion(table.trace(), labels),
-            labels,
+            *self._proportion(right, np.ones_like(right)),
+            len(self.labels),
             pd.DataFrame(rows, self.classes, names),
-            confusion if table[:, -1].any() else confusion.iloc[:, :-1],
+            self._overlap() if self.multiple else self._confusion(),
         )
 
     def shares(self, margin: float) -> pd.DataFrame:
-        tallies = [self._tally(at) for at in range(len(self.classes))]
-        shares = pd.DataFrame(map(intervals.share, tallies), self.classes)
-        shares["raw"] = [tally.claimed_rows / tally.rows for tally in tallies]
-        more = [intervals.more_labels(tally, margin) for tally in tallies]
+        """Without a label, only the raw shares are known."""
+        size, claims = len(self.answers), np.zeros(len(self.classes), dtype=np.int64)
+        for answer, count in Counter(self.answers).items():
+            claims[list(answer or ())] += count
+        shares = pd.DataFrame(np.nan, self.classes, ["estimate", "low", "high", "raw"])
+        more: list[int | None] = [None] * len(claims)
+        if self.labels:
+            by_class = zip(claims.tolist(), self._by_class(), strict=True)
+            tallies = [self._tally(count, *sides) for count, sides in by_class]
+            shares.iloc[:, :3] = np.array([intervals.share(tally) for tally in tallies])
+            more = [intervals.more_labels(tally, margin) for tally in tallies]
+        shares["raw"] = claims / size if size else np.nan
         shares["more_labels"] = pd.array(more, dtype="Int64")
         shares.attrs = {
-            "rows": int(self.answers.sum()),
-            "unanswered": int(self.answers[-1]),
-            "labels": int(self.confusion.sum()),
+            "rows": size,
+            "unanswered": self.answers.count(None),
+            "labels": len(self.labels),
             "margin": margin,
         }
         return shares
 
-    def _tally(self, at: int) -> intervals.Tally:
-        table, right = self.confusion, self.confusion[at, at]
-        labelled = (table.sum(), table[:, at].sum(), right, table[at].sum() - right)
-        return intervals.Tally(*map(int, (self.answers.sum(), self.answers[at], *labelled)))
+    def within(self, segment: Sequence[int]) -> Evidence:
+        """Return the evidence about some of the rows."""
+        place = {row: at for at, row in enumerate(segment)}
+        kept = [at for at, row in enumerate(self.rows) if row in place]
+        return Evidence(
+            self.classes,
+            self.multiple,
+            [self.answers[row] for row in segment],
+            [place[self.rows[at]] for at in kept],
+            [self.labels[at] for at in kept],
+            None if self.weights is None else self.weights[kept],
+        )
 
+    @functools.cached_property
+    def _said(self) -> list[Coding | None]:
+        return [self.answers[row] for row in self.rows]
 
-def _proportion(hits: Any, trials: Any) -> intervals.Interval:
-    return intervals.proportion(int(hits), int(trials))
+    def _by_class(self) -> Iterator[tuple[_Flags, _Flags]]:
+        """Yield which labelled rows the model put in each class, and which the labels do."""
+        flags = np.zeros((len(self.classes), 2, len(self.labels)), dtype=bool)
+        for side, codings in enumerate((self._said, self.labels)):
+            for row, coding in enumerate(codings):
+                for at in coding or ():
+                    flags[at, side, row] = True
+        return ((claimed, true) for claimed, true in flags)
+
+    def _count(self, hits: _Flags, among: _Flags) -> tuple[float, float]:
+        weights = np.ones(len(hits)) if self.weights is None else self.weights
+        return intervals.effective(hits[among], weights[among])
+
+    def _proportion(self, hits: _Flags, among: _Flags) -> intervals.Interval:
+        return intervals.proportion(*self._count(hits, among))
+
+    def _tally(self, claimed_rows: int, claimed: _Flags, true: _Flags) -> intervals.Tally:
+        confirmed, inside = self._count(true, claimed)
+        missed, outside = self._count(true, ~claimed)
+        counts = (inside, confirmed, missed, None if self.weights is None else outside)
+        return intervals.Tally(len(self.answers), claimed_rows, len(self.labels), *counts)
+
+    def _confusion(self) -> pd.DataFrame:
+        table = np.zeros((len(self.classes), len(self.classes) + 1), dtype=np.int64)
+        for label, answer in zip(self.labels, self._said, strict=True):
+            table[label[0], answer[0] if answer else -1] += 1
+        answers = pd.Index([*self.classes, NO_ANSWER], name="model")
+        confusion = pd.DataFrame(table, self.classes.rename("label"), answers)
+        return confusion if table[:, -1].any() else confusion.iloc[:, :-1]
+
+    def _overlap(self) -> pd.DataFrame:
+        rows = [
+            [int(flags.sum()) for flags in (said & true, ~said & true, said & ~true, ~said & ~true)]
+            for said, true in self._by_class()
+        ]
+        return pd.DataFrame(rows, self.classes, ["both", "label_only", "model_only", "neither"])
