@@ -78,6 +78,18 @@ def own_answers(frame: pd.DataFrame, column: str, job: LiveJob | None) -> list[A
     return shown
 
 
+def null_answers(frame: pd.DataFrame, column: str, job: LiveJob | None) -> set[int]:
+    """Return the rows that the model answered, and in which it left the column's field empty."""
+    if described := _described(frame).get(column):
+        field, results, _ = described
+    elif job and (rows := job_rows(frame, job)):
+        field = _field_of(job, column)
+        results = [_object(job.state.results[row] or "") for row in rows]
+    else:
+        return set()
+    return {row for row, result in enumerate(results) if result and result.get(field) is None}
+
+
 def _mostly_equal(shown: Sequence[Any], expected: Sequence[Any]) -> bool:
     """A few edited cells are corrections. A column that was recoded is another column."""
     given = [(a, b) for a, b in zip(shown, expected, strict=True) if a is not None]

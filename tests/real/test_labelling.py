@@ -68,6 +68,23 @@ def test_many_classes_come_as_a_menu(lab):
     expect(lab.output(1)).to_contain_text("kind 17")
 
 
+def test_a_coder_ticks_several_classes_or_none(lab):
+    lab.open(
+        "df = pd.DataFrame({'n': range(12), 'tags': [['fees', 'card'], ['app']] * 6})\n"
+        "audit = df.agents.audit('tags', coder='ann')",
+        "print(audit.labels.tolist()[:3])",
+    )
+    lab.run(0)
+    widget = lab.output(0)
+    for name in ("fees", "app"):
+        widget.get_by_role("checkbox", name=name).check()
+    for done, name in enumerate(("Label", "None"), 1):
+        widget.get_by_role("button", name=name).click()
+        expect(widget).to_contain_text(f"{done} of 12")
+    lab.run(1)
+    expect(lab.output(1)).to_contain_text("[['app', 'fees'], [], None]")
+
+
 def test_a_script_is_told_how_to_label_without_the_widget():
     audit = pd.DataFrame({"flag": [True, False]}).agents.audit("flag")
     with pytest.raises(nbagents.AgentsError, match=r"audit\.record"):

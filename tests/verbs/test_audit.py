@@ -266,7 +266,7 @@ def test_bad_labels_are_refused_whole():
     outside = next(n for n in range(60) if n not in audit.sample.index)
     for labels, message in [
         ({first: "billing", second: "shiping"}, "'shiping' of row .* Did you mean 'shipping'"),
-        ({first: "billing", "row-1": "other"}, "no row 'row-1'"),
+        ({first: "billing", "row-0": "other"}, "no row 'row-0'"),
         ({outside: "billing"}, "outside audit.sample"),
         (pd.Series(["billing", "other"], [first, first]), "two different labels"),
         (["billing"], "takes a Series"),
@@ -293,14 +293,14 @@ def test_too_few_labels_give_no_interval(folder):
         ("why", {}, "choice or boolean.*free text"),
         ("text", {}, "choice or boolean.*free text"),
         ("score", {}, "measurements"),
-        ("tags", {}, "lists"),
+        ("tags", {}, "objects"),
         ("nothing", {}, "no answers"),
         ("taem", {}, "Did you mean 'team'"),
         ("team", {"n": 0}, "n must be"),
     ],
 )
 def test_a_column_that_cannot_be_audited_says_why(column, options, message):
-    out = classified().assign(score=0.5, tags=[["a"]] * 60, nothing=None)
+    out = classified().assign(score=0.5, tags=[{"a": 1}] * 60, nothing=None)
     with pytest.raises(AgentsError, match=message):
         out.agents.audit(column, **options)
 

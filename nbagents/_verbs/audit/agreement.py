@@ -7,10 +7,12 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from nbagents._ui.reports import views
+from nbagents._verbs.audit.classes import Coding
 
 Unit = Mapping[str, Hashable]  # a row's label by coder
 
@@ -58,6 +60,18 @@ class Agreement:
 def agreement_html(found: Agreement) -> str:
     to_settle = len(found.disagreements)
     return views.agreement(found.kappa, found.alpha, found.observed, found.rows, to_settle)
+
+
+def between(
+    units: Sequence[Mapping[str, Coding]], classes: pd.Index[Any], disagreements: pd.DataFrame
+) -> Agreement:
+    by_class = (
+        [{coder: at in label for coder, label in unit.items()} for unit in units]
+        for at in range(len(classes))
+    )
+    table = pd.DataFrame([(kappa(u), alpha(u)) for u in by_class], classes, ["kappa", "alpha"])
+    observed = sum(len(set(unit.values())) == 1 for unit in units) / len(units)
+    return Agreement(kappa(units), alpha(units), observed, len(units), table, disagreements)
 
 
 def kappa(units: Sequence[Unit]) -> float:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from nbagents._api.workspace import Workspace, environment_of
+from nbagents._api.workspace import Workspace
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, encodable, plain
-from nbagents._tables import cells, ownership
+from nbagents._tables import cells
 from nbagents._ui import kernel
+from nbagents._ui.markup import count
 from nbagents._ui.reports import audit_page, labelling, views
-from nbagents._verbs import result_columns
-from nbagents._verbs.audit.classes import Classes, classes_of
+from nbagents._verbs.audit import agreement, coders, segments
+from nbagents._verbs.audit.classes import Coding
+from nbagents._verbs.audit.column import Column
 from nbagents._verbs.audit.labels import Labels
-from nbagents._verbs.audit.scores import NO_ANSWER, Accuracy, Counts, accuracy_html
+from nbagents._verbs.audit.row_names import RowNames, pairs_of
+from nbagents._verbs.audit.sampling import counted, draw, strata, weights
+from nbagents._verbs.audit.scores import NO_ANSWER, Accuracy, Evidence, accuracy_html
 
 FEWEST_LABELS = 10
 _MARGIN = 0.02
@@ -38,45 +41,58 @@ class Audit:
     """
 
     def __init__(
-        self, frame: pd.DataFrame, column: Hashable, n: int, seed: int, workspace: Workspace | None
+        self,
+        frame: pd.DataFrame,
+        column: Hashable,
+        n: int,
+        seed: int,
+        workspace: Workspace | None,
+        labels: pd.Series[Any] | Mapping[Any, Any] | str | None = None,
+        sampling: str = "random",
+        coder: str | None = None,
     ) -> None:
         n, seed = limits.whole_number("n", n), limits.whole_number("seed", seed, least=0)
-        named = frame.set_axis(cells.headers(frame), axis=1)
-        self._column = name = find_column(str(column), list(named.columns), f"audit({column!r})")
-        if frame.empty:
-            raise AgentsError("The frame has no rows to audit.")
-        self._job = job = result_columns.job_of(named, name, environment_of(workspace))
-        environment = job.environment if job and workspace is None else environment_of(workspace)
-        answers = result_columns.own_answers(named, name, job)
-        classes = classes_of(
-            named[name], answers, result_columns.declared(job, name) if job else None
-        )
+        if sampling not in ("random", "balanced"):
+            raise AgentsError(f'sampling is "random" or "balanced", not {sampling!r}.')
+        if labels is not None and sampling != "random":
+            raise AgentsError(
+                "labels= takes a plain random sample. For a balanced one, leave labels= out and "
+                "label the rows of audit.sample."
+            )
+        self._coder, self._seed = coders.checked(coder), seed
+        self._sampling = sampling if labels is None else "given"
+        self._column = audited = Column(frame, column, workspace)
+        self._labels = Labels(audited)
+        stored = self._labels.read()
+        values = (label.value for given in stored.values() for label in given.values())
+        self._classes = audited.classes.widened(values)
+        self._answers = audited.answers(self._classes)
+        self._strata = strata(self._answers) if sampling == "balanced" else None
+        self._index = frame.index
+        if not frame.index.is_unique:
+            ids = audited.item_ids
+            numbered = [f"row-{row + 1}" for row in range(len(frame))]
+            self._index = pd.Index(ids if len(set(ids)) == len(frame) else numbered, name="item_id")
 
-        seen = [other for other in (job.template.seen if job else ()) if other in named]
-        ours = {*result_columns.model_columns(named), *ownership.bookkeeping(list(named.columns))}
-        hidden = (ours - set(seen)) | {name}
-        visible = [other for other in named.columns if other not in hidden]
-        self._shown = [other for other in seen if other != name] or visible
-        self._instruction = job.state.info.instruction if job else None
-        self._labels = Labels(environment.store, named, name, self._shown, self._instruction)
-        self._rows = self._labels.draw(n, seed)
-        self._seed, self._index = seed, frame.index if frame.index.is_unique else self._ids(named)
-        self._sample = frame.iloc[self._rows, named.columns.get_indexer(pd.Index(visible))]
+        lots, visible = self._labels.lots(seed), audited.visible
+        if isinstance(labels, str):
+            name = find_column(labels, list(audited.frame.columns), f"labels={labels!r}")
+            labels = audited.frame[name].set_axis(self._index)
+        if labels is None:
+            self._rows = draw(lots, n, self._strata)
+        else:
+            rows = {row for row, _, value in self._entries(labels, [0]) if value is not None}
+            if not rows:
+                raise AgentsError("labels= holds no label. Leave it out to draw a sample.")
+            self._rows = sorted(rows, key=lambda row: lots[row])
+        self._sample = frame.iloc[self._rows, audited.frame.columns.get_indexer(pd.Index(visible))]
         self._sample = self._sample.set_axis(self._index[self._rows])
         self._sample.attrs = {}
-
-        if classes.open:
-            classes = Classes([*classes.values, *self._labels.of(self._rows).values()], open=True)
-        self._classes = classes
-        codes = {answer: classes.find(answer) for answer in set(answers)}
-        none = len(classes.values)
-        self._answers = np.array([none if codes[a] is None else codes[a] for a in answers])
-        if carried := self._labels.carried(self._rows):
-            warn(
-                f"{carried:,} labels of {name!r} were given under another instruction, and are "
-                "kept. If the question has changed, give the column another name."
-            )
-        if environment.progress and kernel.current() and self.labels.isna().any():
+        self._warned = set[str]()
+        if labels is not None:
+            self.record(labels)
+        self._warn(self._notices())
+        if audited.progress and kernel.current() and self.labels.isna().any():
             self.show()
 
     @property
@@ -86,49 +102,66 @@ class Audit:
 
     @property
     def labels(self) -> pd.Series[Any]:
-        """The label of each row of ``sample``, missing where there is none yet."""
-        given = self._given()
-        values = pd.Categorical.from_codes(
-            [given.get(row, -1) for row in self._rows], pd.Index(self._classes.values)
-        )
-        return pd.Series(values, self._sample.index, name="label")
+        """The label of each row of ``sample``, missing where there is none yet.
 
-    def record(self, labels: pd.Series[Any] | Mapping[Any, Any]) -> None:
-        """Store labels, by the index of ``sample``. Blanks are skipped, and a later label wins.
+        With ``coder``, these are that person's labels. Without, they are those that estimates use.
+        """
+        given, index = self._own(), self._sample.index
+        if self._classes.multiple:
+            lists = [self._classes.value(given[r]) if r in given else None for r in self._rows]
+            return pd.Series(lists, index, dtype=object, name="label")
+        codes = [given[row][0] if row in given else -1 for row in self._rows]
+        values = pd.Categorical.from_codes(codes, pd.Index(self._classes.values))
+        return pd.Series(values, index, name="label")
+
+    def record(
+        self, labels: pd.Series[Any] | pd.DataFrame | Mapping[Any, Any], *, coder: str | None = None
+    ) -> None:
+        """Store labels, by the index of ``sample``. A coder's later label replaces their earlier.
 
         Rows outside the sample are left out, since they were not drawn at random.
+
+        Parameters
+        ----------
+        labels
+            A Series, a dict, or a saved sample with a ``label`` column. Blanks are skipped, but
+            None in a dict removes a label. Several classes are a list or ``"a; b"``, and no class
+            is ``"none"``.
+        coder
+            By default, the audit's. Labels of ``"settled"`` overrule every other coder's.
 
         Examples
         --------
         >>> audit.record(pd.read_csv("labelled.csv", index_col=0)["label"])
         """
-        if not isinstance(labels, pd.Series | Mapping):
-            raise AgentsError(
-                "record takes a Series with the index of audit.sample, not a "
-                f"{type(labels).__name__}. Use pd.Series(labels, index=audit.sample.index)."
-            )
-        given = [(key, plain(value)) for key, value in labels.items()]
-        given = [(key, value) for key, value in given if not blank(value)]
-        rows = dict(zip(self._sample.index, self._rows, strict=True))
-        found: dict[int, Any] = {}
-        for key, value in given:
-            if key not in self._index:
-                raise AgentsError(
-                    f"The frame has no row {key!r}. Index the labels as audit.sample is, with "
-                    f"values such as {next(iter(rows))!r}."
-                )
-            if key in rows:
-                if (at := self._classes.find(value)) is None:
+        who = self._coder if coder is None else coders.checked(coder)
+        entries, rows = self._entries(labels, self._rows), set(self._rows)
+        found: dict[int, Coding | None] = {}
+        for row, key, value in entries:
+            if row in rows:
+                label = None if value is None else self._classes.read(value)
+                if label is None and value is not None:
                     raise self._classes.unknown(value, key)
-                label = self._classes.values[at]
-                if found.setdefault(rows[key], label) != label:
+                if found.setdefault(row, label) != label:
                     raise AgentsError(f"Row {key!r} has two different labels. Keep one of them.")
-        if len(found) < len(rows) and (outside := sum(key not in rows for key, _ in given)):
-            problem = f"{outside:,} of the {len(given):,} labels are for rows outside audit.sample"
+        if len(found) < len(rows) and (outside := sum(row not in rows for row, *_ in entries)):
+            problem = f"{outside:,} of the {len(entries):,} labels are for rows outside audit.sample"
             if not found:
                 raise AgentsError(f"{problem}. Label its rows, and keep its index.")
             warn(f"{problem}, and are left out. Check that they have the sample's index.")
-        self._labels.add(found)
+        before = {row: given for row, given in self._given().items() if row in found}
+        if others := [r for r, given in before.items() if found[r] is None and who not in given]:
+            raise AgentsError(
+                f"{self._name(others[0])} has no label of the coder {coders.shown(who)} to remove. "
+                f"Its coders are {', '.join(map(coders.shown, before[others[0]]))}: pass coder=."
+            )
+        self._store(found, who)
+        changed = [r for r, old in before.items() if found[r] not in (None, old.get(who, found[r]))]
+        if changed and not isinstance(labels, Mapping):
+            warn(
+                f"{count(len(changed), 'label')} of the coder {coders.shown(who)} changed, such as "
+                f"that of {self._name(changed[0])}. The labels of another person need coder=."
+            )
 
     def show(self) -> None:
         """Open the labelling widget in a notebook, at the first row without a label.
@@ -139,14 +172,15 @@ class Audit:
         """
         if kernel.current() is None:
             raise AgentsError("The widget needs a notebook. Use audit.sample and audit.record.")
-        given, values = self._given(), self._classes.values
+        given = self._own()
         labelling.show(
-            self._column,
-            self._instruction,
+            self._column.name,
+            self._column.instruction,
             self._cells(),
-            list(map(str, values)),
+            list(map(str, self._classes.values)),
             [given.get(row) for row in self._rows],
-            lambda position, at: self._labels.add({self._rows[position]: values[at]}),
+            lambda position, label: self._store({self._rows[position]: label}, self._coder),
+            self._classes.multiple,
         )
 
     def accuracy(self) -> Accuracy:
@@ -156,15 +190,18 @@ class Audit:
         --------
         >>> audit.accuracy().low
         """
-        return self._counts(self._given()).accuracy()
+        return self._enough().accuracy()
 
-    def shares(self, margin: float = _MARGIN) -> pd.DataFrame:
+    def shares(self, margin: float = _MARGIN, *, by: Hashable | Sequence[Hashable] | None = None) -> pd.DataFrame:
         """Return each class's true share of all rows, those without an answer too.
 
         Parameters
         ----------
         margin
             The wanted half-width of the intervals: 0.02 is two percentage points.
+        by
+            A column, or a list of them, for shares within each segment. The result is then
+            indexed by segment and class, and has each segment's number of ``labels``.
 
         Returns
         -------
@@ -178,7 +215,27 @@ class Audit:
         """
         if (margin := limits.positive_number("margin", margin)) >= 0.5:
             raise AgentsError(f"margin is a share, such as 0.02 for two points, not {margin:g}.")
-        return self._counts(self._given()).shares(margin)
+        if by is None:
+            return self._enough().shares(margin)
+        return segments.shares(self._enough(), self._column.frame, by, margin)
+
+    def agreement(self) -> agreement.Agreement:
+        """Return the coders' ``kappa`` and ``alpha``, and the ``disagreements`` to settle.
+
+        Settle a row with ``record({row: label}, coder="settled")``. Kappa and alpha stay those of
+        the coders' own labels.
+
+        Examples
+        --------
+        >>> audit.record(truth, coder="ann")
+        >>> audit.agreement().kappa
+        """
+        if found := self._agreement():
+            return found
+        raise AgentsError(
+            "No sampled row has labels from two coders. Give each person's labels a name: "
+            'audit.record(labels, coder="ann").'
+        )
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained page with the results, the method and the disagreements.
@@ -190,20 +247,26 @@ class Audit:
         target = Path(path).expanduser().absolute()
         if target.suffix.lower() not in (".html", ".htm"):
             raise AgentsError(f"The report is a web page. Name it {target.stem}.html.")
-        counts, names = self._counts(given := self._given()), [*self._classes.values, NO_ANSWER]
+        evidence, text = self._enough(), self._classes.text
+        shown, agreed = dict(zip(self._rows, self._cells(), strict=True)), self._agreement()
         disagreements = [
-            (key, shown, names[given[row]], names[self._answers[row]])
-            for row, key, shown in zip(self._rows, self._sample.index, self._cells(), strict=True)
-            if row in given and given[row] != self._answers[row]
+            (self._name(row), shown[row], text(label), NO_ANSWER if said is None else text(said))
+            for row, label in zip(evidence.rows, evidence.labels, strict=True)
+            if (said := self._answers[row]) != label
         ]
-        page = audit_page.page(
-            self._column,
-            self._job.state if self._job else None,
-            (len(self._rows), self._seed),
-            accuracy_html(counts.accuracy()),
-            counts.shares(_MARGIN),
+        report = audit_page.Report(
+            self._column.name,
+            self._column.run(),
+            self._sampling,
+            len(self._rows),
+            self._seed,
+            [*self._coverage(), *self._evidence()[1]],
+            evidence.shares(_MARGIN),
+            accuracy_html(evidence.accuracy()),
+            agreement.agreement_html(agreed) if agreed else None,
             disagreements,
         )
+        page = audit_page.page(report)
         try:
             target.write_text(encodable(page), encoding="utf-8")
         except OSError as error:
@@ -214,42 +277,154 @@ class Audit:
 
     def __repr__(self) -> str:
         return (
-            f"<Audit of {self._column!r}: {len(self._given()):,} of {len(self._rows):,} sampled "
+            f"<Audit of {self._column.name!r}: {len(self._own()):,} of {len(self._rows):,} sampled "
             f"rows labelled, from {len(self._answers):,}>"
         )
 
     def _repr_html_(self) -> str:
-        parts = [views.audit_heading(self._column, len(given := self._given()), len(self._rows))]
-        if len(given) >= FEWEST_LABELS:
-            counts = self._counts(given)
-            parts += views.shares(counts.shares(_MARGIN)), accuracy_html(counts.accuracy())
+        evidence, cautions = self._evidence()
+        parts = [views.audit_heading(self._column.name, len(self._own()), len(self._rows))]
+        parts += map(views.note, cautions)
+        if len(evidence.rows) >= FEWEST_LABELS:
+            parts += views.shares(evidence.shares(_MARGIN)), accuracy_html(evidence.accuracy())
         return views.card(*parts)
 
-    def _ids(self, frame: pd.DataFrame) -> pd.Index[Any]:
-        if self._job and (rows := result_columns.job_rows(frame, self._job)):
-            return pd.Index([self._job.state.items.ids[row] for row in rows], name="item_id")
-        return pd.Index([f"row-{row + 1}" for row in range(len(frame))], name="item_id")
+    def _name(self, row: int) -> str:
+        ids = self._column.item_ids
+        return ids[row] if ids else f"Index {plain(self._index[row])}"
 
     def _cells(self) -> list[dict[str, Any]]:
-        sample = self._sample.set_axis(cells.headers(self._sample), axis=1)
-        columns = {name: cells.values(sample[name]) for name in self._shown}
+        sample = self._column.frame.iloc[self._rows]
+        columns = {name: cells.values(sample[name]) for name in self._column.shown}
         return [{name: v[at] for name, v in columns.items()} for at in range(len(sample))]
 
-    def _given(self) -> dict[int, int]:
-        """A label whose class the column no longer has is asked for again."""
-        found = {row: self._classes.find(v) for row, v in self._labels.of(self._rows).items()}
-        return {row: at for row, at in found.items() if at is not None}
+    def _entries(self, labels: Any, sample: Sequence[int]) -> list[tuple[int, Any, Any]]:
+        """Return each label's row, key and plain value. A value of None asks for its removal."""
+        given = [
+            (key, plain(value))
+            for key, value in pairs_of(labels, self._index, self._column.name)
+            if not blank(plain(value)) or (value is None and isinstance(labels, Mapping))
+        ]
+        names = RowNames(self._index, self._column.item_ids)
+        rows = names.rows([key for key, _ in given], sample)
+        return [(row, *pair) for row, pair in zip(rows, given, strict=True)]
 
-    def _counts(self, given: Mapping[int, int]) -> Counts:
-        if len(given) < FEWEST_LABELS:
-            raise AgentsError(
-                f"Too few labels: an interval needs at least {FEWEST_LABELS}, and {len(given)} of "
-                f"the {len(self._rows):,} sampled rows have one. Label more with audit.show() or "
-                "audit.record(labels)."
+    def _store(self, labels: Mapping[int, Coding | None], coder: str) -> None:
+        stored = {r: None if v is None else self._classes.stored(v) for r, v in labels.items()}
+        self._labels.add(stored, coder, self._rows)
+
+    def _given(self) -> dict[int, dict[str, Coding]]:
+        """Return the sample's labels by coder. One whose class is gone is asked for again."""
+        stored, found = self._labels.read(), dict[int, dict[str, Coding]]()
+        for row in self._rows:
+            for coder, label in stored.get(row, {}).items():
+                if (coding := self._classes.read(label.value)) is not None:
+                    found.setdefault(row, {})[coder] = coding
+        return found
+
+    def _own(self) -> dict[int, Coding]:
+        given, who = self._given(), self._coder
+        if who == coders.UNNAMED:
+            return {row: coders.final(labels, who) for row, labels in given.items()}
+        return {row: labels[who] for row, labels in given.items() if who in labels}
+
+    def _evidence(self) -> tuple[Evidence, list[str]]:
+        """Return what the estimates rest on, and what their reader should know of it."""
+        given, stored, reach = self._given(), self._labels.read(), self._labels.reach(self._rows)
+        own = {
+            row
+            for at, row in enumerate(self._rows)
+            if any(at < reach.get(stored[row][coder].sample, 0) for coder in given.get(row, ()))
+        }
+        rows, cautions = counted(self._rows, own, given.keys() - own), []
+        if waiting := len(given) - len(rows):
+            cautions.append(
+                f"The estimates leave out {count(waiting, 'label')} given for another sample, such "
+                "as that of a subset. They count as the rest of this sample is labelled."
             )
-        size = len(self._classes.values)
-        confusion = np.zeros((size, size + 1), dtype=np.int64)
-        for row, label in given.items():
-            confusion[label, self._answers[row]] += 1
-        answers = np.bincount(self._answers, minlength=size + 1)
-        return Counts(pd.Index(self._classes.values, name=self._column), answers, confusion)
+        if disputed := sum(coders.disputed(given[row]) for row in rows):
+            cautions.append(
+                f"The coders differ on {count(disputed, 'row')}, where the estimates take the "
+                'commonest label. Settle audit.agreement().disagreements with coder="settled".'
+            )
+        evidence = Evidence(
+            pd.Index(self._classes.values, name=self._column.name),
+            self._classes.multiple,
+            self._answers,
+            rows,
+            [coders.final(given[row], self._coder) for row in rows],
+            None if self._strata is None or not rows else weights(self._strata, rows),
+        )
+        return evidence, cautions
+
+    def _enough(self) -> Evidence:
+        evidence, cautions = self._evidence()
+        if len(evidence.rows) < FEWEST_LABELS:
+            problem = (
+                f"Too few labels: an interval needs at least {FEWEST_LABELS}, and "
+                f"{len(evidence.rows)} of the {len(self._rows):,} sampled rows have one that "
+                "counts. Label more with audit.show() or audit.record(labels)."
+            )
+            raise AgentsError(" ".join([problem, *cautions]))
+        self._warn(cautions)
+        return evidence
+
+    def _agreement(self) -> agreement.Agreement | None:
+        given = self._given()
+        units = [unit for unit in map(coders.independent, given.values()) if len(unit) > 1]
+        if not units:
+            return None
+        places = [at for at, row in enumerate(self._rows) if coders.disputed(given.get(row, {}))]
+        shown = self._sample.set_axis(self._column.visible, axis=1)[self._column.shown].iloc[places]
+        for coder in dict.fromkeys(coder for unit in units for coder in unit):
+            said = [given[self._rows[at]].get(coder) for at in places]
+            values = [None if label is None else self._classes.value(label) for label in said]
+            labels = pd.Series(values, shown.index, dtype=object)
+            shown.insert(shown.shape[1], coders.shown(coder), labels, allow_duplicates=True)
+        classes = pd.Index(self._classes.values, name=self._column.name)
+        return agreement.between(units, classes, shown)
+
+    def _notices(self) -> list[str]:
+        """Say what has become of the labels that were stored before this audit."""
+        stored, name, notices = self._labels.read(), repr(self._column.name), []
+        labels = [label for row in self._rows for label in stored.get(row, {}).values()]
+        if carried := sum(label.carried for label in labels):
+            notices.append(
+                f"{carried:,} labels of {name} were given under another instruction, and are "
+                "kept. If the question has changed, give the column another name."
+            )
+        if unfit := sum(self._classes.read(label.value) is None for label in labels):
+            notices.append(
+                f"{unfit:,} labels of {name} name a class that the column no longer has. Label "
+                "those rows again."
+            )
+        if ambiguous := self._labels.ambiguous():
+            notices.append(
+                f"{ambiguous:,} labels of {name} are left out, since their rows cannot be told "
+                "from others with the same text. Keep the frame's index, or use an id_column."
+            )
+        if not (labels or self._column.job) and self._labels.of_other_questions():
+            notices.append(
+                "The frame does not say which filter it is from, so the stored labels of filters "
+                "are not used. To use them, audit the filter's .agents.job.to_frame()."
+            )
+        return notices
+
+    def _coverage(self) -> list[str]:
+        job, size, found = self._column.job, len(self._answers), []
+        if job and size < len(job.state.items):
+            found.append(
+                f"This audit covers a subset: {size:,} of the job's {len(job.state.items):,} "
+                "rows. Its results say nothing about the others."
+            )
+        if gap := len(self._rows) - len(self._given()):
+            found.append(
+                f"No label for {count(gap, 'sampled row')}. If hard rows were skipped, the "
+                "results are biased."
+            )
+        return found
+
+    def _warn(self, messages: Sequence[str]) -> None:
+        if new := [message for message in messages if message not in self._warned]:
+            self._warned.update(new)
+            warn(" ".join(new))

@@ -1,74 +1,164 @@
-"""An audit's random sample, and the stored labels of its rows."""
+"""The stored labels of a column's rows, and the lots by which its rows are drawn."""
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import matching
-
-if TYPE_CHECKING:
-    from nbagents._store.store import Store
+from nbagents._tables.row_identity import RowIdentities
+from nbagents._verbs.audit.column import Column
 
 TOPIC = "labels"
+_SHORT = 12  # characters of a key, in the list of a sample's rows
+
+
+class Label(NamedTuple):
+    """What one coder said of one row."""
+
+    value: Any
+    sample: str | None  # the one that it was given for
+    carried: bool  # given under another instruction
 
 
 class Labels:
     """The stored labels of one column.
 
-    Rows are known by their content, so a shuffled or saved frame keeps its sample and labels.
-
-    ``by`` names the columns that identify a row, unless an earlier audit went by others.
+    Every note has the ``column``, the columns that its row is known ``by``, and a ``row`` key. A
+    note with a ``label`` says ``at`` which row it was given, and for which ``sample``; a null label
+    removes one. A note with ``drawn`` lists a sample's rows. Notes of the first release have no
+    ``id_column``, and know equal rows by the frame's index.
     """
 
-    def __init__(
-        self, store: Store, frame: pd.DataFrame, column: str, by: Sequence[str], asked: str | None
-    ) -> None:
-        self._store, self._column = store, column
-        self._asked = asked and digest(asked)
+    def __init__(self, column: Column) -> None:
+        self._column, frame = column, column.frame
+        self._by, self._id, known = list(column.by), column.id_column, False
         notes = self._notes()
-        for earlier in dict.fromkeys(tuple(note["by"]) for note in reversed(notes)):
-            if set(earlier) <= set(frame.columns):
-                self._by, self._keys = list(earlier), _keys(frame, column, earlier)
-                if not {note["row"] for note in notes}.isdisjoint(self._keys):
-                    return
-        self._by, self._keys = list(by), _keys(frame, column, by)
-        # The sample may be labelled elsewhere, and must be the same when its labels come back.
-        store.add_notes(TOPIC, [{"column": column, "by": self._by, "row": min(self._keys)}])
+        for by in dict.fromkeys(tuple(note["by"]) for note in reversed(notes)):
+            if set(by) <= set(frame.columns):
+                contents, indexed = _keys(frame, column.name, by)
+                present = {*contents, *indexed}
+                if ours := [note for note in notes if note["row"] in present]:
+                    self._by, known = list(by), True
+                    earlier = ours[-1].get("id_column")
+                    self._id = earlier if earlier in frame else self._id
+                    break
+        if not known:
+            ours, (contents, indexed) = [], _keys(frame, column.name, self._by)
+        self._contents, self._indexed = contents, {key: row for row, key in enumerate(indexed)}
+        self._identities = RowIdentities.of_frame(frame, self._by, self._id)
+        self._keys = indexed
+        if self._by and all("id_column" in note for note in ours):
+            self._keys = [
+                key if key == content else self._identities.key(row)
+                for row, (key, content) in enumerate(zip(indexed, contents, strict=True))
+            ]
+        self._places: dict[str, int | None] = {}
+        if not known:  # A sample that is labelled elsewhere must be the same when it comes back.
+            self._add([{"row": min(contents)}])
+        self._pin_released(notes)
 
-    def draw(self, size: int, seed: int) -> list[int]:
-        """Return random rows in random order. A larger sample starts with the smaller one."""
-        keys = self._keys
-        return heapq.nsmallest(size, range(len(keys)), key=lambda r: digest(f"{seed} {keys[r]}"))
+    def lots(self, seed: int) -> NDArray[np.float64]:
+        """Return a number from 0 to 1 for each row, which stays with it in any frame."""
+        return np.array([int(digest(f"{seed} {key}")[:13], 16) / 16**13 for key in self._keys])
 
-    def of(self, rows: Sequence[int]) -> dict[int, Any]:
-        return {row: note["label"] for row, note in self._latest(rows).items()}
+    def read(self) -> dict[int, dict[str, Label]]:
+        """Return each row's labels by coder, the earliest coder first.
 
-    def carried(self, rows: Sequence[int]) -> int:
-        """Count the labels that were given to the results of another instruction."""
-        asked = [note["instruction"] for note in self._latest(rows).values()]
-        return sum(other not in (None, self._asked) for other in asked) if self._asked else 0
+        A label given under this instruction comes before one given under another.
+        """
+        question, notes = self._column.question, self._asked()
+        found: dict[int, dict[str, Label]] = {}
+        for note, row in zip(notes, self._locate(notes), strict=True):
+            if row is not None:
+                carried = bool(question) and note["instruction"] not in (None, question)
+                coders, coder = found.setdefault(row, {}), note.get("coder", "")
+                if not carried or coder not in coders or coders[coder].carried:
+                    coders[coder] = Label(note["label"], note.get("sample"), carried)
+        return {
+            row: {coder: label for coder, label in coders.items() if label.value is not None}
+            for row, coders in found.items()
+        }
 
-    def add(self, labels: Mapping[int, Any]) -> None:
-        about = {"column": self._column, "by": self._by, "instruction": self._asked}
-        notes = [{**about, "row": self._keys[row], "label": v} for row, v in labels.items()]
-        self._store.add_notes(TOPIC, notes)
+    def add(self, labels: Mapping[int, Any], coder: str, sample: Sequence[int]) -> None:
+        drawn = sorted(self._keys[row][:_SHORT] for row in sample)
+        name, notes = digest(dumps(drawn)), list[Json]()
+        if name not in self._samples():
+            notes.append({"row": self._contents[sample[0]], "sample": name, "drawn": drawn})
+        about = {"instruction": self._column.question, "coder": coder, "sample": name}
+        self._add([*notes, *(about | self._at(row) | {"label": v} for row, v in labels.items())])
 
-    def _latest(self, rows: Sequence[int]) -> dict[int, Json]:
-        latest = {note["row"]: note for note in self._notes() if "label" in note}
-        return {row: latest[self._keys[row]] for row in rows if self._keys[row] in latest}
+    def reach(self, sample: Sequence[int]) -> dict[str | None, int]:
+        """Return, for each stored sample, how many of this one's first rows it drew too."""
+        keys = [self._keys[row][:_SHORT] for row in sample]
+        return {
+            name: next((at for at, key in enumerate(keys) if key not in drawn), len(keys))
+            for name, drawn in self._samples().items()
+        }
+
+    def ambiguous(self) -> int:
+        """Count the labelled rows that cannot be told from other rows of this frame."""
+        places = {dumps(note["at"]): note["at"] for note in self._asked() if "at" in note}
+        return self._identities.ambiguous(list(places.values()))
+
+    def of_other_questions(self) -> bool:
+        return sum("label" in note for note in self._notes()) > len(self._asked())
+
+    def _asked(self) -> list[Json]:
+        """Return the notes with labels that answer this column's question."""
+        notes = self._notes()
+        pins = {note["pin"]: note["at"] for note in notes if "pin" in note}
+        questions, any_question = (None, self._column.question), not self._column.is_verdict
+        return [
+            {"at": pins[note["row"]], **note} if note["row"] in pins else note
+            for note in notes
+            if "label" in note and (any_question or note["instruction"] in questions)
+        ]
+
+    def _locate(self, notes: Sequence[Json]) -> list[int | None]:
+        names = [dumps(note["at"]) if "at" in note else None for note in notes]
+        pairs = zip(names, notes, strict=True)
+        if new := {name: note["at"] for name, note in pairs if name and name not in self._places}:
+            self._places |= zip(new, self._identities.locate(list(new.values())), strict=True)
+        return [
+            self._places[name] if name else self._indexed.get(note["row"])
+            for name, note in zip(names, notes, strict=True)
+        ]
+
+    def _at(self, row: int) -> Json:
+        if not self._by:
+            return {"row": self._keys[row]}
+        at = self._identities.describe(row)
+        self._places[dumps(at)] = row
+        return {"row": self._contents[row], "at": at}
+
+    def _pin_released(self, notes: Sequence[Json]) -> None:
+        """Describe the equal rows that a label knows by index, while the index still fits."""
+        loose = {note["row"] for note in notes if "label" in note and "id_column" not in note}
+        loose -= {*self._contents, *(note.get("pin") for note in notes)}
+        if self._by and (keys := sorted(loose & self._indexed.keys())):
+            self._add([self._at(self._indexed[key]) | {"pin": key} for key in keys])
+
+    def _samples(self) -> dict[str, set[str]]:
+        return {note["sample"]: set(note["drawn"]) for note in self._notes() if "drawn" in note}
+
+    def _add(self, notes: Sequence[Json]) -> None:
+        about = {"column": self._column.name, "by": self._by, "id_column": self._id}
+        self._column.store.add_notes(TOPIC, [about | note for note in notes])
 
     def _notes(self) -> list[Json]:
-        return [note for note in self._store.notes(TOPIC) if note["column"] == self._column]
+        notes = self._column.store.notes(TOPIC)
+        return [note for note in notes if note["column"] == self._column.name]
 
 
-def _keys(frame: pd.DataFrame, column: str, by: Sequence[str]) -> list[str]:
-    """Tell equal rows apart by index: numbering them would move labels in a filtered frame."""
+def _keys(frame: pd.DataFrame, column: str, by: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return a digest of each row's content, and one that tells equal rows apart by index."""
     texts = matching.of_frame(frame, by or [column])
     index = texts.pop(matching.INDEX)
     if by:
@@ -82,4 +172,4 @@ def _keys(frame: pd.DataFrame, column: str, by: Sequence[str]) -> list[str]:
             repeats[content, label] += 1
             content = digest(dumps([content, label, repeats[content, label]]))
         keys.append(content)
-    return keys
+    return contents, keys

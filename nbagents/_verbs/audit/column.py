@@ -1,0 +1,98 @@
+"""The column under audit: what the model said, and what a person may see of its rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+
+import pandas as pd
+
+from nbagents._api import listings
+from nbagents._api.workspace import Workspace, environment_of
+from nbagents._core.errors import AgentsError
+from nbagents._core.template import find_column
+from nbagents._core.values import blank, digest, dumps
+from nbagents._jobs import origins
+from nbagents._tables import cells, ownership
+from nbagents._tables.corrections import FILTER_PREFIX
+from nbagents._ui.reports.audit_page import Run
+from nbagents._verbs import result_columns
+from nbagents._verbs.audit.classes import Classes, Coding, classes_of
+
+
+class Column:
+    """A frame's column of answers, with the job that wrote it if that is known.
+
+    ``by`` are the columns that tell its rows apart, ``visible`` those that hold nothing of a
+    model's, and ``shown`` those of them that the question is about.
+    """
+
+    def __init__(self, frame: pd.DataFrame, column: Hashable, workspace: Workspace | None) -> None:
+        self.frame = named = frame.set_axis(cells.headers(frame), axis=1)
+        self.name = name = find_column(str(column), list(named.columns), f"audit({column!r})")
+        if frame.empty:
+            raise AgentsError("The frame has no rows to audit.")
+        self.job = job = result_columns.job_of(named, name, environment_of(workspace))
+        environment = job.environment if job and workspace is None else environment_of(workspace)
+        self.store, self.progress = environment.store, environment.progress
+        self.instruction = job.state.info.instruction if job else None
+
+        self._said = result_columns.own_answers(named, name, job)
+        self._answered = self._null_answers()
+        field = result_columns.declared(job, name) if job else None
+        optional = bool(self._answered or (field and field.nullable))
+        self.classes = classes_of(named[name], self._said, field, optional=optional)
+
+        seen = [other for other in (job.template.seen if job else ()) if other in named]
+        ours = {*result_columns.model_columns(named), *ownership.bookkeeping(list(named.columns))}
+        self.visible = [other for other in named.columns if other not in ours and other != name]
+        self.by = [other for other in seen if other != name] or self.visible
+        self.shown = self.by if ours.isdisjoint(self.by) else self.visible
+
+    @property
+    def is_verdict(self) -> bool:
+        """Whether it is a filter's, whose name says nothing about the question."""
+        if self.job:
+            return bool(self.job.state.info.layout["prefix"] == FILTER_PREFIX)
+        return self.name == f"{FILTER_PREFIX}keep"
+
+    @functools.cached_property
+    def question(self) -> str | None:
+        """Without their job, only the verdicts themselves tell one filter from another."""
+        if self.instruction is None and self.is_verdict:
+            first = cells.values(self.frame[self.by[0]]) if self.by else self._said
+            return digest(dumps(sorted(map(dumps, zip(first, self._said, strict=True)))))
+        return self.instruction and digest(self.instruction)
+
+    @functools.cached_property
+    def job_rows(self) -> list[int] | None:
+        return result_columns.job_rows(self.frame, self.job) if self.job else None
+
+    @functools.cached_property
+    def item_ids(self) -> list[str]:
+        """The names that ``job.correct`` takes, or none if the job lacks some of the rows."""
+        return [self.job.state.items.ids[row] for row in self.job_rows or ()] if self.job else []
+
+    def answers(self, classes: Classes) -> list[Coding | None]:
+        """Return the classes that the model gave each row, or None where it gave no answer."""
+        keys = [tuple(said) if isinstance(said, list) else said for said in self._said]
+        distinct = dict(zip(keys, self._said, strict=True))
+        read = {key: None if blank(said) else classes.read(said) for key, said in distinct.items()}
+        return [classes.none if at in self._answered else read[key] for at, key in enumerate(keys)]
+
+    def run(self) -> Run | None:
+        if self.job is None:
+            return None
+        state = self.job.state
+        rows = sorted(set(self.job_rows or range(len(state.items))))
+        paid = origins.of(self.job, [row for row in rows if state.reused[row]])
+        items = listings.items(state, paid).iloc[rows]
+        costs = items["original_cost"][items["status"] == "completed"]
+        return Run(state, float(costs.sum()), int(costs.isna().sum()))
+
+    def _null_answers(self) -> set[int]:
+        """Return the rows whose answer is "none", as against those that have no answer."""
+        missing = {row for row, said in enumerate(self._said) if said is None}
+        if not missing:
+            return missing
+        return missing & result_columns.null_answers(self.frame, self.name, self.job)
