@@ -25,7 +25,7 @@ def texts(size, index=None):
 
 
 def flagged(frame, instruction="Flag {text}", **options):
-    model = ScriptedModel({"flag": True, "why": "REASON"}, **options.pop("model", {}))
+    model = ScriptedModel({"flag": True, "why": "REASON"})
     schema = {"flag": bool, "why": str}
     return frame.agents.map(instruction, output_schema=schema, model=model, **options)
 
@@ -242,19 +242,20 @@ def test_a_sample_that_the_user_has_takes_the_place_of_a_draw(form):
         frame.agents.audit("flag", labels=gold, sampling="balanced")
 
 
-def test_the_report_of_a_rerun_subset_has_its_cost_and_the_ids_that_correct_takes():
+def test_the_report_of_a_rerun_subset_has_its_cost_and_the_ids_that_correct_takes(server):
     def run():
-        return flagged(texts(40), model={"price": (1000, 1000)})
+        model = nbagents.OpenAIModel("m", base_url=server.url, api_key="k", price=(9000, 9000))
+        return texts(40).agents.map("{text}", output_schema={"flag": bool}, model=model)
 
     paid = run().agents.job.items().cost[20:].sum()
     out = run()
     audit = out[20:].reset_index(drop=True).agents.audit("flag")
-    audit.record(audit.sample.text != "text 31")
+    audit.record(audit.sample.text.eq("text 31") ^ bool(out.flag[0]))
     page = audit.report("audit.html").read_text(encoding="utf-8")
     assert paid > 1
     for part in (f"cost ${paid:,.2f}", "subset: 20 of the job", "row-32: labelled", "<dt>Recall"):
         assert part in page
-    audit.record({"row-32": True})
+    audit.record({"row-32": out.flag[0]})
     assert audit.accuracy().estimate == 1
 
 

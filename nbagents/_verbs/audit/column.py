@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Hashable
 
@@ -13,11 +14,15 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, digest, dumps
 from nbagents._jobs import origins
+from nbagents._store import database
+from nbagents._store.store import Store
 from nbagents._tables import cells, ownership
 from nbagents._tables.corrections import FILTER_PREFIX
 from nbagents._ui.reports.audit_page import Run
 from nbagents._verbs import result_columns
 from nbagents._verbs.audit.classes import Classes, Coding, classes_of
+
+_RECENT_JOBS = 50
 
 
 class Column:
@@ -45,6 +50,8 @@ class Column:
 
         seen = [other for other in (job.template.seen if job else ()) if other in named]
         ours = {*result_columns.model_columns(named), *ownership.bookkeeping(list(named.columns))}
+        if job is None and ours:
+            ours |= _written_by_stored_jobs(self.store, set(named.columns))
         self.visible = [other for other in named.columns if other not in ours and other != name]
         self.by = [other for other in seen if other != name] or self.visible
         self.shown = self.by if ours.isdisjoint(self.by) else self.visible
@@ -96,3 +103,15 @@ class Column:
         if not missing:
             return missing
         return missing & result_columns.null_answers(self.frame, self.name, self.job)
+
+
+def _written_by_stored_jobs(store: Store, names: set[str]) -> set[str]:
+    """In a file, nothing marks the answers of a chain's earlier calls. Their jobs name them."""
+    found = set[str]()
+    for status in store.statuses()[:_RECENT_JOBS]:
+        file = store.file(status.id)
+        with contextlib.suppress(AgentsError), file.reading() as db:
+            info = database.read_info(db, file.path)
+            if {*info.headers, *info.layout["fields"].values()} <= names:
+                found.update(info.layout["fields"].values())
+    return found
