@@ -16,7 +16,7 @@ from nbagents._core.values import blank, digest, dumps
 from nbagents._jobs import origins
 from nbagents._store import database
 from nbagents._store.store import Store
-from nbagents._tables import cells, ownership
+from nbagents._tables import cells, matching, ownership
 from nbagents._tables.corrections import FILTER_PREFIX
 from nbagents._ui.reports.audit_page import Run
 from nbagents._verbs import result_columns
@@ -70,6 +70,15 @@ class Column:
             first = cells.values(self.frame[self.by[0]]) if self.by else self._said
             return digest(dumps(sorted(map(dumps, zip(first, self._said, strict=True)))))
         return self.instruction and digest(self.instruction)
+
+    @property
+    def id_column(self) -> str | None:
+        """The job's ``id_column``, found as the column that holds its source ids."""
+        if self.job is None or not any(self.job.state.items.source_ids):
+            return None
+        stored = matching.of_job(self.job.state)
+        names = (name for name in self.visible if stored.get(name) == stored[matching.SOURCE_ID])
+        return next(names, None)
 
     @functools.cached_property
     def job_rows(self) -> list[int] | None:

@@ -47,12 +47,13 @@ class Labels:
                 if ours := [note for note in notes if note["row"] in present]:
                     self._by, known = list(by), True
                     earlier = ours[-1].get("id_column")
-                    self._id = earlier if earlier in frame else self._id
+                    self._id = earlier if earlier in column.visible else self._id
                     break
         if not known:
             ours, (contents, indexed) = [], _keys(frame, column.name, self._by)
         self._contents, self._indexed = contents, {key: row for row, key in enumerate(indexed)}
-        self._identities = RowIdentities.of_frame(frame, self._by, self._id)
+        inputs = frame[list(dict.fromkeys([*self._by, *column.visible]))]
+        self._identities = RowIdentities.of_frame(inputs, self._by, self._id)
         self._keys = indexed
         if self._by and all("id_column" in note for note in ours):
             self._keys = [
