@@ -50,9 +50,9 @@ def audits(kind, labels, balanced, repeats, rows):
 
 def coverage(kind, labels, *, balanced=False, segment=1.0, repeats=2000, rows=20_000):
     """Return the lowest coverage among the classes' shares, and that of the accuracy."""
-    shares, accuracies, true = [], [], None
+    shares, accuracies, true, size = [], [], None, int(segment * rows)
     for whole, truth in audits(kind, labels, balanced, repeats, rows):
-        found = whole.within(range(size := int(segment * rows))) if segment < 1 else whole
+        found = whole.within(range(size)) if segment < 1 else whole
         if true is None:
             true = pd.Series([np.mean([at in t for t in truth[:size]]) for at in found.classes])
             right = np.mean([a == t for a, t in zip(found.answers, truth, strict=False)])

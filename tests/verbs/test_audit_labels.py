@@ -204,7 +204,9 @@ INDEXES = {
 def test_a_sample_comes_back_from_a_file(index, suffix, whole):
     audit = texts(40, index).assign(flag=True).agents.audit("flag", n=20)
     sheet = audit.sample.assign(label=[True, False] * 10)
-    write, read = (sheet.to_csv, pd.read_csv) if suffix == "csv" else (sheet.to_excel, pd.read_excel)
+    write, read = (
+        (sheet.to_csv, pd.read_csv) if suffix == "csv" else (sheet.to_excel, pd.read_excel)
+    )
     write(path := f"sample.{suffix}")
     audit.record(read(path) if whole else read(path, index_col=list(range(index.nlevels))).label)
     assert audit.labels.tolist() == [True, False] * 10

@@ -56,7 +56,8 @@ class _Labelling:
             self._choices = w.HBox([*self._boxes, *done], layout={"flex_flow": "row wrap"})
         elif len(classes) <= _MOST_BUTTONS:
             self._buttons = [
-                _button(name, functools.partial(self._label, (at,))) for at, name in enumerate(classes)
+                _button(name, functools.partial(self._label, (at,)))
+                for at, name in enumerate(classes)
             ]
             self._choices = w.HBox(self._buttons, layout={"flex_flow": "row wrap"})
         else:

@@ -19,6 +19,7 @@ from nbagents._ui import kernel
 from nbagents._ui.markup import count
 from nbagents._ui.reports import audit_page, labelling, views
 from nbagents._verbs.audit import agreement, coders, segments
+from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
 from nbagents._verbs.audit.column import Column
 from nbagents._verbs.audit.labels import Labels
@@ -145,7 +146,9 @@ class Audit:
                 if found.setdefault(row, label) != label:
                     raise AgentsError(f"Row {key!r} has two different labels. Keep one of them.")
         if len(found) < len(rows) and (outside := sum(row not in rows for row, *_ in entries)):
-            problem = f"{outside:,} of the {len(entries):,} labels are for rows outside audit.sample"
+            problem = (
+                f"{outside:,} of the {len(entries):,} labels are for rows outside audit.sample"
+            )
             if not found:
                 raise AgentsError(f"{problem}. Label its rows, and keep its index.")
             warn(f"{problem}, and are left out. Check that they have the sample's index.")
@@ -192,7 +195,9 @@ class Audit:
         """
         return self._enough().accuracy()
 
-    def shares(self, margin: float = _MARGIN, *, by: Hashable | Sequence[Hashable] | None = None) -> pd.DataFrame:
+    def shares(
+        self, margin: float = _MARGIN, *, by: Hashable | Sequence[Hashable] | None = None
+    ) -> pd.DataFrame:
         """Return each class's true share of all rows, those without an answer too.
 
         Parameters
@@ -219,7 +224,7 @@ class Audit:
             return self._enough().shares(margin)
         return segments.shares(self._enough(), self._column.frame, by, margin)
 
-    def agreement(self) -> agreement.Agreement:
+    def agreement(self) -> Agreement:
         """Return the coders' ``kappa`` and ``alpha``, and the ``disagreements`` to settle.
 
         Settle a row with ``record({row: label}, coder="settled")``. Kappa and alpha stay those of
@@ -369,7 +374,7 @@ class Audit:
         self._warn(cautions)
         return evidence
 
-    def _agreement(self) -> agreement.Agreement | None:
+    def _agreement(self) -> Agreement | None:
         given = self._given()
         units = [unit for unit in map(coders.independent, given.values()) if len(unit) > 1]
         if not units:

@@ -77,7 +77,10 @@ class RowNames:
     def _loose(self) -> Mapping[tuple[Any, ...], list[int]]:
         found: dict[tuple[Any, ...], list[int]] = {}
         for row, key in enumerate(self._index):
-            found.setdefault(_loose(key), []).append(row)
+            # A workbook holds a period as its first moment.
+            started = tuple(p.start_time if isinstance(p, pd.Period) else p for p in _parts(key))
+            for spelling in {_loose(key), _loose(started)}:
+                found.setdefault(spelling, []).append(row)
         return found
 
 
