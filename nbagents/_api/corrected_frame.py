@@ -45,7 +45,9 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
         for row, cell in zip(rows, cells.values(frame[name]), strict=True):
             value = given_values.read(field, cell)
             if not blank(cell) and found.setdefault((row, name), value) != value:
-                raise AgentsError(f"{state.items.ids[row]!r} has two values for {name!r}. Keep one.")
+                raise AgentsError(
+                    f"{state.items.ids[row]!r} has two values for {name!r}. Keep one."
+                )
         for row in rows:
             if (row, name) in found and _same(found[row, name], shown[row]):
                 del found[row, name]

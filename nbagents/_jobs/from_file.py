@@ -46,7 +46,7 @@ def _empty_tasks(frame: pd.DataFrame, call: Call) -> list[str]:
     return [
         f"Nothing is in {', '.join(map(repr, slots))} in {empty.sum():,} of {len(frame):,} rows, "
         f"first in row {empty.argmax() + 1} below the header. They run like the others, so delete "
-        "a total or a line of units from the file, or pass on_missing=\"skip\"."
+        'a total or a line of units from the file, or pass on_missing="skip".'
     ]
 
 

@@ -83,14 +83,16 @@ def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]
                 read_later.add(name)
     store.add_notes(TOPIC, notes)
     if read_later:
+        columns = ", ".join(map(repr, sorted(read_later)))
         warn(
-            f"This job's answers were given for the old {', '.join(map(repr, sorted(read_later)))}. "
+            f"This job's answers were given for {columns} before this correction. "
             "Run the calls of the chain again: only the corrected rows are asked."
         )
 
 
 def _earlier_columns(state: JobState, store: Store) -> dict[str, tuple[JobInfo, str]]:
-    found, owners = {}, Layout.of(state.info).owners
+    found: dict[str, tuple[JobInfo, str]] = {}
+    owners = Layout.of(state.info).owners
     for job_id in dict.fromkeys(owners.values()):
         with contextlib.suppress(AgentsError):  # It was deleted, or runs in another process.
             info = store.file(job_id).info()

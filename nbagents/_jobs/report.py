@@ -88,7 +88,7 @@ def on_corrections(applied: Applied, prefix: str) -> list[str]:
         "result_corrected. job.correct(item_id) with no fields withdraws one.": applied.carried,
         "corrections no longer fit their field, and are not applied. Correct those rows again, or "
         "restore the class.": applied.unfit,
-        "corrections are not applied, since their row's text has changed, or it cannot be told from "
+        "corrections are not applied, since their row's text has changed, or looks like that of "
         "rows with the same text. Correct them again, with an id_column.": applied.unplaced,
     }
     return [f"{count:,} {text}" for text, count in said.items() if count]

@@ -86,8 +86,8 @@ def _scratch(path: Path, rows: Sequence[str], reused: Mapping[int, Answer]) -> C
     ends = np.cumsum(sizes)
     widest = int((ends - np.concatenate([np.zeros(2048), ends])[: len(ends)]).max())
     limits = {"memory_limit": f"{64 + 1.25 * widest / 1e6:.0f}MB", "wal_autocheckpoint": "1TB"}
-    spill = {"temp_directory": f"{path}.tmp", "threads": 1}
-    return duckdb.connect(config=NO_DOWNLOADS | limits | spill)
+    spill = {"temp_directory": f"{path}.tmp", "threads": "1"}
+    return duckdb.connect(config={**NO_DOWNLOADS, **limits, **spill})
 
 
 @functools.cache

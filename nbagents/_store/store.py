@@ -148,7 +148,10 @@ class Store:
         # Starting on a new line keeps a line that a crash has torn from spoiling this one.
         lines = "".join(f"\n{conceal(dumps(note))}" for note in notes) + "\n"
         try:
-            with contextlib.suppress(FileExistsError), (self.folder / _FOR_GIT[-1]).open("x") as git:
+            with (
+                contextlib.suppress(FileExistsError),
+                (self.folder / _FOR_GIT[-1]).open("x") as git,
+            ):
                 git.write("*.jsonl merge=union\n")  # Two people's notes merge without a conflict.
             with retried((self.folder / f"{topic}.jsonl").open, "ab") as file:
                 file.write(lines.encode())

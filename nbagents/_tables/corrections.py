@@ -34,7 +34,9 @@ class Applied:
     unplaced: int = 0  # Several rows might be meant, or the row's text has changed.
 
 
-def notes_for(info: JobInfo, at: Json, names: Iterable[str], values: Mapping[str, Any]) -> list[Json]:
+def notes_for(
+    info: JobInfo, at: Json, names: Iterable[str], values: Mapping[str, Any]
+) -> list[Json]:
     """Return the notes that correct these fields of a row. One without a value is withdrawn."""
     return [
         {"at": at, "field": name, "instruction": digest(info.instruction), **question(info, name)}
@@ -70,18 +72,20 @@ def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[J
             if row >= 0 or row in (UNSURE, EDITED):
                 latest[row if row >= 0 else at, note["field"]] = note
     found, carried = Applied(), set()
-    settled = {(note["at"]["text"], name) for (row, name), note in latest.items() if type(row) is int}
+    settled = {
+        (note["at"]["text"], name) for (row, name), note in latest.items() if type(row) is int
+    }
     fitted = functools.cache(functools.partial(_fitted, info))
-    for (row, name), note in latest.items():
+    for (where, name), note in latest.items():
         if "value" not in note:
             continue
-        if isinstance(row, str):  # Once a row with that text is corrected, the user has chosen.
+        if isinstance(where, str):  # Once a row with that text is corrected, the user has chosen.
             found.unplaced += (note["at"]["text"], name) not in settled
         elif (value := fitted(name, dumps(note["value"]))) is None:
             found.unfit += 1
         else:
-            found.by_row.setdefault(row, {}).update(value)
-            carried |= {row} if note["instruction"] != instruction else set()
+            found.by_row.setdefault(where, {}).update(value)
+            carried |= {where} if note["instruction"] != instruction else set()
     found.carried = len(carried)
     return found
 

@@ -24,10 +24,12 @@ def as_text_for_model(
         raise AgentsError(f"examples must be a DataFrame, not a {type(examples).__name__}.")
     if len(examples) > _MOST:
         raise AgentsError(
-            f"examples has {len(examples):,} rows, and every request would carry them. Give at most "
-            f"{_MOST}."
+            f"examples has {len(examples):,} rows, and every request would carry them. "
+            f"Give at most {_MOST}."
         )
-    columns = {n: cells.values(examples.iloc[:, at]) for at, n in enumerate(cells.headers(examples))}
+    columns = {
+        n: cells.values(examples.iloc[:, at]) for at, n in enumerate(cells.headers(examples))
+    }
     if lacking := [name for name in template.seen if name not in columns]:
         raise AgentsError(f"examples needs the column {lacking[0]!r}, which the model reads.")
     names = placed or {"result": "result"}

@@ -63,7 +63,9 @@ class RowIdentities:
         names = tuple(self._seen if by is None else sorted(by))
         text = self._texts(names)[row]
         telling = self._telling(names, text)
-        others = [n for n in dict.fromkeys([*self._keys, *telling, *self._others]) if n not in names]
+        others = [
+            n for n in dict.fromkeys([*self._keys, *telling, *self._others]) if n not in names
+        ]
         cells = {name: self._marks(name)[row] for name in others[:_MOST_COLUMNS]}
         found = {
             "by": list(names),
@@ -142,7 +144,9 @@ class RowIdentities:
             name
             for name in self._others
             if len(values := set(self._columns[name])) == self._size > 1
-            if not any("." in value and value.replace(".", "").lstrip("-").isdigit() for value in values)
+            if not any(
+                "." in value and value.replace(".", "").lstrip("-").isdigit() for value in values
+            )
         ]
 
     @functools.cached_property

@@ -14,7 +14,16 @@ from nbagents._core import limits
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Items
 from nbagents._core.template import Template, find_column
-from nbagents._core.values import Json, as_text, digest, digests, dumps, encodable, objects_of, plain
+from nbagents._core.values import (
+    Json,
+    as_text,
+    digest,
+    digests,
+    dumps,
+    encodable,
+    objects_of,
+    plain,
+)
 from nbagents._tables import cells, ownership
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, Layout
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -44,19 +45,21 @@ def of(frame: pd.DataFrame, template: Template, results: Sequence[str], on_missi
     skipped = empty if on_missing == "skip" else set()
     # A blank in a row of many columns is usual, and one in a sentence is not.
     sent = {name: rows for name in template.slots if (rows := blanks[name] - skipped)}
-    sent = sent if template.slots else dict.fromkeys(template.seen if empty - skipped else (), empty)
+    sent = (
+        sent if template.slots else dict.fromkeys(template.seen if empty - skipped else (), empty)
+    )
     if not sent:
         return Unsent(sorted(skipped), blocked)
     count = len(set().union(*sent.values()))
     advice = 'on_missing="skip" sends no row that is all empty, and ' * bool(empty - skipped)
     notice = (
         f"{count:,} of {len(frame):,} rows have nothing in {', '.join(map(repr, sent))}, and the "
-        f'model answers them all the same. {advice}on_missing="ask" sends them without this warning.'
+        f'model answers them all the same. {advice}on_missing="ask" sends them with no warning.'
     )
     return Unsent(sorted(skipped), blocked, [notice])
 
 
-def _blank_rows(column: pd.Series[object]) -> set[int]:
+def _blank_rows(column: pd.Series[Any]) -> set[int]:
     missing = set(column.isna().to_numpy().nonzero()[0].tolist())
     if column.dtype.kind in "biufmM":
         return missing
@@ -64,7 +67,7 @@ def _blank_rows(column: pd.Series[object]) -> set[int]:
 
 
 def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[str, str]]:
-    """Return the status and cause of each row that an earlier job left without a ``read`` column."""
+    """Return the status and cause of each row that an earlier job left blank in ``read``."""
     found: dict[int, tuple[str, str]] = {}
     lacking = frame[list(read)].isna().any(axis=1).tolist() if read else []
     for name in sorted(ownership.bookkeeping(list(frame.columns))) if any(lacking) else ():

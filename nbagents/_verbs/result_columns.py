@@ -26,9 +26,11 @@ def model_columns(frame: pd.DataFrame) -> set[str]:
     return {*_described(frame), *(name for name in remembered if name in frame)}
 
 
-def job_of(frame: pd.DataFrame, column: str, environment: Environment) -> LiveJob | None:
-    """Return the job that wrote a column, if the frame remembers it and the store has it."""
-    if job_id := frame.attrs.get(ATTRS_KEY, {}).get("columns", {}).get(column):
+def job_of(frame: pd.DataFrame, column: str | None, environment: Environment) -> LiveJob | None:
+    """Return the job that wrote a column, or else the frame, if it is remembered and stored."""
+    remembered = frame.attrs.get(ATTRS_KEY, {})
+    job_id = remembered.get("job") if column is None else remembered.get("columns", {}).get(column)
+    if job_id:
         try:
             return registry.find(job_id, environment)
         except AgentsError:

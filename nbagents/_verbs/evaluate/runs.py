@@ -61,7 +61,7 @@ def planned(
             again = model if isinstance(model, str) else prepared.plan.call.model
             runs.append(Run(" / ".join(parts), own, again, info.model, info.identity, seen))
     _check_examples(call.examples, truths, runs)
-    names = item_ids(run.name for run in runs)
+    names = item_ids([run.name for run in runs])
     return [dataclasses.replace(run, name=name) for run, name in zip(runs, names, strict=True)]
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 from nbagents._verbs.reduce.batches import size, summary_line
 
 _BRACKETS = re.compile(r"\[([^\[\]\n]+)\](?!\()")  # A Markdown link cites nothing.
-_ROW_ID = re.compile(r"\brow-\d+\b")
+ROW_ID = re.compile(r"\brow-\d+\b")
 
 
 def _undescribed(schema: dict[str, Any]) -> None:
@@ -56,6 +56,6 @@ def _inline(summary: str, known: set[str], sources: str) -> list[str]:
         names = [inside] if inside in known else [n.strip(" \"'") for n in re.split("[,;]", inside)]
         if known.intersection(names) or f"[{inside}]" not in sources:
             found += filter(None, names)
-    if any(map(_ROW_ID.fullmatch, known)):
-        found += _ROW_ID.findall(_BRACKETS.sub("", summary))
+    if any(map(ROW_ID.fullmatch, known)):
+        found += ROW_ID.findall(_BRACKETS.sub("", summary))
     return found

@@ -20,6 +20,7 @@ from nbagents._tables import cells, ownership, unsent
 from nbagents._tables.rows import Table
 from nbagents._verbs import result_columns
 from nbagents._verbs.reduce import batches
+from nbagents._verbs.reduce.citations import ROW_ID
 from nbagents._verbs.reduce.summary import Summaries, Summary, coverage
 from nbagents._verbs.reduce.tree import Branch, Tree
 
@@ -36,7 +37,9 @@ def reduce(
     tree = Tree(options, environment, limits.whole_number("context_tokens", context_tokens))
     asked = Template(template.texts, template.slots).render({name: name for name in template.slots})
     seen = [template.cells(json.loads(row)) for row in items.rows]
-    failed = unsent.failed_before(named, sorted(result_columns.model_columns(named) & set(template.seen)))
+    failed = unsent.failed_before(
+        named, sorted(result_columns.model_columns(named) & set(template.seen))
+    )
 
     branches = []
     for _, about, rows in groups:
@@ -47,8 +50,9 @@ def reduce(
     tree.climb(branches, " ".join(asked.split())[:40])
 
     positions = {item_id: row for row, item_id in enumerate(items.ids)}
+    names = _names_in_job(named, call, environment) or items.ids
     summaries = Summaries(
-        (key, _summary(branch, len(rows), items, positions, seen))
+        (key, _summary(branch, len(rows), names, positions, seen))
         for (key, _, rows), branch in zip(groups, branches, strict=True)
     )
     _announce(summaries, tree.notices)
@@ -99,20 +103,32 @@ def _groups(frame: pd.DataFrame, by: Any) -> list[tuple[Hashable, Json, list[int
     ]
 
 
+def _names_in_job(frame: pd.DataFrame, call: Call, environment: Environment) -> list[str] | None:
+    """Return the ids that the rows have in the job that made the frame, which may hold others too.
+
+    The model keeps citing rows by position, so that its stored answers stay in use.
+    """
+    job = result_columns.job_of(frame, None, environment) if call.id_column is None else None
+    rows = result_columns.job_rows(frame, job) if job else None
+    return [job.state.items.ids[row] for row in rows] if job and rows else None
+
+
 def _summary(
-    branch: Branch, rows: int, items: Items, positions: dict[str, int], seen: list[Json]
+    branch: Branch, rows: int, names: Sequence[str], positions: dict[str, int], seen: list[Json]
 ) -> Summary:
-    cited = branch.result["citations"] if branch.result else []
-    sources = pd.DataFrame([seen[positions[name]] for name in cited], _ids(cited), list(seen[0]))
+    cited = [positions[name] for name in branch.result["citations"]] if branch.result else []
+    sources = pd.DataFrame([seen[row] for row in cited], _ids(names, cited), list(seen[0]))
     lost = sorted(branch.lost)
-    ids = _ids([items.ids[row] for row in lost])
+    ids = _ids(names, lost)
     missing = pd.DataFrame([branch.lost[row] for row in lost], ids, ["status", "error"])
     text = branch.result["summary"] if branch.result else None
+    if text:
+        text = ROW_ID.sub(lambda m: names[positions[m[0]]] if m[0] in positions else m[0], text)
     return Summary(text, sources, rows, missing, branch.cost)
 
 
-def _ids(ids: list[str]) -> pd.Index[str]:
-    return pd.Index(ids, name="item_id")
+def _ids(names: Sequence[str], rows: list[int]) -> pd.Index[str]:
+    return pd.Index([names[row] for row in rows], name="item_id")
 
 
 def _announce(summaries: Summaries, notices: list[str]) -> None:

@@ -1,0 +1,150 @@
+"""What a person entered stays on its row, in reruns, spreadsheets, chains and git."""
+
+import random
+import subprocess
+import warnings
+
+import pandas as pd
+import pytest
+from support import rows
+
+from nbagents import AgentsError, AgentsWarning
+from nbagents.testing import ScriptedModel
+
+TEAMS = ["billing", "sales", "other"]
+
+
+def run(frame, teams=TEAMS, **options):
+    model = ScriptedModel({"team": "other"})
+    return frame.agents.map("{text}", output_schema={"team": teams}, model=model, **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_correction_stays_on_its_customer_or_is_reported(seed):
+    rng, with_ids = random.Random(seed), seed % 2
+    texts = [rng.choice(["same", "alike", f"text {n}"]) for n in range(24)]
+    frame, teams, expected = pd.DataFrame({"text": texts}), TEAMS, {}
+    people, options = list(range(24)), {}
+    if with_ids:
+        frame["customer"] = [f"c{n}" for n in people]
+    for step in range(10):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            out = run(frame, teams, **options)
+        got = {who: team for who, team in zip(people, out.team, strict=True) if team != "other"}
+        wanted = {who: team for who, team in expected.items() if who in people}
+        assert got.items() <= wanted.items()
+        if got != wanted:
+            assert not with_ids
+            assert any("cannot be told apart" in str(w.message) for w in caught)
+        row = rng.choice([at for at, who in enumerate(people) if who not in expected])
+        expected[people[row]] = rng.choice(TEAMS[:2])
+        out.agents.job.correct(out.agents.job.items().item_id[row], team=expected[people[row]])
+        order = list(range(len(frame)))
+        match rng.choice(["shuffle", "drop", "drop corrected", "column", "class", "id"]):
+            case "shuffle":
+                rng.shuffle(order)
+            case "drop":
+                order.remove(rng.choice(order))
+            case "drop corrected":
+                order.remove(row)
+            case "column":
+                frame = frame.assign(score=[rng.random() for _ in order])
+            case "class":
+                teams = [*teams, f"class {step}"]
+            case "id":
+                options = {"id_column": "customer"} if with_ids else {}
+        frame, people = frame.iloc[order], [people[at] for at in order]
+        if rng.random() < 0.4:
+            frame = frame.reset_index(drop=True)
+
+
+def test_from_pilot_to_full_run():
+    frame, model = pd.DataFrame({"text": ["same"] * 9}), ScriptedModel({"team": "other"})
+    pilot = frame.agents.pilot("{text}", output_schema={"team": TEAMS}, model=model, n=3)
+    label = pilot.answers.index[1]
+    pilot.job.correct(f"row-{label + 1}", team="sales")
+    assert run(frame).query("team == 'sales'").index.tolist() == [label]
+
+
+def test_unrelated_booleans_do_not_share_corrections():
+    options = {"output_schema": {"flag": bool}, "model": ScriptedModel({"flag": False})}
+    rows(1).agents.map("Is it urgent? {text}", **options).agents.job.correct("row-1", flag=True)
+    with pytest.warns(AgentsWarning, match="another question"):
+        assert not rows(1).agents.map("Is it spam? {text}", **options).flag[0]
+
+
+def test_a_frame_of_corrections_from_a_file_is_all_or_nothing():
+    tags = {"type": "array", "items": {"enum": ["a", "b"]}}
+    schema = {"type": "object", "properties": {"tags": tags, "n": {"type": "integer"}}}
+    model = ScriptedModel({"tags": ["a"], "n": 1})
+    job = rows(3).agents.map("{text}", output_schema=schema, model=model).agents.job
+    job.correct(pd.read_csv(job.to_csv("out.csv")))
+    sheet = pd.DataFrame({"tags": ["b; a", "['a']", None], "n": [1.0, None, 2.0]})
+    sheet.index = ["row-1", "row-2", "row-3"]
+    with pytest.raises(AgentsError, match="row-3 does not fit"):
+        job.correct(sheet.fillna({"tags": "a|c"}))
+    assert "result_corrected" not in job.to_frame()
+    job.correct(sheet)
+    marks = job.to_frame().result_corrected.fillna("").tolist()
+    assert marks == ['{"tags":["a","b"]}', "", '{"n":2}']
+
+
+def test_a_chain_is_corrected_through_its_last_job():
+    first, echo = run(rows(3)), ScriptedModel(lambda turn: turn.prompt)
+    job = first.agents.map("{team}", model=echo).agents.job
+    with pytest.warns(AgentsWarning, match="before this correction"):
+        job.correct("row-2", team="sales")
+    wanted = ["other", "sales", "other"]
+    assert job.to_frame().team.tolist() == pd.read_csv(job.to_csv("o.csv")).team.tolist() == wanted
+    for frame in first, run(rows(3)), job.to_frame():
+        assert frame.agents.map("{team}", model=echo).result.tolist() == wanted
+
+
+def test_a_row_that_failed_is_not_sent_on_with_a_blank():
+    model = ScriptedModel(lambda turn: {"team": "?" if "1" in turn.prompt else "other"})
+    with pytest.warns(AgentsWarning):
+        first = rows(3).agents.map("{text}", output_schema={"team": TEAMS}, model=model)
+    first.to_csv("first.csv", index=False)
+    between = first.agents.map("{text}", output_schema={"n": int}, model=ScriptedModel({"n": 1}))
+    echo = ScriptedModel("fine")
+    for frame in first, between, pd.read_csv("first.csv"):
+        with pytest.warns(AgentsWarning, match="1 of them were not sent"):
+            out = frame.agents.map("For {team}", model=echo)
+        assert out.result_status.tolist() == ["completed", "failed", "completed"]
+        assert first.result_error[1] in out.result_error[1]
+    with pytest.warns(AgentsWarning, match="not sent"):
+        out.agents.job.retry().result()
+    with pytest.warns(AgentsWarning, match="not sent"):
+        assert first.agents.pilot("For {team}", model=echo, n=3).remaining == 0
+    assert {turn.prompt for turn in echo.turns} == {"For other"}
+
+
+def test_a_summary_of_some_rows_cites_the_jobs_ids():
+    model = ScriptedModel({"summary": "See [row-2].", "citations": ["row-2"]})
+    summary = run(rows(6)).iloc[3:].agents.reduce("Sum up {text}", model=model)
+    assert summary.text == "See [row-5]."
+    assert summary.sources.text.to_dict() == {"row-5": "ROW-4"}
+
+
+def test_git_sees_corrections_and_merges_two_peoples(folder):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    job = run(rows(3)).agents.job
+    git("init", "-b", "main")
+    for item, branch in (
+        ("row-1", ["-b", "theirs"]),
+        ("row-2", ["-b", "ours", "HEAD~"]),
+        ("row-3", []),
+    ):
+        job.correct(item, team="sales")
+        git("add", "-A")
+        git("commit", "-m", item)
+        git("checkout", *branch)
+    git("merge", "theirs", "-m", "merge")
+    assert set(job.to_frame().team) == {"sales"}
+    names = {name.removeprefix(".nbagents/") for name in git("ls-files").split()}
+    assert names == {".gitattributes", ".gitignore", "corrections.jsonl"}
+    assert "ROW-" not in (folder / ".nbagents" / "corrections.jsonl").read_text()
