@@ -65,9 +65,9 @@ def _arranged(state: JobState, frame: pd.DataFrame) -> pd.DataFrame:
     prefix = state.info.layout["prefix"]
     frame = frame.set_axis(cells.headers(frame), axis=1)
     dropped = [
-        name for name in frame if str(name).endswith("result_json") and name != "result_json"
+        name for name in cells.headers(frame) if name.endswith("result_json") and name != "result_json"
     ]
-    dropped = [n for n in dropped if f"{str(n).removesuffix('json')}status" in frame] + [
+    dropped = [n for n in dropped if f"{n.removesuffix('json')}status" in frame] + [
         "result_json"
     ]
     if frame[f"{prefix}result_error"].isna().all():
