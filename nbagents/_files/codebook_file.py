@@ -19,7 +19,7 @@ _DOCUMENTS = (".yaml", ".yml", ".json")
 _NAMES = ("name", "class", "label", "code", "category", "theme", "topic", "intent")
 _DESCRIPTIONS = ("description", "definition", "meaning")
 _YES, _NO = {"yes", "y", "true", "1", "x"}, {"no", "n", "false", "0"}
-_ESCAPED = re.compile(r"^'(?=\s*[=+\-@＝＋－＠])")  # as an export keeps text from being a formula
+_ESCAPED = re.compile(r"^'(?='*\s*[=+\-@＝＋－＠])")  # as an export keeps text from being a formula
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ def write(book: Stored, path: Path) -> None:
     if book.examples:
         examples = (book.examples.get(name, ()) for name in names)
         columns["examples"] = ["\n".join(" ".join(t.split()) for t in ts) for ts in examples]
+    # An apostrophe of the user's own is doubled, since reading takes one off.
+    columns = {name: [_ESCAPED.sub("''", c) for c in cells] for name, cells in columns.items()}
     document: dict[str, Any] = {"multiple": book.multiple, "classes": dict(book.classes)}
     document |= {"examples": book.examples} if book.examples else {}
     if suffix != ".json":

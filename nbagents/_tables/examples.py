@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.schema import Schema
-from nbagents._core.template import Template
+from nbagents._core.template import Template, find_column
 from nbagents._core.values import as_text, blank, dumps
 from nbagents._tables import cells, given_values
 
@@ -30,17 +31,23 @@ def as_text_for_model(
     columns = {
         n: cells.values(examples.iloc[:, at]) for at, n in enumerate(cells.headers(examples))
     }
+    names = placed or {"result": "result"}
+    wanted = dict.fromkeys([*template.seen, *names.values(), *names])
+    for name in wanted:  # A header's case and spacing may differ, as in a file of rows.
+        with contextlib.suppress(AgentsError):
+            spare = [column for column in columns if column not in wanted]
+            if name not in columns:
+                columns[name] = columns.pop(find_column(name, spare, "", loose=True))
     if lacking := [name for name in template.seen if name not in columns]:
         raise AgentsError(f"examples needs the column {lacking[0]!r}, which the model reads.")
-    names = placed or {"result": "result"}
     answers = {
         field: columns[found]
         for field, column in names.items()
         if (found := column if column in columns else field) in columns.keys() - set(template.seen)
     }
     if not answers:
-        wanted = " or ".join(map(repr, names))
-        raise AgentsError(f"examples needs a column of right answers, named {wanted}.")
+        named = " or ".join(map(repr, names))
+        raise AgentsError(f"examples needs a column of right answers, named {named}.")
     fields = {field.name: field for field in schema.fields} if schema else {}
     parts = []
     for row in range(len(examples)):

@@ -72,3 +72,29 @@ def test_runs_with_nothing_in_common_are_refused():
         job.compare(run(rows(4).iloc[2:].reset_index(drop=True), 1))
     with pytest.raises(AgentsError, match="share no field"):
         job.compare(rows(2).agents.map("{text}", model=ScriptedModel("text")))
+
+
+def answering(answer, schema):
+    return rows(1).agents.map("{text}", output_schema=schema, model=ScriptedModel(answer))
+
+
+@pytest.mark.parametrize(("big", "agreement"), [(True, 1), (False, 0)])
+def test_a_score_that_moves_a_little_is_no_flipped_verdict(big, agreement):
+    schema = {"big": bool, "score": float}
+    first = answering({"big": True, "score": 0.90}, schema)
+    found = first.agents.job.compare(answering({"big": big, "score": 0.91}, schema))
+    assert (found.agreement, len(found.flipped)) == (agreement, 1 - agreement)
+
+
+def test_labels_in_another_order_agree():
+    schema = {"tags": nbagents.Codebook(["a", "b"], multiple=True)}
+    first, second = (answering({"tags": list(tags)}, schema) for tags in ("ab", "ba"))
+    assert first.agents.job.compare(second).agreement == 1
+
+
+def test_a_rerun_still_gives_what_its_answers_cost(server):
+    server.script = lambda seen: Say("ok", tokens=(1000, 0))
+    model = nbagents.OpenAIModel("a", price=(2, 0))
+    first, again = (rows(count).agents.map("{text}", model=model) for count in (3, 2))
+    assert len(server.requests) == 3
+    assert first.agents.job.compare(again).cost == pytest.approx((0.006, 0.004))

@@ -110,7 +110,9 @@ def _rows_to_score(
         )
     if taught := taught - blank:
         remarks.append(f"{len(taught):,} of {size:,} rows are among the examples and are left out.")
-    if not (rows := sorted(set(range(size)) - blank - taught)):
+    if empty := {row for run in runs for row in run.skipped} - blank - taught:
+        remarks.append(f"{len(empty):,} of {size:,} rows are empty and are left out.")
+    if not (rows := sorted(set(range(size)) - blank - taught - empty)):
         causes = " ".join(problems + remarks) or "The frame has no rows."
         raise AgentsError(f"There is no row to score. {causes}")
     return rows, problems, remarks

@@ -31,6 +31,7 @@ class Run:
     model_name: str
     identity: str
     seen: tuple[str, ...]
+    skipped: list[int]
 
 
 def planned(
@@ -59,7 +60,8 @@ def planned(
             parts = [label] * (len(texts) > 1 or isinstance(instructions, Mapping))
             parts += [info.model] * (len(models) > 1 or not parts)
             again = model if isinstance(model, str) else prepared.plan.call.model
-            runs.append(Run(" / ".join(parts), own, again, info.model, info.identity, seen))
+            name, skipped = " / ".join(parts), prepared.unsent.skipped
+            runs.append(Run(name, own, again, info.model, info.identity, seen, skipped))
     _check_examples(call.examples, truths, runs)
     names = item_ids([run.name for run in runs])
     return [dataclasses.replace(run, name=name) for run, name in zip(runs, names, strict=True)]

@@ -97,12 +97,13 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     if call.output_csv_path is not None:
         export.check_path(Path(call.output_csv_path).expanduser().absolute(), None)
     plan, items, template = full.plan, full.items, full.table.layout.template
-    rows = sorted(np.random.default_rng(seed).permutation(len(items))[: n or _PREVIEWED].tolist())
+    order, unsent = np.random.default_rng(seed).permutation(len(items)).tolist(), full.unsent.rows
+    rows = sorted(([row for row in order if row not in unsent] or order)[: n or _PREVIEWED])
     job = running.run(_subset(full, rows)) if n else None
     answers = handle(job).result() if job else frame.iloc[:0]
 
     sizes, flagged = _survey(full)
-    answered = full.answers().keys() | full.unsent.rows
+    answered = full.answers().keys() | unsent
     waiting = [row for row in range(len(items)) if row not in answered]
     if call.reuse:
         waiting = list({items.keys[row]: row for row in waiting}.values())
