@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from nbagents._core.errors import AgentsError, suggest
+from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.values import Json, blank, plain
+from nbagents._files.export_columns import CODEX_COLUMNS
 from nbagents._jobs import job_corrections
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables import cells, corrections, given_values, merge, ownership
@@ -27,6 +28,7 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
     theirs = {name for name in placed if placed[name] != name and placed[name] in frame}
     names = [name for name in frame.columns if name in known and name not in theirs]
     passing = {*state.info.headers, *ownership.bookkeeping(list(frame.columns)), *known}
+    passing |= {start + name for name in CODEX_COLUMNS for start in ("", "agent_")}
     if strange := [name for name in frame.columns if name not in passing]:
         raise AgentsError(
             f"The job has no field or column {strange[0]!r}, so nothing was corrected. "
@@ -37,6 +39,7 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
     rows, now = _rows(job, frame), job.frame()[0]
     now = now.set_axis(cells.headers(now), axis=1)
     found: dict[tuple[int, str], Any] = {}
+    emptied: list[int] = []
     own = merge.field_values(state, job.corrections())
     for name in names:
         info, field_name = known[name]
@@ -44,6 +47,7 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
         shown = own[field_name] if info is state.info else cells.values(now[name])
         for row, cell in zip(rows, cells.values(frame[name]), strict=True):
             value = given_values.read(field, cell)
+            emptied += [row] * (blank(cell) and not blank(shown[row]) and shown[row] != [])
             if not blank(cell) and found.setdefault((row, name), value) != value:
                 raise AgentsError(
                     f"{state.items.ids[row]!r} has two values for {name!r}. Keep one."
@@ -51,6 +55,12 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
         for row in rows:
             if (row, name) in found and _same(found[row, name], shown[row]):
                 del found[row, name]
+    # In a frame of corrections alone, a blank is a cell that needs none.
+    if emptied and any(name in frame for name in state.info.headers):
+        warn(
+            f"{len(emptied):,} answers, first that of {state.items.ids[emptied[0]]!r}, are blank "
+            'in the frame, and stay as they were. To say that no class applies, write "none".'
+        )
     by_row: dict[int, Json] = {}
     for (row, name), value in found.items():
         by_row.setdefault(row, {})[name] = value

@@ -210,7 +210,7 @@ class Job:
 
         target = Path(path).expanduser().absolute()
         export.check_path(target, self._state.info.input_csv_path)
-        for notice in export.write(self._state, self._job.corrections(), target, escape_formulas):
+        for notice in export.write(self._state, self._job.corrected(), target, escape_formulas):
             warn(notice)
         return target
 

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -17,11 +17,10 @@ import pandas as pd
 from nbagents._core.busy_files import discard, retried
 from nbagents._core.errors import AgentsError, missing_extra, tell
 from nbagents._core.state import JobState
-from nbagents._core.values import Json
 from nbagents._files import export_formats as formats
 from nbagents._files.export_columns import CODEX_COLUMNS, columns_of
 from nbagents._tables import merge
-from nbagents._tables.corrections import FILTER_PREFIX
+from nbagents._tables.corrections import FILTER_PREFIX, Corrected
 
 _EXTRAS = {".xlsx": ("xlsxwriter", "excel"), ".parquet": ("pyarrow", "parquet")}
 _OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".gz", ".zip")
@@ -48,14 +47,12 @@ def check_path(path: Path, input_path: str | None, rows: int = 0) -> None:
         ) from None
 
 
-def write(
-    state: JobState, corrections: Mapping[int, Json], path: Path, escape_formulas: bool
-) -> list[str]:
+def write(state: JobState, corrected: Corrected, path: Path, escape_formulas: bool) -> list[str]:
     """Export a job as it stands, in the format that the path names. Returns notices."""
     try:
         check_path(path, state.info.input_csv_path)
         with replacing(path) as draft:
-            notices = _fill(draft, path, state, corrections, escape_formulas)
+            notices = _fill(draft, path, state, corrected, escape_formulas)
     except (OSError, AgentsError) as error:
         said = (
             f"Cannot write {path}: {_cause(error)}." if isinstance(error, OSError) else str(error)
@@ -134,9 +131,9 @@ def separator(path: Path) -> str:
 
 
 def _fill(
-    draft: Path, path: Path, state: JobState, corrections: Mapping[int, Json], escape: bool
+    draft: Path, path: Path, state: JobState, corrected: Corrected, escape: bool
 ) -> list[str]:
-    columns = columns_of(state, corrections)
+    columns = columns_of(state, corrected)
     _check_size(path, len(state.items), len(columns))
     match path.suffix.lower():
         case ".xlsx":

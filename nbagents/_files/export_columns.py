@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import datetime as dt
 import itertools
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from typing import Any
 
 from nbagents._core.state import COMPLETED, FAILED, STATUS_NAMES, JobState
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import dumps
 from nbagents._tables import merge
+from nbagents._tables.corrections import Corrected
 from nbagents._tables.layout import BOOKKEEPING, CORRECTED, free_name
 
 Columns = dict[str, list[Any]]
@@ -28,13 +29,17 @@ CODEX_COLUMNS = (
 )
 
 
-def columns_of(state: JobState, corrections: Mapping[int, Json]) -> Columns:
+def columns_of(state: JobState, corrected: Corrected) -> Columns:
     """Return each column's JSON values under a unique name."""
     # A running job moves on meanwhile. Results are set before statuses, so read them after.
     statuses = bytes(state.statuses)
     results = [r if s == COMPLETED else None for r, s in zip(state.results, statuses, strict=True)]
     prefix, placed = state.info.layout["prefix"], state.info.layout["fields"]
     columns = merge.input_values(state)
+    for row, values_of_row in corrected.earlier.items():
+        for name in values_of_row.keys() & columns.keys():
+            columns[name][row] = values_of_row[name]
+    corrections = corrected.own.by_row
     theirs = {*columns, *placed.values()}
     for name, values in zip(CODEX_COLUMNS, _bookkeeping(state, statuses, results), strict=True):
         columns[_aside(name, theirs)] = values

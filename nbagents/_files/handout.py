@@ -65,11 +65,11 @@ def _arranged(state: JobState, frame: pd.DataFrame) -> pd.DataFrame:
     prefix = state.info.layout["prefix"]
     frame = frame.set_axis(cells.headers(frame), axis=1)
     dropped = [
-        name for name in cells.headers(frame) if name.endswith("result_json") and name != "result_json"
+        name
+        for name in cells.headers(frame)
+        if name.endswith("result_json") and name != "result_json"
     ]
-    dropped = [n for n in dropped if f"{n.removesuffix('json')}status" in frame] + [
-        "result_json"
-    ]
+    dropped = [n for n in dropped if f"{n.removesuffix('json')}status" in frame] + ["result_json"]
     if frame[f"{prefix}result_error"].isna().all():
         dropped.append(f"{prefix}result_error")
     if (frame[f"{prefix}result_status"] == "completed").all():

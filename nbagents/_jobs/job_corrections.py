@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nbagents._core.errors import AgentsError, suggest, warn
@@ -13,21 +12,13 @@ from nbagents._core.records import JobInfo
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import corrections, given_values, released_corrections
-from nbagents._tables.corrections import TOPIC, Applied
+from nbagents._tables.corrections import TOPIC, Applied, Corrected
 from nbagents._tables.layout import Layout
 from nbagents._tables.merge import field_values
 from nbagents._tables.row_identity import RowIdentities
 
 if TYPE_CHECKING:
     from nbagents._store.store import Store
-
-
-@dataclass(frozen=True)
-class Corrected:
-    """A job's own corrections, and by row those of its input columns that earlier jobs wrote."""
-
-    own: Applied
-    earlier: dict[int, Json]
 
 
 def read(state: JobState, store: Store, notes: list[Json]) -> Corrected:
@@ -81,6 +72,9 @@ def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]
             notes += corrections.notes_for(info, at, [field], value)
             if fields and info is not state.info and name in Layout.of(state.info).template.seen:
                 read_later.add(name)
+    unplaced = read(state, store, store.notes(TOPIC)).own.unplaced
+    for note in notes if unplaced else ():
+        corrections.settle(note, unplaced)
     store.add_notes(TOPIC, notes)
     if read_later:
         columns = ", ".join(map(repr, sorted(read_later)))

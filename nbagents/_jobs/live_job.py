@@ -62,7 +62,7 @@ class LiveJob:
         self.follow_ups: set[asyncio.Task[Any]] = set()
         self.turns: dict[str, asyncio.Lock] = {}  # An agent takes one follow-up at a time.
         self.warned = -1  # the version of the state that the user was last warned about
-        self._corrected: tuple[list[Json], job_corrections.Corrected] | None = None
+        self._corrected: tuple[list[Json], corrections.Corrected] | None = None
         self._call = call
         self._plan: Plan | None = None
         self._coordinator: LocalCoordinator | None = None
@@ -282,7 +282,7 @@ class LiveJob:
         corrected = self.corrected()
         return merge.merged(self.input, self.state, corrected.own.by_row, corrected.earlier)
 
-    def corrected(self) -> job_corrections.Corrected:
+    def corrected(self) -> corrections.Corrected:
         store = self.environment.store
         notes = store.notes(corrections.TOPIC)
         if self._corrected is None or self._corrected[0] != notes:
@@ -299,7 +299,7 @@ class LiveJob:
         from nbagents._files import export
 
         escape = self.state.info.recipe["escape_formulas"]
-        return export.write(self.state, self.corrections(), Path(path), escape)
+        return export.write(self.state, self.corrected(), Path(path), escape)
 
     @property
     def requests(self) -> list[Approval]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -14,6 +15,7 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items, JobInfo, default_name
+from nbagents._core.state import COMPLETED
 from nbagents._core.values import dumps, encodable, plain
 from nbagents._core.work import Task
 from nbagents._engine.dependencies import named_files
@@ -21,7 +23,7 @@ from nbagents._jobs import identity, registry, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
-from nbagents._tables import cells, examples, unsent
+from nbagents._tables import cells, examples, matching, unsent
 from nbagents._tables.layout import known_fields
 from nbagents._tables.rows import Table
 from nbagents._tables.unsent import Unsent
@@ -57,9 +59,10 @@ class PreparedCall:
             )
             system = "\n\n".join(filter(None, [call.system, shown]))
             plan = Plan.of(dataclasses.replace(call, system=system, examples=None), environment)
+        failed = _failed_before(named, table, environment)
         # For a file, reading it has told of empty rows in words that suit a file.
         quiet = call.input_csv_path is not None and call.on_missing == "warn"
-        left_out = unsent.of(named, template, table.results, "ask" if quiet else call.on_missing)
+        left_out = unsent.of(named, template, failed, "ask" if quiet else call.on_missing)
         return cls(plan, table, table.items(distinct=plan.config.acts), left_out)
 
     def answers(self, *, attended: bool = True) -> dict[int, Answer]:
@@ -144,6 +147,27 @@ class PreparedCall:
     def _given_output(self) -> Path | None:
         given = self.plan.call.output_csv_path
         return None if given is None else Path(given).expanduser().absolute()
+
+
+def _failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -> dict[int, str]:
+    """Return the cause for each row that an earlier job left without a column that is read."""
+    read = [name for name in table.layout.template.seen if name in table.results]
+    found = {row: cause for row, (_, cause) in unsent.failed_before(frame, read).items()}
+    # A later call of a chain has replaced result_status, so the column's own job is asked.
+    for name in table.layout.owners.keys() & set(read):
+        if blank := set(frame[name].isna().to_numpy().nonzero()[0].tolist()) - found.keys():
+            with contextlib.suppress(AgentsError):  # It was deleted.
+                job = registry.find(table.layout.owners[name], environment)
+                state, shared = job.state, [n for n in job.state.info.headers if n in frame]
+                if state.progress.completed < len(state.items) and {*job.template.seen} <= {
+                    *shared
+                }:
+                    ours = matching.of_frame(frame, shared)
+                    pairs = matching.pairs(ours, matching.of_job(state), job.template.seen)
+                    for row in blank & pairs.keys():
+                        if state.statuses[pairs[row]] != COMPLETED:
+                            found[row] = unsent.cause_of(state.errors.get(pairs[row], "pending"))
+    return found
 
 
 def _written(

@@ -31,7 +31,16 @@ class Applied:
     by_row: dict[int, Json] = field(default_factory=dict)
     carried: int = 0  # rows with one that was given under another instruction
     unfit: int = 0  # The field no longer takes the value.
-    unplaced: int = 0  # Several rows might be meant, or the row's text has changed.
+    # Notes for which several rows might be meant, or whose row's text has changed.
+    unplaced: list[Json] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A job's own corrections, and by row those of its input columns that earlier jobs wrote."""
+
+    own: Applied
+    earlier: dict[int, Json]
 
 
 def notes_for(
@@ -43,6 +52,21 @@ def notes_for(
         | ({"value": values[name]} if name in values else {})
         for name in names
     ]
+
+
+def settle(note: Json, unplaced: list[Json]) -> None:
+    """Let a new note stand for an unplaced one with its text and value. A withdrawal ends all."""
+    alike = [
+        old
+        for old in unplaced
+        if (old["at"]["text"], old["field"]) == (note["at"]["text"], note["field"])
+        or (old["field"] == note["field"] and old["at"].get("id", 0) == note["at"].get("id"))
+    ]
+    if "value" in note:
+        alike = [old for old in alike if old["value"] == note["value"]][:1]
+    if alike:
+        note["settles"] = [digest(dumps(old["at"])) for old in alike]
+        unplaced[:] = [old for old in unplaced if old not in alike]
 
 
 def field_of(info: JobInfo, name: str) -> Field | None:
@@ -68,19 +92,18 @@ def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[J
     for note in notes:
         # A tuned prompt may read more columns. One that reads others asks another question.
         if _answers(note, question_of(note["field"]), instruction) and seen >= {*note["at"]["by"]}:
+            for earlier in note.get("settles", ()):
+                latest.pop((earlier, note["field"]), None)
             row = place(at := dumps(note["at"]))
             if row >= 0 or row in (UNSURE, EDITED):
-                latest[row if row >= 0 else at, note["field"]] = note
+                latest[row if row >= 0 else digest(at), note["field"]] = note
     found, carried = Applied(), set()
-    settled = {
-        (note["at"]["text"], name) for (row, name), note in latest.items() if type(row) is int
-    }
     fitted = functools.cache(functools.partial(_fitted, info))
     for (where, name), note in latest.items():
         if "value" not in note:
             continue
-        if isinstance(where, str):  # Once a row with that text is corrected, the user has chosen.
-            found.unplaced += (note["at"]["text"], name) not in settled
+        if isinstance(where, str):
+            found.unplaced.append(note)
         elif (value := fitted(name, dumps(note["value"]))) is None:
             found.unfit += 1
         else:

@@ -21,7 +21,7 @@ from nbagents._tables.layout import Layout
 from nbagents._tables.matching import INDEX, SOURCE_ID, Columns
 
 ABSENT, UNSURE, EDITED = -1, -2, -3  # EDITED: its id is here, with another text
-_MOST_COLUMNS = 30
+_MOST_COLUMNS, _LANDMARKS = 30, 8
 
 
 class RowIdentities:
@@ -39,6 +39,7 @@ class RowIdentities:
         self._marks = functools.cache(lambda name: list(map(_mark, columns[name])))
         self._groups = functools.cache(self._group)
         self._prefixes = functools.cache(self._read_prefixes)
+        self._by_index = functools.cache(self._texts_by_index)
         self._telling = functools.cache(self._tell_apart)
 
     @classmethod
@@ -78,6 +79,13 @@ class RowIdentities:
         }
         if self._positional:
             found["above"] = self._prefixes(names)[row]
+        if len(twins := self._groups(names, ())[text,]) > 1:
+            found["others"] = self._landmarks(row, names)
+            found["twins"] = [
+                [self._marks(name)[twin] for name in telling if name in cells]
+                for twin in twins[: _LANDMARKS if telling else 0]
+                if twin != row
+            ]
         if self._id is not None and self._columns[self._id][row]:
             found["id"] = self._marks(self._id)[row]
         return found
@@ -118,6 +126,8 @@ class RowIdentities:
                     return UNSURE if votes or alone else ABSENT
             else:
                 rows = equal_in({name: cells[name] for name in known["telling"] if name in cells})
+                if not rows and twins:
+                    return self._despite_cells(known, twins)
         told_apart = all(name in cells for name in known["telling"]) or cells.keys() & known["keys"]
         if len(rows) == 1 and known["equal"] == 1 and (told_apart or "id" in known):
             return rows[0]
@@ -130,9 +140,37 @@ class RowIdentities:
         labelled = [row for row in labelled if row in rows]
         if self._positional and "above" in known:
             labelled = [row for row in labelled if self._prefixes(by)[row] == known["above"]]
+        texts = self._by_index(by)
+        if any(text not in texts.get(at, {text}) for at, text in known.get("others", {}).items()):
+            return UNSURE
         if len(labelled) == 1:
             return labelled[0]
         return UNSURE if labelled or self._positional or known["equal"] == 1 else ABSENT
+
+    def _despite_cells(self, known: Json, twins: list[int]) -> int:
+        """No row has the cells that told it from its twins: it is gone, or they were recomputed."""
+        by, telling = tuple(known["by"]), tuple(known["telling"])
+        row = self._by_label(known, twins)
+        groups = self._groups(by, telling) if self.has(telling) else {}
+        if any((known["text"], *marks) in groups for marks in known.get("twins", ())):
+            return UNSURE if row >= 0 else ABSENT
+        texts, others = set().union(*self._by_index(by).values()), known.get("others", {})
+        same_table = 4 * sum(text in texts for text in others.values()) >= 3 * len(others)
+        return row if same_table else ABSENT
+
+    def _landmarks(self, row: int, by: tuple[str, ...]) -> dict[str, str]:
+        """Return the text under some other labels. If that changes, the rows were numbered anew."""
+        near = range(max(0, row - _LANDMARKS // 2), min(self._size, row + _LANDMARKS // 2 + 1))
+        far = range(0, self._size, -(-self._size // _LANDMARKS))
+        return {
+            self._marks(INDEX)[at]: self._texts(by)[at][:6] for at in (*near, *far) if at != row
+        }
+
+    def _texts_by_index(self, by: tuple[str, ...]) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for label, text in zip(self._marks(INDEX), self._texts(by), strict=True):
+            found.setdefault(label, set()).add(text[:6])
+        return found
 
     def _has_id(self, mark: str) -> bool:
         return (self._texts(())[0], mark) in self._groups((), (self._id,)) if self._size else False

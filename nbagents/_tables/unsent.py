@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,13 +30,14 @@ class Unsent:
         return set(self.skipped).union(*self.blocked.values())
 
 
-def of(frame: pd.DataFrame, template: Template, results: Sequence[str], on_missing: str) -> Unsent:
-    """``results`` are the frame's columns that earlier jobs wrote. All must be named by text."""
+def of(
+    frame: pd.DataFrame, template: Template, failed: Mapping[int, str], on_missing: str
+) -> Unsent:
+    """``failed`` has the cause for each row that an earlier job left without an input."""
     if on_missing not in _ON_MISSING:
         raise AgentsError(f'on_missing must be "warn", "skip" or "ask", not {on_missing!r}.')
     blocked: dict[str, list[int]] = {}
-    failed = failed_before(frame, [name for name in template.seen if name in results])
-    for row, (_, cause) in failed.items():
+    for row, cause in sorted(failed.items()):
         blocked.setdefault(cause, []).append(row)
     if on_missing == "ask" or not template.seen:
         return Unsent([], blocked)
@@ -76,5 +77,9 @@ def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[s
             causes = [None] * len(frame) if errors is None else cells.values(errors)
             for row, status in enumerate(cells.values(frame[name])):
                 if lacking[row] and status in ("failed", "pending", "running"):
-                    found[row] = status, _CAUSE + str(causes[row] or status).removeprefix(_CAUSE)
+                    found[row] = status, cause_of(causes[row] or status)
     return found
+
+
+def cause_of(earlier: str) -> str:
+    return _CAUSE + str(earlier).removeprefix(_CAUSE)

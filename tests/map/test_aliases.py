@@ -64,7 +64,7 @@ def test_corrections_use_the_names_of_the_columns():
     job = run(Box, ANSWER).agents.job
     job.correct("row-1", unit="in", area=2, place={"city": "Rye"})
     assert job.to_frame().loc[0, ["unit", "area", "place"]].tolist() == ["in", 2, {"city": "Rye"}]
-    for wrong in ({"unit": "IN"}, {"area": "2"}, {"place": {"town": "Rye"}}):
+    for wrong in ({"unit": "ft"}, {"area": "two"}, {"place": {"town": "Rye"}}):
         with pytest.raises(nbagents.AgentsError, match="does not fit"):
             job.correct("row-1", **wrong)
 

@@ -12,7 +12,7 @@ from nbagents.testing import ScriptedModel
 
 def prompts(instruction, frame):
     model = ScriptedModel("ok")
-    frame.agents.map(instruction, model=model, max_concurrency=1, reuse=False)
+    frame.agents.map(instruction, model=model, max_concurrency=1, reuse=False, on_missing="ask")
     return [turn.prompt for turn in model.turns]
 
 
@@ -57,9 +57,8 @@ def test_any_json_example_stays_whole_and_any_cell_stays_text(example, indent, c
 @given(st.lists(st.sampled_from(["a", "a-2", "a-2-2", "", " ", "row-1", "row-2"]), max_size=12))
 def test_item_ids_are_unique_and_start_with_their_source(sources):
     frame = pd.DataFrame({"id": sources}, dtype="string")
-    ids = (
-        frame.agents.map("x", id_column="id", model=ScriptedModel("ok")).agents.job.items().item_id
-    )
+    out = frame.agents.map("x", id_column="id", model=ScriptedModel("ok"), on_missing="ask")
+    ids = out.agents.job.items().item_id
     assert ids.is_unique
     for number, (item, source) in enumerate(zip(ids, sources, strict=True), 1):
         assert item.startswith(source.strip() or f"row-{number}")

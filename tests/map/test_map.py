@@ -70,7 +70,7 @@ def test_values_reach_the_model_exactly(server):
             "gap": [np.nan],
         }
     )
-    frame.agents.map("{id} {share} {small} {price} {day} {when} {tags} [{gap}]")
+    frame.agents.map("{id} {share} {small} {price} {day} {when} {tags} [{gap}]", on_missing="ask")
     frame.agents.map("All of it")
     assert server.prompts[0] == (
         "9007199254740993 0.30000000000000004 0.1 1.10 2026-03-04 "
@@ -105,7 +105,7 @@ def test_fixed_text_comes_first_and_the_row_last(server):
 
 def test_item_ids_follow_codex(server):
     ids = ["foo", "foo", "", "  ", "foo", "foo-2", "row-3", None]
-    out = pd.DataFrame({"id": ids}).agents.map("x", id_column="id")
+    out = pd.DataFrame({"id": ids}).agents.map("x", id_column="id", on_missing="ask")
     assert out.agents.job.items().item_id.tolist() == [
         *("foo", "foo-2", "row-3", "row-4", "foo-3", "foo-2-2", "row-3-2", "row-8")
     ]

@@ -43,7 +43,8 @@ def test_a_tuned_prompt_keeps_it_with_a_notice_and_other_choices_or_an_edit_do_n
     run(rows(2)).agents.job.correct("row-1", team="billing")
     with pytest.warns(AgentsWarning, match="corrections that were made under another instruction"):
         assert run(rows(2), "Tuned {text}").team[0] == "billing"
-    assert run(rows(2), schema=SCHEMA | {"team": ["sales", "other"]}).team[0] == "other"
+    with pytest.warns(AgentsWarning, match="no longer fit"):
+        assert run(rows(2), schema=SCHEMA | {"team": ["sales", "other"]}).team[0] == "other"
     assert run(rows(2).replace("ROW-0", "edited")).team[0] == "other"
 
 

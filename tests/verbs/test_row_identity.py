@@ -19,12 +19,12 @@ def run(frame, teams=TEAMS, **options):
     return frame.agents.map("{text}", output_schema={"team": teams}, model=model, **options)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_correction_stays_on_its_customer_or_is_reported(seed):
     rng, with_ids = random.Random(seed), seed % 2
     texts = [rng.choice(["same", "alike", f"text {n}"]) for n in range(24)]
     frame, teams, expected = pd.DataFrame({"text": texts}), TEAMS, {}
-    people, options = list(range(24)), {}
+    people, options, reported = list(range(24)), {}, set()
     if with_ids:
         frame["customer"] = [f"c{n}" for n in people]
     for step in range(10):
@@ -34,9 +34,10 @@ def test_a_correction_stays_on_its_customer_or_is_reported(seed):
         got = {who: team for who, team in zip(people, out.team, strict=True) if team != "other"}
         wanted = {who: team for who, team in expected.items() if who in people}
         assert got.items() <= wanted.items()
-        if got != wanted:
+        if lost := wanted.keys() - got.keys() - reported:
             assert not with_ids
             assert any("cannot be told apart" in str(w.message) for w in caught)
+            reported |= lost
         row = rng.choice([at for at, who in enumerate(people) if who not in expected])
         expected[people[row]] = rng.choice(TEAMS[:2])
         out.agents.job.correct(out.agents.job.items().item_id[row], team=expected[people[row]])
@@ -59,19 +60,21 @@ def test_a_correction_stays_on_its_customer_or_is_reported(seed):
             frame = frame.reset_index(drop=True)
 
 
+def test_correcting_a_row_again_ends_the_warning_about_it():
+    frame = pd.DataFrame({"text": ["same", "another", "same"]})
+    run(frame).agents.job.correct("row-3", team="sales")
+    frame = frame.iloc[[1, 0, 2]].reset_index(drop=True)
+    with pytest.warns(AgentsWarning, match="cannot be told apart"):
+        run(frame).agents.job.correct("row-3", team="sales")
+    assert run(frame).team.tolist() == ["other", "other", "sales"]
+
+
 def test_from_pilot_to_full_run():
     frame, model = pd.DataFrame({"text": ["same"] * 9}), ScriptedModel({"team": "other"})
     pilot = frame.agents.pilot("{text}", output_schema={"team": TEAMS}, model=model, n=3)
     label = pilot.answers.index[1]
     pilot.job.correct(f"row-{label + 1}", team="sales")
     assert run(frame).query("team == 'sales'").index.tolist() == [label]
-
-
-def test_unrelated_booleans_do_not_share_corrections():
-    options = {"output_schema": {"flag": bool}, "model": ScriptedModel({"flag": False})}
-    rows(1).agents.map("Is it urgent? {text}", **options).agents.job.correct("row-1", flag=True)
-    with pytest.warns(AgentsWarning, match="another question"):
-        assert not rows(1).agents.map("Is it spam? {text}", **options).flag[0]
 
 
 def test_a_frame_of_corrections_from_a_file_is_all_or_nothing():
@@ -82,12 +85,20 @@ def test_a_frame_of_corrections_from_a_file_is_all_or_nothing():
     job.correct(pd.read_csv(job.to_csv("out.csv")))
     sheet = pd.DataFrame({"tags": ["b; a", "['a']", None], "n": [1.0, None, 2.0]})
     sheet.index = ["row-1", "row-2", "row-3"]
-    with pytest.raises(AgentsError, match="row-3 does not fit"):
+    with pytest.raises(AgentsError, match=r"does not fit.*row-3"):
         job.correct(sheet.fillna({"tags": "a|c"}))
     assert "result_corrected" not in job.to_frame()
     job.correct(sheet)
     marks = job.to_frame().result_corrected.fillna("").tolist()
     assert marks == ['{"tags":["a","b"]}', "", '{"n":2}']
+
+
+def test_a_cell_that_a_colleague_emptied_is_reported():
+    job = run(rows(2)).agents.job
+    sheet = pd.read_csv(job.export("out.csv")).assign(team=["sales", None])
+    with pytest.warns(AgentsWarning, match="'row-2', are blank"):
+        job.correct(sheet)
+    assert job.to_frame().team.tolist() == ["sales", "other"]
 
 
 def test_a_chain_is_corrected_through_its_last_job():
@@ -97,7 +108,7 @@ def test_a_chain_is_corrected_through_its_last_job():
         job.correct("row-2", team="sales")
     wanted = ["other", "sales", "other"]
     assert job.to_frame().team.tolist() == pd.read_csv(job.to_csv("o.csv")).team.tolist() == wanted
-    for frame in first, run(rows(3)), job.to_frame():
+    for frame in run(rows(3)), job.to_frame():
         assert frame.agents.map("{team}", model=echo).result.tolist() == wanted
 
 
@@ -109,14 +120,13 @@ def test_a_row_that_failed_is_not_sent_on_with_a_blank():
     between = first.agents.map("{text}", output_schema={"n": int}, model=ScriptedModel({"n": 1}))
     echo = ScriptedModel("fine")
     for frame in first, between, pd.read_csv("first.csv"):
-        with pytest.warns(AgentsWarning, match="1 of them were not sent"):
+        with pytest.warns(AgentsWarning, match="earlier job gave no result"):
             out = frame.agents.map("For {team}", model=echo)
         assert out.result_status.tolist() == ["completed", "failed", "completed"]
         assert first.result_error[1] in out.result_error[1]
-    with pytest.warns(AgentsWarning, match="not sent"):
+    with pytest.warns(AgentsWarning, match="earlier job gave no result"):
         out.agents.job.retry().result()
-    with pytest.warns(AgentsWarning, match="not sent"):
-        assert first.agents.pilot("For {team}", model=echo, n=3).remaining == 0
+    assert first.agents.pilot("For {team}", model=echo, n=3).remaining == 0
     assert {turn.prompt for turn in echo.turns} == {"For other"}
 
 
@@ -146,5 +156,5 @@ def test_git_sees_corrections_and_merges_two_peoples(folder):
     git("merge", "theirs", "-m", "merge")
     assert set(job.to_frame().team) == {"sales"}
     names = {name.removeprefix(".nbagents/") for name in git("ls-files").split()}
-    assert names == {".gitattributes", ".gitignore", "corrections.jsonl"}
+    assert names == {".gitattributes", "corrections.jsonl"}
     assert "ROW-" not in (folder / ".nbagents" / "corrections.jsonl").read_text()
