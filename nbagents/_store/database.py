@@ -95,6 +95,13 @@ def _shared() -> Connection:
     return duckdb.connect(config=NO_DOWNLOADS | {"threads": 1, "temp_directory": ""})
 
 
+@forks.in_child
+def _leave_shared() -> None:
+    if _shared.cache_info().currsize:
+        forks.abandon(_shared())
+        _shared.cache_clear()
+
+
 def literal(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
