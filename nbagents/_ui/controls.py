@@ -22,30 +22,30 @@ class Controls:
     """A job as its views see it. Clicks start rows under ``environment``, or the job's latest."""
 
     def __init__(self, job: LiveJob, environment: Callable[[], Environment] | None = None) -> None:
-        self._job, self.state = job, job.state
-        self._environment = environment or (lambda: job.environment.current())
+        self.job, self.state = job, job.state
+        self.environment = environment or (lambda: job.environment.current())
 
     @property
     def run(self) -> object:
         """Something that changes when a new run begins."""
-        return self._job.ended
+        return self.job.ended
 
     def running(self) -> bool:
-        return self._job.running
+        return self.job.running
 
     def requests(self) -> Sequence[Approval]:
-        return self._job.requests
+        return self.job.requests
 
     def cells(self, row: int) -> Json:
         """Return the part of a row that the model sees."""
-        return self._job.template.cells(json.loads(self.state.items.rows[row]))
+        return self.job.template.cells(json.loads(self.state.items.rows[row]))
 
     def events(self, agent_id: str) -> list[Event]:
-        return self._job.file.events(agent=agent_id)
+        return self.job.file.events(agent=agent_id)
 
     def source(self) -> str:
         """Return Python code that gives this job, in a new process too."""
-        profiles, policy = self._environment().profiles, self._environment().approval()
+        profiles, policy = self.environment().profiles, self.environment().approval()
         arguments = {
             "path": _relative(profiles.folder, Path.cwd()),
             "store": _relative(profiles.store, profiles.folder),
@@ -58,26 +58,26 @@ class Controls:
             for name, value in arguments.items()
             if value != _DEFAULTS[name]
         )
-        return f'nbagents{given and f".Workspace({given})"}.job("{self._job.id[:8]}")'
+        return f'nbagents{given and f".Workspace({given})"}.job("{self.job.id[:8]}")'
 
     def cancel(self) -> None:
-        self._job.stop(CANCELLED)
+        self.job.stop(CANCELLED)
 
     def resume(self, max_cost: float | None) -> None:
-        launch.restart(self._job, PENDING, self._environment(), max_cost)
+        launch.restart(self.job, PENDING, self.environment(), max_cost)
 
-    def retry(self) -> None:
-        launch.restart(self._job, FAILED, self._environment())
+    def retry(self, max_cost: float | None = None) -> None:
+        launch.restart(self.job, FAILED, self.environment(), max_cost)
 
     def send(self, agent_id: str, message: str) -> concurrent.futures.Future[str]:
-        self._job.move_to(self._environment())
-        self._job.approvals.attended = True
-        return follow_ups.send(self._job, agent_id, message)
+        self.job.move_to(self.environment())
+        self.job.approvals.attended = True
+        return follow_ups.send(self.job, agent_id, message)
 
     def fork(self, agent_id: str) -> str:
         """Return the copy's id."""
-        self._job.move_to(self._environment())
-        return follow_ups.add_agent(self._job, self._job.agent(agent_id)).id
+        self.job.move_to(self.environment())
+        return follow_ups.add_agent(self.job, self.job.agent(agent_id)).id
 
 
 def _relative(path: Path, start: Path) -> str:

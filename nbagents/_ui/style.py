@@ -11,11 +11,11 @@ from __future__ import annotations
 ROOT = ("nba", "tex2jax_ignore", "mathjax_ignore")
 
 
-def _sheet(css: str) -> str:
+def sheet(css: str) -> str:
     return f"<style>{' '.join(css.split())}</style>"
 
 
-BASE = _sheet("""
+BASE = sheet("""
 .nba { --ink: var(--jp-ui-font-color1, var(--vscode-foreground, #212121));
   --paper: var(--jp-layout-color0, var(--vscode-editor-background, #fff));
   --muted: color-mix(in srgb, var(--ink) 68%, transparent);
@@ -80,8 +80,9 @@ div.nba pre.nba-code { padding: 5px 8px; border-radius: 5px; background: var(--w
 .nba-open::after { content: "Open dashboard" }
 """)
 
-# For views made of widgets. Boxes take nba-line (a row of controls) or nba-stack.
-WIDGETS = _sheet("""
+# For views made of widgets. Boxes take nba-line (a row of controls) or nba-stack. What has nba-new
+# takes no click just after it is drawn, so the second half of a double click cannot reach it.
+WIDGETS = sheet("""
 .nba.jupyter-widgets { overflow: visible }
 .nba .jupyter-widgets { margin: 0; min-width: 0; color: inherit }
 .nba .jupyter-widgets.nba-primary { color: #fff }
@@ -92,6 +93,8 @@ WIDGETS = _sheet("""
 .nba .jupyter-button:disabled { opacity: .45 }
 .nba .nba-line { gap: 8px; align-items: center }
 .nba .nba-stack { gap: 8px }
+.nba .nba-new { animation: nba-new .6s step-end }
+@keyframes nba-new { from { pointer-events: none; opacity: .6 } }
 .nba .nba-grow { flex: 1 1 0; width: auto }
 .nba :is(input[type=text], input[type=number], textarea, select) { border-radius: 6px;
   border-color: var(--line); background-color: var(--paper); color: var(--ink); font: inherit }

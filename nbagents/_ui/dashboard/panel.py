@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +14,8 @@ from nbagents._ui.dashboard import overview
 from nbagents._ui.dashboard.picker import Picker
 from nbagents._ui.dashboard.requests import Requests
 from nbagents._ui.dashboard.results import Results
+from nbagents._ui.dashboard.review import Review
 from nbagents._ui.widgets import Action, Widgets
-
-_RESULTS_SECONDS = 0.9
 
 
 class Dashboard:
@@ -31,14 +29,14 @@ class Dashboard:
     ) -> None:
         self._controls, self._dismiss = controls, dismiss
         self.maker = maker = Widgets(perform)
-        self._results_at = 0.0
         self.picker = Picker(maker, controls)
         self._requests = Requests(maker, self.picker.open)
 
         self._title = maker.html(classes="nba-grow")
         self._cancel = maker.button("Cancel", controls.cancel)
         self._top = maker.line(self._title)
-        self._progress, self._problem, self._results = (maker.html() for _ in range(3))
+        self._progress, self._problem = maker.html(), maker.html()
+        self._review = Review(maker, controls, self.picker.open)
         self._sheet = maker.html(style.BASE + style.WIDGETS + (hint and markup.note(hint, "idle")))
         self.root = maker.stack(
             self._top,
@@ -46,7 +44,7 @@ class Dashboard:
             self._sheet,
             self._problem,
             self._requests.widget,
-            self._results,
+            self._review.widget,
             self.picker.widget,
             classes=" ".join(style.ROOT),
         )
@@ -57,8 +55,7 @@ class Dashboard:
         self._top.children = (self._title, *self._buttons())
         self._progress.value = overview.progress(controls) + overview.notes(state)
         self._requests.refresh(controls.requests())
-        if at_once or time.monotonic() - self._results_at > _RESULTS_SECONDS:
-            self._results.value, self._results_at = results.html(), time.monotonic()
+        self._review.refresh(results, at_once=at_once)
         self.picker.refresh(at_once=at_once)
 
     def complain(self, problem: str) -> None:
