@@ -2,69 +2,165 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
+import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.values import Json, blank, plain
-from nbagents._files.export_columns import CODEX_COLUMNS
-from nbagents._jobs import job_corrections
+from nbagents._jobs import job_corrections, registry
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, corrections, given_values, merge, ownership
-from nbagents._tables.matching import comparable
+from nbagents._tables import cells, corrections, given_values, merge
+from nbagents._tables.layout import CORRECTED, free_name
+from nbagents._tables.matching import comparable, contradicts
+from nbagents._tables.row_identity import RowIdentities
+
+_EXPORTS, _RECENT = "exports", 10
+
+
+def remember_export(job: LiveJob) -> None:
+    """A file may come back to a later job, whose rows have other ids and other answers."""
+    store = job.environment.store
+    with contextlib.suppress(AgentsError):  # A store that is read-only takes no corrections.
+        if store.notes(_EXPORTS)[-1:] != [{"job": job.id}]:
+            store.add_notes(_EXPORTS, [{"job": job.id}])
 
 
 def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
-    """Return, by row, the values that differ from those that the job's frame shows."""
+    """Return, by row, the values that a person has changed in the frame."""
     frame = frame.set_axis(cells.headers(frame), axis=1).dropna(how="all")
-    state = job.state
-    if "item_id" in frame and "item_id" not in state.info.headers:
-        frame = frame.set_index("item_id")
-    known = job_corrections.correctable(state, job.environment.store)
-    placed = state.info.layout["fields"]
-    # Where the user's own column has a field's name, the field is in another column.
-    theirs = {name for name in placed if placed[name] != name and placed[name] in frame}
-    names = [name for name in frame.columns if name in known and name not in theirs]
-    passing = {*state.info.headers, *ownership.bookkeeping(list(frame.columns)), *known}
-    passing |= {start + name for name in CODEX_COLUMNS for start in ("", "agent_")}
-    if strange := [name for name in frame.columns if name not in passing]:
+    sheets, refusal = [], None
+    # Without the rows' text, a frame is of corrections alone, by this job's ids.
+    whole = any(name in frame for name in job.template.seen)
+    for source in (job, *(_exported(job) if whole else ())):
+        try:
+            sheets.append(_Sheet(source, job, frame))
+        except AgentsError as error:
+            refusal = refusal or error
+    if not sheets:
+        raise refusal or AssertionError
+    sheet = min(sheets, key=lambda sheet: (len(sheet.strangers), len(sheet.edits)))
+    ids = sheet.source.state.items.ids
+    if strangers := [row for row, _ in sheet.edits if row in sheet.strangers]:
         raise AgentsError(
-            f"The job has no field or column {strange[0]!r}, so nothing was corrected. "
-            f"{suggest(strange[0], known)}"
+            f"The frame's text for {ids[strangers[0]]!r} is not that row's text in the job, so "
+            "nothing was corrected. Correct the job that the frame came from. To go by the ids "
+            "alone, pass only the columns of fields."
         )
-    if not names:
-        raise AgentsError(f"The frame has no column for a field. {suggest('', known)}")
-    rows, now = _rows(job, frame), job.frame()[0]
-    now = now.set_axis(cells.headers(now), axis=1)
-    found: dict[tuple[int, str], Any] = {}
-    emptied: list[int] = []
-    own = merge.field_values(state, job.corrections())
-    for name in names:
-        info, field_name = known[name]
-        field = corrections.field_of(info, field_name)
-        shown = own[field_name] if info is state.info else cells.values(now[name])
-        for row, cell in zip(rows, cells.values(frame[name]), strict=True):
+    notices = {
+        "answers are blank in the frame, and stay as they were. To say that no class applies, "
+        'write "none".': sheet.emptied if whole else [],
+        "corrections are newer than the frame, which still has the model's answer. They are kept; "
+        "job.correct(item_id) withdraws one.": sheet.outdated,
+    }
+    by_row, gone = _in_job(sheet, job)
+    notices[f"edited rows are not found in this job. They are in {sheet.source.id[:8]}."] = gone
+    for text, rows in notices.items():
+        if rows:
+            warn(f"{len(rows):,} {text} The first is {ids[rows[0]]!r}.")
+    return by_row
+
+
+def _exported(job: LiveJob) -> Iterator[LiveJob]:
+    latest = (note["job"] for note in reversed(job.environment.store.notes(_EXPORTS)))
+    for job_id in [found for found in dict.fromkeys(latest) if found != job.id][:_RECENT]:
+        with contextlib.suppress(AgentsError):  # It was deleted.
+            info = job.environment.store.file(job_id).info()
+            if info.layout["fields"].keys() == job.state.info.layout["fields"].keys():
+                yield registry.find(job_id, job.environment)
+
+
+def _in_job(sheet: _Sheet, job: LiveJob) -> tuple[dict[int, Json], list[int]]:
+    """Return the edits by the rows of ``job``, and the sheet's edited rows that it lacks."""
+    by_row: dict[int, Json] = {}
+    for (row, name), value in sheet.edits.items():
+        by_row.setdefault(row, {})[name] = value
+    if sheet.source is job:
+        return by_row, []
+    theirs, ours = RowIdentities.of_job(sheet.source.state), RowIdentities.of_job(job.state)
+    places = {row: ours.find(theirs.describe(row)) for row in by_row}
+    found = {place: by_row[row] for row, place in places.items() if place >= 0}
+    return found, [row for row, place in places.items() if place < 0]
+
+
+class _Sheet:
+    """A frame, read as if it had come from the job ``source``, with the classes of ``job``."""
+
+    def __init__(self, source: LiveJob, job: LiveJob, frame: pd.DataFrame) -> None:
+        self.source, state = source, source.state
+        self.edits: dict[tuple[int, str], Any] = {}
+        self.emptied: list[int] = []
+        self.outdated: list[int] = []
+        own_ids = (free_name("item_id", "", state.info.headers), "agent_item_id", "item_id")
+        if ids := [name for name in own_ids if name in frame and name not in state.info.headers]:
+            frame = frame.set_index(ids[0])
+        self._frame, self._rows = frame, _rows(source, frame)
+        self._known = job_corrections.correctable(job.state, job.environment.store)
+        names = self._names()
+        read = [name for name in source.template.seen if name in frame and name not in names]
+        texts = {name: cells.values(frame[name]) for name in read}
+        self.strangers = {
+            row
+            for at, row in enumerate(self._rows if read else ())
+            if any(contradicts(texts[n][at], json.loads(state.items.rows[row])[n]) for n in read)
+        }
+        for name in names:
+            self._read(name, own=self._known[name][0] is job.state.info)
+
+    def _names(self) -> list[str]:
+        """Return the columns of fields. Others, such as a colleague's notes, are passed over."""
+        info, columns = self.source.state.info, list(self._frame.columns)
+        placed = info.layout["fields"]
+        # Where the user's own column has a field's name, the field is in another column.
+        theirs = {name for name in placed if placed[name] != name and placed[name] in columns}
+        names = [name for name in columns if name in self._known and name not in theirs]
+        lacking = [name for name in placed.values() if name not in columns]
+        for name in (n for n in columns if n not in self._known and n not in info.headers):
+            if not names or difflib.get_close_matches(name.casefold(), lacking, cutoff=0.75):
+                raise AgentsError(
+                    f"The job has no field or column {name!r}, so nothing was corrected. "
+                    f"{suggest(name, self._known)}"
+                )
+        if not names:
+            raise AgentsError(f"The frame has no column for a field. {suggest('', self._known)}")
+        return names
+
+    def _read(self, name: str, *, own: bool) -> None:
+        state, (info, field_name) = self.source.state, self._known[name]
+        field, frame = corrections.field_of(info, field_name), self._frame
+        if own:
+            shown = merge.field_values(state, self.source.corrections()).get(field_name)
+            said = merge.field_values(state, {}).get(field_name)
+        else:
+            now = self.source.frame()[0]
+            now = now.set_axis(cells.headers(now), axis=1)
+            shown = cells.values(now[name]) if name in now else None
+            said = merge.input_values(state).get(name)
+        if shown is None or said is None:
+            raise AgentsError(f"The job has no field {name!r}.")
+        marked = frame.get(state.info.layout["prefix"] + CORRECTED)
+        marks = [None] * len(frame) if marked is None else cells.values(marked)
+        whole = any(column in frame for column in self.source.template.seen)
+        given: dict[int, Any] = {}
+        for row, cell, mark in zip(self._rows, cells.values(frame[name]), marks, strict=True):
             value = given_values.read(field, cell)
-            emptied += [row] * (blank(cell) and not blank(shown[row]) and shown[row] != [])
-            if not blank(cell) and found.setdefault((row, name), value) != value:
+            if blank(cell):
+                self.emptied += [row] * (not blank(shown[row]) and shown[row] != [])
+            elif given.setdefault(row, value) != value:
                 raise AgentsError(
                     f"{state.items.ids[row]!r} has two values for {name!r}. Keep one."
                 )
-        for row in rows:
-            if (row, name) in found and _same(found[row, name], shown[row]):
-                del found[row, name]
-    # In a frame of corrections alone, a blank is a cell that needs none.
-    if emptied and any(name in frame for name in state.info.headers):
-        warn(
-            f"{len(emptied):,} answers, first that of {state.items.ids[emptied[0]]!r}, are blank "
-            'in the frame, and stay as they were. To say that no class applies, write "none".'
-        )
-    by_row: dict[int, Json] = {}
-    for (row, name), value in found.items():
-        by_row.setdefault(row, {})[name] = value
-    return by_row
+            elif _same(cell, shown[row]) or _same(value, shown[row]):
+                continue
+            elif whole and _same(value, said[row]) and field_name not in str(mark or ""):
+                self.outdated.append(row)
+            else:
+                self.edits[row, name] = value
 
 
 def _same(given: Any, shown: Any) -> bool:
@@ -75,20 +171,24 @@ def _same(given: Any, shown: Any) -> bool:
 
 
 def _rows(job: LiveJob, frame: pd.DataFrame) -> list[int]:
-    """An id such as 00186 may have been read as a number."""
+    """An id such as 00186 may have been read as a number, and one such as -a was escaped."""
     ids = job.state.items.ids
     exact = {item_id: row for row, item_id in enumerate(ids)}
-    numbers = {row: str(int(item_id)) for row, item_id in enumerate(ids) if item_id.isdecimal()}
-    counts = Counter(numbers.values())
-    loose = {text: row for row, text in numbers.items() if counts[text] == 1}
+    spelled = [
+        str(int(name)) if name.isdecimal() else comparable(name).removeprefix("'") for name in ids
+    ]
+    counts = Counter(spelled)
+    loose = {text: row for row, text in enumerate(spelled) if counts[text] == 1}
     unnamed = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     rows = []
     for label in plain(frame.index.tolist()):
-        row = exact.get(comparable(label), loose.get(comparable(label)))
+        row = exact.get(comparable(label), loose.get(comparable(label).removeprefix("'")))
         if row is None or unnamed:  # Positions could pass for numeric ids.
             raise AgentsError(
                 f"The frame's index has {label!r}, which is no item id, so nothing was corrected. "
-                f"Index it by ids such as {ids[0]!r}: see job.items()."
+                f"Index it by ids such as {ids[0]!r}: see job.items(). To read "
+                f"a file's ids as they "
+                "are, pass dtype=str and keep_default_na=False."
             )
         rows.append(row)
     return rows

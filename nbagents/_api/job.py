@@ -212,6 +212,7 @@ class Job:
         export.check_path(target, self._state.info.input_csv_path)
         for notice in export.write(self._state, self._job.corrected(), target, escape_formulas):
             warn(notice)
+        corrected_frame.remember_export(self._job)
         return target
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -229,6 +230,7 @@ class Job:
         about = handout.about(self._state, origins.cost_of_answers(self._job))
         for notice in handout.write(self._state, self._job.frame()[0], about, target):
             warn(notice)
+        corrected_frame.remember_export(self._job)
         return target
 
     def show(self) -> None:

@@ -19,6 +19,7 @@ _DOCUMENTS = (".yaml", ".yml", ".json")
 _NAMES = ("name", "class", "label", "code", "category", "theme", "topic", "intent")
 _DESCRIPTIONS = ("description", "definition", "meaning")
 _YES, _NO = {"yes", "y", "true", "1", "x"}, {"no", "n", "false", "0"}
+_REMARK = re.compile(r": |[.!]\s*$|(\S+\s+){6}")
 _ESCAPED = re.compile(r"^'(?='*\s*[=+\-@＝＋－＠])")  # as an export keeps text from being a formula
 
 
@@ -80,6 +81,13 @@ def read(path: Path) -> Stored:
 
     names, descriptions = cells(name.strip().lower()), cells(*_DESCRIPTIONS)
     classes = [pair for pair in zip(names, descriptions, strict=True) if "".join(pair).strip()]
+    # Where the classes have more than a name, a lone sentence below them is a remark.
+    rest = zip(names, descriptions, cells("multiple"), strict=True)
+    lone = {name for name, *others in rest if not "".join(others).strip()}
+    while len(lone - {""}) < len(classes) and classes[-1][0] in lone:
+        if not _REMARK.search(classes[-1][0]):
+            break
+        warn(f"{path.name} ends in {classes.pop()[0]!r}, which is read as a note and not a class.")
     texts = zip(names, cells("examples"), strict=True)
     examples = {name.strip(): text.splitlines() for name, text in texts if text.strip()}
     return Stored(classes, _multiple(cells("multiple"), path), examples)

@@ -85,7 +85,7 @@ def _arranged(state: JobState, frame: pd.DataFrame) -> pd.DataFrame:
 
 def _readable(cell: Any) -> Any:
     flat = isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell)
-    return "; ".join(map(as_text, cell)) if flat else cell
+    return ("; ".join(map(as_text, cell)) or "none") if flat else cell
 
 
 def _times(frame: pd.DataFrame) -> Columns:

@@ -48,6 +48,7 @@ def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]
     """Store corrections by row, all or none. A row without values has its own withdrawn."""
     known, rows = correctable(state, store), RowIdentities.of_job(state)
     notes: list[Json] = []
+    own_notes: list[tuple[int, Json]] = []
     read_later = set()
 
     @functools.cache
@@ -70,9 +71,16 @@ def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]
                 raise AgentsError(f"{error}{where * (len(values) > 1)}") from None
             at = rows.describe(row, Layout.of(info).template.seen)
             notes += corrections.notes_for(info, at, [field], value)
+            own_notes += [(row, notes[-1])] * (info is state.info)
             if fields and info is not state.info and name in Layout.of(state.info).template.seen:
                 read_later.add(name)
-    unplaced = read(state, store, store.notes(TOPIC)).own.unplaced
+    stored = store.notes(TOPIC)
+    unplaced = read(state, store, stored).own.unplaced
+    if own_notes and Layout.of(state.info).owners:
+        # The next run of a chain reads the corrected columns, and must know the row by those.
+        earlier = read(state, store, stored + notes).earlier
+        later = RowIdentities.of_job(state, earlier)
+        notes += [note | {"at": later.describe(row)} for row, note in own_notes if row in earlier]
     for note in notes if unplaced else ():
         corrections.settle(note, unplaced)
     store.add_notes(TOPIC, notes)

@@ -32,6 +32,14 @@ def comparable(cell: Any) -> str:
     return text
 
 
+def contradicts(cell: Any, stored: Any) -> bool:
+    """Say if a cell that has been through a file is another text than the one that was written."""
+    if not (isinstance(cell, str) and isinstance(stored, str)):
+        return False
+    given, own = (re.sub(r"_x\w{4}_|[\W_]", "", comparable(t)[:2000]) for t in (cell, stored))
+    return given[:500].casefold() != own[:500].casefold() and not own.isdigit()
+
+
 def of_frame(frame: pd.DataFrame, names: Iterable[str]) -> dict[Hashable, Sequence[str]]:
     found = {INDEX: list(map(plain, frame.index))} | {n: cells.values(frame[n]) for n in names}
     return {name: list(map(comparable, values)) for name, values in found.items()}

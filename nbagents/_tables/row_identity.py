@@ -10,7 +10,7 @@ import functools
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import pandas as pd
 
@@ -51,10 +51,15 @@ class RowIdentities:
         return cls(matching.of_frame(frame, names), seen, ownership.bookkeeping(names), id_column)
 
     @classmethod
-    def of_job(cls, state: JobState) -> RowIdentities:
+    def of_job(cls, state: JobState, changed: Mapping[int, Json] | None = None) -> RowIdentities:
+        """``changed`` has cells, by row, that take the place of the stored ones."""
         layout = Layout.of(state.info)
+        columns = {name: list(texts) for name, texts in matching.of_job(state).items()}
+        for row, values in (changed or {}).items():
+            for name, value in values.items():
+                columns[name][row] = matching.comparable(value)
         written = {*layout.owners, *layout.replaceable, *ownership.bookkeeping(state.info.headers)}
-        return cls(matching.of_job(state), layout.template.seen, written, SOURCE_ID)
+        return cls(columns, layout.template.seen, written, SOURCE_ID)
 
     def has(self, names: Collection[str]) -> bool:
         return all(name in self._columns for name in names)

@@ -42,7 +42,7 @@ def run(server):
 def test_the_input_comes_first_then_readable_answers_under_the_frames_names(run):
     table = pd.read_csv(run(prefix="v_").export("out.csv"), keep_default_na=False)
     assert list(table) == ["text", "day", "v_topics", "v_urgent", "v_why", "v_score", "item_id"]
-    assert table.v_topics.tolist() == ["fees; cards, lost", "", "cards, lost"]
+    assert table.v_topics.tolist() == ["fees; cards, lost", "none", "cards, lost"]
     assert (table.text[0], table.v_why[0]) == ("'=SUM(A1) 0", "'=1+1")
 
 

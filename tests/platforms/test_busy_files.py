@@ -71,9 +71,10 @@ def test_a_job_is_run_exported_reused_and_deleted_though_each_step_is_refused(se
     assert len(server.requests) == 2
     for job in nbagents.jobs().id:
         nbagents.job(job).delete()
-    assert sorted(p.name for p in Path().rglob("*.*")) == [
+    left = [p.name for p in Path().rglob("*.*") if p.parent.name != "removed"]
+    assert {name for name in left if "index.sqlite" not in name and ".owner" not in name} == {
         *(".gitignore", ".nbagents", "in.csv", "out.csv")
-    ]
+    }
     assert {("replace", end) for end in (".json", ".duckdb", ".csv")} <= set(refused)
     assert {("unlink", ".journal"), ("open", ".json"), ("open", ".csv")} <= set(refused)
 

@@ -37,8 +37,8 @@ def restarted(job, code):
 def stored(folder):
     tables = ("agent_jobs", "agent_job_items", "events")
     texts = [nbagents.sql(f"SELECT * FROM {table}").to_csv() for table in tables]
-    files = [p for p in (folder / ".nbagents").iterdir() if p.suffix != ".duckdb"]
-    return "".join(texts + [path.read_text(encoding="utf-8") for path in files])
+    files = [p for p in (folder / ".nbagents").iterdir() if p.is_file() and p.suffix != ".duckdb"]
+    return "".join(texts + [path.read_text("utf-8", "replace") for path in files])
 
 
 def start(instruction="Weak? {t}", **options):

@@ -59,6 +59,7 @@ def load(folder, text):
     return names["price"]
 
 
+@pytest.mark.filterwarnings("ignore:Stored answers were reused")
 def test_what_counts_as_a_change(folder):
     price = load(folder, TOOLS)
     assert (requests(price), requests(price)) == (2, 0)

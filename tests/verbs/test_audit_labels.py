@@ -272,3 +272,11 @@ def test_several_classes_are_read_however_they_are_written(names):
     for label in (names, joined, str(names), json.dumps(names)):
         assert classes.read(label) == expected
     assert classes.read([*names, "other"]) is classes.read(f"{joined}; other") is None
+
+
+def test_a_sample_saved_without_its_index_is_refused():
+    audit = flagged(texts(12)).agents.audit("flag")
+    audit.sample.assign(label=True).to_csv("sample.csv", index=False)
+    with pytest.raises(AgentsError, match="another 'text'"):
+        audit.record(pd.read_csv("sample.csv"))
+    assert audit.labels.isna().all()

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import rows
 
-from nbagents import AgentsError, Codebook
+from nbagents import AgentsError, AgentsWarning, Codebook
 from nbagents.testing import ScriptedModel
 
 CLASSES = {"shipping": "late, or lost; parcels", "café": "crème", "billing": ""}
@@ -128,3 +128,9 @@ def test_its_frame_makes_the_same_book_and_its_page_shows_text_as_text():
     book = Codebook({"<b>": "<script>"})
     assert Codebook(book.to_frame()) == book == Codebook(pd.Series(book.classes))
     assert "&lt;script&gt;" in book._repr_html_()
+
+
+def test_a_note_below_the_classes_is_no_class():
+    Path("book.csv").write_text("name,description\nfees,Charges\ncards,Lost\nLast edit: May,\n")
+    with pytest.warns(AgentsWarning, match="read as a note"):
+        assert len(Codebook.read("book.csv").to_frame()) == 2

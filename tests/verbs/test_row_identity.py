@@ -96,9 +96,51 @@ def test_a_frame_of_corrections_from_a_file_is_all_or_nothing():
 def test_a_cell_that_a_colleague_emptied_is_reported():
     job = run(rows(2)).agents.job
     sheet = pd.read_csv(job.export("out.csv")).assign(team=["sales", None])
-    with pytest.warns(AgentsWarning, match="'row-2', are blank"):
+    with pytest.warns(AgentsWarning, match=r"are blank.*'row-2'"):
         job.correct(sheet)
     assert job.to_frame().team.tolist() == ["sales", "other"]
+
+
+def exported(job, **teams):
+    sheet = pd.read_csv(job.export("review.csv")).assign(notes="seen")
+    for row, team in teams.items():
+        sheet.loc[int(row[1:]), "team"] = team
+    return sheet
+
+
+def test_a_file_comes_back_after_the_rows_and_the_answers_have_changed():
+    sheet = exported(run(rows(3)).agents.job, r0="sales")
+    model, frame = ScriptedModel({"team": "billing"}), rows(3)[::-1].reset_index(drop=True)
+    job = frame.agents.map("Now {text}", output_schema={"team": TEAMS}, model=model).agents.job
+    job.correct(sheet)
+    assert job.to_frame().team.tolist() == ["billing", "billing", "sales"]
+
+
+def test_an_edited_row_with_another_rows_text_is_refused():
+    job = run(rows(3)).agents.job
+    with pytest.raises(AgentsError, match="not that row's text"):
+        job.correct(exported(job, r0="sales").assign(item_id=["row-3", "row-2", "row-1"]))
+
+
+def test_a_second_colleagues_copy_keeps_the_first_ones_corrections():
+    job = run(rows(2).rename_axis("respondent").assign(item_id=[7, 8])).agents.job
+    first, second = exported(job, r0="sales"), exported(job, r1="billing")
+    job.correct(first)
+    with pytest.warns(AgentsWarning, match="newer than the frame"):
+        job.correct(second)
+    assert job.to_frame().team.tolist() == ["sales", "billing"]
+    job.correct(exported(job, r0="other"))
+    assert job.to_frame().team.tolist() == ["other", "billing"]
+
+
+def test_both_fields_of_a_chain_stay_corrected():
+    def chain():
+        model = ScriptedModel({"urgent": False})
+        return run(rows(3)).agents.map("{team}", output_schema={"urgent": bool}, model=model)
+
+    with pytest.warns(AgentsWarning, match="before this correction"):
+        chain().agents.job.correct("row-2", team="sales", urgent=True)
+    assert chain().urgent.tolist() == [False, True, False]
 
 
 def test_a_chain_is_corrected_through_its_last_job():

@@ -14,7 +14,7 @@ from nbagents._core import limits
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, encodable, plain
-from nbagents._tables import cells
+from nbagents._tables import cells, matching
 from nbagents._ui import kernel
 from nbagents._ui.markup import count
 from nbagents._ui.reports import audit_page, labelling, views
@@ -23,7 +23,7 @@ from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
 from nbagents._verbs.audit.column import Column
 from nbagents._verbs.audit.labels import Labels
-from nbagents._verbs.audit.row_names import RowNames, pairs_of
+from nbagents._verbs.audit.row_names import Pairs, RowNames, pairs_of
 from nbagents._verbs.audit.sampling import counted, draw, strata, weights
 from nbagents._verbs.audit.scores import NO_ANSWER, Accuracy, Evidence, accuracy_html
 
@@ -305,14 +305,29 @@ class Audit:
 
     def _entries(self, labels: Any, sample: Sequence[int]) -> list[tuple[int, Any, Any]]:
         """Return each label's row, key and plain value. A value of None asks for its removal."""
+        pairs = pairs_of(labels, self._index, self._column.name)
         given = [
             (key, plain(value))
-            for key, value in pairs_of(labels, self._index, self._column.name)
+            for key, value in pairs
             if not blank(plain(value)) or (value is None and isinstance(labels, Mapping))
         ]
         names = RowNames(self._index, self._column.item_ids)
         rows = names.rows([key for key, _ in given], sample)
+        if isinstance(labels, pd.DataFrame):
+            self._check_texts(labels, pairs, {k: r for (k, _), r in zip(given, rows, strict=True)})
         return [(row, *pair) for row, pair in zip(rows, given, strict=True)]
+
+    def _check_texts(self, table: pd.DataFrame, pairs: Pairs, rows: Mapping[Any, int]) -> None:
+        """Refuse a saved sample whose index no longer names the rows that it shows."""
+        for name in set(self._column.by).intersection(table.columns):
+            own = cells.values(self._column.frame[name])
+            for (key, _), cell in zip(pairs, cells.values(table[name]), strict=True):
+                if key in rows and matching.contradicts(cell, own[rows[key]]):
+                    raise AgentsError(
+                        f"Row {key!r} of the labels has another {name!r} than that row of the "
+                        "frame, so no label was recorded. Save audit.sample with its index. If "
+                        'only the text was edited, pass the column alone: labels["label"].'
+                    )
 
     def _store(self, labels: Mapping[int, Coding | None], coder: str) -> None:
         stored = {r: None if v is None else self._classes.stored(v) for r, v in labels.items()}

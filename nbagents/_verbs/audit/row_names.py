@@ -15,6 +15,8 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.values import plain
 from nbagents._tables.matching import comparable
 
+Pairs = list[tuple[Any, Any]]
+
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 _LOCAL_DATE = re.compile(r"(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d)( \d\d?:\d\d(?::\d\d)?)?")
 
@@ -84,7 +86,7 @@ class RowNames:
         return found
 
 
-def pairs_of(labels: Any, index: pd.Index[Any], column: str) -> list[tuple[Any, Any]]:
+def pairs_of(labels: Any, index: pd.Index[Any], column: str) -> Pairs:
     """Return (key, label) pairs from a Series, a dict, or a saved sample with a label column."""
     if isinstance(labels, pd.DataFrame):
         headers = {str(name).strip().casefold(): name for name in labels.columns}
