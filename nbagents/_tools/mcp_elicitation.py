@@ -9,7 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from nbagents._core.values import plain
+from nbagents._core.values import dumps, plain
 from nbagents._core.work import Context, Decision, Permission
 
 _current: ContextVar[_Call | None] = ContextVar("mcp_call", default=None)
@@ -18,7 +18,10 @@ _current: ContextVar[_Call | None] = ContextVar("mcp_call", default=None)
 class _Call:
     """A tool call in flight. Its timeout and its row's clock stop while a person is asked."""
 
-    def __init__(self, context: Context, timeout: asyncio.Timeout, seconds: float) -> None:
+    def __init__(
+        self, context: Context, timeout: asyncio.Timeout, seconds: float, denials: list[str]
+    ) -> None:
+        self.denials = denials
         self.context, self._timeout, self._seconds = context, timeout, seconds
         self.over = asyncio.get_running_loop().create_future()
         self.asking = False
@@ -59,9 +62,10 @@ class Calls:
         self._calls: list[_Call] = []
 
     @asynccontextmanager
-    async def one(self, context: Context) -> AsyncIterator[None]:
+    async def one(self, context: Context, denials: list[str]) -> AsyncIterator[None]:
+        """Run a call. MCP has no place for the reason of a denial, so ``denials`` takes it."""
         async with asyncio.timeout(self._seconds) as timeout:
-            call = _Call(context, timeout, self._seconds)
+            call = _Call(context, timeout, self._seconds, denials)
             self._calls.append(call)
             token = _current.set(call)
             try:
@@ -77,7 +81,7 @@ class Calls:
         schema, url = getattr(params, "requested_schema", None), getattr(params, "url", "")
         title = textwrap.shorten(f"{self._server} asks: {params.message}", 200, placeholder="…")
         detail = f"{params.message}\n{url}".strip()
-        scope = f"{self._server}: {detail}"
+        scope = f"{self._server}: {detail} {dumps(schema)}"
         decision = await self._ask(Permission("elicitation", title, detail, scope, schema=schema))
         if decision is None or not decision.approved:
             return ElicitResult(action="decline" if decision else "cancel")
@@ -94,5 +98,10 @@ class Calls:
                 stack.enter_context(call.paused())
             for call in sorted(suspects, key=lambda suspect: suspect.asking):
                 if not call.over.done() and (decision := await call.ask(permission)):
+                    if decision.reason and not decision.approved:
+                        whose = ", which may have come from another call," * (len(suspects) > 1)
+                        call.denials.append(
+                            f"The server's question{whose} was denied: {decision.reason}"
+                        )
                     return decision
         return None

@@ -112,17 +112,20 @@ class _Connection:
         server, name = self._server, _name(self._server.name, tool)
         detail = json.dumps(arguments, ensure_ascii=False, indent=2)
         await require(context, Permission("tool", f"Call {name}", detail, name, routine=True))
+        denials: list[str] = []
         try:
-            async with self._calls.one(context):
+            async with self._calls.one(context, denials):
                 result = await client.call_tool(tool, arguments)
         except TimeoutError:
-            raise ToolError(f"{name} timed out after {server.tool_seconds:g} s.") from None
+            problem = f"{name} timed out after {server.tool_seconds:g} s."
+            raise ToolError("\n".join([*denials, problem])) from None
         except Exception as error:
-            cause = self.fault or _cause(error)
-            raise ToolError(f"The MCP server {server.name!r} failed: {cause}") from None
+            problem = f"The MCP server {server.name!r} failed: {self.fault or _cause(error)}"
+            raise ToolError("\n".join([*denials, problem])) from None
         text = "\n".join(map(_text, result.content))
         if not text and result.structured_content is not None:
             text = dumps(result.structured_content)
+        text = "\n".join([*denials, text])
         if result.is_error:
             raise ToolError(text)
         return text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from nbagents._core.faults import ToolError
 from nbagents._core.work import Context, Permission
 from nbagents._tools.built_in import BuiltIn
 from nbagents._tools.consent import require
+from nbagents._tools.diff import diff
 from nbagents._tools.folder import Folder
 
 
@@ -33,9 +33,9 @@ class Patch(BuiltIn):
         name, before = self.folder.name(target), self._text(target)
         after = _edited(name, before, old, new, delete)
         verb = "Delete" if delete else "Create" if before is None else "Edit"
-        diff = await loop.in_thread(_diff, name, before, after)
+        change = await loop.in_thread(diff, name, before, after)
         routine = context.profile.sandbox != "read-only"
-        await require(context, Permission("patch", f"{verb} {name}", diff, routine=routine))
+        await require(context, Permission("patch", f"{verb} {name}", change, routine=routine))
         # Another row may have edited the file meanwhile. Nothing is awaited from here on.
         now = self._text(target)
         if delete and now != before:
@@ -76,14 +76,3 @@ def _edited(name: str, text: str | None, old: str, new: str, delete: bool) -> st
         advice = "Add the lines around it" if count else "Copy it exactly, without line numbers"
         raise ToolError(f"`old` occurs {count} times in {name}. {advice}.")
     return text.replace(old, new)
-
-
-def _diff(name: str, before: str | None, after: str | None) -> str:
-    lines = difflib.unified_diff(
-        (before or "").splitlines(),
-        (after or "").splitlines(),
-        "/dev/null" if before is None else f"a/{name}",
-        "/dev/null" if after is None else f"b/{name}",
-        lineterm="",
-    )
-    return "\n".join(lines)

@@ -64,7 +64,7 @@ def folded(value: Any, *, code: bool = False) -> str:
 
 def in_full(value: Any, *, diff: bool = False) -> str:
     """Return what a person is asked to approve. It scrolls, and nothing is left out."""
-    lines = text(value).splitlines()
+    lines = shown.removesuffix("\n").split("\n") if (shown := text(value)) else []
     if diff:
         lines = [
             f'<span class="nba-{_DIFF_TONES[line[0]]}">{line}</span>'

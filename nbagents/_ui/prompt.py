@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 from tqdm import tqdm
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import fields_of
-from nbagents._core.values import as_text
 from nbagents._engine.approvals import Approval
 from nbagents._ui import kernel, markup
-from nbagents._ui.forms import form_answer, form_label
+from nbagents._ui.forms import FormField, form_answer, form_fields
 
 _CHOICES = "[y] approve, [a] approve for the whole job, [n] deny: "
 
@@ -45,12 +44,32 @@ def _decide(request: Approval) -> None:
         return request.deny(_read("Reason (optional): "))
     if choice not in ("y", "yes", "a"):
         raise AgentsError("Type y, a or n.")
-    typed = {}
-    for field in fields_of(request.schema):
-        choices = ("yes", "no") if field.kind == "boolean" else field.choices
-        offer = "/".join(map(as_text, choices)) or field.kind
-        typed[field] = _read(f"{form_label(field, request.schema or {})} [{offer}]: ")
-    request.approve(form_answer(typed) if request.schema else None, for_job=choice == "a")
+    values = {field: _fill_in(field) for field in form_fields(request.schema)}
+    request.approve(form_answer(values) if request.schema else None, for_job=choice == "a")
+
+
+def _fill_in(field: FormField) -> Any:
+    """Ask for one field until its value fits. Enter alone takes the default that is shown."""
+    # Where titles are numbers themselves, a number beside them could mean two things.
+    listed = field.kind != "boolean" and not any(title.isdigit() for title in field.choices)
+    numbers = {str(at): title for at, title in enumerate(field.choices, 1)} if listed else {}
+    about = [field.description, *(f"  {number}. {title}" for number, title in numbers.items())]
+    if any(about):
+        _say("\n".join([field.title, *filter(None, about)]))
+    offer = "a number" if numbers else "/".join(field.choices) or field.hint
+    if field.multiple:
+        offer = f"{'numbers' if numbers else offer} with commas between, or - for none"
+    if field.default is not None:
+        default = ", ".join(field.initial) if field.multiple else field.initial
+        offer += f"; Enter for {default or 'none'}"
+    while True:
+        text = _read(f"{field.label} [{offer}]: ")
+        parts = [numbers.get(part, part) for part in map(str.strip, text.split(",")) if part]
+        entered = ([] if text == "-" else parts) if field.multiple else numbers.get(text, text)
+        try:
+            return field.read(entered if text else field.initial)
+        except AgentsError as error:
+            _say(str(error))
 
 
 def _say(text: str, end: str = "\n") -> None:

@@ -110,10 +110,25 @@ def test_an_elicitation_asks_for_each_field_until_the_answer_fits(server, termin
     mcp = f"dict(command=sys.executable, args=[{MCP_SERVER!r}, 'stdio'], startup_timeout_sec=120)"
     user = terminal(1, f"role=nbagents.Role('painter', 'Paints.', '', mcp_servers=dict(s={mcp}))")
     user.answers("Which colour for the door?", "y\n")
-    user.answers("Colour [string]: ", "\n")
-    user.answers("'colour' is a required property", "y\n")
-    user.answers("Colour [string]: ", "teal\n")
+    user.answers("Colour [text]: ", "\n")
+    user.answers("Colour: enter text.", "teal\n")
     assert "teal" in user.printed()
+
+
+def test_a_form_shows_titles_and_defaults_and_asks_again_for_a_wrong_date(server, terminal):
+    pytest.importorskip("mcp")
+    server.script = uses("mcp__s__migrate")
+    mcp = f"dict(command=sys.executable, args=[{MCP_SERVER!r}, 'stdio'], startup_timeout_sec=120)"
+    user = terminal(1, f"role=nbagents.Role('mover', 'Moves.', '', mcp_servers=dict(s={mcp}))")
+    user.answers("[n] deny: ", "y\n")
+    user.answers("Day [a date", "31/01/2030\n")
+    user.answers("Day: enter a date", "2030-01-31\n")
+    user.answers("2. United States", "2\n")
+    user.answers("Enter for Orders", "1, invoices\n")
+    user.answers("Wipe [yes/no; Enter for yes]", "\n")
+    user.answers("Enter for 3", "\n")
+    assert "2030-01-31 us-1 ord+inv wipe=True 3" in user.printed()
+    assert "cannot be brought back." in user.screen
 
 
 def test_an_interrupt_at_the_prompt_stops_the_job_and_asks_no_more(server, terminal):

@@ -22,7 +22,7 @@ def test_an_elicitation_is_answered_in_a_form(page, server):
     blocked = page.start(f"print(df[:1].agents.map('{{text}}', role={role}).told[0])")
     page.sees("Which colour for the door?")
     page.click("Answer")
-    page.sees("'colour' is a required property")
-    page.type("string", "teal")
+    page.sees("Colour: enter text.")
+    page.type("text", "teal")
     page.click("Answer")
     assert "teal" in page.finish(blocked).printed

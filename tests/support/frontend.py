@@ -96,6 +96,8 @@ class Frontend:
         return self.models[self.find(_model_name="RadioButtonsModel")]["_options_labels"]
 
     def click(self, name, nth=0):
+        if name.startswith(("Approve", "Answer", "Deny")):
+            time.sleep(0.5)  # Any sooner after the last decision, it would be a double click.
         self._send(self.find(nth, description=name), method="custom", content={"event": "click"})
 
     def set(self, widget, **state):

@@ -1,6 +1,7 @@
 """A real MCP server for tests: `stdio`, or `http` on a free loopback port that it prints."""
 
 import asyncio
+import datetime
 import json
 import os
 import socket
@@ -10,7 +11,7 @@ from typing import Annotated
 import uvicorn
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 server = MCPServer("tests", log_level="ERROR")
 
@@ -21,6 +22,28 @@ class Colour(BaseModel):
 
 def which_colour(thing: str) -> Elicit[Colour]:
     return Elicit(f"Which colour for the {thing}?", Colour)
+
+
+REGIONS = [{"const": "eu-1", "title": "Europe"}, {"const": "us-1", "title": "United States"}]
+TABLES = [{"const": "ord", "title": "Orders"}, {"const": "inv", "title": "Invoices"}]
+WIPE = "Empty the old database once the copy is complete. " * 4 + "It cannot be brought back."
+
+
+class Migration(BaseModel):
+    day: datetime.date
+    region: str = Field(json_schema_extra={"oneOf": REGIONS})
+    tables: list[str] = Field(["ord"], json_schema_extra={"items": {"anyOf": TABLES}})
+    wipe: bool = Field(True, description=WIPE)
+    copies: int = Field(3, ge=1)
+
+
+def which_migration() -> Elicit[Migration]:
+    return Elicit("How shall the database move?", Migration)
+
+
+@server.tool()
+def migrate(plan: Annotated[Migration, Resolve(which_migration)]) -> str:
+    return f"{plan.day} {plan.region} {'+'.join(plan.tables)} wipe={plan.wipe} {plan.copies}"
 
 
 @server.tool()

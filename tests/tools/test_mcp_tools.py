@@ -85,7 +85,7 @@ def test_a_servers_questions_wait_for_the_user_and_each_answer_reaches_its_call(
         job_time.advance(2.5)
     else:
         assert (first.item_id, second.item_id) == ("row-1", "row-2")
-    second.deny()
+    second.deny("Not this one.")
     until(lambda: job.items()["status"][1] == "completed")
     [first] = until(lambda: job.approvals)
     first.approve({"colour": "red"})

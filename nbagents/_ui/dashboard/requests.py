@@ -2,93 +2,158 @@
 
 from __future__ import annotations
 
+import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ipywidgets as widgets
-
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import Field, fields_of
-from nbagents._core.values import as_text
 from nbagents._engine.approvals import Approval
-from nbagents._ui import markup
-from nbagents._ui.forms import form_answer, form_label
-from nbagents._ui.widgets import Widgets
+from nbagents._ui import markup, style
+from nbagents._ui.dashboard.form import Form
+from nbagents._ui.widgets import Action, Widgets
 
 _CARDS = 3
+_DOUBLE_CLICK_SECONDS = 0.5
+# An animation starts again only under another name, so a card that moves swaps its class.
+_SHEET = style.sheet("""
+.nba .nba-moved { animation: nba-moved .6s step-end }
+@keyframes nba-moved { from { pointer-events: none; opacity: .6 } }
+.nba .nba-request .nba-line, .nba .nba-decided .nba-line { flex-wrap: wrap }
+.nba .nba-reason.nba-grow { min-width: 190px }
+.nba .nba-decided { position: relative; margin-top: 10px; padding: 10px 12px; border-radius: 6px;
+  border: 1px dashed var(--line) }
+.nba .nba-decided > * { visibility: hidden }
+.nba .nba-decided::after { content: "Decided"; position: absolute; inset: 0; display: grid;
+  place-items: center; color: var(--muted) }
+.nba .nba-entry { gap: 2px; max-width: 640px }
+.nba .nba-entry > .jupyter-widgets { width: auto }
+.nba .nba-entry > .nba-grow { flex: none }
+.nba .nba-entry .widget-checkbox { height: auto; line-height: 22px }
+.nba .nba-entry .widget-checkbox label { white-space: normal; color: inherit }
+.nba .nba-wrong :is(input[type=text], textarea, select) { border-color: #e5534b }
+.nba .nba-error { color: color-mix(in srgb, #e5534b 75%, var(--ink)); font-weight: 500 }
+.nba .nba-error:has(.widget-html-content:empty) { display: none }
+""")
 
 
 class Requests:
     """The cards of the requests that wait for approval.
 
-    A card belongs to one request for good, so a late click cannot approve another.
+    A card belongs to one request for good, so a late click cannot approve another. It keeps its
+    place too: a decided card leaves a gap above the others, which the next request fills.
     """
 
     def __init__(self, maker: Widgets, open_agent: Callable[[str], None]) -> None:
         self._maker, self._open_agent = maker, open_agent
-        self._cards: dict[Approval, Any] = {}
+        self._cards: list[_Card] = []
+        self._places: list[Any] = []  # A box draws again every child after one that has changed.
+        self._clicked = 0.0  # when a click last decided a request
         self._more = maker.html()
         self.widget = maker.stack(self._more)
 
     def refresh(self, pending: Sequence[Approval]) -> None:
-        old = self._cards
-        self._cards = {one: old.pop(one, None) or self._card(one) for one in pending[:_CARDS]}
-        self.widget.children = (*self._cards.values(), self._more)
-        for card in old.values():
-            self._maker.discard(card)
+        if pending and not self._places:
+            self._places = [self._maker.stack() for _ in range(_CARDS)]
+            self.widget.children = (self._maker.html(_SHEET), *self._places, self._more)
+        cards, shown = self._cards, {card.request for card in self._cards}
+        waiting = (request for request in pending if request not in shown)
+        for at in range(_CARDS):
+            if at < len(cards) and cards[at].request in pending:
+                continue
+            if request := next(waiting, None):
+                self._place(at, _Card(self._maker, request, self._decide, self._open_agent))
+            elif at < len(cards):
+                cards[at].hide()
+        while cards and cards[-1].request not in pending:
+            self._places[len(cards) - 1].children = ()
+            self._maker.discard(cards.pop().widget)
         more = len(pending) - _CARDS
-        waiting = f"! {markup.count(more, 'more request')} waiting"
-        self._more.value = markup.note(waiting, "warn") if more > 0 else ""
+        note = f"! {markup.count(more, 'more request')} waiting"
+        self._more.value = markup.note(note, "warn") if more > 0 else ""
 
-    def _card(self, request: Approval) -> Any:
-        maker = self._maker
-        asks = request.kind == "question" or bool(request.schema)
-        rows, answer = self._form(request)
-        reason = maker.field("Reason for denying (optional)")
+    def _place(self, at: int, card: _Card) -> None:
+        for below in self._cards[at + 1 :]:  # The new card may have another height.
+            below.pause_clicks()
+        self._places[at].children = (card.widget,)
+        for old in self._cards[at : at + 1]:
+            self._maker.discard(old.widget)
+        self._cards[at : at + 1] = [card]
 
-        def approve(*, for_job: bool) -> None:
-            if request.kind == "question" and not answer():
-                raise AgentsError("Type an answer first, or deny the question.")
-            request.approve(answer(), for_job=for_job)
+    def _decide(self, card: _Card, decide: Action) -> None:
+        try:
+            if self._clicked < card.drawn and (
+                time.monotonic() - self._clicked < _DOUBLE_CLICK_SECONDS
+            ):
+                raise AgentsError("This request is new, so that click was ignored. Read it first.")
+            card.complain("")
+            decide()
+            self._clicked = time.monotonic()
+        except AgentsError as error:
+            card.complain(str(error))
 
-        verb = "Answer" if asks else "Approve"
-        buttons = maker.line(
-            maker.button(verb, lambda: approve(for_job=False), "nba-primary"),
-            maker.button(f"{verb} for the whole job", lambda: approve(for_job=True)),
-            reason,
-            maker.button("Deny", lambda: request.deny(reason.value.strip())),
-            maker.button("Open agent", lambda: self._open_agent(request.agent_id)),
-        )
-        about = maker.html(_about(request))
-        return maker.stack(about, *rows, buttons, classes="nba-request nba-warn nba-stack")
 
-    def _form(self, request: Approval) -> tuple[list[Any], Callable[[], Any]]:
-        """Return the rows that take an answer, and a function that reads it."""
-        maker, schema = self._maker, request.schema
-        if request.kind == "question":
-            text = maker.field("Your answer")
-            return [maker.line(text)], lambda: text.value.strip()
-        if not schema:
-            return [], lambda: None
-        inputs = {field: self._input(field) for field in fields_of(schema)}
-        rows = [
-            maker.line(maker.html(markup.short(form_label(field, schema)), "nba-field"), widget)
-            for field, widget in inputs.items()
+class _Card:
+    """One request, with its form and its buttons."""
+
+    def __init__(
+        self,
+        maker: Widgets,
+        request: Approval,
+        decide: Callable[[_Card, Action], None],
+        open_agent: Callable[[str], None],
+    ) -> None:
+        self.request, self.drawn = request, time.monotonic()
+        self._form = Form(maker, request.schema)
+        self._answer = maker.field("Your answer") if request.kind == "question" else None
+        self._problem = maker.html(classes="nba-error")
+        reason = maker.field("Reason for denying (optional)").add_class("nba-reason")
+
+        def button(text: str, action: Action, classes: str = "") -> Any:
+            return maker.button(text, functools.partial(decide, self, action), classes)
+
+        verb = "Answer" if self._answer or request.schema else "Approve"
+        self._buttons = [
+            button(verb, lambda: self._approve(for_job=False), "nba-primary"),
+            button(f"{verb} for the whole job", lambda: self._approve(for_job=True)),
+            button("Deny", lambda: request.deny(reason.value.strip())),
+            maker.button("Open agent", lambda: open_agent(request.agent_id)),
         ]
-        return rows, lambda: form_answer({field: box.value for field, box in inputs.items()})
+        self.widget = maker.stack(
+            maker.html(_about(request)),
+            *([maker.line(self._answer)] if self._answer else self._form.rows),
+            maker.line(*self._buttons[:2], reason, *self._buttons[2:]),
+            self._problem,
+            classes="nba-request nba-warn nba-stack nba-new",
+        )
 
-    def _input(self, field: Field) -> Any:
-        if choices := ("yes", "no") if field.kind == "boolean" else field.choices:
-            options = list(dict.fromkeys(["", *map(as_text, choices)]))
-            return self._maker.make(widgets.Dropdown, "nba-grow", options=options)
-        return self._maker.field("JSON" if field.kind == "other" else field.kind)
+    def complain(self, problem: str) -> None:
+        self._problem.value = markup.text(problem)
+
+    def pause_clicks(self) -> None:
+        swap = {"nba-new": "nba-moved", "nba-moved": "nba-new"}
+        self.widget._dom_classes = [swap.get(name, name) for name in self.widget._dom_classes]
+
+    def hide(self) -> None:
+        """Leave a gap of the card's size."""
+        self.widget._dom_classes = ["nba-decided", "nba-stack"]
+        for button in self._buttons:
+            button.disabled = True
+
+    def _approve(self, *, for_job: bool) -> None:
+        if self._answer is None:
+            answer: Any = self._form.answer() if self.request.schema else None
+        elif not (answer := self._answer.value.strip()):
+            raise AgentsError("Type an answer first, or deny the question.")
+        self.request.approve(answer, for_job=for_job)
 
 
 def _about(request: Approval) -> str:
     name = markup.text(markup.agent_name(request.nickname, request.role))
+    repeated = request.kind == "elicitation" and request.title.endswith(request.detail)
     return (
         f'<div class="nba-row"><b>! Approval needed in {name}</b> '
         f'<span class="nba-muted nba-clip">{markup.short(request.item_id)}</span></div>'
         f"{markup.folded(request.title)}"
-        f"{markup.in_full(request.detail, diff=request.kind == 'patch')}"
+        f"{'' if repeated else markup.in_full(request.detail, diff=request.kind == 'patch')}"
     )

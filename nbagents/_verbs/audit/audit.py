@@ -17,7 +17,7 @@ from nbagents._core.values import blank, encodable, plain
 from nbagents._tables import cells, matching
 from nbagents._ui import kernel
 from nbagents._ui.markup import count
-from nbagents._ui.reports import audit_page, labelling, views
+from nbagents._ui.reports import audit_page, views
 from nbagents._verbs.audit import agreement, coders, segments
 from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
@@ -175,16 +175,21 @@ class Audit:
         """
         if kernel.current() is None:
             raise AgentsError("The widget needs a notebook. Use audit.sample and audit.record.")
-        given = self._own()
-        labelling.show(
-            self._column.name,
-            self._column.instruction,
-            self._cells(),
-            list(map(str, self._classes.values)),
-            [given.get(row) for row in self._rows],
-            lambda position, label: self._store({self._rows[position]: label}, self._coder),
-            self._classes.multiple,
+        from nbagents._ui.reports import labelling
+
+        given, by_coder, classes = self._own(), self._given(), self._classes
+        sample = labelling.Sample(
+            column=self._column.name,
+            instruction=self._column.instruction,
+            rows=self._cells(),
+            classes=list(map(str, classes.values)),
+            descriptions=[self._column.descriptions.get(value, "") for value in classes.values],
+            multiple=classes.multiple,
+            given=[given.get(row) for row in self._rows],
+            own=[by_coder.get(row, {}).get(self._coder) for row in self._rows],
+            store=lambda position, label: self._store({self._rows[position]: label}, self._coder),
         )
+        labelling.show(sample)
 
     def accuracy(self) -> Accuracy:
         """Return the accuracy with its 95% interval, precision, recall and a confusion matrix.

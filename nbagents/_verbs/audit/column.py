@@ -47,6 +47,7 @@ class Column:
         field = result_columns.declared(job, name) if job else None
         optional = bool(self._answered or (field and field.nullable))
         self.classes = classes_of(named[name], self._said, field, optional=optional)
+        self.descriptions = field.descriptions if field else {}
 
         seen = [other for other in (job.template.seen if job else ()) if other in named]
         ours = {*result_columns.model_columns(named), *ownership.bookkeeping(list(named.columns))}
