@@ -186,9 +186,8 @@ def _rows(job: LiveJob, frame: pd.DataFrame) -> list[int]:
         if row is None or unnamed:  # Positions could pass for numeric ids.
             raise AgentsError(
                 f"The frame's index has {label!r}, which is no item id, so nothing was corrected. "
-                f"Index it by ids such as {ids[0]!r}: see job.items(). To read "
-                f"a file's ids as they "
-                "are, pass dtype=str and keep_default_na=False."
+                f"Index it by ids such as {ids[0]!r}: see job.items(). To read a file's ids as "
+                "they are, pass dtype=str and keep_default_na=False."
             )
         rows.append(row)
     return rows

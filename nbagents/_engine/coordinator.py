@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from nbagents._engine.reply_times import Outlook
 from nbagents._engine.slots import Slots
 
 _OUTPUT_GUESS = 2048  # tokens reserved for a reply when the model has no output limit
+_FAILING_SECONDS = 1.5  # of failures with no answer between, before they are worth a word
 
 
 class Recorder(Protocol):
@@ -92,6 +94,15 @@ class LocalCoordinator:
         self._instructions: set[str] = set()
         self._budget_turn = asyncio.Lock()
         self._longest_output = _OUTPUT_GUESS
+        self._pacers: dict[str, Pacer] = {}
+        self._failing: tuple[float, str] | None = None  # since when, and the latest error
+
+    def hindrance(self) -> str | None:
+        """Say why the job is slower than its concurrency allows. Any thread may ask."""
+        found = [pacer.hindrance() for pacer in [*self._pacers.values()]]
+        if (failing := self._failing) and time.time() - failing[0] > _FAILING_SECONDS:
+            found.append(f"Requests are failing, and are being tried again: {failing[1][:300]}")
+        return " ".join(filter(None, found)) or None
 
     def record(self, event: Event) -> None:
         if event.kind == "notice" and event.data["text"] in self.state.notices:
@@ -100,6 +111,10 @@ class LocalCoordinator:
             if event.data["digest"] in self._instructions:
                 return
             self._instructions.add(event.data["digest"])
+        if event.kind == "retry":
+            self._failing = self._failing[0] if self._failing else event.at, event.data["error"]
+        elif event.kind in ("completed", "message"):
+            self._failing = None
         self._recorder.record(event)
         if self._recorder.failure and not self._refusing:
             self.halt(StopReason("paused", self._recorder.failure, fatal=True))
@@ -138,7 +153,7 @@ class LocalCoordinator:
         await spacer_for(asyncio.get_running_loop(), name).wait(gap)
 
     async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
-        pacer = pacer_for(asyncio.get_running_loop(), endpoint.key)
+        pacer = self._pacers[endpoint.key] = pacer_for(asyncio.get_running_loop(), endpoint.key)
         tokens = size // 4 + (endpoint.output_limit or 0)
         while not self._refusing:
             hold = await self._reserve(row, agent, endpoint, size)

@@ -67,6 +67,7 @@ class Pacer:
         self._blocked_until = self._grows_from = self._cut_at = 0.0
         self._refusals = 0  # rounds of 429s since the last answer
         self._refused_since = 0.0
+        self._next_at = 0.0  # when the first request that waits may go
         self._turn = asyncio.Lock()
         self._changed = asyncio.Event()
 
@@ -79,11 +80,23 @@ class Pacer:
         async with self._turn:
             while (delay := self._delay(endpoint, tokens)) > 0:
                 self._refuse_spent_allowance(tokens)
+                self._next_at = self._clock() + delay
                 self._changed.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(delay, 60)):
                         await self._changed.wait()
             return self._send(endpoint, tokens)
+
+    def hindrance(self) -> str | None:
+        """Say why requests are waiting, if some are. Any thread may ask."""
+        if not self._turn.locked():
+            return None
+        if (wait := self._next_at - self._clock()) == math.inf:
+            cause = "refused more" if self._window <= self._times.window else "slowed down"
+            return f"Concurrency is lowered to {max(1, self._in_flight):,}: the server {cause}."
+        if wait > 1:
+            return f"Waiting for a rate limit: the next request goes in {wait:,.0f} s."
+        return "A rate limit sets the pace."
 
     def _refuse_spent_allowance(self, tokens: int) -> None:
         """A limit for an hour or a day refills so slowly that the job would crawl for hours."""

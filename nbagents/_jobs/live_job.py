@@ -77,6 +77,9 @@ class LiveJob:
     def running(self) -> bool:
         return not self.ended.done()
 
+    def hindrance(self) -> str | None:
+        return coordinator.hindrance() if (coordinator := self._coordinator) else None
+
     def start(
         self,
         executor: Callable[[Coordinator], Executor] | None,

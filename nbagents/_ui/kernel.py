@@ -8,6 +8,8 @@ private parts of ipykernel 6 or 7; where they are missing, there is no pump.
 from __future__ import annotations
 
 import contextlib
+import functools
+import hmac
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -28,6 +30,38 @@ def attended() -> bool:
     """Say if a person is at the other end. nbclient and papermill allow no input."""
     request: dict[str, Any] = getattr(current(), "get_parent", dict)()
     return bool(request.get("content", {}).get("allow_stdin", True))
+
+
+def runs_cell() -> bool:
+    with contextlib.suppress(AttributeError):
+        return current().shell.displayhook.exec_result is not None
+    return False
+
+
+@functools.cache
+def urgent_clicks() -> dict[str, Callable[[], object]] | None:
+    """Return actions by comm id, which run as their message arrives, whatever cell is running.
+
+    They run on the thread where ipykernel 7 receives requests. Without that thread this is None.
+    """
+    kernel, actions = current(), dict[str, Callable[[], object]]()
+    if not getattr(kernel, "shell_channel_thread", None):
+        return None
+    stream, session = kernel.shell_stream, kernel.session
+    if (kernels_own := getattr(stream, "_recv_callback", None)) is None:
+        return None
+
+    def receive(frames: list[Any]) -> Any:
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            parts = [part.bytes for part in session.feed_identities(frames, copy=False)[1][:5]]
+            if actions and hmac.compare_digest(session.sign(parts[1:]), parts[0]):
+                content = session.unpack(parts[4])
+                if content["data"]["method"] == "custom":
+                    actions[content["comm_id"]]()
+        return kernels_own(frames)
+
+    stream._recv_callback = receive
+    return actions
 
 
 def request_stream(kernel: Any, subshell: str | None = None) -> Any:

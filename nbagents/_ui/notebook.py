@@ -13,7 +13,7 @@ from nbagents._ui.controls import Controls
 if TYPE_CHECKING:
     from nbagents._ui.dashboard.screen import Screen
 
-_IDLE_SCREENS = 3  # An open screen holds all its job's rows.
+_IDLE_SCREENS, _IDLE_ROWS = 8, 200_000  # An open screen holds all its job's rows.
 _NO_PUMP = (
     "This kernel takes no clicks while a cell runs. To cancel, interrupt it: finished rows are "
     "kept. With df.agents.submit(...) the cell ends at once, and the controls work."
@@ -44,13 +44,14 @@ class Notebook:
             controls,
             on_close=self._screens.remove,
             clickable=kernel.attended(),
+            clicks_wait=lambda: kernel.runs_cell() and not self._pumps,
             hint="" if self._pumps or self._new_pump() else _NO_PUMP,
             passing=passing,
         )
         idle = [other for other in self._screens[:] if not other.busy()]
         self._screens.append(screen)
-        for old in idle[: 1 - _IDLE_SCREENS]:
-            old.close()
+        while len(idle) >= _IDLE_SCREENS or _rows(idle) > _IDLE_ROWS:
+            idle.pop(0).close()
         return screen
 
     @contextlib.contextmanager
@@ -81,6 +82,10 @@ class Notebook:
         if not (kernel.current() and kernel.attended()):
             return None
         return kernel.pump(lambda comm_id: any(s.owns(comm_id) for s in self._screens[:]))
+
+
+def _rows(screens: list[Screen]) -> int:
+    return sum(len(screen.controls.state.items) for screen in screens)
 
 
 NOTEBOOK = Notebook()

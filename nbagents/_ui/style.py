@@ -98,7 +98,12 @@ WIDGETS = sheet("""
 .nba .nba-grow { flex: 1 1 0; width: auto }
 .nba :is(input[type=text], input[type=number], textarea, select) { border-radius: 6px;
   border-color: var(--line); background-color: var(--paper); color: var(--ink); font: inherit }
-.nba .nba-cap { width: 170px; flex: none }
+.nba .nba-buttons { flex: none }
+.nba .nba-moving { animation: nba-hide 0s 10s forwards }
+.nba .nba-silent { height: 0; visibility: hidden; animation: nba-show 0s 10s forwards }
+@keyframes nba-hide { to { position: absolute; visibility: hidden } }
+@keyframes nba-show { to { height: auto; visibility: visible } }
+.nba .nba-cap { width: 140px; flex: none }
 .nba .nba-cap label { width: auto; color: var(--muted) }
 .nba .nba-request { margin-top: 10px; padding: 10px 12px; border-radius: 6px;
   border: 1px solid color-mix(in srgb, var(--tone) 50%, transparent);

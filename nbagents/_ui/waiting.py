@@ -66,7 +66,7 @@ def _show_run(job: LiveJob) -> None:
     progress = job.state.progress
     if not (progress.pending or progress.running or loop.running() is loop.background()):
         concurrent.futures.wait([job.ended], _QUICK_SECONDS)
-    if job.running:
+    if job.running or kernel.attended():
         NOTEBOOK.new_screen(Controls(job)).show(new_run=True)
     else:
         show_summary(Controls(job))

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from support.server import calls, reports
+from support.server import Say, calls, error, reports
 
 pytest_plugins = ["support.lab"]
 pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("browser")]
@@ -31,6 +31,12 @@ def button(view, name):
     return view.get_by_role("button", name=name, exact=True)
 
 
+def shows(view, text):
+    """Wait for text that a person can see."""
+    pattern = re.compile(r"\s+".join(map(re.escape, text.split())))
+    expect(view).to_contain_text(pattern, use_inner_text=True)
+
+
 def dot(entry):
     return entry.evaluate("label => getComputedStyle(label, '::before').backgroundColor")
 
@@ -41,7 +47,7 @@ def test_search_pick_cancel_save_reopen_and_resume(lab, server):
     lab.run_all()
     view = lab.output(1)
     entries, search = view.locator(".nba-list label:has(input)"), view.get_by_placeholder("Find")
-    transcript = view.locator(".nba-transcript")
+    transcript = view.locator(".nba-live .nba-transcript")
     expect(view).to_contain_text("30 completed 0 reused 0 failed 4 running 26 pending")
 
     search.fill("running")
@@ -71,19 +77,21 @@ def test_search_pick_cancel_save_reopen_and_resume(lab, server):
     expect(lab.output(2)).to_be_empty()
     button(view, "Cancel").click()
     expect(lab.output(2)).to_contain_text("then 35")
-    expect(view).to_contain_text("Birch spawned")  # What was being read stays on view.
-    assert set(lab.save().cells[1].outputs[0].data) == {"text/html", "text/plain"}
+    expect(transcript).to_contain_text("Birch spawned")  # What was being read stays on view.
+    expect(button(view, "Resume")).to_be_visible()
+    assert "25</b> pending" in lab.save().cells[1].outputs[0].data["text/html"]
 
     lab.restart()
     lab.reload()
-    expect(view).to_contain_text("35 completed 0 reused 0 failed 25 pending")
-    expect(view.locator(".jupyter-widgets")).to_have_count(0)
+    expect(view.get_by_text("model not found")).to_have_count(1)
+    expect(view.get_by_text("model not found")).to_be_hidden()
+    shows(view, "35 completed 0 reused 0 failed 25 pending")
     button(view, "Open dashboard").click()
     expect(lab.output(2)).to_contain_text("39 agents, 0 live")
     gate.limit = 60
     button(lab.output(2), "Resume").click()
-    expect(lab.output(2)).to_contain_text("60 completed")
-    expect(lab.output(2).locator(".jupyter-widgets")).to_have_count(0)
+    shows(lab.output(2), "60 completed")
+    shows(lab.output(2), ".to_frame()")
 
 
 def test_interrupt_run_again_reload_and_go_on(lab, server):
@@ -94,7 +102,7 @@ def test_interrupt_run_again_reload_and_go_on(lab, server):
     expect(view).to_contain_text("2 completed 0 reused 0 failed 4 running")
     lab.interrupt()
     expect(view).to_contain_text("KeyboardInterrupt")
-    expect(view.locator(".nba-pill")).to_have_text("paused")
+    expect(view.locator(".nba-live .nba-pill").first).to_have_text("paused")
 
     gate.limit = 5
     lab.run(1)
@@ -103,7 +111,7 @@ def test_interrupt_run_again_reload_and_go_on(lab, server):
     lab.reload()
     view.get_by_placeholder("Find").fill("row-2")
     view.locator(".nba-list label:has(input)").filter(has_text="Birch").click()
-    expect(view.locator(".nba-transcript")).to_contain_text("Birch completed")
+    expect(view.locator(".nba-live .nba-transcript")).to_contain_text("Birch completed")
     gate.limit = 60
     expect(view).to_contain_text("58 completed 2 reused 0 failed")
     expect(button(view, "Cancel")).to_have_count(0)
@@ -135,7 +143,7 @@ role = nbagents.Role("reviewer", "Reviews refunds.", "Be fair.")
     expect(birch).to_contain_text(MARKUP)
     button(ash, "Open agent").click()
     button(ash, "Approve").click()
-    transcript = view.locator(".nba-transcript")
+    transcript = view.locator(".nba-live .nba-transcript")
     expect(transcript).to_contain_text("Ash completed")
     expect(transcript).to_contain_text(f"refunded {MARKUP}")
     expect(transcript.get_by_text("!" * 2000).first).to_be_hidden()
@@ -146,7 +154,70 @@ role = nbagents.Role("reviewer", "Reviews refunds.", "Be fair.")
     birch.get_by_placeholder("Reason").press_sequentially("Over the limit")
     button(birch, "Deny").click()
     expect(lab.output(2)).to_contain_text(re.compile("!!!.*Over the limit"))
+    button(view, "Close").click()
     expect(button(view, "Open dashboard")).to_be_visible()
     expect(view.locator("table")).to_contain_text(MARKUP)
     expect(view.locator("img, script, i, mjx-container")).to_have_count(0)
     assert page.evaluate("window.hit") is None
+
+
+def test_a_stall_has_a_reason_and_a_dead_kernel_looks_dead(lab, server):
+    gate, trouble = Gate(2), []
+
+    async def script(seen):
+        await gate(seen)
+        return trouble[0]() if trouble else None
+
+    server.script = script
+    page = lab.open(FRAME, MAP.replace("=4", "=4, max_attempts=99"))
+    lab.run_all()
+    view = lab.output(1)
+    shows(view, "no row has ended for")
+    trouble.append(lambda: error(500, "the disk is on fire"))
+    gate.limit = 60
+    shows(view, "the disk is on fire")
+    trouble[0] = lambda: error(429, headers={"retry-after": "300"})
+    shows(view, "Waiting for a rate limit: the next request goes in")
+    lab.restart()
+    shows(view, "lost its kernel during the run")
+    assert not re.search("running|ETA|Cancel", view.inner_text())
+
+    trouble.clear()
+    gate.limit = 4
+    lab.run(0)
+    lab.run(1)
+    expect(button(view, "Cancel")).to_be_visible()
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    expect(view).to_contain_text(re.compile("is silent|lost its kernel"), use_inner_text=True)
+    expect(view.get_by_text("ETA").filter(visible=True)).to_have_count(0)
+
+
+def test_double_clicks_a_new_cap_and_a_busy_kernel(lab, server):
+    gate, refused = Gate(3), {"ROW-0"}
+
+    async def script(seen):
+        await gate(seen)
+        finish = "content_filter" if seen.prompt in refused else None
+        return Say({"ok": True}, tokens=(1000, 0), finish=finish)
+
+    server.script = script
+    call = """model = nbagents.OpenAIModel("standin", price=(1000, 0))
+job = df.agents.submit("{text}", output_schema={"ok": bool}, model=model, max_cost=5,
+                       max_concurrency=1)"""
+    lab.open(FRAME, call, "import time; time.sleep(600)")
+    lab.run_all()
+    view = lab.output(1)
+    shows(view, "Another cell is running")
+    shows(view, "2 completed 0 reused 1 failed")
+    button(view, "Cancel").dblclick()
+    shows(view, "cancelled by the user")
+
+    refused.clear()
+    view.get_by_label("Cap, $").fill("9")
+    button(view, "Retry failed").dblclick()
+    button(view, "Resume").click()  # It waits behind the cell, and belongs to the run that ended.
+    lab.interrupt()
+    shows(view, "3 completed 0 reused 0 failed 57 pending")
+    shows(view, "of $9.00")
+    shows(view, ".to_frame()")
+    assert [seen.prompt for seen in server.requests].count("ROW-0") == 2

@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+import ipykernel
 import pytest
 from support import rows
 from support.frontend import WIDGET
@@ -54,7 +55,7 @@ def test_controls_answer_while_map_blocks_and_queued_cells_keep_their_order(page
     page.click("Cancel")
     last = page.run("print(order, out.result_status.tolist().count('pending'))")
     assert last.printed == f"{['map', *range(10)]} 3\n"
-    assert [set(bundle) for bundle in blocked.displays] == [{"text/html", "text/plain"}]
+    assert page.buttons()[:2] == ["Resume", "Close"]
     assert re.search(r"cancelled .* 2 completed .* 3 pending .* cost unknown", blocked.summary)
 
 
@@ -73,7 +74,6 @@ def test_an_interrupt_drops_queued_cells_and_the_same_cell_goes_on(page, server)
     assert "3 completed 2 reused" in page.finish(again).summary
 
     reused = page.run(MAP)
-    assert not reused.ever_live
     assert "0 completed 5 reused" in reused.summary
 
 
@@ -153,21 +153,25 @@ def test_a_stored_job_opens_in_another_process_and_goes_on_from_its_buttons(page
     page.sees("content_filter 1 row-1")
     page.pick("failed")
     page.sees("Ash failed")
-    page.set(cap := page.find(description="New cap, $"), value=-1)
+    page.set(cap := page.find(description="Cap, $", value="6"), value="-1")
     page.click("Resume")
-    page.sees("max_cost must be")
-    page.set(cap, value=20)
+    page.sees("The cap is a number of dollars")
+    page.set(cap, value="2")
+    page.click("Retry failed")
+    page.sees("leaves no room")
+    page.sees("content_filter")
+    page.set(cap, value="$20")
     page.click("Resume")
-    page.until(lambda: WIDGET not in shown.displays[0])
+    page.sees(code.replace("show", "to_frame"))
+    page.until(lambda: shown.summary.startswith("completed"))
     assert re.search(r"^completed .* 5 completed 0 reused 1 failed .* of \$20.00", shown.summary)
 
     server.script = None
-    shown = page.run(code)
     assert "Resume" not in page.buttons()
+    page.set(page.find(description="Cap, $"), value="30")
     page.click("Retry failed")
-    page.until(lambda: WIDGET not in shown.displays[0])
-    assert re.search("6 completed 0 reused 0 failed .* ok true", shown.summary)
-    assert "content_filter" not in shown.summary
+    page.until(lambda: re.search("^completed .* 6 completed .* of \\$30.* ok true", shown.summary))
+    assert "Failures by cause" not in shown.summary
 
 
 def test_children_show_under_their_parent_and_closed_agents_take_follow_ups(page, server):
@@ -238,7 +242,7 @@ def test_ended_jobs_are_let_go_and_nothing_keeps_polling(page, server):
     cell = page.run("""
 import gc, threading, time, weakref
 jobs = []
-for number in range(6):
+for number in range(10):
     job = df.agents.map(f"{number} {{text}}").agents.job
     jobs.append(weakref.ref(job))
     job.show()
@@ -248,7 +252,19 @@ while any(thread.name == "nbagents-screen" for thread in threading.enumerate()):
 gc.collect()
 print([job() is not None for job in jobs])
 """)
-    assert cell.printed == f"{[False] * 3 + [True] * 3}\n"
-    assert sum(WIDGET in bundle for bundle in cell.displays) == 3
+    assert cell.printed == f"{[False] * 2 + [True] * 8}\n"
+    assert sum(WIDGET in bundle for bundle in cell.displays) == 16
     page.click("Close")
-    assert sum(WIDGET in bundle for bundle in cell.displays) == 2
+    assert sum(WIDGET in bundle for bundle in cell.displays) == 14
+
+
+def test_cancel_acts_during_another_cell_or_the_page_says_how_to_stop(page, server):
+    hold(server)
+    page.run("job = df.agents.submit('{text}')")
+    page.start("import time; time.sleep(600)")
+    page.sees("Another cell is running")
+    page.click("Cancel", wait=False)
+    if ipykernel.version_info < (7,):
+        page.sees("interrupt the kernel")
+        page.manager.interrupt_kernel()
+    page.sees("cancelled by the user")

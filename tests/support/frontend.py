@@ -95,8 +95,9 @@ class Frontend:
     def entries(self):
         return self.models[self.find(_model_name="RadioButtonsModel")]["_options_labels"]
 
-    def click(self, name, nth=0):
-        self._send(self.find(nth, description=name), method="custom", content={"event": "click"})
+    def click(self, name, nth=0, wait=True):
+        button = self.find(nth, description=name)
+        self._send(button, wait, method="custom", content={"event": "click"})
 
     def set(self, widget, **state):
         self.models[widget] |= state
@@ -114,10 +115,10 @@ class Frontend:
         self.search(text)
         self.set(self.find(_model_name="RadioButtonsModel"), index=0)
 
-    def _send(self, widget, **data):
+    def _send(self, widget, wait=True, **data):
         message = self.client.session.msg("comm_msg", {"comm_id": widget, "data": data})
         self.client.shell_channel.send(message)
-        self.until(lambda: message["header"]["msg_id"] in self._handled)
+        self.until(lambda: not wait or message["header"]["msg_id"] in self._handled)
 
     def _read(self):
         while self.client.shell_channel.msg_ready():
@@ -139,12 +140,15 @@ class Frontend:
             self._handled.add(parent)
         elif kind in ("display_data", "execute_result"):
             cell.displays.append(bundle := content["data"])
-            self._bundles[content.get("transient", {}).get("display_id")] = bundle
+            self._bundles.setdefault(content.get("transient", {}).get("display_id"), []).append(
+                bundle
+            )
             if WIDGET in bundle:
                 cell.ever_live, self.root = True, bundle[WIDGET]["model_id"]
         elif kind == "update_display_data":
-            self._bundles[display := content["transient"]["display_id"]].clear()
-            self._bundles[display].update(content["data"])
+            for bundle in self._bundles[content["transient"]["display_id"]]:
+                bundle.clear()
+                bundle.update(content["data"])
 
     def _comm(self, kind, widget, data):
         if kind == "comm_close":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import time
 from html import escape
@@ -13,20 +14,44 @@ from nbagents._ui.dashboard.results import Results
 
 # JupyterLab and Notebook 7 run these for a button that names them, in saved output too.
 _ADD_AND_RUN = ["notebook:insert-cell-below", "notebook:replace-selection", "notebook:run-cell"]
+_BEAT_SECONDS = 2
+_STILL_SECONDS = 5  # A job that has ended no row for this long, and for five rows' time, is still.
 
 
-def title(state: JobState) -> str:
-    status = "running" if state.live else state.status  # A follow-up counts too.
+def _active(state: JobState) -> bool:
+    return state.status == "running" or bool(state.live)  # A follow-up counts too.
+
+
+def expiring(state: JobState, html: str) -> str:
+    """Make HTML differ every few seconds. Unless it is redrawn, the page hides ``nba-moving``."""
+    beat = int(time.time() / _BEAT_SECONDS)
+    return f'<div data-beat="{beat}">{html}</div>' if _active(state) else html
+
+
+def silence(state: JobState) -> str:
+    """Return a note that the page reveals by itself once the kernel has stopped redrawing it."""
+    text = "The kernel is silent, so this page is out of date. If it has died, run the cell again."
+    return f'<div class="nba-silent">{markup.note(text, "bad")}</div>' * _active(state)
+
+
+def title(state: JobState, *, covered: bool = False) -> str:
+    pill = markup.pill(state.status)
+    if _active(state):
+        pill = f'<span class="nba-moving">{markup.pill("running")}</span>'
+        pill = markup.pill("disconnected") if covered else pill
     return (
-        f'<div class="nba-row">{markup.pill(status)} '
+        f'<div class="nba-row">{pill} '
         f'<b class="nba-title nba-clip">{markup.short(state.name)}</b> '
         f'<span class="nba-muted" style="flex: none">job {markup.text(state.info.id[:8])}</span>'
         "</div>"
     )
 
 
-def progress(controls: Controls) -> str:
+def progress(controls: Controls, *, covered: bool = False) -> str:
     now = controls.state.progress
+    if covered:
+        now = dataclasses.replace(now, running=0, pending=now.pending + now.running)
+    moving = controls.state.status == "running" and not covered
     counts = {
         "completed": now.completed - now.reused,
         "reused": now.reused,
@@ -42,19 +67,25 @@ def progress(controls: Controls) -> str:
         keys = " ".join(
             f"<span>{markup.dot(name)}<b>{n:,}</b> {name}</span>"
             for name, n in counts.items()
-            if n or name in ("completed", "reused", "failed") or controls.state.status == "running"
+            if n or name in ("completed", "reused", "failed") or moving
         )
         legend = f'<div class="nba-wrap">{keys}</div>'
+    pace = "".join(f"{figure} · " for figure in _pace(controls.state))
+    hindrance = moving and controls.job.hindrance()
+    if controls.state.status == "running":
+        pace = f'<span class="nba-moving">{pace}</span>' * moving
     return (
         f'{bar}<div class="nba-spread">{legend} '
-        f'<div class="nba-muted">{" · ".join(_figures(controls))}</div></div>'
-    )
+        f'<div class="nba-muted">{pace}{" · ".join(_spending(controls.state))}</div></div>'
+    ) + (f'<div class="nba-moving">{markup.note(hindrance, "warn")}</div>' if hindrance else "")
 
 
-def _figures(controls: Controls) -> list[str]:
-    state, cap = controls.state, controls.state.max_cost
-    now, usage = state.progress, state.usage
-    figures = []
+def _pace(state: JobState) -> list[str]:
+    now, figures = state.progress, []
+    if state.status == "running" and now.rate:
+        still = time.time() - max(state.started_at, state.finished_at[state.finished[-1]])
+        if still > max(_STILL_SECONDS, 5 / now.rate):
+            return [f"no row has ended for {markup.duration(still)}"]
     if now.rate:
         slow = now.rate < 0.1
         figures.append(f"{now.rate * 60:.1f} rows/min" if slow else f"{now.rate:,.1f} rows/s")
@@ -63,8 +94,12 @@ def _figures(controls: Controls) -> list[str]:
     elif now.rate:
         end = time.time() if state.status == "running" else state.updated_at
         figures.append(markup.duration(end - state.started_at))
+    return figures
+
+
+def _spending(state: JobState) -> list[str]:
+    usage, cap = state.usage, state.max_cost
     return [
-        *figures,
         markup.count(usage.input_tokens + usage.output_tokens, "token"),
         markup.spending(usage) + (f" of {markup.money(cap)}" if cap else ""),
         markup.short(state.info.model, 60),
@@ -78,17 +113,29 @@ def notes(state: JobState) -> str:
     return "".join(found)
 
 
-def summary(controls: Controls, results: Results | None = None, transcript: str = "") -> str:
-    """Return HTML that needs no kernel, and still reads where its styles are stripped."""
+def summary(
+    controls: Controls,
+    results: Results | None = None,
+    transcript: str = "",
+    *,
+    covered: bool = False,
+) -> str:
+    """Return HTML that needs no kernel, and still reads where its styles are stripped.
+
+    One that is ``covered`` by a dashboard is read only when that has lost its kernel.
+    """
     state = controls.state
-    top = title(state) + progress(controls) + notes(state)
+    top = title(state, covered=covered) + progress(controls, covered=covered) + notes(state)
+    if covered and _active(state):
+        text = "This page lost its kernel during the run. Finished rows are stored: run the cell "
+        top += markup.note(f"{text}again to go on.", "warn")
     return markup.card(top + (results or Results(controls)).html() + transcript + _way_in(controls))
 
 
 def _way_in(controls: Controls) -> str:
     state = controls.state
     ended, now = state.status != "running", state.progress
-    offers = ["browse agents"] * bool(state.agents or not ended)
+    offers = ["review"] * bool(state.agents or state.progress.total)
     offers += ["resume"] * bool(ended and now.pending) + ["retry failed"] * bool(
         ended and now.failed
     )

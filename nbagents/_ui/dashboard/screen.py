@@ -1,10 +1,9 @@
-"""A job's place in a notebook: live while something happens, then a static summary."""
+"""A job's place in a notebook: its dashboard, and the summary that outlasts the kernel."""
 
 from __future__ import annotations
 
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +14,14 @@ from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard import overview
 from nbagents._ui.dashboard.results import Results
 from nbagents._ui.line import describe
+from nbagents._ui.output import NOTHING, Output
 
 if TYPE_CHECKING:
     from nbagents._ui.dashboard.panel import Dashboard
     from nbagents._ui.widgets import Action
 
 _TICK_SECONDS, _SLOWEST_TICK_SECONDS = 0.25, 2.0
+_SUMMARY_SECONDS = 3.0  # between updates of the summary under a dashboard
 _CPU_SHARE = 0.03  # the most that drawing may take from the job
 
 
@@ -37,7 +38,8 @@ def show_summary(controls: Controls) -> None:
 class Screen:
     """One job's output in a notebook, and the thread that redraws it.
 
-    Without ``clickable`` it is plain HTML. A ``passing`` one leaves nothing behind.
+    Without ``clickable`` it is plain HTML, and ends with the run. A ``passing`` one ends with the
+    work in hand, and leaves nothing behind. ``clicks_wait`` says if a cell is keeping clicks away.
     """
 
     def __init__(
@@ -46,20 +48,22 @@ class Screen:
         *,
         on_close: Callable[[Screen], None],
         clickable: bool,
+        clicks_wait: Callable[[], bool],
         hint: str = "",
         passing: bool = False,
     ) -> None:
         self.controls, self._on_close, self._passing = controls, on_close, passing
         self._lock = threading.RLock()
-        self._outputs: list[str] = []
+        self._clicks_wait, self._summary_at = clicks_wait, 0.0
         self._results = Results(controls)
         self._ticking = self._acting = self._closed = False
-        self._ends = passing  # It closes when the work in hand is over.
+        self._ends = passing or not clickable  # It closes when the work in hand is over.
         self._dashboard: Dashboard | None = None
         if clickable:
             from nbagents._ui.dashboard.panel import Dashboard
 
             self._dashboard = Dashboard(controls, self._perform, self.close, hint)
+        self._output = Output(self._dashboard and self._dashboard.root)
 
     def owns(self, comm_id: str) -> bool:
         return (dashboard := self._dashboard) is not None and dashboard.maker.owns(comm_id)
@@ -69,13 +73,11 @@ class Screen:
         with self._lock:
             if self._closed:
                 return False
-            self._ends = self._ends or new_run or self.controls.running()
             if new_run:
                 self._results = Results(self.controls)
             if not self._acting:  # A button started the run, so it is on view already.
                 self._draw(at_once=True)
-                self._outputs.append(uuid.uuid4().hex)
-                display(self._live(), raw=True, display_id=self._outputs[-1])
+                self._output.show(self._summary())
             self.wake()
             return True
 
@@ -104,11 +106,9 @@ class Screen:
                 return
             self._closed = True
             self._on_close(self)
-            kept = self._dashboard.picker.keepsake() if self._dashboard else ""
-            html = "" if self._passing else overview.summary(self.controls, self._results, kept)
-            self._update(bundle(self.controls, html) if html else {"text/plain": ""})
+            self._output.close(summary := self._summary())
             if self._dashboard:
-                self._dashboard.close(html)
+                self._dashboard.close(summary.get("text/html", ""))
                 self._dashboard = None
 
     def busy(self) -> bool:
@@ -116,7 +116,7 @@ class Screen:
         return self.controls.running() or bool(self.controls.state.live) or talking
 
     def _tick(self) -> None:
-        pause = _TICK_SECONDS
+        pause, free_at = _TICK_SECONDS, time.monotonic()
         while True:
             time.sleep(pause if self._dashboard else _SLOWEST_TICK_SECONDS)
             began = time.thread_time()
@@ -125,30 +125,29 @@ class Screen:
                 if self.settle(may_close=self._dashboard is not None):
                     self._ticking = False
                     return
-                self._draw()
+                free_at = free_at if self._clicks_wait() else time.monotonic()
+                self._draw(clicks_wait=time.monotonic() - free_at > 2 * _TICK_SECONDS)
             affordable = (time.thread_time() - began) / _CPU_SHARE
             pause = min(max(_TICK_SECONDS, affordable), _SLOWEST_TICK_SECONDS)
 
-    def _draw(self, *, at_once: bool = False) -> None:
-        if self._dashboard is None:
-            self._update(self._live())
-            return
-        try:
-            self._dashboard.refresh(self._results, at_once=at_once)
-        except Exception as error:  # A view that fails must not cost the user their result.
-            self._dashboard.complain(str(error) if isinstance(error, AgentsError) else repr(error))
+    def _draw(self, *, at_once: bool = False, clicks_wait: bool = False) -> None:
+        if dashboard := self._dashboard:
+            try:
+                dashboard.refresh(self._results, at_once=at_once, clicks_wait=clicks_wait)
+            except Exception as error:  # A view that fails must not cost the user their result.
+                dashboard.complain(str(error) if isinstance(error, AgentsError) else repr(error))
+        due = time.monotonic() - self._summary_at > _SUMMARY_SECONDS
+        if at_once or due or not (dashboard and self.busy()):
+            self._summary_at = time.monotonic()
+            self._output.update(self._summary())
 
-    def _live(self) -> dict[str, Any]:
-        shown = bundle(self.controls, overview.summary(self.controls, self._results))
-        if self._dashboard:
-            view = {"version_major": 2, "version_minor": 0}
-            view_of_root = view | {"model_id": self._dashboard.root.model_id}
-            shown["application/vnd.jupyter.widget-view+json"] = view_of_root
-        return shown
-
-    def _update(self, shown: dict[str, Any]) -> None:
-        for output in self._outputs:
-            display(shown, raw=True, display_id=output, update=True)
+    def _summary(self) -> dict[str, Any]:
+        if self._passing:
+            return NOTHING
+        kept = self._dashboard.picker.keepsake() if self._dashboard else ""
+        covered = self._dashboard is not None and not self._closed
+        html = overview.summary(self.controls, self._results, kept, covered=covered)
+        return bundle(self.controls, html)
 
     def _perform(self, action: Action) -> None:
         with self._lock:
