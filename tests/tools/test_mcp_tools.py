@@ -94,6 +94,8 @@ def test_a_servers_questions_wait_for_the_user_and_each_answer_reaches_its_call(
     painted, declined = job.result(60)["got"]
     assert painted == "red ROW-0"
     assert "decline" in declined
+    if "older" not in settings.get("args", ()):
+        assert "denied: Not this one." in declined
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,29 @@ def test_a_patch_in_a_read_only_workspace_is_shown_as_a_diff_without_keys(monkey
     assert path.read_text() == "key=sk-made-up-0123456789\ndebug=0\nadded=meanwhile\n"
 
 
+@pytest.mark.filterwarnings("ignore:The role 'worker' wants")
+@pytest.mark.parametrize(
+    ("text", "old", "new", "shown"),
+    [
+        ("a\n", "a\n", "a", "-a\n+a\n\\ No newline at end of file"),
+        ("a\r\nb\nc\n", "a\r", "a", "-a␍\n+a\n b\n c\n\\ ␍ is a carriage return"),
+        ("a\r\n", "a", "b", "-a\n+b"),
+        ("\ta\n", "\t", " ", "-→a\n+·a\n\\ · is a space\n\\ → is a tab"),
+        ("ab\n", "a", "a\u200b", "-ab\n+a\\u200bb"),
+        (None, "", "", "+++ b/a.txt\n\\ The file is empty"),
+    ],
+)
+def test_a_diff_shows_changes_that_have_no_shape(folder, text, old, new, shown):
+    if text is not None:
+        (folder / "a.txt").write_bytes(text.encode())
+    model = each_row(lambda _: call("apply_patch", path="a.txt", old=old, new=new))
+    job = one_row().agents.submit("{n}", role="worker", model=model)
+    [request] = waiting(job, 1)
+    request.deny()
+    job.result()
+    assert request.detail.endswith(shown)
+
+
 def test_an_agents_question_gets_the_users_answer():
     model = each_row(lambda _: call("ask_user", question="Which year?"))
     job = one_row().agents.submit("{n}", role="explorer", model=model)

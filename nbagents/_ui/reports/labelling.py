@@ -29,7 +29,8 @@ _FEW, _MOST_BUTTONS, _LONGEST_CELL = 15, 100, 50_000
 _TOO_SOON_SECONDS = 0.25  # Nobody has read a row by then.
 _TURN_MARKS = ("\u2060", "\u2063")
 _IGNORED = "A click or key came before this row was shown, and was ignored."
-_SHEET = style.sheet("""
+_SHEET = style.sheet(
+    """
 .nba .nba-turn-0 > :last-child, .nba .nba-turn-1 > :first-child { display: none }
 .nba .nba-turn { animation: nba-turn .5s step-end }
 @keyframes nba-turn { from { pointer-events: none } }
@@ -52,10 +53,12 @@ _SHEET = style.sheet("""
 .nba .nba-sample .nba-label { margin-top: 10px }
 div.nba .nba-sample pre.nba-text { margin-bottom: 8px; font-size: 15px }
 .nba .nba-meanings { max-height: 220px; overflow: auto; overflow-wrap: anywhere }
-""" + "".join(
-    f'.nba .nba-key-{key}::before {{ content: "{key}" / ""; margin-right: 7px }}'
-    for key in range(1, 10)
-))
+"""
+    + "".join(
+        f'.nba .nba-key-{key}::before {{ content: "{key}" / ""; margin-right: 7px }}'
+        for key in range(1, 10)
+    )
+)
 
 
 @dataclass(frozen=True)
