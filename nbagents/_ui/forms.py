@@ -141,7 +141,8 @@ def _choices(field: Field, forms: list[Json], schema: Json) -> dict[str, Any]:
     if field.kind == "boolean":
         return {"yes": True, "no": False}
     titles: dict[str, Any] = {}
-    for form in [*forms, *(item for form in forms for item in options(form.get("items"), schema))]:
+    items = [item for form in forms for item in options(form.get("items"), schema)]
+    for form in (*forms, *items):
         titles |= zip(map(as_text, form.get("enum", ())), form.get("enumNames", ()), strict=False)
         if "const" in form and form.get("title"):
             titles[as_text(form["const"])] = form["title"]

@@ -104,6 +104,7 @@ class _Card:
         open_agent: Callable[[str], None],
     ) -> None:
         self.request, self.drawn = request, time.monotonic()
+        self._pause = "nba-new"
         self._form = Form(maker, request.schema)
         self._answer = maker.field("Your answer") if request.kind == "question" else None
         self._problem = maker.html(classes="nba-error")
@@ -124,19 +125,21 @@ class _Card:
             *([maker.line(self._answer)] if self._answer else self._form.rows),
             maker.line(*self._buttons[:2], reason, *self._buttons[2:]),
             self._problem,
-            classes="nba-request nba-warn nba-stack nba-new",
+            classes=f"nba-request nba-warn nba-stack {self._pause}",
         )
 
     def complain(self, problem: str) -> None:
         self._problem.value = markup.text(problem)
 
     def pause_clicks(self) -> None:
-        swap = {"nba-new": "nba-moved", "nba-moved": "nba-new"}
-        self.widget._dom_classes = [swap.get(name, name) for name in self.widget._dom_classes]
+        self._pause, old = "nba-moved" if self._pause == "nba-new" else "nba-new", self._pause
+        with self.widget.hold_sync():
+            self.widget.add_class(self._pause).remove_class(old)
 
     def hide(self) -> None:
         """Leave a gap of the card's size."""
-        self.widget._dom_classes = ["nba-decided", "nba-stack"]
+        with self.widget.hold_sync():
+            self.widget.add_class("nba-decided").remove_class("nba-request")
         for button in self._buttons:
             button.disabled = True
 

@@ -285,7 +285,9 @@ class _Labelling:
             button.disabled = {"back": at == 0, "undo": not self._history}.get(name, end)
         buttons["skip"].description = "Skip" if current is None else "Next"
         self._set_keys("")
-        self._turns._dom_classes = [f"nba-turn-{self._turn}"]
+        with self._turns.hold_sync():
+            self._turns.add_class(f"nba-turn-{self._turn}")
+            self._turns.remove_class(f"nba-turn-{1 - self._turn}")
         self._since = time.monotonic()
 
     def _offer(self) -> None:
