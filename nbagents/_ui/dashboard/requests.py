@@ -24,8 +24,8 @@ _SHEET = style.sheet("""
 .nba .nba-decided { position: relative; margin-top: 10px; padding: 10px 12px; border-radius: 6px;
   border: 1px dashed var(--line) }
 .nba .nba-decided > * { visibility: hidden }
-.nba .nba-decided::after { content: "Decided"; position: absolute; inset: 0; display: grid;
-  place-items: center; color: var(--muted) }
+.nba .nba-decided::after { content: "Decided. Another request waits below.";
+  position: absolute; inset: 10px 12px; color: var(--muted) }
 .nba .nba-entry { gap: 2px; max-width: 640px }
 .nba .nba-entry > .jupyter-widgets { width: auto }
 .nba .nba-entry > .nba-grow { flex: none }

@@ -224,7 +224,7 @@ class _Labelling:
         named = set(self._typed.named)
         if self._sample.multiple:
             return self._ticked ^ named
-        return named if self._typed.search else self._ticked
+        return named if named or self._typed.search else self._ticked
 
     def _choose(self, at: int) -> None:
         if not self._sample.multiple:
