@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 import nbagents
 
 pytest_plugins = ["support.lab"]
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("browser")]
 
 CLASSIFY = """
 from nbagents.testing import ScriptedModel
