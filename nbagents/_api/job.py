@@ -326,7 +326,7 @@ class Job:
         return self
 
     def _for_talking(self) -> LiveJob:
-        self._job.move_to(self._environment())
+        follow_ups.prepare(self._job, self._environment())
         return self._job
 
 

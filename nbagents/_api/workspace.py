@@ -111,7 +111,7 @@ class Workspace:
             max_turns=limits.whole_number("max_turns", max_turns),
             budget=None if budget is None else limits.positive_number("budget", budget),
             budget_period=budget_period,
-            lead_tools=(CsvJobs(waiting.started),),
+            lead_tools=(CsvJobs(waiting.started_by_lead),),
         )
         self.__environment__.profiles.settings(plain=True)
 

@@ -63,6 +63,7 @@ class AgentInfo:
     output_tokens: int = 0
     cost: float | None = 0.0
     held: float = 0.0  # for its calls in flight
+    fork_of: str = ""  # the nickname of the agent whose history it began with
 
 
 class JobState:
@@ -245,6 +246,10 @@ class JobState:
             self.errors.pop(event.row, None)
             self.attempts[event.row] = data["attempts"]
 
+    def _on_forked(self, event: Event) -> None:
+        if "turns" not in event.data:  # With them, it only takes up an interrupted row.
+            self.agent(event.agent).fork_of = event.data["source"]
+
     def _on_tried_again(self, event: Event) -> None:
         if event.row != NO_ROW and self.statuses[event.row] == RUNNING:
             self.attempts[event.row] += self.agent(event.agent).leads_row
@@ -300,6 +305,7 @@ class JobState:
         "failed": _on_failed,
         "requeued": _on_requeued,
         "spawned": _on_spawned,
+        "forked": _on_forked,
         "retry": _on_tried_again,
         "repair": _on_tried_again,
         "held": _on_held,

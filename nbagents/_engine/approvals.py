@@ -7,7 +7,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbagents._core import loop
@@ -107,11 +107,24 @@ class Approvals:
         self._policy = policy
         self._open: dict[OpenRequest, Approval] = {}
         self._granted: dict[tuple[str, str], Any] = {}
+        self._included: list[Approvals] = []
 
     @property
     def unanswered(self) -> dict[OpenRequest, Approval]:
         """Each request that waits, with the handle on it that users get."""
-        return {k: v for k, v in self._open.copy().items() if not k.decision.done()}
+        found = self._open.copy()
+        for other in self._included[:]:
+            found |= other.unanswered
+        return {k: v for k, v in found.items() if not k.decision.done()}
+
+    @contextlib.contextmanager
+    def including(self, other: Approvals) -> Iterator[None]:
+        """List another job's requests too. They stay its own, so each has one decision."""
+        self._included.append(other)
+        try:
+            yield
+        finally:
+            self._included.remove(other)
 
     def concerns(self, permission: Permission) -> bool:
         return not permission.routine or self._policy() not in ("on-request", "never")
@@ -150,7 +163,7 @@ class Approvals:
             del self._open[request]
         if decision.approved and request.for_job:
             self._granted[request.scope] = decision.answer
-            for other in self.unanswered:
+            for other in self._open.copy():
                 if other.scope == request.scope:
                     other.settle(Decision(True, "approved for the whole job", decision.answer))
         return decision if decision.approved else dataclasses.replace(decision, policy=state)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import dataclasses
 import functools
 import json
 
@@ -18,8 +19,23 @@ from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._engine.protocols import Assignment, Outcome
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import redacted_rows
+from nbagents._jobs import redacted_rows, registry
+from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
+
+_ROW_ENDS = {"failed": "failed", "requeued": "cancelled"}
+
+
+def prepare(job: LiveJob, environment: Environment) -> None:
+    """Make a job ready to be talked to.
+
+    No store holds Python tools, so after a restart it takes those of the call that was run again.
+    """
+    info, spare = job.state.info, None
+    unstored = job.state.recipe["call"] is None or info.result_schema
+    if unstored and (call := registry.call_with(info.identity)):
+        spare = dataclasses.replace(call, instruction=info.instruction)
+    job.move_to(environment, spare)
 
 
 def add_agent(job: LiveJob, source: AgentInfo | None) -> AgentInfo:
@@ -68,9 +84,13 @@ async def _follow_up(
         coordinator.caller_loop = caller
         job.follow_ups.add(task)
         stack.callback(job.follow_ups.discard, task)
-        await stack.enter_async_context(job.turns.setdefault(agent.id, asyncio.Lock()))
-        while agent.id in job.state.live:
-            await asyncio.sleep(0.05)
+        job.queued[task] = agent.id, message
+        try:
+            await stack.enter_async_context(job.turns.setdefault(agent.id, asyncio.Lock()))
+            while agent.id in job.state.live:
+                await asyncio.sleep(0.05)
+        finally:
+            del job.queued[task]
         outcome = await _converse(job, coordinator, agent, message)
     if outcome.kind != "completed":
         how = " job.resume(max_cost=...) sets it." * outcome.text.startswith("max_cost")
@@ -85,7 +105,10 @@ async def _converse(
     assignment = await loop.in_thread(_assignment, job, agent, message)
     team = functools.partial(SubAgents, recall=functools.partial(_recall, job))
     executor = LocalExecutor(job.plan().config, coordinator, team)
-    before, outcome = agent.status, Outcome("failed", "cancelled")
+    # An answer does not make good a row that its worker left unfinished.
+    ends = (_ROW_ENDS[e.kind] for e in assignment.task.earlier if e.kind in _ROW_ENDS)
+    answered = next(ends, "completed")
+    status, outcome = "failed", Outcome("failed", "")
     emit = coordinator.emitter(agent.row, agent.id)
     emit("resumed")
     try:
@@ -93,9 +116,15 @@ async def _converse(
             outcome = await executor.work(assignment)
     except JobFault as fault:
         outcome = Outcome("fatal", str(fault))
+    except asyncio.CancelledError:
+        status = "cancelled"
+        raise
     finally:
         coordinator.give_slot(agent.id)
-        emit("closed", status=before, error=None if outcome.kind == "completed" else outcome.text)
+        if outcome.kind == "completed":
+            emit("closed", status=answered, error=None)
+        else:
+            emit("closed", status=status, error=outcome.text or None)
     return outcome
 
 

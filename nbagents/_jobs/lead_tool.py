@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,12 +15,14 @@ from nbagents._core.work import Context, Permission, Tool
 from nbagents._jobs import csv_tool, launch, registry, report
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 
+_KEPT_JOBS = 3  # Each holds all its rows.
+
 
 @dataclass(frozen=True)
 class CsvJobs:
-    """The toolset with which a lead starts jobs. ``show`` is given each one as it begins."""
+    """The toolset with which a lead starts jobs. ``show`` gets each one, and the conversation."""
 
-    show: Callable[[LiveJob], None]
+    show: Callable[[LiveJob, LiveJob], None]
 
     def identity(self) -> str:
         return csv_tool.TOOL_SPEC.name
@@ -39,7 +40,9 @@ class CsvJobs:
         starting = asyncio.ensure_future(loop.in_thread(self._start, arguments, chat, context))
         try:
             with context.off_clock():
-                await _relay_approvals((await asyncio.shield(starting))[0], context)
+                job, _ = await asyncio.shield(starting)
+                with chat.approvals.including(job.approvals):
+                    await asyncio.shield(asyncio.wrap_future(job.ended))
         finally:
             job, before = await starting  # A job that was starting must not run on by itself.
             job.stop(INTERRUPTED)
@@ -53,20 +56,14 @@ class CsvJobs:
         """Return the job, and what its earlier runs left reserved."""
         try:
             prepared = csv_tool.prepare(arguments, chat.environment, model=context.profile.model)
-            job, began = launch.start(prepared, shared=chat.budget)
+            job, began = launch.start(
+                prepared, attended=chat.approvals.attended, shared=chat.budget
+            )
         except AgentsError as error:
             raise ToolError(str(error)) from None
         reserved = job.state.usage.reserved
+        others = [other for other in chat.led if other is not job]
+        chat.led = [*others[1 - _KEPT_JOBS :], job]
         if began:
-            self.show(job)
+            self.show(job, chat)
         return job, reserved
-
-
-async def _relay_approvals(job: LiveJob, context: Context) -> None:
-    """Until the job ends, put its requests to whoever watches the conversation."""
-    while job.running:
-        for request, shown in list(job.approvals.unanswered.items())[:1]:
-            title = f"{shown.nickname} [{shown.role}]: {shown.title}"
-            relayed = dataclasses.replace(request.permission, title=title, routine=False)
-            request.settle(await context.approve(relayed))
-        await asyncio.sleep(0.05)

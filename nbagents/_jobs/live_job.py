@@ -61,6 +61,8 @@ class LiveJob:
         self.ended.set_result(None)
         self.follow_ups: set[asyncio.Task[Any]] = set()
         self.turns: dict[str, asyncio.Lock] = {}  # An agent takes one follow-up at a time.
+        self.queued: dict[object, tuple[str, str]] = {}  # each waiting follow-up's agent and text
+        self.led: list[LiveJob] = []  # the latest jobs that a conversation's lead has started
         self.warned = -1  # the version of the state that the user was last warned about
         self._corrected: tuple[list[Json], corrections.Corrected] | None = None
         self._call = call
@@ -239,10 +241,13 @@ class LiveJob:
         self._store_recipe(plan.recipe | {"max_cost": max_cost} | renamed)
         self._follow(plan)
 
-    def move_to(self, environment: Environment) -> None:
-        """Go on under a caller's environment. Raises if the call means something else there."""
+    def move_to(self, environment: Environment, spare: Call | None = None) -> None:
+        """Go on under a caller's environment. Raises if the call means something else there.
+
+        ``spare`` stands in for a call that this process does not have.
+        """
         if environment != self.environment or self._plan is None:
-            self._follow(Plan.again(self.state, self._call, environment))
+            self._follow(Plan.again(self.state, self._call or spare, environment))
 
     def _follow(self, plan: Plan) -> None:
         if plan.environment.approval is not self.environment.approval:

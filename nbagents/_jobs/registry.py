@@ -34,6 +34,7 @@ class _Entry:
     environment: WeakEnvironment
     call: WeakCall | None = None
     unfinished: Call | None = None  # kept whole while rows are pending, so that they can resume
+    identities: tuple[str, ...] = ()  # those of the call
 
 
 _entries: dict[Path, _Entry] = {}  # by the job's file: a copied store has the same ids
@@ -56,6 +57,7 @@ def started(job: LiveJob) -> None:
     _stop_at_exit()
     call, state = job.plan().call, weakref.ref(job.state)
     entry = _Entry(weakref.ref(job), WeakEnvironment(job.environment), WeakCall(call), call)
+    entry.identities = job.plan().identities
     _entries[job.file.path], _latest[:] = entry, [job]
 
     def release(_: object) -> None:
@@ -106,6 +108,14 @@ def find(job_id: str, otherwise: Environment) -> LiveJob:
     known = (entry for path, entry in reversed(_entries.copy().items()) if path.stem == job_id)
     entry = next(known, None)
     return open_job(entry.environment.get() if entry else otherwise, job_id)
+
+
+def call_with(identity: str) -> Call | None:
+    """Return the latest call of this process that has the same role, model, tools and schema."""
+    for entry in reversed(_entries.copy().values()):
+        if identity in entry.identities and entry.call and (call := entry.call.get()):
+            return call
+    return None
 
 
 def alive() -> list[LiveJob]:

@@ -43,6 +43,21 @@ class Controls:
     def events(self, agent_id: str) -> list[Event]:
         return self.job.file.events(agent=agent_id)
 
+    def queued(self, agent_id: str) -> list[str]:
+        """Return the follow-ups that wait for an agent to finish its turn."""
+        return [text for agent, text in self.job.queued.copy().values() if agent == agent_id]
+
+    def led(self) -> list[Controls]:
+        """Return the latest jobs that this conversation's lead has started."""
+        return [Controls(job) for job in self.job.led]
+
+    def with_agent(self, agent_id: str) -> Controls:
+        """Return the job that has an agent: this one, or one that its lead has started."""
+        for other in self.led():
+            if any(agent.id == agent_id for agent in other.state.agents):
+                return other
+        return self
+
     def source(self) -> str:
         """Return Python code that gives this job, in a new process too."""
         profiles, policy = self.environment().profiles, self.environment().approval()
@@ -70,13 +85,13 @@ class Controls:
         launch.restart(self.job, FAILED, self.environment(), max_cost)
 
     def send(self, agent_id: str, message: str) -> concurrent.futures.Future[str]:
-        self.job.move_to(self.environment())
+        follow_ups.prepare(self.job, self.environment())
         self.job.approvals.attended = True
         return follow_ups.send(self.job, agent_id, message)
 
     def fork(self, agent_id: str) -> str:
         """Return the copy's id."""
-        self.job.move_to(self.environment())
+        follow_ups.prepare(self.job, self.environment())
         return follow_ups.add_agent(self.job, self.job.agent(agent_id)).id
 
 

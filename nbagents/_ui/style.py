@@ -118,21 +118,15 @@ WIDGETS = sheet("""
 .nba .widget-vbox.nba-tail { flex-direction: column-reverse }
 .nba .nba-tail > .widget-vbox { margin-bottom: auto }
 .nba .nba-reader textarea { height: 28px; resize: none }
-.nba .nba-list { width: auto; height: auto }
-.nba .nba-list .widget-radio-box { width: 100%; margin: 0 !important }
-.nba .nba-list .widget-radio-box label { position: relative; display: block; height: auto;
-  padding: 4px 6px 4px 20px; text-indent: -12px; border-radius: 5px; overflow: hidden;
-  white-space: pre; text-overflow: ellipsis; color: var(--muted); font-size: 12px;
-  line-height: 17px; cursor: pointer }
-.nba .nba-list .widget-radio-box label::first-line { color: var(--ink); font-size: 13px }
-.nba .nba-list .widget-radio-box label::before { content: ""; position: absolute; left: 6px;
-  top: 8px; width: 9px; height: 9px; border-radius: 50%; background: #9198a1 }
-.nba .nba-list .widget-radio-box label:has([data-value*="%0Arunning"],
-  [data-value*="%0Awaiting"])::before { background: #2da160 }
-.nba .nba-list .widget-radio-box label:has([data-value*="%C2%B7%20child%20of%20"]) {
-  margin-left: 16px }
-.nba .nba-list .widget-radio-box label:hover { background: var(--wash) }
-.nba .nba-list .widget-radio-box label:has(:checked, :focus-visible) {
-  background: color-mix(in srgb, #3b8eea 16%, transparent) }
-.nba .nba-list .widget-radio-box input { position: absolute; opacity: 0 }
+.nba .nba-list .nba-entry { position: relative; height: 42px; padding: 4px 6px 4px 20px; border: 0;
+  background: none; color: var(--muted); font-size: 12px; font-weight: 400; line-height: 17px;
+  text-align: left; text-indent: -12px; white-space: pre }
+.nba .nba-list .nba-entry::first-line { color: var(--ink); font-size: 13px }
+.nba .nba-list .nba-entry::before { content: ""; position: absolute; left: 6px; top: 8px;
+  width: 9px; height: 9px; border-radius: 50%; background: #9198a1 }
+.nba .nba-list .nba-live::before { background: #2da160 }
+.nba .nba-list .nba-child { margin-left: 16px }
+.nba .nba-list .nba-entry:hover { background: var(--wash) }
+.nba .nba-list .nba-entry:focus-visible { outline: 2px solid #3b8eea; outline-offset: -2px }
+.nba .nba-list .nba-entry.nba-chosen { background: color-mix(in srgb, #3b8eea 16%, transparent) }
 """)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbagents._core import loop
-from nbagents._core.errors import StillRunning
+from nbagents._core.errors import AgentsError, StillRunning
 from nbagents._engine.approvals import NOBODY
 from nbagents._engine.coordinator import StopReason
 from nbagents._jobs import follow_ups, report
@@ -28,6 +28,7 @@ _TURN_SECONDS = 0.05
 _QUICK_SECONDS = 1.0  # Work that ends sooner than this needs no live view.
 
 _lines: weakref.WeakKeyDictionary[LiveJob, threading.Thread] = weakref.WeakKeyDictionary()
+_conversing: list[LiveJob] = []  # the jobs for whose replies a cell waits
 
 
 def can_ask(environment: Environment) -> bool:
@@ -49,6 +50,12 @@ def started(job: LiveJob) -> None:
     except BaseException:  # The caller gets no handle, so the job must not spend on unseen.
         stop(job, INTERRUPTED)
         raise
+
+
+def started_by_lead(job: LiveJob, chat: LiveJob) -> None:
+    """Show a job that a lead has begun. If no cell waits, the conversation's dashboard does."""
+    if chat in _conversing or not NOTEBOOK.screen_of(chat.state):
+        started(job)
 
 
 def _show_run(job: LiveJob) -> None:
@@ -94,12 +101,18 @@ def converse(job: LiveJob, agent: str, message: str) -> str:
     """Send a follow-up, and block until its reply."""
     attended = job.approvals.attended
     job.approvals.attended = attended if job.running else can_ask(job.environment)
-    reply = follow_ups.send(job, agent, message)
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(setattr, job.approvals, "attended", attended)
+        _conversing.append(job)
+        stack.callback(_conversing.remove, job)
+        reply = follow_ups.send(job, agent, message)
+        stack.callback(reply.cancel)
         wait(job, reply)
-    finally:
-        reply.cancel()
-        job.approvals.attended = attended
+    if reply.cancelled():
+        raise AgentsError(
+            f"The message to {agent} was cancelled before its reply. "
+            "The conversation so far is kept: send another message to go on."
+        )
     return reply.result()
 
 
@@ -141,7 +154,9 @@ def _block(job: LiveJob, until: concurrent.futures.Future[Any], timeout: float |
         spin = caller_loop.spinner(caller)
     if timeout is None:
         _deny_if_deserted(job)
-    with NOTEBOOK.pumping() as pump:
+    # A job's own dashboard may be in an earlier cell, off screen, where a request would be missed.
+    elsewhere = until is not job.ended and NOTEBOOK.screen_of(job.state) is not None
+    with NOTEBOOK.pumping() as pump, contextlib.ExitStack() as stack:
         while not until.done():
             waited = time.monotonic() - began
             if timeout is not None and waited > timeout:
@@ -156,6 +171,10 @@ def _block(job: LiveJob, until: concurrent.futures.Future[Any], timeout: float |
                     pump.deliver()
             else:
                 concurrent.futures.wait([until], 0 if spin else _TURN_SECONDS)
+            if elsewhere and NOTEBOOK.takes_clicks and _needs_screen(job, waited):
+                elsewhere, here = False, NOTEBOOK.new_screen(Controls(job), passing=True)
+                stack.callback(here.close)
+                here.show()
             if not (NOTEBOOK.takes_clicks and _on_screen(job, waited)) and timeout is None:
                 _prompt(job)
 
@@ -164,9 +183,14 @@ def _on_screen(job: LiveJob, waited: float) -> bool:
     """Say if a dashboard takes the job's requests. A slow follow-up gets one while it lasts."""
     if screen := NOTEBOOK.screen_of(job.state):
         screen.wake()
-    elif job.environment.progress and job.state.live and (waited > _QUICK_SECONDS or job.requests):
+    elif _needs_screen(job, waited):
         NOTEBOOK.new_screen(Controls(job), passing=not job.running).show()
     return screen is not None or job.environment.progress
+
+
+def _needs_screen(job: LiveJob, waited: float) -> bool:
+    slow = waited > _QUICK_SECONDS
+    return bool(job.environment.progress and job.state.live and (slow or job.requests))
 
 
 def _prompt(job: LiveJob) -> None:

@@ -93,7 +93,7 @@ class Frontend:
         return [s["description"] for _, s in self.widgets() if s["_model_name"] == "ButtonModel"]
 
     def entries(self):
-        return self.models[self.find(_model_name="RadioButtonsModel")]["_options_labels"]
+        return self.until(lambda: [name for name in self.buttons() if name.startswith("• ")])
 
     def click(self, name, nth=0):
         self._send(self.find(nth, description=name), method="custom", content={"event": "click"})
@@ -111,8 +111,7 @@ class Frontend:
 
     def pick(self, text):
         """Search for an agent, and click the first entry."""
-        self.search(text)
-        self.set(self.find(_model_name="RadioButtonsModel"), index=0)
+        self.click(self.search(text)[0])
 
     def _send(self, widget, **data):
         message = self.client.session.msg("comm_msg", {"comm_id": widget, "data": data})

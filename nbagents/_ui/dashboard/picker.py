@@ -14,83 +14,77 @@ from nbagents._core.state import AgentInfo
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard import transcript
-from nbagents._ui.dashboard.roster import Roster
+from nbagents._ui.dashboard.agent_list import AgentList
+from nbagents._ui.dashboard.led_jobs import LedJobs
 from nbagents._ui.widgets import Widgets
 
-_LIST_SECONDS = 1.0  # A list that moved more often could not be clicked.
 _READ_SECONDS, _PARTS = 0.7, 40
 
 
 class Picker:
-    """The searchable list of a job's agents."""
+    """A job's agents: their list, the transcript of one, and a box to talk to it."""
 
     def __init__(self, maker: Widgets, controls: Controls) -> None:
-        self._maker, self._controls, self._roster = maker, controls, Roster(controls.state)
+        self._controls = controls
+        self._list = AgentList(maker, controls.state, self._pick)
         self._reader = Reader(maker, controls)
-        self._listed: list[AgentInfo] = []
-        self._listed_at = 0.0
-        self._replies: list[concurrent.futures.Future[str]] = []
+        self._jobs = LedJobs(maker, controls)
+        self._replies: dict[concurrent.futures.Future[str], str] = {}  # with what was sent
+        # Clicks can wait behind a busy kernel, so time does not tell which of them were double.
+        self._just_did = ""
         self.picked = False  # by the user, and not just the first in the list
 
-        self._search = maker.make(widgets.Text, placeholder="Find by name, UUID, item or status")
-        # A Select would scroll back to its selection at each update. These scroll in their box.
-        self._list = maker.make(widgets.RadioButtons, "nba-list")
-        self._count = maker.html(classes="nba-tally")
+        self._queue = maker.html()
         self._message = maker.field("Send a follow-up to this agent", widgets.Textarea)
-        maker.watch(self._search, "value", self._relist)
-        maker.watch(self._list, "index", self._clicked)
         send, fork = maker.button("Send", self._send), maker.button("Fork", self._fork)
-        scroller = maker.stack(self._list, classes="nba-scroll")
-        left = maker.stack(self._search, scroller, self._count, classes="nba-picker")
         talk = maker.line(self._message, send, fork)
-        right = maker.stack(*self._reader.widgets, talk, classes="nba-reader nba-grow")
-        self.widget = maker.line(left, right, classes="nba-agents")
+        right = maker.stack(*self._reader.widgets, self._queue, talk, classes="nba-reader nba-grow")
+        agents = maker.line(self._list.widget, right, classes="nba-agents")
+        self.widget = maker.stack(agents, self._jobs.widget)
 
     @property
     def awaits_reply(self) -> bool:
         return bool(self._replies)
 
     def refresh(self, *, at_once: bool) -> None:
-        answered = [reply for reply in self._replies if reply.done()]
-        self._replies = [reply for reply in self._replies if reply not in answered]
-        self._roster.catch_up()
-        if self._reader.agent is None and (first := self._roster.find("")):
-            self._reader.open(first[0])
-            at_once = True
-        if at_once or time.monotonic() - self._listed_at > _LIST_SECONDS:
-            self._relist()
-        self._reader.refresh(at_once=at_once or bool(answered))
-        for reply in answered:
-            if not reply.cancelled():
-                reply.result()  # It raises if the follow-up got no answer.
+        ended = {reply: self._replies.pop(reply) for reply in [*self._replies] if reply.done()}
+        if self._reader.agent is None and (first := self._list.first()):
+            self._reader.open(first, self._controls)
+            self._list.mark(first)
+        self._list.refresh(at_once=at_once or bool(ended))
+        self._reader.refresh(at_once=at_once or bool(ended))
+        self._queue.value = self._queued()
+        self._jobs.refresh()
+        if cancelled := [text for reply, text in ended.items() if reply.cancelled()]:
+            raise AgentsError("\n".join(f"This follow-up was cancelled: {t}" for t in cancelled))
+        for reply in ended:
+            reply.result()  # It raises if the follow-up got no answer.
 
     def open(self, agent_id: str) -> None:
-        self.picked = True
-        self._reader.open(self._controls.state.agent(agent_id))
-        with self._maker.quietly():
-            self._search.value = ""
-        self._relist()
+        controls = self._controls.with_agent(agent_id)
+        agent = controls.state.agent(agent_id)
+        self._pick(agent, controls)
+        if controls is self._controls:
+            self._list.reveal(agent)
 
     def keepsake(self) -> str:
-        """Return the transcript that the user is reading, so that a job's end does not take it."""
-        return self._reader.html() if self.picked else ""
+        """Return what the user is reading and writing, so that closing does not take it."""
+        draft = self._message.value.strip()
+        unsent = draft and markup.note(f"This follow-up was not sent: {draft}", "idle")
+        return (self._reader.html() if self.picked else "") + unsent
 
-    def _relist(self) -> None:
-        chosen, query = self._reader.agent, self._search.value
-        self._listed, self._listed_at = self._roster.find(query, chosen), time.monotonic()
-        with self._maker.quietly(), self._list.hold_sync():
-            self._list.options = tuple(map(self._roster.entry, self._listed))
-            self._list.index = next(
-                (at for at, agent in enumerate(self._listed) if agent is chosen), None
-            )
-        state, shown = self._controls.state, len(self._listed)
-        count = f"{markup.count(len(state.agents), 'agent')}, {len(state.live):,} live"
-        self._count.value = count + f" · {shown or 'none'} listed" * (shown < len(state.agents))
+    def _pick(self, agent: AgentInfo, controls: Controls | None = None) -> None:
+        self.picked, self._just_did = True, ""
+        self._list.mark(None if controls not in (None, self._controls) else agent)
+        if agent is not self._reader.agent:
+            self._reader.open(agent, controls or self._controls)
 
-    def _clicked(self) -> None:
-        if self._list.index is not None:
-            self.picked = True
-            self._reader.open(self._listed[self._list.index])
+    def _queued(self) -> str:
+        if (agent := self._reader.agent) is None:
+            return ""
+        texts = self._reader.controls.queued(agent.id)
+        waiting = " · ".join(markup.one_line(text, 80) for text in texts)
+        return waiting and markup.note(f"Queued until {agent.nickname} is done: {waiting}", "warn")
 
     def _chosen(self) -> str:
         if self._reader.agent is None:
@@ -99,12 +93,15 @@ class Picker:
         return self._reader.agent.id
 
     def _send(self) -> None:
-        self._replies.append(self._controls.send(self._chosen(), self._message.value))
-        self._message.value = ""
-        self._reader.follow()
+        if (text := self._message.value) or self._just_did != "send":
+            self._replies[self._reader.controls.send(self._chosen(), text)] = text
+            self._message.value, self._just_did = "", "send"
+            self._reader.follow()
 
     def _fork(self) -> None:
-        self.open(self._controls.fork(self._chosen()))
+        if self._just_did != "fork":
+            self.open(self._reader.controls.fork(self._chosen()))
+            self._just_did = "fork"
 
 
 class Reader:
@@ -114,7 +111,7 @@ class Reader:
     """
 
     def __init__(self, maker: Widgets, controls: Controls) -> None:
-        self._maker, self._controls = maker, controls
+        self._maker, self.controls = maker, controls
         self.agent: AgentInfo | None = None
         self._heading = maker.html('<span class="nba-muted">No agent has started.</span>')
         self._frame = maker.stack(classes="nba-reading")
@@ -123,10 +120,10 @@ class Reader:
         self._version, self._was = -1, ("", 0)
         self.widgets = (self._heading, self._frame)
 
-    def open(self, agent: AgentInfo) -> None:
-        old, self.agent = self._frame.children, agent
+    def open(self, agent: AgentInfo, controls: Controls) -> None:
+        old, self.agent, self.controls = self._frame.children, agent, controls
         self._shown, self._version, self._was = 0, -1, ("", 0)
-        row = self._maker.html(transcript.row_of(self._controls, agent))
+        row = self._maker.html(transcript.row_of(self.controls, agent))
         self._parts = self._maker.stack(row)
         # A new box starts at the top.
         self._frame.children = [self._maker.stack(self._parts, classes="nba-scroll nba-transcript")]
@@ -137,7 +134,7 @@ class Reader:
     def refresh(self, *, at_once: bool) -> None:
         if (agent := self.agent) is None:
             return
-        state = self._controls.state
+        state = self.controls.state
         self._heading.value = transcript.heading(agent, self._item(agent))
         if agent.id in state.live:
             self.follow()
@@ -161,10 +158,10 @@ class Reader:
         return f'<div class="nba-section">{markup.details(name, body, opened=True)}</div>'
 
     def _item(self, agent: AgentInfo) -> str:
-        return self._controls.state.items.ids[agent.row] if agent.row != NO_ROW else ""
+        return self.controls.state.items.ids[agent.row] if agent.row != NO_ROW else ""
 
     def _read(self, agent: AgentInfo) -> None:
-        events, box = self._controls.events(agent.id), self._parts
+        events, box = self.controls.events(agent.id), self._parts
         if len(events) == self._shown:
             return
         kept = box.children

@@ -52,10 +52,12 @@ class Roster:
         return [member for root in roots for member in self._family(root, listed)]
 
     def entry(self, agent: AgentInfo) -> str:
-        """Return two lines of plain text. The stylesheet reads the second for colour and indent."""
-        facts = [agent.status, markup.one_line(self.item(agent), 40).replace("·", "-")]
+        """Return two lines of plain text."""
+        facts = [agent.status, markup.one_line(self.item(agent), 40)]
         if parent := self.by_id.get(agent.parent or ""):
             facts.insert(1, f"child of {markup.one_line(parent.nickname, 40)}")
+        if agent.fork_of:
+            facts.insert(1, f"fork of {markup.one_line(agent.fork_of, 40)}")
         name = markup.agent_name(agent.nickname, agent.role)
         return f"• {name} ({agent.id[:8]}…)\n{' · '.join(filter(None, facts))}"
 

@@ -40,6 +40,7 @@ _PLAIN = {
 def heading(agent: AgentInfo, item: str) -> str:
     usage = f"{agent.input_tokens:,} tokens in, {agent.output_tokens:,} out"
     facts = [markup.short(item, 60), usage, markup.money(agent.cost), markup.text(agent.id)]
+    facts.insert(0, agent.fork_of and f"fork of {markup.short(agent.fork_of, 40)}")
     return (
         f'<div class="nba-row"><b style="flex: none">'
         f"{markup.text(markup.agent_name(agent.nickname, agent.role))}</b> "
@@ -64,8 +65,23 @@ def entries(agent: AgentInfo, events: Sequence[Event], began: float) -> str:
     parts = []
     for event in events:
         title, tone, body = _describe(event.kind, event.data)
+        if event.kind == "forked" and "turns" not in event.data:
+            body = _inherited(event.data)
         parts.append(_entry(f"{name} {title}", tone, body, f"+{event.at - began:,.1f} s"))
     return "".join(parts)
+
+
+def _inherited(fork: Json) -> str:
+    """Return the history that a fork began with."""
+    events, parts = fork["events"], []
+    if (extra := len(events) - _EVENTS) > 0:
+        parts.append(
+            _entry(f"{markup.count(extra, 'more event')} in job.transcript(...)", "idle", "")
+        )
+    for kind, data in events[-_EVENTS:]:
+        title, tone, body = _describe(kind, data)
+        parts.append(_entry(f"{fork['source']} {title}", tone, body))
+    return markup.details("History before the fork", "".join(parts), opened=True)
 
 
 def _entry(title: str, tone: str, body: str, when: str = "") -> str:

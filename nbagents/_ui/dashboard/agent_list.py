@@ -1,0 +1,111 @@
+"""The searchable list of a job's agents, which holds still under the user."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+
+from nbagents._core.state import AgentInfo, JobState
+from nbagents._ui import markup
+from nbagents._ui.dashboard.roster import Roster
+from nbagents._ui.widgets import Widgets
+
+# Each entry that is made or changed costs a message, and the page takes only so many a second.
+_AT_FIRST, _EACH_SECOND, _MOST = 25, 8, 50
+_KEPT = 150  # entries, with those off the list, for which a click may still be on its way
+
+
+class AgentList:
+    """A button for each listed agent.
+
+    A button belongs to one agent for good, so a late click cannot open another. Entries change
+    order only when the user asks: until then their status changes in place, and new ones go last.
+    """
+
+    def __init__(self, maker: Widgets, state: JobState, pick: Callable[[AgentInfo], None]) -> None:
+        self._maker, self._state, self._pick = maker, state, pick
+        self._roster = Roster(state)
+        self._buttons: dict[str, Any] = {}  # by agent, the last to be listed at the end
+        self._listed: dict[str, AgentInfo] = {}
+        self._chosen: AgentInfo | None = None
+        self._drawn_at = 0.0
+
+        self._search = maker.make(widgets.Text, placeholder="Find by name, UUID, item or status")
+        maker.watch(self._search, "value", self._start_over)
+        self._box = maker.stack(classes="nba-scroll nba-list")
+        self._count = maker.html(classes="nba-tally nba-grow")
+        foot = maker.line(self._count, maker.button("Show latest", self._start_over))
+        self.widget = maker.stack(self._search, self._box, foot, classes="nba-picker")
+
+    def first(self) -> AgentInfo | None:
+        return next(iter(self._roster.find("")), None)
+
+    def refresh(self, *, at_once: bool) -> None:
+        if at_once or not self._listed or time.monotonic() - self._drawn_at > 1:
+            self._add(min(_EACH_SECOND, _MOST - len(self._listed)) if self._listed else _AT_FIRST)
+            self._draw(_KEPT if at_once else _EACH_SECOND)
+
+    def mark(self, agent: AgentInfo | None) -> None:
+        """Highlight the agent that is being read."""
+        before, self._chosen = self._chosen, agent
+        for changed in (before, agent):
+            if changed and changed.id in self._listed:
+                self._update(changed)
+
+    def reveal(self, agent: AgentInfo) -> None:
+        """List an agent that was opened from somewhere else."""
+        if agent.id not in self._listed:
+            self._roster.catch_up()
+            self._listed[agent.id] = agent
+            self._draw(_EACH_SECOND)
+
+    def _start_over(self) -> None:
+        self._listed = {}
+        self._add(_AT_FIRST)
+        self._draw(_KEPT)
+
+    def _add(self, most: int) -> None:
+        if most > 0:
+            found = self._roster.find(self._search.value, self._chosen)
+            new = [agent for agent in found if agent.id not in self._listed]
+            self._listed |= {agent.id: agent for agent in new[:most]}
+
+    def _draw(self, changes: int) -> None:
+        self._drawn_at = time.monotonic()
+        for agent in self._listed.values():
+            if button := self._buttons.pop(agent.id, None):
+                self._buttons[agent.id] = button
+                changes -= changes > 0 and self._update(agent)
+            else:
+                text, classes = self._look(agent)
+                pick = functools.partial(self._pick, agent)
+                self._buttons[agent.id] = self._maker.button(text, pick, " ".join(classes))
+        self._box.children = [self._buttons[agent_id] for agent_id in self._listed]
+        for agent_id in list(self._buttons)[: -max(_KEPT, len(self._listed))]:
+            self._maker.discard(self._buttons.pop(agent_id))
+        state, shown = self._state, len(self._listed)
+        count = f"{markup.count(len(state.agents), 'agent')}, {len(state.live):,} live"
+        self._count.value = count + f" · {shown or 'none'} listed" * (shown < len(state.agents))
+
+    def _update(self, agent: AgentInfo) -> bool:
+        """Bring an entry up to date, and say if that changed it."""
+        button, (text, classes) = self._buttons[agent.id], self._look(agent)
+        look = text, ("nba-button", *classes)
+        if look == (button.description, button._dom_classes):
+            return False
+        with button.hold_sync():
+            button.description, button._dom_classes = look
+        return True
+
+    def _look(self, agent: AgentInfo) -> tuple[str, list[str]]:
+        marks = {
+            "nba-entry": True,
+            "nba-live": agent.id in self._state.live,
+            "nba-child": agent.parent is not None,
+            "nba-chosen": agent is self._chosen,
+        }
+        return self._roster.entry(agent), [name for name, holds in marks.items() if holds]
