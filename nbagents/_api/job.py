@@ -309,7 +309,8 @@ class Job:
         --------
         >>> job.send(job.fork("Ash"), "Suppose that the order never shipped.")
         """
-        return follow_ups.add_agent(self._for_talking(), self._job.agent(agent)).nickname
+        source = follow_ups.find(self._job, agent)
+        return follow_ups.add_agent(self._for_talking(), source).nickname
 
     def __repr__(self) -> str:
         return report.headline(self._state)

@@ -19,7 +19,7 @@ from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._engine.protocols import Assignment, Outcome
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import redacted_rows, registry
+from nbagents._jobs import origins, redacted_rows, registry
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 
@@ -36,6 +36,22 @@ def prepare(job: LiveJob, environment: Environment) -> None:
     if unstored and (call := registry.call_with(info.identity)):
         spare = dataclasses.replace(call, instruction=info.instruction)
     job.move_to(environment, spare)
+
+
+def find(job: LiveJob, name: str) -> AgentInfo:
+    """Return the agent to talk to. For a reused row, the error names the job that has it."""
+    try:
+        return job.agent(name)
+    except AgentsError:
+        ids = job.state.items.ids
+        reused = [ids.index(name)] if name in ids and job.state.reused[ids.index(name)] else []
+        for origin in origins.of(job, reused).values():
+            item = registry.open_job(job.environment, origin.job).state.items.ids[origin.row]
+            raise AgentsError(
+                f"The answer for {name!r} was reused, so its agent is in an earlier job. "
+                f'Talk to it there: nbagents.job("{origin.job[:8]}").send({item!r}, ...).'
+            ) from None
+        raise
 
 
 def add_agent(job: LiveJob, source: AgentInfo | None) -> AgentInfo:
@@ -66,7 +82,7 @@ def send(job: LiveJob, agent: str, message: str) -> concurrent.futures.Future[st
     """Give an agent another turn, once its current one is over. No row's result changes."""
     if not isinstance(message, str) or not message.strip():
         raise AgentsError("A follow-up must be text, and not empty.")
-    found, config = job.agent(agent), job.plan().config
+    found, config = find(job, agent), job.plan().config
     config.backend.prepare(config.profile)
     return loop.start(_follow_up(job, found, message, loop.running()))
 

@@ -92,8 +92,25 @@ def test_a_follow_up_to_a_closed_agent_is_stored_and_changes_no_result(server):
 
 
 def test_a_follow_up_to_nobody_is_an_error(server):
-    rows(1).agents.map("{text}")
+    first = rows(1).agents.map("{text}").agents.job
     job = rows(1).agents.map("{text}").agents.job
-    for name, message in [("row-1", "reused or pending"), ("Oak", "no item or agent 'Oak'")]:
+    for name, message in [
+        ("row-1", f"reused.*{first.id[:8]}.*row-1"),
+        ("Oak", "no item or agent 'Oak'"),
+    ]:
         with pytest.raises(nbagents.AgentsError, match=message):
             job.send(name, "Hello?")
+
+
+def test_after_a_restart_a_job_with_tools_takes_follow_ups_once_its_call_ran_again(server):
+    server.script = lambda s: "Because." if "Why?" in str(s.messages[-1]) else reports({"n": 1})
+    call = """
+import pandas as pd
+def look(order: str):
+    "Look up an order."
+out = pd.DataFrame({"text": ["a"]}).agents.map("{text}", tools=[look])
+"""
+    first = run_python(f"{call}print(out.agents.job.id)").strip()
+    assert run_python(f"{call}print(nbagents.job({first!r}).send('row-1', 'Why?'))") == "Because.\n"
+    assert len(server.requests) == 2
+    assert "look" in server.requests[-1].tools

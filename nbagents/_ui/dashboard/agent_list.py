@@ -81,9 +81,7 @@ class AgentList:
                 self._buttons[agent.id] = button
                 changes -= changes > 0 and self._update(agent)
             else:
-                text, classes = self._look(agent)
-                pick = functools.partial(self._pick, agent)
-                self._buttons[agent.id] = self._maker.button(text, pick, " ".join(classes))
+                self._buttons[agent.id] = self._button(agent)
         self._box.children = [self._buttons[agent_id] for agent_id in self._listed]
         for agent_id in list(self._buttons)[: -max(_KEPT, len(self._listed))]:
             self._maker.discard(self._buttons.pop(agent_id))
@@ -93,19 +91,21 @@ class AgentList:
 
     def _update(self, agent: AgentInfo) -> bool:
         """Bring an entry up to date, and say if that changed it."""
-        button, (text, classes) = self._buttons[agent.id], self._look(agent)
-        look = text, ("nba-button", *classes)
-        if look == (button.description, button._dom_classes):
-            return False
+        button, before = self._buttons[agent.id], self._buttons[agent.id].description
         with button.hold_sync():
-            button.description, button._dom_classes = look
-        return True
+            button.description = self._roster.entry(agent)
+            for name, holds in self._marks(agent).items():
+                (button.add_class if holds else button.remove_class)(name)
+        return bool(button.description != before)
 
-    def _look(self, agent: AgentInfo) -> tuple[str, list[str]]:
-        marks = {
-            "nba-entry": True,
+    def _button(self, agent: AgentInfo) -> Any:
+        classes = " ".join(name for name, holds in self._marks(agent).items() if holds)
+        pick = functools.partial(self._pick, agent)
+        return self._maker.button(self._roster.entry(agent), pick, f"nba-entry {classes}")
+
+    def _marks(self, agent: AgentInfo) -> dict[str, bool]:
+        return {
             "nba-live": agent.id in self._state.live,
             "nba-child": agent.parent is not None,
             "nba-chosen": agent is self._chosen,
         }
-        return self._roster.entry(agent), [name for name, holds in marks.items() if holds]
