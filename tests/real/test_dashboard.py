@@ -46,7 +46,7 @@ def test_search_pick_cancel_save_reopen_and_resume(lab, server):
     lab.open(FRAME, MAP, "print('then', out.result_status.eq('completed').sum())")
     lab.run_all()
     view = lab.output(1)
-    entries, search = view.locator(".nba-list label:has(input)"), view.get_by_placeholder("Find")
+    entries, search = view.locator(".nba-entry"), view.get_by_placeholder("Find")
     transcript = view.locator(".nba-live .nba-transcript")
     expect(view).to_contain_text("30 completed 0 reused 0 failed 4 running 26 pending")
 
@@ -72,7 +72,7 @@ def test_search_pick_cancel_save_reopen_and_resume(lab, server):
     gate.limit = 35
     expect(entries).to_have_count(39)
     assert scroller.evaluate("box => box.scrollTop") == 300
-    expect(view.locator(".nba-list label:has(:checked)")).to_contain_text("Birch")
+    expect(view.locator(".nba-chosen")).to_contain_text("Birch")
 
     expect(lab.output(2)).to_be_empty()
     button(view, "Cancel").click()
@@ -110,7 +110,7 @@ def test_interrupt_run_again_reload_and_go_on(lab, server):
     lab.save()
     lab.reload()
     view.get_by_placeholder("Find").fill("row-2")
-    view.locator(".nba-list label:has(input)").filter(has_text="Birch").click()
+    view.locator(".nba-entry").filter(has_text="Birch").click()
     expect(view.locator(".nba-live .nba-transcript")).to_contain_text("Birch completed")
     gate.limit = 60
     expect(view).to_contain_text("58 completed 2 reused 0 failed")

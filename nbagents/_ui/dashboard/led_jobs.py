@@ -13,18 +13,16 @@ class LedJobs:
 
     def __init__(self, maker: Widgets, controls: Controls) -> None:
         self._controls = controls
-        self._drawn: list[tuple[str, int, bool]] = []
+        self._summaries: dict[object, str] = {}  # by run
         self.widget = maker.html()
 
     def refresh(self) -> None:
-        jobs = self._controls.led()
-        now = [(job.state.info.id, job.state.version, job.running()) for job in jobs]
-        if now != self._drawn:
-            self._drawn, cards = now, "".join(map(_card, reversed(jobs)))
-            self.widget.value = markup.label("Jobs started in this conversation") + cards
-
-
-def _card(job: Controls) -> str:
-    if job.running():
-        return markup.card(overview.title(job.state) + overview.progress(job))
-    return overview.summary(job)
+        earlier, self._summaries, cards = self._summaries, {}, ""
+        for job in reversed(self._controls.led()):
+            if job.running():
+                top = overview.title(job.state) + overview.progress(job)
+                cards += markup.card(overview.expiring(job.state, top))
+            else:
+                self._summaries[job.run] = earlier.get(job.run) or overview.summary(job)
+                cards += self._summaries[job.run]
+        self.widget.value = cards and markup.label("Jobs started in this conversation") + cards

@@ -57,6 +57,9 @@ class Dashboard:
         self._progress.value = overview.expiring(state, overview.progress(controls) + notes)
         self._requests.refresh(controls.requests())
         self._review.refresh(results, at_once=at_once)
+        # Results that grew would push the agent list away from under the pointer.
+        review = self._review.widget
+        (review.add_class if controls.running() else review.remove_class)("nba-steady")
         self.picker.refresh(at_once=at_once)
 
     def _advice(self, clicks_wait: bool) -> str:
