@@ -189,6 +189,7 @@ lead = nbagents.Role("reviewer", "Reviews.", "Review.", delegate=True)
 job = df[:2].agents.map("{text}", role=lead, max_concurrency=1).agents.job
 job.show()
 """)
+    page.click("Show latest")
     assert [(entry.split()[1], entry.split("\n")[1]) for entry in page.entries()] == [
         ("Cedar", "completed · row-2"),
         ("Elm", "completed · child of Cedar · row-2"),
