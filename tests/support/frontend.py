@@ -93,7 +93,8 @@ class Frontend:
         return [s["description"] for _, s in self.widgets() if s["_model_name"] == "ButtonModel"]
 
     def entries(self):
-        return self.until(lambda: [name for name in self.buttons() if name.startswith("• ")])
+        self.find(description="Show latest")
+        return [name for name in self.buttons() if name.startswith("• ")]
 
     def click(self, name, nth=0, wait=True):
         button = self.find(nth, description=name)
