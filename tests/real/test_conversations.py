@@ -146,7 +146,8 @@ lead = nbagents.chat(tools=[refund])
     button(card(cell, "Ash").last, "Approve").click()  # on the job's own dashboard
     expect(cell).to_contain_text("Done with Second")
     expect(lab.page.locator(".nba-request")).to_have_count(0)
-    expect(chat.get_by_text("was approved by the user")).to_have_count(2)  # only the lead's own
+    decisions = chat.locator(".nba-transcript").get_by_text("was approved by the user")
+    expect(decisions).to_have_count(2)  # only the lead's own
 
     lab.run(3)
     expect(card(lab.output(3), "Main")).to_be_visible()
