@@ -15,7 +15,7 @@ from nbagents._ui.dashboard.roster import Roster
 from nbagents._ui.widgets import Widgets
 
 # Each entry that is made or changed costs a message, and the page takes only so many a second.
-_AT_FIRST, _EACH_SECOND, _MOST = 25, 8, 50
+_AT_FIRST, _EACH_SECOND, _MOST = 20, 8, 50
 _KEPT = 150  # entries, with those off the list, for which a click may still be on its way
 
 
@@ -45,8 +45,9 @@ class AgentList:
         return next(iter(self._roster.find("")), None)
 
     def refresh(self, *, at_once: bool) -> None:
-        if at_once or not self._listed or time.monotonic() - self._drawn_at > 1:
-            self._add(min(_EACH_SECOND, _MOST - len(self._listed)) if self._listed else _AT_FIRST)
+        if at_once or time.monotonic() - self._drawn_at > 1:
+            grows = self._listed or self._state.status == "running"
+            self._add(min(_EACH_SECOND, _MOST - len(self._listed)) if grows else _AT_FIRST)
             self._draw(_KEPT if at_once else _EACH_SECOND)
 
     def mark(self, agent: AgentInfo | None) -> None:
