@@ -309,7 +309,8 @@ class Job:
         --------
         >>> job.send(job.fork("Ash"), "Suppose that the order never shipped.")
         """
-        return follow_ups.add_agent(self._for_talking(), self._job.agent(agent)).nickname
+        source = follow_ups.find(self._job, agent)
+        return follow_ups.add_agent(self._for_talking(), source).nickname
 
     def __repr__(self) -> str:
         return report.headline(self._state)
@@ -326,7 +327,7 @@ class Job:
         return self
 
     def _for_talking(self) -> LiveJob:
-        self._job.move_to(self._environment())
+        follow_ups.prepare(self._job, self._environment())
         return self._job
 
 

@@ -93,7 +93,8 @@ class Frontend:
         return [s["description"] for _, s in self.widgets() if s["_model_name"] == "ButtonModel"]
 
     def entries(self):
-        return self.models[self.find(_model_name="RadioButtonsModel")]["_options_labels"]
+        self.find(description="Show latest")
+        return [name for name in self.buttons() if name.startswith("• ")]
 
     def click(self, name, nth=0, wait=True):
         button = self.find(nth, description=name)
@@ -114,8 +115,7 @@ class Frontend:
 
     def pick(self, text):
         """Search for an agent, and click the first entry."""
-        self.search(text)
-        self.set(self.find(_model_name="RadioButtonsModel"), index=0)
+        self.click(self.search(text)[0])
 
     def _send(self, widget, wait=True, **data):
         message = self.client.session.msg("comm_msg", {"comm_id": widget, "data": data})
