@@ -20,10 +20,10 @@ from nbagents._core.secrets import redact
 from nbagents._core.state import FAILED, PENDING, Progress, Usage
 from nbagents._core.values import Json, dumps, plain
 from nbagents._engine.approvals import Approval
-from nbagents._jobs import follow_ups, job_corrections, launch, origins, registry, report
+from nbagents._jobs import follow_ups, launch, origins, registry, report
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
-from nbagents._ui import waiting
+from nbagents._ui import reviews, waiting
 
 if TYPE_CHECKING:
     from nbagents._tables.compare import Comparison
@@ -260,13 +260,18 @@ class Job:
         --------
         >>> first.agents.job.compare(second.agents.job).flipped
         """
-        from nbagents._tables.compare import compare
+        from nbagents._tables.compare import Flipped, compare
 
         job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other
         if not isinstance(job, Job):
             raise AgentsError(f"compare takes a Job or its result frame, not {other!r:.80}.")
         costs = origins.cost_of_answers(self._job), origins.cost_of_answers(job._job)
-        return compare(self._state, job._state, costs)
+
+        def show(rows: Flipped) -> None:
+            flipped = reviews.Subset("flipped between runs a (this job) and b", rows)
+            reviews.show(self._job, self._environment, flipped, "Use comparison.flipped.")
+
+        return compare(self._state, job._state, costs, show)
 
     def correct(self, item_id: str | pd.DataFrame, /, **fields: Any) -> None:
         """Override the model's values for a row, in this job and in reruns. No fields undo that.
@@ -289,7 +294,7 @@ class Job:
             values = {self._state.items.ids.index(str(item_id)): plain(fields)}
         else:
             raise AgentsError(f"The job has no item {item_id!r}. See job.items() for the ids.")
-        job_corrections.write(self._state, self._job.environment.store, values)
+        reviews.correct(self._job, values)
 
     def send(self, agent: str, message: str) -> str:
         """Send a follow-up to an agent, named by nickname, UUID or item id, and return its reply.

@@ -160,6 +160,11 @@ class Store:
         except OSError as error:
             raise AgentsError(unwritable(self.folder, error)) from None
 
+    def notes_size(self, topic: str) -> int:
+        """Return a number that changes when a note is added."""
+        path = self.folder / f"{topic}.jsonl"
+        return path.stat().st_size if path.exists() else 0
+
     def notes(self, topic: str) -> list[Json]:
         path, found = self.folder / f"{topic}.jsonl", []
         for line in retried(path.read_bytes).split(b"\n") if path.exists() else ():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from nbagents._tables.merge import field_values
 
 _SHOWN_ROWS = 20
 _CLOSE = 0.05  # Scores below 1 that differ by less than this share of the larger agree.
+Flipped = dict[int, dict[str, tuple[str, Any]]]  # by a's row: {title: (field, b's value)}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,6 +53,21 @@ class Comparison:
     compared: int
     cost: tuple[float | None, float | None]
     runs: pd.DataFrame
+    _show: Callable[[], None] | None = None
+
+    def review(self) -> None:
+        """Step through the flipped rows in a notebook, in the dashboard of run ``a``.
+
+        Examples
+        --------
+        >>> first.agents.job.compare(second).review()
+        """
+        if self._show is None:
+            raise AgentsError("This copy of a comparison has no job. Call job.compare again.")
+        self._show()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_show": None}
 
     def __repr__(self) -> str:
         costs = " and ".join(map(_dollars, self.cost))
@@ -65,6 +81,7 @@ class Comparison:
         if len(self.flipped):
             shown = self.flipped.head(_SHOWN_ROWS).map(lambda cell: f"{cell!s:.200}")
             parts.append(shown.to_html(border=0))
+            parts.append("<p><code>.review()</code> opens them one by one.</p>")
         if len(self.flipped) > _SHOWN_ROWS:
             parts.append(f"<p>The first {_SHOWN_ROWS}. <code>.flipped</code> has them all.</p>")
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -77,7 +94,12 @@ class Comparison:
         )
 
 
-def compare(a: JobState, b: JobState, costs: tuple[float | None, float | None]) -> Comparison:
+def compare(
+    a: JobState,
+    b: JobState,
+    costs: tuple[float | None, float | None],
+    show: Callable[[Flipped], None],
+) -> Comparison:
     results_a, results_b = a.results[:], b.results[:]  # A running job moves on meanwhile.
     seen = list(dict.fromkeys(Layout.of(a.info).template.seen + Layout.of(b.info).template.seen))
     matched = _matched(a, b, seen)
@@ -100,7 +122,8 @@ def compare(a: JobState, b: JobState, costs: tuple[float | None, float | None]) 
         {n: [_same(values_a[n][i], values_b[n][j], n in sets) for i, j in pairs] for n in names},
         index=list(both),
     )
-    agrees = same[_deciding(a, names)].all(axis=1)
+    deciding = _deciding(a, names)
+    agrees = same[deciding].all(axis=1)
     rows = agrees.index[~agrees].tolist()
     cells = [json.loads(a.items.rows[row]) for row in rows]
     flipped = {name: [row[name] for row in cells] for name in seen if name in a.info.headers}
@@ -109,6 +132,8 @@ def compare(a: JobState, b: JobState, costs: tuple[float | None, float | None]) 
         flipped[f"{name}_b"] = [values_b[name][both[row]] for row in rows]
     if any(a.items.ids[i] != b.items.ids[j] for i, j in both.items()):
         flipped["item_id_b"] = [b.items.ids[both[row]] for row in rows]
+    differing = [name for name in deciding if not same[name].all()]
+    of_b = {row: {f"{n} in b": (n, values_b[n][both[row]]) for n in differing} for row in rows}
     return Comparison(
         float(agrees.mean()),
         pd.DataFrame(flipped, pd.Index([a.items.ids[row] for row in rows], name="item_id")),
@@ -116,6 +141,7 @@ def compare(a: JobState, b: JobState, costs: tuple[float | None, float | None]) 
         len(both),
         costs,
         pd.DataFrame(map(_run, (a, b), [len(matched)] * 2, costs), index=["a", "b"]),
+        lambda: show(of_b),
     )
 
 

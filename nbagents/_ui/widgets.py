@@ -30,6 +30,10 @@ class Widgets:
     def owns(self, comm_id: str) -> bool:
         return comm_id in self._made
 
+    def perform(self, action: Action) -> None:
+        """Run an action as if a click had asked for it."""
+        self._perform(action)
+
     def make(self, kind: Any, classes: str = "", **traits: Any) -> Any:
         if hasattr(kind, "style"):
             style = kind.style.klass

@@ -15,7 +15,7 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, encodable, plain
 from nbagents._tables import cells, matching
-from nbagents._ui import kernel
+from nbagents._ui import kernel, reviews
 from nbagents._ui.markup import count
 from nbagents._ui.reports import audit_page, labelling, views
 from nbagents._verbs.audit import agreement, coders, segments
@@ -185,6 +185,26 @@ class Audit:
             lambda position, label: self._store({self._rows[position]: label}, self._coder),
             self._classes.multiple,
         )
+
+    def review(self) -> None:
+        """Step through the rows whose label is not the model's answer, in the job's dashboard.
+
+        Examples
+        --------
+        >>> audit.review()
+        """
+        column, other = self._column, 'audit.report("audit.html") lists the disagreements.'
+        if (job := column.job) is None or (rows := column.job_rows) is None:
+            raise AgentsError(f"review() needs the job that answered these rows. {other}")
+        fields = {placed: name for name, placed in job.state.info.layout["fields"].items()}
+        field = fields.get(column.name, column.name)
+        differing = {
+            rows[row]: {"Label": (field, self._classes.stored(label))}
+            for row, given in self._given().items()
+            if (label := coders.final(given, self._coder)) != self._answers[row]
+        }
+        subset = reviews.Subset(f"the label and the model differ on {column.name}", differing)
+        reviews.show(job, lambda: job.environment.current(), subset, other)
 
     def accuracy(self) -> Accuracy:
         """Return the accuracy with its 95% interval, precision, recall and a confusion matrix.

@@ -1,0 +1,96 @@
+"""What the table and an opened row show of a row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nbagents._core.values import Json, as_text
+from nbagents._ui import markup
+from nbagents._ui.controls import Controls
+from nbagents._ui.dashboard.class_names import shortened
+from nbagents._ui.dashboard.review.listing import Listing
+from nbagents._ui.dashboard.tally import classes_of, names_in
+
+_FIELDS, _NAME, _INPUT = 12, 24, 24
+
+
+class Cell(NamedTuple):
+    """One column of one row."""
+
+    title: str
+    width: int  # in characters; the input takes what is left over
+    html: str
+
+
+class Columns:
+    """Draws rows of a listing."""
+
+    def __init__(self, controls: Controls, listing: Listing) -> None:
+        self._controls, self._listing = controls, listing
+        self._fields = {field.name: field for field in controls.state.info.fields}
+        self._short = {f.name: shortened(classes_of(f), _NAME) for f in listing.tally.charted}
+
+    def of(self, row: int) -> list[Cell]:
+        """Return the columns of a row."""
+        tally, subset = self._listing.tally, self._listing.subset
+        ids, values = tally.state.items.ids, tally.values(row)
+        item = markup.dot(tally.status(row)) + markup.text(shortened_id(ids[row]))
+        seen = self._controls.cells(row).values()
+        given = " · ".join(as_text(value)[:400] for value in seen if value is not None)
+        cells = [
+            Cell("Item", min(max(len(ids[-1]), 6), 16) + 3, item),
+            Cell("Input", 0, markup.short(given, 240)),
+        ]
+        for title, (name, value) in subset.rows[row].items() if subset else ():
+            cells.append(Cell(title, self._width(name, title), self._value(name, value)))
+        for at, name in enumerate(self._listing.fields[:_FIELDS] or ["result"]):
+            html = self._value(name, values.get(name)) if name in values else ""
+            if name in tally.corrections.get(row, ()):
+                html = f'<span class="nba-corrected">✎ {html}</span>'
+            elif not (at or values):
+                html = f'<span class="nba-muted">{tally.status(row)}</span>'
+            cells.append(Cell(name, self._width(name, name), html))
+        return cells
+
+    def table(self, rows: Sequence[int], opened: int | None) -> str:
+        lines = [self.of(row) for row in rows]
+        widths = [f"{cell.width + 2}ch" if cell.width else "auto" for cell in lines[0]]
+        cells = [[cell.html for cell in line] for line in lines]
+        if opened in rows:
+            cells[rows.index(opened)][0] += '<i class="nba-chosen"></i>'
+        least = sum((cell.width or _INPUT) + 2 for cell in lines[0])
+        table = markup.table(cells, widths, [cell.title for cell in lines[0]])
+        return f'<div style="min-width: {least}ch; font-size: 12px">{table}</div>'
+
+    def _width(self, name: str, title: str) -> int:
+        field, width = self._fields.get(name), 26
+        if field and name in self._short:
+            width = (max(map(len, self._short[name].values())) + 2) * (2 if field.members else 1)
+        elif field and field.kind in ("integer", "number", "date"):
+            width = 10
+        return max(width, min(len(title) + 1, _NAME))
+
+    def _value(self, name: str, value: Any) -> str:
+        if value is None:
+            return '<span class="nba-muted">–</span>'
+        if short := self._short.get(name):
+            value = "; ".join(short.get(n, n) for n in names_in(self._fields[name], value))
+        return markup.short(value)
+
+
+def shortened_id(item: str) -> str:
+    """Ids such as paths mostly differ at the end."""
+    return markup.one_line(item if len(item) <= 16 else f"…{item[-15:]}")
+
+
+def input_html(controls: Controls, row: int) -> str:
+    """Return all that the model saw of a row."""
+    return in_full(controls.cells(row))
+
+
+def in_full(values: Json) -> str:
+    return "".join(
+        f'{markup.label(name)}<pre class="nba-text">{markup.text(value) or "–"}</pre>'
+        for name, value in values.items()
+    )

@@ -1,0 +1,97 @@
+"""Which rows the table lists, and in what order. All of it stays here, in the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from nbagents._core.values import as_text, loads_in_batches
+from nbagents._ui.controls import Controls
+from nbagents._ui.dashboard.tally import Group, Tally
+from nbagents._ui.reviews import Subset
+
+
+class Listing:
+    """The rows that pass the filters. Until ``select``, none leaves it or changes its place."""
+
+    def __init__(self, controls: Controls, tally: Tally) -> None:
+        self._controls, self.tally = controls, tally
+        self.subset: Subset | None = None
+        self.group: Group | None = None
+        self.query = ""
+        self.order: tuple[str, bool] | None = None  # a field, and whether it descends
+        self.rows: list[int] = []
+        self.unsorted = 0  # rows that came after the sort, and stand at the end
+        self.fields = [field.name for field in controls.state.info.fields]
+        self._listed, self._read = set[int](), 0
+        self._texts: dict[int, str] = {}
+        self._keys: dict[int, tuple[Any, ...] | None] = {}
+        self._keys_of = ""
+
+    def catch_up(self, tally: Tally) -> None:
+        """Add the rows that have arrived, at the end."""
+        if tally is not self.tally:
+            self.tally, self._read = tally, 0
+        tally.catch_up()
+        changed = tally.changes[self._read :]
+        self._read += len(changed)
+        for row in changed if self._texts or self._keys else ():
+            self._texts.pop(row, None)
+            self._keys.pop(row, None)
+        if not tally.state.info.fields:
+            names = (name for row in changed for name in tally.values(row))
+            self.fields = list(dict.fromkeys([*self.fields, *names]))
+        fresh = self._passing({row for row in changed if row in tally.rows} - self._listed)
+        self.unsorted += len(fresh) * bool(self.order)
+        self.rows += fresh
+        self._listed.update(fresh)
+
+    def select(self) -> None:
+        """List the rows anew."""
+        self.catch_up(self.tally)
+        rows = self._passing(
+            self.tally.groups.get(self.group, ()) if self.group else self.tally.rows
+        )
+        self.rows = self._sorted(rows, *self.order) if self.order else rows
+        self._listed, self.unsorted = set(rows), 0
+
+    def _passing(self, candidates: Iterable[int]) -> list[int]:
+        rows = sorted(candidates)
+        if self.group:
+            members = self.tally.groups.get(self.group, ())
+            rows = [row for row in rows if row in members]
+        if self.subset:
+            rows = [row for row in rows if row in self.subset.rows]
+        if query := self.query.strip().casefold():
+            texts = self._texts
+            self._index([row for row in rows if row not in texts])
+            rows = [row for row in rows if query in texts[row]]
+        return rows
+
+    def _index(self, rows: list[int]) -> None:
+        state, seen = self.tally.state, self._controls.job.template.seen
+        batches = loads_in_batches([state.items.rows[row] for row in rows])
+        for row, cells in zip(rows, (cells for batch in batches for cells in batch), strict=True):
+            parts = [state.items.ids[row], state.errors.get(row), *(cells[name] for name in seen)]
+            parts += self.tally.values(row).values()
+            self._texts[row] = "\n".join(map(_searchable, parts)).casefold()
+
+    def _sorted(self, rows: list[int], field: str, descending: bool) -> list[int]:
+        if field != self._keys_of:
+            self._keys, self._keys_of = {}, field
+        keys, values = self._keys, self.tally.values
+        keys.update({row: _key(values(row).get(field)) for row in rows if row not in keys})
+        given = [row for row in rows if keys[row]]
+        given.sort(key=keys.__getitem__, reverse=descending)  # type: ignore[arg-type]
+        return given + [row for row in rows if not keys[row]]
+
+
+def _searchable(value: Any) -> str:
+    return str(value) if isinstance(value, int | float) else as_text(value)
+
+
+def _key(value: Any) -> tuple[Any, ...] | None:
+    """Numbers come before text. A missing value has no key."""
+    if isinstance(value, int | float):
+        return 0, value
+    return None if value is None else (1, as_text(value).casefold())

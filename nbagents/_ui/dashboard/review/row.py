@@ -1,0 +1,100 @@
+"""One row in full: its input, answer and transcript, and the inputs that correct it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.fields import Field
+from nbagents._core.values import Json, as_text
+from nbagents._ui import markup, reviews
+from nbagents._ui.controls import Controls
+from nbagents._ui.dashboard.review import columns, history
+from nbagents._ui.dashboard.review.editor import Editor
+from nbagents._ui.dashboard.review.listing import Listing
+from nbagents._ui.widgets import Widgets
+
+
+class OpenRow:
+    """The widgets of one row. ``say`` takes a message for the user, and its tone."""
+
+    def __init__(
+        self,
+        maker: Widgets,
+        controls: Controls,
+        listing: Listing,
+        row: int,
+        draft: Json,
+        say: Callable[[str, str], None],
+    ) -> None:
+        self._job, self._listing, self.row, self._say = controls.job, listing, row, say
+        self.item = markup.one_line(controls.state.items.ids[row], 60)
+        declared = {field.name: field for field in controls.state.info.fields}
+        values = listing.tally.values(row)
+        fields = [declared.get(name) or _guessed(name, values.get(name)) for name in listing.fields]
+        self.editor = Editor(maker, fields, values, draft)
+        self._outcome, self._saving = self._outcome_now(), False
+
+        reading = columns.input_html(controls, row)
+        if error := controls.state.errors.get(row):
+            reading += markup.note(error, "bad")
+        reading += columns.in_full(
+            {f"Answer: {name}": value for name, value in listing.tally.answer(row).items()}
+        )
+        reading += markup.label("Transcript") + history.html(self._job, row)
+        self._remarks = maker.html(self._remarks_html())
+        buttons = maker.line(
+            maker.button("Save correction", self._save, "nba-primary"),
+            maker.button("Take back", self._take_back),
+        )
+        inputs = maker.stack(self._remarks, *self.editor.inputs.values(), classes="nba-inputs")
+        form = maker.stack(inputs, buttons, classes="nba-editor nba-new")
+        self.widget = maker.line(maker.html(reading, "nba-whole"), form, classes="nba-opened")
+
+    def outdated(self) -> bool:
+        """Say if the row was run again, or corrected from elsewhere, since it was drawn."""
+        values = self._listing.tally.values(self.row)
+        drawn = self._outcome, self.editor.values
+        return not self._saving and drawn != (self._outcome_now(), values)
+
+    def _outcome_now(self) -> tuple[str, float]:
+        return self._listing.tally.status(self.row), self._job.state.finished_at[self.row]
+
+    def _remarks_html(self) -> str:
+        tally, subset = self._listing.tally, self._listing.subset
+        beside = subset.rows.get(self.row, {}) if subset else {}
+        said = {title: value for title, (_, value) in beside.items()}
+        answer = tally.answer(self.row)
+        for name in tally.corrections.get(self.row, ()):
+            said[f"✎ {name} is corrected. The model said"] = answer.get(name)
+        return columns.in_full(said)
+
+    def _save(self) -> None:
+        if changes := self.editor.changes():
+            self._saving = True  # These inputs show the new values already, and keep the focus.
+            try:
+                reviews.correct(self._job, {self.row: changes})
+            except AgentsError as error:
+                self._say(f"{self.item} was not corrected. {error}", "bad")
+                return
+            finally:
+                self._saving = False
+            self.editor.mark_saved(self._listing.tally.values(self.row))
+            self._remarks.value = self._remarks_html()
+            values = ", ".join(
+                f"{name} to {as_text(v) or 'nothing'}" for name, v in changes.items()
+            )
+            self._say(f"Corrected {self.item}: {values}.", "ok")
+
+    def _take_back(self) -> None:
+        corrected = self._job.corrected()
+        names = [*corrected.own.by_row.get(self.row, ()), *corrected.earlier.get(self.row, ())]
+        if names:
+            reviews.correct(self._job, {self.row: {}})
+            self._say(f"Took back the correction of {self.item}: {', '.join(names)}.", "ok")
+
+
+def _guessed(name: str, value: Any) -> Field:
+    """Return a field for a value that no schema declares."""
+    return Field(name, "string" if value is None or isinstance(value, str) else "other")

@@ -1,0 +1,50 @@
+"""The open results tables of this process, and how code reaches them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from nbagents._core.errors import AgentsError
+from nbagents._jobs import job_corrections
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
+from nbagents._ui import kernel, waiting
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some rows of a job, each with what to show beside its answer: {title: (field, value)}."""
+
+    title: str
+    rows: Mapping[int, Mapping[str, tuple[str, Any]]]
+
+
+class OpenReview(Protocol):
+    job: LiveJob
+
+    def follow_corrections(self) -> None: ...
+
+    def narrow_to(self, subset: Subset) -> None: ...
+
+
+OPEN = weakref.WeakSet[OpenReview]()
+
+
+def correct(job: LiveJob, values: Mapping[int, Mapping[str, Any]]) -> None:
+    """Store corrections, and redraw every table: other jobs over these rows take them too."""
+    job_corrections.write(job.state, job.environment.store, values)
+    for review in list(OPEN):
+        review.follow_corrections()
+
+
+def show(job: LiveJob, environment: Callable[[], Environment], subset: Subset, other: str) -> None:
+    """Open a job's dashboard on some rows. ``other`` says how to see them outside a notebook."""
+    if kernel.current() is None:
+        raise AgentsError(f"review() needs a notebook. {other}")
+    waiting.show(job, environment)
+    for review in list(OPEN):
+        if review.job is job:
+            review.narrow_to(subset)
