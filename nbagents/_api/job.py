@@ -24,6 +24,7 @@ from nbagents._jobs import follow_ups, launch, origins, registry, report
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._ui import reviews, waiting
+from nbagents._ui.subset import show_subset
 
 if TYPE_CHECKING:
     from nbagents._tables.compare import Comparison
@@ -269,7 +270,7 @@ class Job:
 
         def show(rows: Flipped) -> None:
             flipped = reviews.Subset("flipped between runs a (this job) and b", rows)
-            reviews.show(self._job, self._environment, flipped, "Use comparison.flipped.")
+            show_subset(self._job, self._environment, flipped, "Use comparison.flipped.")
 
         return compare(self._state, job._state, costs, show)
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from nbagents._core.errors import AgentsError
 from nbagents._jobs import job_corrections
-from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
-from nbagents._ui import kernel, waiting
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,3 @@ def correct(job: LiveJob, values: Mapping[int, Mapping[str, Any]]) -> None:
     job_corrections.write(job.state, job.environment.store, values)
     for review in list(OPEN):
         review.follow_corrections()
-
-
-def show(job: LiveJob, environment: Callable[[], Environment], subset: Subset, other: str) -> None:
-    """Open a job's dashboard on some rows. ``other`` says how to see them outside a notebook."""
-    if kernel.current() is None:
-        raise AgentsError(f"review() needs a notebook. {other}")
-    waiting.show(job, environment)
-    for review in list(OPEN):
-        if review.job is job:
-            review.narrow_to(subset)

@@ -5,6 +5,7 @@
 The same blocking ``map`` runs in a real kernel against the stand-in, without the dashboard and then
 with it. No browser draws. A search is timed from the keystroke's message until the kernel has sent
 the new list and gone idle; one is made every two seconds of the run, and counts in its throughput.
+One action in the results table follows each, timed alike: a class, a page, a search or a sort.
 """
 
 import argparse
@@ -53,22 +54,46 @@ def timed_search(page, query):
     return (time.perf_counter() - began) * 1000
 
 
+def table_actions(page):
+    """Yield, without end, the milliseconds that each of a round of actions in the table takes."""
+
+    def choose(name, nth):
+        kind = {"bar": "ToggleButtonsModel", "order": "DropdownModel"}[name]
+        page.set(page.find(_model_name=kind), index=nth)
+
+    actions = (
+        lambda: choose("bar", 0),
+        lambda: page.click("Next page"),
+        lambda: page.type("Search the rows", "row-7"),
+        lambda: page.click("Next page"),
+        lambda: choose("order", 2),
+        lambda: page.type("Search the rows", "no such row"),
+        lambda: page.click("All rows"),
+        lambda: choose("order", 0),
+    )
+    for action in itertools.cycle(actions):
+        began = time.perf_counter()
+        action()
+        yield (time.perf_counter() - began) * 1000
+
+
 def search_while_running(page, cell):
-    times = []
+    times, table, actions = [], [], table_actions(page)
     page.until(lambda: page.root or cell.reply)
     for query in itertools.cycle(QUERIES):
         due = time.monotonic() + 2
         page.until(lambda due=due: cell.reply or time.monotonic() > due)
         if cell.reply or "Cancel" not in page.buttons():
-            return times
+            return times, table
         times.append(timed_search(page, query))
+        table.append(next(actions))
 
 
 def measure(url, rows, *, progress):
     with tempfile.TemporaryDirectory() as folder, closing(Frontend()) as page:
         page.run(SETUP.format(url=url, rows=rows, folder=folder))
         cell = page.start(TIMED.format(progress=progress))
-        during = search_while_running(page, cell) if progress else []
+        during, table = search_while_running(page, cell) if progress else ([], [])
         seconds, cpu = json.loads(page.finish(cell, seconds=3600).printed)
         found = {"rate": rows / seconds, "cpu": cpu / rows * 1e6}
         if progress:
@@ -77,6 +102,7 @@ def measure(url, rows, *, progress):
             page.run("out.agents.job.show()")
             after = [timed_search(page, query) for query in QUERIES]
             found |= {"peak": peak, "mean": len(sent) / seconds, "during": during, "after": after}
+            found |= {"table": table, "table after": [*itertools.islice(table_actions(page), 24)]}
         return found
 
 
@@ -104,6 +130,8 @@ def main():
 | Widget messages a second | peak {shown["peak"]}, mean {shown["mean"]:.1f} | at most 50 |
 | Search while the job runs | {spread(shown["during"])} | within 100 ms |
 | Search of the finished job | {spread(shown["after"])} | within 100 ms |
+| Filter or page while the job runs | {spread(shown["table"])} | median within 100 ms |
+| Filter or page of the finished job | {spread(shown["table after"])} | median within 100 ms |
 | Throughput lost | {1 - shown["rate"] / bare["rate"]:.1%} ({rates}) | under 10% |
 | Kernel CPU for a row | {bare["cpu"]:,.0f} µs without, {shown["cpu"]:,.0f} µs with | |""")
 

@@ -34,7 +34,7 @@ CELLS = (
     "job = run(df)",
     "job.result(); job.show()",
     "print('busy')\nwhile not os.path.exists('free'): time.sleep(0.02)",
-    "out = job.to_frame(); print(out.team[out.result_corrected.astype(bool)].to_dict())",
+    "out = job.to_frame(); print(out.team[out.result_corrected.notna()].to_dict())",
     "job.correct('row-4', team='other')",
     "audit = out.agents.audit('team', labels={0: 'billing', 3: 'billing', 6: 'other'})\n"
     "audit.review()",

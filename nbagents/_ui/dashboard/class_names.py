@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -15,9 +16,10 @@ def shortened(names: Iterable[str], limit: int) -> dict[str, str]:
     """Return each name as plain text of about ``limit`` characters, and no two alike."""
     lines = {name: markup.one_line(name, 2000) for name in names}
     ordered, shared = sorted(set(lines.values())), Counter[str]()
-    for pair in zip(ordered, ordered[1:], strict=False):
+    for pair in itertools.pairwise(ordered):
+        common = len(os.path.commonprefix(pair))  # noqa: RUF071 (these are no paths)
         for line in pair:
-            shared[line] = max(shared[line], len(os.path.commonprefix(pair)))
+            shared[line] = max(shared[line], common)
     short = {name: _cut(line, shared[line], limit) for name, line in lines.items()}
     times = Counter(short.values())
     return {
@@ -29,5 +31,7 @@ def shortened(names: Iterable[str], limit: int) -> dict[str, str]:
 def _cut(line: str, shared: int, limit: int) -> str:
     if len(line) > limit and shared > limit - 6:
         word = max(line.rfind(" ", 0, shared) + 1, shared - 6)
-        line = f"{line[:_START]}…{line[min(word, len(line) - limit + _START + 1) :]}"
+        fitting = len(line) - limit + _START + 1
+        start = min(word, line.find(" ", fitting - 1) + 1 or word)
+        line = f"{line[:_START]}…{line[start:]}"
     return markup.one_line(line, limit)

@@ -18,6 +18,7 @@ from nbagents._tables import cells, matching
 from nbagents._ui import kernel, reviews
 from nbagents._ui.markup import count
 from nbagents._ui.reports import audit_page, labelling, views
+from nbagents._ui.subset import show_subset
 from nbagents._verbs.audit import agreement, coders, segments
 from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
@@ -204,7 +205,7 @@ class Audit:
             if (label := coders.final(given, self._coder)) != self._answers[row]
         }
         subset = reviews.Subset(f"the label and the model differ on {column.name}", differing)
-        reviews.show(job, lambda: job.environment.current(), subset, other)
+        show_subset(job, lambda: job.environment.current(), subset, other)
 
     def accuracy(self) -> Accuracy:
         """Return the accuracy with its 95% interval, precision, recall and a confusion matrix.

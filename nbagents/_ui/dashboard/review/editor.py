@@ -65,5 +65,5 @@ class Editor:
                 widgets.SelectMultiple, description=name, options=options, value=held, rows=rows
             )
         options += [("(missing)", None)] * field.nullable
-        held = value if value in choices else None
-        return make(widgets.Dropdown, description=name, options=options, value=held)
+        chosen = value if value in choices else None
+        return make(widgets.Dropdown, description=name, options=options, value=chosen)

@@ -46,14 +46,18 @@ div.nba .nba-rows table.nba-table tr:has(.nba-chosen) td {
 .nba .nba-rows:has(.nba-empty) > .widget-toggle-buttons { display: none }
 .nba-empty { padding: 16px; color: var(--muted); text-align: center }
 .nba-corrected { color: color-mix(in srgb, #d99114 65%, var(--ink)); font-weight: 600 }
+.nba .nba-row-reader > .nba-line > .nba-grow { flex-basis: 240px }
+.nba .nba-review .widget-dropdown select { appearance: auto; background-image: none;
+  padding-right: 4px }
+.nba .nba-review .nba-bars.nba-bad { flex: 1 0 auto; height: calc(2.5 * var(--bar)) }
 .nba .nba-order { width: 190px; flex: none }
 .nba .nba-row-reader { border: 1px solid var(--line); border-radius: 6px; height: 370px }
-.nba .nba-row-reader > .nba-line { padding: 8px 8px 8px 12px;
+.nba .nba-row-reader > .nba-line { padding: 8px 8px 8px 12px; flex-wrap: wrap;
   border-bottom: 1px solid var(--line) }
 .nba .nba-row-reader > .nba-opened { flex: 1 1 0; min-height: 0 }
 .nba .nba-whole { flex: 1 1 0; display: block; padding: 0 12px 8px; overflow: hidden auto;
   scrollbar-width: thin; scrollbar-color: var(--line) transparent }
-.nba .nba-editor { flex: 0 0 clamp(230px, 36%, 340px); padding: 0 12px 10px; gap: 8px;
+.nba .nba-editor { flex: 0 0 clamp(262px, 36%, 340px); padding: 0 12px 10px; gap: 8px;
   border-left: 1px solid var(--line) }
 .nba .nba-editor > .nba-inputs { flex: 1 1 0; min-height: 0; overflow: hidden auto;
   scrollbar-width: thin; scrollbar-color: var(--line) transparent }
@@ -74,11 +78,11 @@ _SPARE = ", ".join(
 
 def sheet(bars: int, rows: int) -> str:
     """Return the rules, and the heights for a job of this many classes and rows."""
-    lines = min(rows, PAGE) + 1
+    lines, tall = min(rows, PAGE) + 1, min(max(bars, 2), 7.5) * _BAR
     # Each dashboard on the page has its own heights, so the rule names the sheet that it is from.
     own = f"nba-size-{bars}-{lines}"
     heights = (
-        f".nba-review:has(.{own}) .nba-bars {{ height: {min(max(bars, 2), 7.5) * _BAR}px }}"
+        f".nba-review:has(.{own}) .nba-bars.nba-busy {{ height: {tall}px }}"
         f".nba-review:has(.{own}) .nba-rows {{ min-height: {lines * _LINE + 2}px }}"
     )
     spare = f"{_SPARE} {{ display: none !important }}"

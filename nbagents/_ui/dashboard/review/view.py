@@ -17,6 +17,7 @@ from nbagents._ui.dashboard.class_names import shortened
 from nbagents._ui.dashboard.results import Results
 from nbagents._ui.dashboard.review.chart import Chart
 from nbagents._ui.dashboard.review.columns import Columns
+from nbagents._ui.dashboard.review.editor import Editor
 from nbagents._ui.dashboard.review.listing import Listing
 from nbagents._ui.dashboard.review.look import PAGE, sheet
 from nbagents._ui.dashboard.review.row import OpenRow
@@ -25,7 +26,7 @@ from nbagents._ui.dashboard.tally import Group, Tally, classes_of
 from nbagents._ui.widgets import Widgets
 
 _SECONDS = 0.9
-_ROW_ORDER = "In row order"
+_ROW_ORDER = ("In row order", ())
 
 
 class Review:
@@ -41,11 +42,11 @@ class Review:
         self._start, self._drawn_at = 0, 0.0
         self._page: list[int] | None = None  # the rows that the table's buttons stand for
         self._opened: OpenRow | None = None
-        self._drafts: dict[int, Json] = {}
+        self._left: dict[int, Editor] = {}  # A change may reach one after its row was left.
 
         self._charts = [Chart(maker, field, self._choose) for field in (*tally.charted, None)]
         self._search = maker.make(widgets.Text, "nba-grow", placeholder="Search the rows")
-        self._order = maker.make(widgets.Dropdown, "nba-order", options=[(_ROW_ORDER, None)])
+        self._order = maker.make(widgets.Dropdown, "nba-order", options=[_ROW_ORDER])
         maker.watch(self._search, "value", self._select)
         maker.watch(self._order, "index", self._select)
         self._all = maker.button("All rows", self._clear)
@@ -125,7 +126,7 @@ class Review:
         self._select()
 
     def _select(self) -> None:
-        self._listing.query, self._listing.order = self._search.value, self._order.value
+        self._listing.query, self._listing.order = self._search.value, self._order.value or None
         self._listing.select()
         self._start = 0
         self._draw()
@@ -151,7 +152,7 @@ class Review:
     def _open(self, row: int, *, anew: bool = False) -> None:
         if anew or not (self._opened and self._opened.row == row):
             self._leave()
-            self._read(row, self._drafts.pop(row, {}))
+            self._read(row, self._left.pop(row).draft() if row in self._left else {})
         self._draw()
 
     def _read(self, row: int, draft: Json) -> None:
@@ -159,9 +160,10 @@ class Review:
         self._reader.put(self._opened.widget)
 
     def _leave(self) -> None:
-        if self._opened and (draft := self._opened.editor.draft()):
-            self._drafts[self._opened.row] = draft
-            self._say(f"Your change to {self._opened.item} is not saved. Open it to go on.", "warn")
+        if opened := self._opened:
+            self._left[opened.row] = opened.editor
+            if opened.editor.draft():
+                self._say(f"Your change to {opened.item} is not saved. Open it to go on.", "warn")
 
     def _hide(self) -> None:
         self._leave()
@@ -225,8 +227,8 @@ class Review:
                 for way in ("ascending", "descending")
             ]
             with self._maker.quietly(), self._order.hold_sync():
-                self._order.options = [(_ROW_ORDER, None), *orders]
-                self._order.index = [v for _, v in self._order.options].index(listing.order)
+                self._order.options = [_ROW_ORDER, *orders]
+                self._order.value = listing.order or ()
         last = min(self._start + PAGE, size)
         facts = [f"{self._start + 1:,}–{last:,} of {size:,}" if size else "0 rows"]
         facts += [listing.subset.title] if listing.subset else []
