@@ -169,7 +169,7 @@ def test_a_stall_has_a_reason_and_a_dead_kernel_looks_dead(lab, server):
         return trouble[0]() if trouble else None
 
     server.script = script
-    page = lab.open(FRAME, MAP.replace("=4", "=4, max_attempts=99"))
+    page = lab.open(f"{FRAME}; nbagents.configure(max_attempts=99)", MAP)
     lab.run_all()
     view = lab.output(1)
     shows(view, "no row has ended for")

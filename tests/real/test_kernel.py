@@ -245,8 +245,7 @@ import gc, threading, time, weakref
 jobs = []
 for number in range(10):
     job = df.agents.map(f"{number} {{text}}").agents.job
-    jobs.append(weakref.ref(job))
-    job.show()
+    jobs.append(weakref.ref(job._job.state))
 del job
 while any(thread.name == "nbagents-screen" for thread in threading.enumerate()):
     time.sleep(0.05)
@@ -254,9 +253,9 @@ gc.collect()
 print([job() is not None for job in jobs])
 """)
     assert cell.printed == f"{[False] * 2 + [True] * 8}\n"
-    assert sum(WIDGET in bundle for bundle in cell.displays) == 16
+    assert sum(WIDGET in bundle for bundle in cell.displays) == 8
     page.click("Close")
-    assert sum(WIDGET in bundle for bundle in cell.displays) == 14
+    assert sum(WIDGET in bundle for bundle in cell.displays) == 7
 
 
 def test_cancel_acts_during_another_cell_or_the_page_says_how_to_stop(page, server):
