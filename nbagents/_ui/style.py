@@ -130,7 +130,7 @@ WIDGETS = sheet("""
 .nba .nba-list .nba-entry::first-line { color: var(--ink); font-size: 13px }
 .nba .nba-list .nba-entry::before { content: ""; position: absolute; left: 6px; top: 8px;
   width: 9px; height: 9px; border-radius: 50%; background: #9198a1 }
-.nba .nba-list .nba-live::before { background: #2da160 }
+.nba .nba-list .nba-working::before { background: #2da160 }
 .nba .nba-list .nba-child { margin-left: 16px }
 .nba .nba-list .nba-entry:hover { background: var(--wash) }
 .nba .nba-list .nba-entry:focus-visible { outline: 2px solid #3b8eea; outline-offset: -2px }

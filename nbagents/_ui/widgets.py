@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +14,8 @@ import ipywidgets as widgets
 from nbagents._ui import markup
 
 Action = Callable[[], object]
+
+_CROWD = 16  # new widgets in a second
 
 
 class Widgets:
@@ -25,10 +29,15 @@ class Widgets:
         self._layout = widgets.Layout()
         self._styles: dict[type, Any] = {}
         self._made: dict[str, Any] = {}
+        self._made_at = deque[float](maxlen=_CROWD)
         self._quiet = 0  # the thread that is changing a watched widget
 
     def owns(self, comm_id: str) -> bool:
         return comm_id in self._made
+
+    def crowded(self) -> bool:
+        """Each widget costs a message. Say if so many are new that other updates should wait."""
+        return len(self._made_at) == _CROWD and time.monotonic() - self._made_at[0] < 1
 
     def perform(self, action: Action) -> None:
         """Run an action as if a click had asked for it."""
@@ -42,6 +51,7 @@ class Widgets:
             traits["style"] = self._styles[style]
         widget = kind(layout=self._layout, _dom_classes=classes.split(), **traits)
         self._made[widget.model_id] = widget
+        self._made_at.append(time.monotonic())
         return widget
 
     def html(self, value: str = "", classes: str = "") -> Any:

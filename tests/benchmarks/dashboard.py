@@ -4,8 +4,8 @@
 
 The same blocking ``map`` runs in a real kernel against the stand-in, without the dashboard and then
 with it. No browser draws. A search is timed from the keystroke's message until the kernel has sent
-the new list and gone idle; one is made every two seconds of the run, and counts in its throughput.
-One action in the results table follows each, timed alike: a class, a page, a search or a sort.
+the new list and gone idle; so is an action in the results table: a class, a page, a search or a sort.
+The two take turns, one every two seconds of the run, and count in its throughput.
 """
 
 import argparse
@@ -80,13 +80,15 @@ def table_actions(page):
 def search_while_running(page, cell):
     times, table, actions = [], [], table_actions(page)
     page.until(lambda: page.root or cell.reply)
-    for query in itertools.cycle(QUERIES):
+    for query in itertools.cycle([*QUERIES, "row-1"]):
         due = time.monotonic() + 2
         page.until(lambda due=due: cell.reply or time.monotonic() > due)
         if cell.reply or "Cancel" not in page.buttons():
             return times, table
-        times.append(timed_search(page, query))
-        table.append(next(actions))
+        if len(times) > len(table):
+            table.append(next(actions))
+        else:
+            times.append(timed_search(page, query))
 
 
 def measure(url, rows, *, progress):

@@ -66,7 +66,7 @@ class AgentList:
 
     def _start_over(self) -> None:
         self._listed = {}
-        self._add(_AT_FIRST)
+        self._add(_EACH_SECOND if self._state.status == "running" else _AT_FIRST)
         self._draw(_KEPT)
 
     def _add(self, most: int) -> None:
@@ -106,7 +106,7 @@ class AgentList:
 
     def _marks(self, agent: AgentInfo) -> dict[str, bool]:
         return {
-            "nba-live": agent.id in self._state.live,
+            "nba-working": agent.id in self._state.live,
             "nba-child": agent.parent is not None,
             "nba-chosen": agent is self._chosen,
         }

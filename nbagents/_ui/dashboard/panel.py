@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from nbagents._ui import markup, style
@@ -36,7 +37,7 @@ class Dashboard:
         self._title = maker.html(classes="nba-grow")
         self._buttons = RunButtons(maker, controls, dismiss)
         self._progress, self._problem = maker.html(), maker.html()
-        self._review = Review(maker, controls, self.picker.open)
+        self._results = maker.stack()
         self._sheet = maker.html(style.BASE + style.WIDGETS + (hint and markup.note(hint, "idle")))
         self.root = maker.stack(
             maker.line(self._title, self._buttons.widget),
@@ -44,7 +45,7 @@ class Dashboard:
             self._sheet,
             self._problem,
             self._requests.widget,
-            self._review.widget,
+            self._results,
             self.picker.widget,
             classes=" ".join(style.ROOT),
         )
@@ -56,11 +57,18 @@ class Dashboard:
         notes = overview.silence(state) + overview.notes(state) + self._advice(clicks_wait)
         self._progress.value = overview.expiring(state, overview.progress(controls) + notes)
         self._requests.refresh(controls.requests())
-        self._review.refresh(results, at_once=at_once)
+        running = controls.running()
+        if not (running and self.maker.crowded()):
+            self._review.refresh(results, at_once=at_once)
+            self._results.children = (self._review.widget,)
         # Results that grew would push the agent list away from under the pointer.
-        review = self._review.widget
-        (review.add_class if controls.running() else review.remove_class)("nba-steady")
-        self.picker.refresh(at_once=at_once)
+        (self._results.add_class if running else self._results.remove_class)("nba-steady")
+        if not (running and self.maker.crowded()):
+            self.picker.refresh(at_once=at_once)
+
+    @functools.cached_property
+    def _review(self) -> Review:
+        return Review(self.maker, self._controls, self.picker.open)
 
     def _advice(self, clicks_wait: bool) -> str:
         if clicks_wait:
