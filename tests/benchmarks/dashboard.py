@@ -4,8 +4,8 @@
 
 The same blocking ``map`` runs in a real kernel against the stand-in, without the dashboard and then
 with it. No browser draws. A search is timed from the keystroke's message until the kernel has sent
-the new list and gone idle; so is an action in the results table: a class, a page, a search or a sort.
-The two take turns, one every two seconds of the run, and count in its throughput.
+the new list and gone idle. So is an action in the results table: a class, a page, a search or a
+sort. The two take turns, one every two seconds of the run, and count in its throughput.
 """
 
 import argparse

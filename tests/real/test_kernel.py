@@ -150,7 +150,7 @@ def test_a_stored_job_opens_in_another_process_and_goes_on_from_its_buttons(page
     shown = page.run(code)
     assert page.buttons()[:3] == ["Resume", "Retry failed", "Close"]
     page.sees("$3.00 of $3.00")
-    page.sees("content_filter 1 row-1")
+    page.sees("Failures content_filter 1")
     page.pick("failed")
     page.sees("Ash failed")
     page.set(cap := page.find(description="Cap, $", value="6"), value="-1")
