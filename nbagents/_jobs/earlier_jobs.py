@@ -103,4 +103,4 @@ def _alike(one: Template, other: Template) -> bool:
 
 
 def _line(job_id: str, part: str) -> str:
-    return f"No answer is reused: this call differs from job {job_id[:8]} in {part}."
+    return f"No earlier answer is reused: this call differs from job {job_id[:8]} in {part}."

@@ -123,7 +123,6 @@ WIDGETS = sheet("""
 .nba .widget-vbox.nba-tail { flex-direction: column-reverse }
 .nba .nba-tail > .widget-vbox { margin-bottom: auto }
 .nba .nba-reader textarea { height: 28px; resize: none }
-.nba .jupyter-widgets.nba-steady { height: 320px; overflow: hidden auto; scrollbar-width: thin }
 .nba .nba-list .nba-entry { position: relative; height: 42px; padding: 4px 6px 4px 20px; border: 0;
   background: none; color: var(--muted); font-size: 12px; font-weight: 400; line-height: 17px;
   text-align: left; text-indent: -12px; white-space: pre }

@@ -61,8 +61,6 @@ class Dashboard:
         if not (running and self.maker.crowded()):
             self._review.refresh(results, at_once=at_once)
             self._results.children = (self._review.widget,)
-        # Results that grew would push the agent list away from under the pointer.
-        (self._results.add_class if running else self._results.remove_class)("nba-steady")
         if not (running and self.maker.crowded()):
             self.picker.refresh(at_once=at_once)
 

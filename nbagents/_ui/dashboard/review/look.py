@@ -63,6 +63,7 @@ div.nba .nba-rows table.nba-table tr:has(.nba-chosen) td {
   scrollbar-width: thin; scrollbar-color: var(--line) transparent }
 .nba .nba-inputs > * { flex-direction: column; align-items: stretch; width: auto; height: auto }
 .nba .nba-inputs :is(select, input, textarea) { flex: none; width: 100%; box-sizing: border-box }
+.nba .nba-inputs select { min-height: 28px }
 .nba .nba-inputs .widget-label { width: auto; height: auto; margin: 8px 0 2px; text-align: left;
   color: var(--muted); font-size: 12px; font-weight: 600; line-height: 1.5 }
 .nba .nba-opened .nba-label { margin: 8px 0 2px }

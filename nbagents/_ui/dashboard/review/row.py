@@ -85,7 +85,10 @@ class OpenRow:
             values = ", ".join(
                 f"{name} to {as_text(v) or 'nothing'}" for name, v in changes.items()
             )
-            self._say(f"Corrected {self.item}: {values}.", "ok")
+            keys = self._job.state.items.keys
+            others = keys.count(keys[self.row]) - 1
+            alike = f" It leaves {markup.count(others, 'other row')} with this input unchanged."
+            self._say(f"Corrected {self.item}: {values}.{alike * bool(others)}", "ok")
 
     def _take_back(self) -> None:
         corrected = self._job.corrected()
