@@ -9,6 +9,7 @@ Examples
 from nbagents._api.chat import chat
 from nbagents._api.codebook import Codebook
 from nbagents._api.csv import spawn_agents_on_csv
+from nbagents._api.files import files
 from nbagents._api.job import Job
 from nbagents._api.workspace import Workspace, configure, job, jobs, prune, sql
 from nbagents._backends.agents_sdk.backend import AgentsSDK
@@ -38,6 +39,7 @@ __all__ = [
     "Workspace",
     "chat",
     "configure",
+    "files",
     "job",
     "jobs",
     "prune",

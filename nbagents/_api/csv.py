@@ -44,6 +44,8 @@ def spawn_agents_on_csv(
     system: str | None = None,
     examples: pd.DataFrame | None = None,
     on_missing: Literal["warn", "skip", "ask"] = "warn",
+    attachments: str | Sequence[str] | None = None,
+    split: str | None = None,
 ) -> Job:
     """Give each row of a file to an agent, wait, and export the rows with their results.
 

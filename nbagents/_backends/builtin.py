@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -68,6 +69,8 @@ class BuiltIn(Backend):
         system, effort = self.instructions(task, context.profile), context.profile.effort
         endpoint = self.endpoint(context.profile).key
         messages = [*conversation(task.earlier, endpoint), Message("user", task.prompt)]
+        if task.parts:
+            messages[0] = dataclasses.replace(messages[0], parts=task.parts)
         done = reminders = 0
         if saved := task.saved:
             copied = [[event.kind, event.data] for event in saved.events]

@@ -105,6 +105,8 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("--system", metavar="TEXT", help="standing text that goes before every row")
     add("--examples", metavar="FILE", help="a table of rows with their right answers")
     add("--on-missing", choices=["warn", "skip", "ask"], default="warn", help="for empty rows")
+    add("--attachment", action="append", metavar="NAME", help="a column of files; repeatable")
+    add("--split", metavar="NAME", help="a column or attachment to read in parts, if it is long")
     add("--no-reuse", action="store_true", help="run every row afresh")
 
 
@@ -168,6 +170,8 @@ def call_of(options: argparse.Namespace) -> Call:
         system=options.system,
         examples=None if options.examples is None else _table(options.examples),
         on_missing=options.on_missing,
+        attachments=options.attachment,
+        split=options.split,
         reuse=not options.no_reuse,
         escape_formulas=not options.no_escape_formulas,
         **worker_options(options),

@@ -130,6 +130,7 @@ class PromptData(TypedDict):
 
     text: str
     instructions: str  # a digest; the text itself once read back from the store
+    attachments: NotRequired[list[Json]]  # references, never content
 
 
 class ToolCallData(TypedDict):

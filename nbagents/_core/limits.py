@@ -11,6 +11,9 @@ CELL_CHARACTERS = 4_000_000
 TOOL_OUTPUT_CHARACTERS = 200_000
 REPLY_BYTES = 8_000_000
 SCHEMA_DEPTH = 32
+ATTACHMENT_BYTES = 50_000_000  # for a file, and for all that one request carries
+IMAGE_PIXELS = 120_000_000
+PAGES, SPLIT_PAGES = 100, 2_000  # in a row's attachments: for one request, and with split=
 
 
 def cut(output: str, limit: int = TOOL_OUTPUT_CHARACTERS) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -33,6 +34,23 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Part:
+    """An attachment, loaded and checked: ``data`` for an image or a PDF, else a URL or ``text``.
+
+    ``name`` is for the user alone. A model never sees it, so that a renamed file is the same task.
+    """
+
+    kind: Literal["image", "pdf", "url", "text"]
+    name: str
+    data: bytes = field(default=b"", repr=False)
+    mime: str = ""
+    text: str = field(default="", repr=False)  # the URL, or the text of a file or a PDF
+    size: tuple[int, int] = (0, 0)  # of an image, in pixels
+    pages: int = 1
+    column: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a conversation with a model."""
 
@@ -43,6 +61,7 @@ class Message:
     nudge: bool = False  # a user message of ours: a repair or a reminder
     reasoning: Sequence[Json] = ()  # opaque items that the server wants back
     thinking: str = ""  # what the model thought or remarked on the way, for the transcript
+    parts: Sequence[Part] = ()  # a user message's attachments, which go before its text
 
     def with_valid_calls(self) -> Message:
         """Blank any arguments that are not JSON: servers refuse a history that holds them."""
@@ -154,6 +173,7 @@ class Model(ABC):
     name: str
     remote = True  # A server answers, so a request can wait in its queue or get lost.
     concurrency: int = 64  # rows at once, unless the call says otherwise
+    image_pixels: int = 2500 * 32 * 32  # A larger image is scaled down before it is sent.
 
     @abstractmethod
     async def reply(self, request: Request) -> Reply:
@@ -170,6 +190,13 @@ class Model(ABC):
     def recipe(self) -> Json | None:
         """Return what rebuilds this model in another process, if anything storable does."""
         return None
+
+    def tokens_of(self, part: Part) -> int:
+        """Estimate the input tokens of an attachment, for pacing, caps and pilots."""
+        if part.kind == "text":
+            return len(part.text.encode()) // 4
+        pixels = math.prod(part.size) or self.image_pixels
+        return part.pages * math.ceil(1.2 * pixels / 32**2 + 85) + len(part.text.encode()) // 4
 
     def prepare(self) -> None:  # noqa: B027
         """Do slow set-up on the caller's thread, if a row must run. Raises ``AgentsError``."""

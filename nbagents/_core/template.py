@@ -7,8 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nbagents._core import media
 from nbagents._core.errors import AgentsError, suggest
-from nbagents._core.values import Json, as_text, dumps, encodable, objects_of
+from nbagents._core.values import Json, as_text, digest, dumps, encodable, objects_of
+
+ATTACHMENTS = "(attachments)"  # the key of a stored row that holds its references
 
 _BRACE = re.compile(r"[{}]")
 # Braces that open with a quote or span lines hold JSON or code, not a column's name.
@@ -19,12 +22,14 @@ _PLACEHOLDER = re.compile(r"\{(?! *[\"'}])([^{}\n]+)\}")
 class Template:
     """A parsed instruction.
 
-    ``texts`` and the ``slots`` between them, then the ``attached`` columns as JSON.
+    ``texts`` and the ``slots`` between them, then the ``attached`` columns as JSON. The images
+    and documents of the columns ``files`` go beside that text.
     """
 
     texts: tuple[str, ...]
     slots: tuple[str, ...]
     attached: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, instruction: str, columns: Sequence[str], *, loose: bool = False) -> Template:
@@ -62,7 +67,7 @@ class Template:
     @property
     def seen(self) -> tuple[str, ...]:
         """The columns that the model sees."""
-        return tuple(dict.fromkeys(self.slots + self.attached))
+        return tuple(dict.fromkeys(self.slots + self.attached + self.files))
 
     def cells(self, row: Mapping[str, Any]) -> Json:
         return {name: row[name] for name in self.seen}
@@ -73,7 +78,15 @@ class Template:
             parts += as_text(row[slot]), text
         if self.attached:
             parts += "\n\nRow:\n", dumps({name: row[name] for name in self.attached})
-        return encodable("".join(parts))
+        text = "".join(parts)
+        for number, reference in enumerate(row.get(ATTACHMENTS, ()) if self.files else (), 1):
+            text = text.replace(media.mark(reference["digest"]), f"[attachment {number}]")
+        return encodable(text)
+
+    def key(self, row: Mapping[str, Any]) -> str:
+        """Digest a row's task. An attachment counts by its content, and not by its name."""
+        attachments = row.get(ATTACHMENTS, ()) if self.files else ()
+        return digest("\0".join([self.render(row), *(one["digest"] for one in attachments)]))
 
     def render_all(self, columns: Mapping[str, Sequence[Any]], size: int) -> list[str]:
         """Return ``render`` of each row of some columns, but for its lone surrogates."""

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 
 from nbagents._core.events import Emitter, Event
 from nbagents._core.faults import PassingFault
-from nbagents._core.model import Endpoint, Model, Reply, Request, Tokens, ToolSpec
+from nbagents._core.model import Endpoint, Model, Part, Reply, Request, Tokens, ToolSpec
 from nbagents._core.schema import Schema
 from nbagents._core.values import Json
 
@@ -42,6 +42,8 @@ class Task:
     earlier: Sequence[Event] = ()  # the agent's transcript so far, see ``events.history``
     of_row: bool = False  # The answer is a row's result, not a reply to a parent or a person.
     saved: SavedTurns | None = None  # to go on from, for a backend that calls ``checkpoint``
+    parts: Sequence[Part] = ()  # the row's attachments, which go with its first prompt
+    attachments: Sequence[Json] = ()  # what the store knows of them, for the prompt's event
 
 
 @dataclass(frozen=True)

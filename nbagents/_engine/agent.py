@@ -171,7 +171,8 @@ class Agent:
         instructions = self.resources.store_instructions(
             self._config.backend.instructions(task, self.profile)
         )
-        self.emit("prompt", text=task.prompt, instructions=instructions)
+        attached: Json = {"attachments": [*task.attachments]} if task.attachments else {}
+        self.emit("prompt", text=task.prompt, instructions=instructions, **attached)
         return await self._config.backend.run(task, self)
 
     async def tools(self) -> Sequence[Tool]:
@@ -181,7 +182,7 @@ class Agent:
     async def ask(self, request: Request) -> Reply:
         assert self.profile.model is not None
         model = await self.resources.connect(self.profile.model)
-        size = _size(request)
+        size = _size(request, model)
         patience = iter(_PATIENCE)
         waits = next(patience)
         self.row_context.asking_since = self.row_context.clock.used if model.remote else None
@@ -333,8 +334,10 @@ def _outcome(error: Exception, denied: str | None) -> Outcome:
     return Outcome("failed", secrets.redact(f"{text} (denied: {denied})" if denied else text))
 
 
-def _size(request: Request) -> int:
-    """Return an upper bound on the bytes that the model reads."""
+def _size(request: Request, model: Model) -> int:
+    """Return an upper bound on the bytes that the model reads, at four to an attachment's token."""
+    parts = [part for message in request.messages for part in message.parts]
+    fixed = _FRAMING_BYTES + sum(4 * model.tokens_of(part) + _MESSAGE_BYTES for part in parts)
     texts = [request.system]
     for message in request.messages:
         texts.append(message.text)
@@ -342,10 +345,11 @@ def _size(request: Request) -> int:
         texts += map(dumps, message.reasoning)
     texts += [tool.name + tool.description + dumps(tool.parameters) for tool in request.tools]
     texts += [dumps(request.schema)] * 2 if request.schema else []
-    return _FRAMING_BYTES + sum(len(t.encode("utf-8", "replace")) + _MESSAGE_BYTES for t in texts)
+    return fixed + sum(len(t.encode("utf-8", "replace")) + _MESSAGE_BYTES for t in texts)
 
 
 def _fewest_tokens(request: Request) -> float:
     """Real text has about four characters a token, and hardly ever ten."""
     characters = sum(len(message.text) for message in request.messages)
+    characters += sum(len(p.text) for m in request.messages for p in m.parts if p.kind == "text")
     return characters / 10 if characters > 4000 else 0

@@ -70,6 +70,7 @@ class AnswerValidator:
     def _sources(self) -> Iterator[str]:
         for cell in self._task.cells.values():
             yield from _texts(cell)
+        yield from (part.text for part in self._task.parts if part.kind != "url")
         for event in history(self._transcript):
             if event.kind == "tool_result" and not event.data.get("failed"):
                 yield event.data["output"]

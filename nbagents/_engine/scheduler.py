@@ -7,16 +7,17 @@ import contextlib
 import itertools
 import json
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from nbagents._core import loop
 from nbagents._core.events import Event
-from nbagents._core.faults import Pause
+from nbagents._core.faults import Fault, JobFault, Pause
+from nbagents._core.model import Part
 from nbagents._core.records import Answer
 from nbagents._core.schema import Schema
-from nbagents._core.template import Template
+from nbagents._core.template import ATTACHMENTS, Template
 from nbagents._core.work import Task
 from nbagents._engine import checkpoints
 from nbagents._engine.blame import Blame, SuspectRow, Verdict
@@ -36,10 +37,13 @@ class Question:
     template: Template
     schema: Schema | None
     reports: bool
+    load: Callable[[int], Awaitable[Sequence[Part]]]  # a row's attachments
 
     def task(self, row_json: str) -> Task:
-        cells = self.template.cells(json.loads(row_json))
-        return Task(self.template.render(cells), self.schema, cells, self.reports, of_row=True)
+        row, template = json.loads(row_json), self.template
+        attachments = row[ATTACHMENTS] if template.files else ()
+        asked = template.render(row), self.schema, template.cells(row), self.reports
+        return Task(*asked, of_row=True, attachments=attachments)
 
 
 class Scheduler:
@@ -167,7 +171,7 @@ class Scheduler:
             attempts=attempts,
         )
         try:
-            outcome = await self._executor.work(await self._with_saved_turns(assignment))
+            outcome = await self._outcome(await self._with_saved_turns(assignment))
         except BaseException:
             self._coordinator.clear(assignment.row, assignment.agent)
             self._end("requeued", assignment, reason="cancelled")
@@ -176,6 +180,15 @@ class Scheduler:
             self._coordinator.give_slot(assignment.agent)
         self._conclude(turn, began, assignment, outcome)
         self._funding.ended(assignment.row, finished=outcome.kind == "completed")
+
+    async def _outcome(self, assignment: Assignment) -> Outcome:
+        if assignment.task.attachments:
+            try:
+                parts = await self._question.load(assignment.row)
+            except Fault as fault:
+                return Outcome("fatal" if isinstance(fault, JobFault) else "failed", str(fault))
+            assignment = replace(assignment, task=replace(assignment.task, parts=parts))
+        return await self._executor.work(assignment)
 
     async def _with_saved_turns(self, assignment: Assignment) -> Assignment:
         if not (self._config.acts and assignment.row in self._state.interrupted):

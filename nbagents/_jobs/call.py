@@ -35,6 +35,8 @@ class Call:
     system: str | None = None
     examples: Any = None  # a frame
     on_missing: str = "warn"
+    attachments: Any = None
+    split: Any = None
 
     # The frame came from this file: names match loosely, and there is always an export.
     input_csv_path: str | None = None

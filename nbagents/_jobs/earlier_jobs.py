@@ -89,7 +89,7 @@ def one_difference(prepared: PreparedCall) -> str | None:
         stored = job.about.get("template") or {}
         template = Template.of(stored) if stored else ours
         if template != ours and set(template.seen) <= rows[0].keys() and _alike(template, ours):
-            keys = [digest(template.render(row)) for row in rows]
+            keys = [template.key(row) for row in rows]
             if store.ask(lookups.answers, [plan.identity], keys):
                 reworded = template.texts != ours.texts
                 return _line(job.id, "the instruction" if reworded else "the columns that it sees")

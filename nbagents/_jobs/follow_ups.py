@@ -12,7 +12,7 @@ import json
 from nbagents._core import loop
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import NO_ROW, Event, history
-from nbagents._core.faults import JobFault
+from nbagents._core.faults import JobFault, RowFault
 from nbagents._core.state import AgentInfo
 from nbagents._core.work import Profile, Task
 from nbagents._engine.agent import LocalExecutor
@@ -128,9 +128,12 @@ async def _converse(
     emit = coordinator.emitter(agent.row, agent.id)
     emit("resumed")
     try:
+        if job.template.files and agent.row != NO_ROW and agent.parent is None:
+            task = dataclasses.replace(assignment.task, parts=await job.parts(agent.row))
+            assignment = dataclasses.replace(assignment, task=task)
         async with executor.opened():
             outcome = await executor.work(assignment)
-    except JobFault as fault:
+    except (JobFault, RowFault) as fault:
         outcome = Outcome("fatal", str(fault))
     except asyncio.CancelledError:
         status = "cancelled"

@@ -17,6 +17,7 @@ from nbagents._core import forks, loop
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Emitter, Event, JobData
 from nbagents._core.faults import JobFault
+from nbagents._core.model import Part
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
 from nbagents._core.state import AgentInfo, JobState
@@ -29,7 +30,7 @@ from nbagents._engine.nicknames import Nicknames
 from nbagents._engine.protocols import Coordinator, Executor
 from nbagents._engine.scheduler import Question, Scheduler
 from nbagents._engine.slots import slots_for
-from nbagents._jobs import job_corrections, reuse
+from nbagents._jobs import attachments, job_corrections, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
@@ -148,7 +149,7 @@ class LiveJob:
             plan = self.plan()
             # A ``LocalExecutor``, unless the workspace has a cluster.
             executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
-            question = Question(self.template, plan.schema, plan.reports)
+            question = Question(self.template, plan.schema, plan.reports, self.parts)
             async with executor.opened():
                 with self._limit(coordinator, len(rows)) as limit:
                     claim = functools.partial(
@@ -163,6 +164,9 @@ class LiveJob:
         except Exception as error:
             text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
             coordinator.halt(StopReason("failed", redact(text), fatal=True))
+
+    async def parts(self, row: int) -> list[Part]:
+        return await attachments.load(self.plan(), self.state, self.input, row)
 
     def _row_events(self, row: int) -> list[Event]:
         return self.file.events(row=row)

@@ -19,7 +19,7 @@ from nbagents._core.state import COMPLETED
 from nbagents._core.values import dumps, encodable, plain
 from nbagents._core.work import Task
 from nbagents._engine.dependencies import named_files
-from nbagents._jobs import identity, registry, reuse
+from nbagents._jobs import attachments, identity, registry, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
@@ -47,12 +47,15 @@ class PreparedCall:
             call.instruction,
             fields=[field.name for field in fields],
             columns=call.columns,
+            files=call.attachments,
             id_column=call.id_column,
             prefix=call.prefix,
             loose=call.input_csv_path is not None,
             written=functools.partial(_written, environment),
         )
         template, named = table.layout.template, frame.set_axis(cells.headers(frame), axis=1)
+        if template.files:
+            attachments.check_call(plan)
         if call.examples is not None:
             shown = examples.as_text_for_model(
                 call.examples, template, plan.schema, table.layout.fields
@@ -63,7 +66,8 @@ class PreparedCall:
         # For a file, reading it has told of empty rows in words that suit a file.
         quiet = call.input_csv_path is not None and call.on_missing == "warn"
         left_out = unsent.of(named, template, failed, "ask" if quiet else call.on_missing)
-        return cls(plan, table, table.items(distinct=plan.config.acts), left_out)
+        beside = Path(call.input_csv_path).parent if call.input_csv_path else None
+        return cls(plan, table, table.items(distinct=plan.config.acts, beside=beside), left_out)
 
     def answers(self, *, attended: bool = True) -> dict[int, Answer]:
         template = self.table.layout.template
@@ -93,10 +97,11 @@ class PreparedCall:
         """A worker without tools would invent the contents of the files that its rows name."""
         for text in () if self.plan.config.acts else self.items.rows[:10]:
             seen = self.table.layout.template.cells(json.loads(text))
+            seen = {name: cell for name, cell in seen.items() if name not in self.table.named_files}
             for path in named_files(Task("", cells=seen), self.plan.environment.folder):
                 return [
                     f"The rows name files, such as {path.name}, but this role cannot read them and "
-                    'may invent their contents. Pass role="explorer".'
+                    'may invent their contents. Pass role="explorer", or attachments=.'
                 ]
         return []
 

@@ -34,8 +34,7 @@ def mend(job: LiveJob) -> set[int]:
         if not (everywhere or _suspect(text)):
             continue
         for template, guess in _guesses(stored, text):
-            prompt = template.render(json.loads(guess))
-            key = digest(prompt)
+            key = template.key(json.loads(guess))
             repeated = digest(f"{key} {repeats[key] + 1}")  # as ``Table.items`` numbers equal tasks
             if items.keys[row] in (key, repeated) or not _suspect(stored.render(json.loads(text))):
                 repeats[key] += 1

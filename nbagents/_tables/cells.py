@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nbagents._core import media
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import plain
 
@@ -43,4 +45,16 @@ def _unseen(cell: Any) -> Any:
         size = cell.size if isinstance(cell, np.ndarray) else len(cell)
         if size > _LARGEST_UNSEEN:
             return f"[{size} values, not stored]"
-    return plain(cell)
+    if isinstance(cell, list | tuple | dict) and any(map(media.is_media, leaves(cell))):
+        return "[attachments, not stored]"
+    return "[an image, not stored]" if media.is_image(cell) else plain(cell)
+
+
+def leaves(cell: Any) -> Iterator[Any]:
+    """Yield a cell, or the values in its lists and dicts."""
+    listed = isinstance(cell, np.ndarray) and cell.dtype.kind in "OU" and cell.ndim
+    if listed or isinstance(cell, list | tuple | dict):
+        for item in cell.values() if isinstance(cell, dict) else cell:
+            yield from leaves(item)
+    else:
+        yield cell

@@ -32,7 +32,10 @@ class Layout:
     index_dtypes: list[str]
 
     def stored(self) -> Json:
-        return dataclasses.asdict(self)
+        stored = dataclasses.asdict(self)
+        if not self.template.files:  # A call without attachments keeps its released fingerprint.
+            del stored["template"]["files"]
+        return stored
 
     @classmethod
     def of(cls, info: JobInfo) -> Layout:

@@ -49,7 +49,7 @@ def of_job(state: JobState) -> dict[Hashable, Sequence[str]]:
     items = state.items
     found: dict[Hashable, list[str]] = {name: [] for name in state.info.headers}
     for text in items.rows:
-        for name, cell in json.loads(text).items():
+        for name, cell in zip(state.info.headers, json.loads(text).values(), strict=False):
             found[name].append(comparable(cell))
     labels = map(json.loads, items.labels) if items.labels else range(len(items))
     found[INDEX] = list(map(comparable, labels))

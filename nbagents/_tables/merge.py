@@ -156,7 +156,8 @@ def input_values(state: JobState) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {name: [] for name in state.info.headers}
     for rows in loads_in_batches(state.items.rows):
         by_column = zip(*map(dict.values, rows), strict=True)
-        for column, values in zip(columns.values(), by_column, strict=True):
+        # A row's attachments come after its columns.
+        for column, values in zip(columns.values(), by_column, strict=False):
             column += values
     return columns
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,7 +15,7 @@ import pandas as pd
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Items
-from nbagents._core.template import Template, find_column
+from nbagents._core.template import ATTACHMENTS, Template, find_column
 from nbagents._core.values import (
     Json,
     as_text,
@@ -24,7 +26,7 @@ from nbagents._core.values import (
     objects_of,
     plain,
 )
-from nbagents._tables import cells, ownership
+from nbagents._tables import attachments, cells, ownership
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, Layout
 
 # Rows are read by column, a chunk at a time, so that large cells are not all copied at once.
@@ -40,6 +42,7 @@ class Table:
     id_column: str | None
     notices: list[str]
     results: list[str]  # the columns of the given frame that earlier jobs wrote
+    named_files: tuple[str, ...]  # the columns of attachments=
 
     @classmethod
     def of(
@@ -53,7 +56,10 @@ class Table:
         prefix: str,
         loose: bool,
         written: ownership.Written,
+        files: Any = None,
+        text_only: str | None = None,
     ) -> Table:
+        """``text_only`` names a verb that must refuse images and PDFs."""
         if not isinstance(prefix, str):
             raise AgentsError(f'prefix must be text, such as "v2_", not {prefix!r}.')
         names = cells.headers(frame)
@@ -62,7 +68,17 @@ class Table:
             id_column = find_column(str(id_column), names, f"id_column {id_column!r}", loose)
         ours = ownership.result_columns(frame.set_axis(names, axis=1), fields, written)
         not_input = {*ours, *ownership.bookkeeping(names), *(prefix + n for n in BOOKKEEPING)}
+        named_files = _found(files, names, "attachments=", loose)
+        columns = [] if columns is None and named_files else columns
         template = _with_columns(template, columns, names, not_input, loose)
+        read = (name for name in template.seen if name not in named_files)
+        held = [n for n in read if attachments.holds_media(n, frame.iloc[:, names.index(n)])]
+        if held and text_only:
+            raise AgentsError(
+                f"{text_only} reads only text, and {held[0]!r} holds images or PDFs. Use map to "
+                "get their text first."
+            )
+        template = dataclasses.replace(template, files=(*named_files, *held))
         inputs = {*template.seen, id_column}
         replaceable = [name for name in ours if name not in inputs]
         placed, notices = _place(fields, prefix, set(names) - set(replaceable))
@@ -79,9 +95,9 @@ class Table:
             [None if name is None else str(name) for name in index.names],
             [str(index.get_level_values(level).dtype) for level in range(index.nlevels)],
         )
-        return cls(kept, layout, id_column, notices, [*ours, *remembered])
+        return cls(kept, layout, id_column, notices, [*ours, *remembered], named_files)
 
-    def items(self, *, distinct: bool) -> Items:
+    def items(self, *, distinct: bool, beside: Path | None = None) -> Items:
         """With ``distinct``, equal tasks get keys of their own, since each of them will run."""
         template, repeats = self.layout.template, Counter[str]()
         rows: list[str] = []
@@ -91,11 +107,16 @@ class Table:
         while len(rows) < len(self.frame):
             part = self.frame.iloc[len(rows) : len(rows) + size]
             columns = self._columns(part)
+            if template.files:
+                columns[ATTACHMENTS] = self._references(part, beside)
             texts = objects_of(columns, len(part))
             for at in range(len(part)) if max(map(len, texts)) > limits.CELL_CHARACTERS else ():
                 self._check_cells(len(rows) + at, {n: columns[n][at] for n in template.seen})
             rows += texts
-            keys += digests(template.render_all(columns, len(part)))
+            if template.files:
+                keys += map(template.key, map(json.loads, texts))
+            else:
+                keys += digests(template.render_all(columns, len(part)))
             named = columns[self.id_column] if self.id_column is not None else None
             sources += [None] * len(part) if named is None else map(_source_id, named)
             size = max(1, min(_CHUNK, _CHUNK_CHARACTERS * len(part) // sum(map(len, texts))))
@@ -110,6 +131,14 @@ class Table:
     def _columns(self, part: pd.DataFrame) -> dict[str, list[Any]]:
         names, seen = cells.headers(self.frame), set(self.layout.template.seen)
         return {n: cells.values(part.iloc[:, at], seen=n in seen) for at, n in enumerate(names)}
+
+    def _references(self, part: pd.DataFrame, beside: Path | None) -> list[list[Json]]:
+        found: list[list[Json]] = [[] for _ in range(len(part))]
+        for name in self.layout.template.files:
+            named, column = name in self.named_files, cells.headers(part).index(name)
+            for listed, cell in zip(found, part.iloc[:, column], strict=True):
+                listed += attachments.references(name, cell, named=named, beside=beside)
+        return found
 
     def _check_cells(self, position: int, row: Json) -> None:
         for name, cell in self.layout.template.cells(row).items():
@@ -140,14 +169,19 @@ def _source_id(cell: Any) -> str | None:
     return text if text.strip() else None
 
 
+def _found(given: Any, names: list[str], argument: str, loose: bool) -> tuple[str, ...]:
+    listed = () if given is None else given if pd.api.types.is_list_like(given) else [given]
+    found = (find_column(str(name), names, f"{name!r} in {argument}", loose) for name in listed)
+    return tuple(dict.fromkeys(found))
+
+
 def _with_columns(
     template: Template, columns: Any, names: list[str], not_input: set[str], loose: bool
 ) -> Template:
     if columns is None:
         wanted = [] if template.slots else [name for name in names if name not in not_input]
     else:
-        given = columns if pd.api.types.is_list_like(columns) else [columns]
-        wanted = [find_column(str(name), names, f"{name!r} in columns=", loose) for name in given]
+        wanted = [*_found(columns, names, "columns=", loose)]
     attached = tuple(name for name in dict.fromkeys(wanted) if name not in template.slots)
     return dataclasses.replace(template, attached=attached)
 

@@ -42,13 +42,15 @@ def of(
     if on_missing == "ask" or not template.seen:
         return Unsent([], blocked)
     blanks = {name: _blank_rows(frame[name]) - failed.keys() for name in template.seen}
+    for name in template.files:
+        lists = ((row, cell) for row, cell in enumerate(frame[name]) if isinstance(cell, list))
+        blanks[name] |= {row for row, cell in lists if not cell} - failed.keys()
     empty = set.intersection(*blanks.values())
     skipped = empty if on_missing == "skip" else set()
     # A blank in a row of many columns is usual, and one in a sentence is not.
-    sent = {name: rows for name in template.slots if (rows := blanks[name] - skipped)}
-    sent = (
-        sent if template.slots else dict.fromkeys(template.seen if empty - skipped else (), empty)
-    )
+    needed = template.slots + template.files
+    sent = {name: rows for name in needed if (rows := blanks[name] - skipped)}
+    sent = sent if needed else dict.fromkeys(template.seen if empty - skipped else (), empty)
     if not sent:
         return Unsent(sorted(skipped), blocked)
     count = len(set().union(*sent.values()))

@@ -66,6 +66,8 @@ class Agents:
         system: str | None = None,
         examples: pd.DataFrame | None = None,
         on_missing: Literal["warn", "skip", "ask"] = "warn",
+        attachments: Hashable | Sequence[Hashable] | None = None,
+        split: Hashable | None = None,
     ) -> pd.DataFrame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
@@ -112,6 +114,10 @@ class Agents:
             Rows with their right answers, in columns named as the fields. They follow ``system``.
         on_missing
             For empty text: ``"warn"`` and ask, ``"ask"`` without a warning, or ``"skip"`` the row.
+        attachments
+            Columns of images, PDFs or text files: as paths, bytes, PIL images, image URLs or lists.
+        split
+            A column or an attachment that may be too long for one request, to be read in parts.
 
         Returns
         -------
@@ -151,6 +157,8 @@ class Agents:
         system: str | None = None,
         examples: pd.DataFrame | None = None,
         on_missing: Literal["warn", "skip", "ask"] = "warn",
+        attachments: Hashable | Sequence[Hashable] | None = None,
+        split: Hashable | None = None,
     ) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
@@ -187,6 +195,8 @@ class Agents:
         system: str | None = None,
         examples: pd.DataFrame | None = None,
         on_missing: Literal["warn", "skip", "ask"] = "warn",
+        attachments: Hashable | Sequence[Hashable] | None = None,
+        split: Hashable | None = None,
     ) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 
@@ -227,6 +237,8 @@ class Agents:
         system: str | None = None,
         examples: pd.DataFrame | None = None,
         on_missing: Literal["warn", "skip", "ask"] = "warn",
+        attachments: Hashable | Sequence[Hashable] | None = None,
+        split: Hashable | None = None,
     ) -> pd.DataFrame:
         """Return the rows for which the instruction holds. The options are those of ``map``.
 
@@ -374,6 +386,8 @@ class Agents:
         reuse: bool = True,
         workspace: Workspace | None = None,
         name: str | None = None,
+        attachments: Hashable | Sequence[Hashable] | None = None,
+        split: Hashable | None = None,
     ) -> Evaluation:
         """Score each instruction on each model, on rows whose answers are known.
 

@@ -252,6 +252,7 @@ def _template(frame: pd.DataFrame, call: Call) -> Template:
         prefix="discover_",
         loose=False,
         written=lambda job_id, column: None,
+        text_only="discover",
     ).layout.template
 
 

@@ -73,6 +73,7 @@ def _read(frame: pd.DataFrame, call: Call) -> tuple[Template, Items]:
         prefix="reduce_",
         loose=False,
         written=lambda job_id, column: None,
+        text_only="reduce",
     )
     return table.layout.template, table.items(distinct=False)
 

@@ -1,0 +1,57 @@
+"""A job's attachments: which calls can take them, and loading those of one row."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from nbagents._backends.builtin import BuiltIn
+from nbagents._core.errors import AgentsError
+from nbagents._core.faults import JobFault
+from nbagents._core.model import Part
+from nbagents._core.state import JobState
+from nbagents._core.template import ATTACHMENTS
+from nbagents._core.values import Json
+from nbagents._documents import loading
+from nbagents._jobs.plan import Plan
+from nbagents._tables import attachments
+
+
+def check_call(plan: Plan) -> None:
+    if not isinstance(plan.config.backend, BuiltIn):
+        raise AgentsError(
+            f"The backend {plan.config.backend.name} takes no images or documents. Leave backend= "
+            "out, or give it the files' paths as text."
+        )
+    if plan.call.examples is not None:
+        raise AgentsError("examples= cannot show attachments. Describe the examples in system=.")
+    loading.require_packages()
+
+
+def references(state: JobState, row: int) -> list[Json]:
+    found: list[Json] = json.loads(state.items.rows[row]).get(ATTACHMENTS, [])
+    return found if state.info.layout["template"].get("files") else []
+
+
+def held(frame: pd.DataFrame | None, row: int) -> Callable[[Json], Any]:
+    """Return a function that finds a row's attachments that are cells, and not files."""
+
+    def find(reference: Json) -> Any:
+        if frame is None or (source := attachments.in_frame(frame, row, reference)) is None:
+            raise JobFault(
+                f"The attachments in {reference['column']!r} were in memory, and are not stored. "
+                "Run the call that started this job again: its finished rows are reused."
+            )
+        return source
+
+    return find
+
+
+async def load(plan: Plan, state: JobState, frame: pd.DataFrame | None, row: int) -> list[Part]:
+    """Load a row's attachments. Raises ``RowFault`` with the cause if one cannot be sent."""
+    assert plan.config.profile.model is not None
+    pixels, split = plan.config.profile.model.image_pixels, plan.call.split is not None
+    return await loading.load_all(references(state, row), held(frame, row), pixels, split=split)
