@@ -69,6 +69,9 @@ div.nba pre.nba-code { padding: 5px 8px; border-radius: 5px; background: var(--w
 .nba-event b { color: color-mix(in srgb, var(--tone) 55%, var(--ink)); font-weight: 600 }
 .nba-event small { margin-left: 6px; color: var(--muted); font-size: 12px }
 .nba-event.nba-quiet b { color: var(--muted); font-size: 12px; font-weight: 400 }
+.nba-thumbnails { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 8px; margin: 6px 0 }
+div.nba .nba-thumbnails img { max-width: 100%; margin: 0; border: 1px solid var(--line);
+  border-radius: 4px }
 .nba-section { margin-top: 12px }
 .nba-kept { max-height: 320px; margin-top: 6px; overflow: auto; scrollbar-width: thin }
 .nba-foot { margin-top: 14px; color: var(--muted) }

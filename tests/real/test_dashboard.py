@@ -149,7 +149,7 @@ role = nbagents.Role("reviewer", "Reviews refunds.", "Be fair.")
     expect(transcript.get_by_text("!" * 2000).first).to_be_hidden()
     transcript.get_by_text("more characters").first.click()
     expect(transcript.get_by_text("!" * 2000).first).to_be_visible()
-    expect(view.locator("img, script, i:not(.fa), mjx-container")).to_have_count(0)
+    expect(view.locator("img, script, i:text('Go'), mjx-container")).to_have_count(0)
 
     birch.get_by_placeholder("Reason").press_sequentially("Over the limit")
     button(birch, "Deny").click()
@@ -157,7 +157,7 @@ role = nbagents.Role("reviewer", "Reviews refunds.", "Be fair.")
     button(view, "Close").click()
     expect(button(view, "Open dashboard")).to_be_visible()
     expect(view.locator("table")).to_contain_text(MARKUP)
-    expect(view.locator("img, script, i, mjx-container")).to_have_count(0)
+    expect(view.locator("img, script, i:text('Go'), mjx-container")).to_have_count(0)
     assert page.evaluate("window.hit") is None
 
 

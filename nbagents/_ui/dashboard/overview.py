@@ -83,8 +83,10 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
 def _pace(state: JobState) -> list[str]:
     now, figures = state.progress, []
     if state.status == "running" and now.rate:
-        still = time.time() - max(state.started_at, state.finished_at[state.finished[-1]])
-        if still > max(_STILL_SECONDS, 5 / now.rate):
+        elapsed = time.time() - state.started_at
+        still = min(elapsed, time.time() - state.finished_at[state.finished[-1]])
+        usual = (elapsed - still) / (now.rate * elapsed)  # between two rows, until then
+        if still > max(_STILL_SECONDS, 5 * usual):
             return [f"no row has ended for {markup.duration(still)}"]
     if now.rate:
         slow = now.rate < 0.1

@@ -9,7 +9,7 @@ from typing import Any
 from nbagents._core.events import NO_ROW, Event
 from nbagents._core.state import AgentInfo
 from nbagents._core.values import Json, as_text
-from nbagents._ui import markup
+from nbagents._ui import markup, thumbnails
 from nbagents._ui.controls import Controls
 
 _EVENTS = 300  # shown at once; a longer stretch loses its middle
@@ -52,7 +52,8 @@ def heading(agent: AgentInfo, item: str) -> str:
 def row_of(controls: Controls, agent: AgentInfo) -> str:
     if agent.row == NO_ROW:
         return ""
-    return _entry("Row", "idle", _pairs(controls.cells(agent.row)))
+    pictures = thumbnails.of_row(controls.job, agent.row)
+    return _entry("Row", "idle", _pairs(controls.cells(agent.row)) + pictures)
 
 
 def entries(agent: AgentInfo, events: Sequence[Event], began: float) -> str:

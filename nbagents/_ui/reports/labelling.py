@@ -72,6 +72,7 @@ class Sample:
     column: str
     instruction: str | None
     rows: Sequence[Mapping[str, Any]]
+    pictures: Callable[[int], str]  # the HTML of a row's attachments
     classes: Sequence[str]
     descriptions: Sequence[str]
     multiple: bool
@@ -278,7 +279,7 @@ class _Labelling:
         current = None if end else self._given[at]
         self._turn, self._ticked, self._news = 1 - self._turn, set(current or ()), news
         self._head.value = self._heading()
-        self._row.value = self._end() if end else self._cells()
+        self._row.value = self._end() if end else self._cells() + self._sample.pictures(self._at)
         self._say("")
         buttons = self._sets[self._turn].commands
         for name, button in buttons.items():

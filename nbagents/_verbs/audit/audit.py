@@ -183,6 +183,7 @@ class Audit:
             column=self._column.name,
             instruction=self._column.instruction,
             rows=self._cells(),
+            pictures=lambda position: self._column.pictures(self._rows[position]),
             classes=list(map(str, classes.values)),
             descriptions=[self._column.descriptions.get(value, "") for value in classes.values],
             multiple=classes.multiple,

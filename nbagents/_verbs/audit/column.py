@@ -14,10 +14,12 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, digest, dumps
 from nbagents._jobs import origins
+from nbagents._jobs.attachments import held
 from nbagents._store import database
 from nbagents._store.store import Store
-from nbagents._tables import cells, matching, ownership
+from nbagents._tables import attachments, cells, matching, ownership
 from nbagents._tables.corrections import FILTER_PREFIX
+from nbagents._ui import thumbnails
 from nbagents._ui.reports.audit_page import Run
 from nbagents._verbs import result_columns
 from nbagents._verbs.audit.classes import Classes, Coding, classes_of
@@ -96,6 +98,21 @@ class Column:
         distinct = dict(zip(keys, self._said, strict=True))
         read = {key: None if blank(said) else classes.read(said) for key, said in distinct.items()}
         return [classes.none if at in self._answered else read[key] for at, key in enumerate(keys)]
+
+    def pictures(self, row: int) -> str:
+        if self.job and self.job_rows and self.job.template.files and self.job.input is not None:
+            return thumbnails.of_row(self.job, self.job_rows[row], thumbnails.LARGE)
+        found = [
+            reference
+            for name in self.shown
+            for reference in attachments.references(
+                name, self.frame[name].iloc[row], named=self._names_files(name), beside=None
+            )
+        ]
+        return thumbnails.html(found, held(self.frame, row), thumbnails.LARGE)
+
+    def _names_files(self, name: str) -> bool:
+        return self.job is not None and name in self.job.template.files
 
     def run(self) -> Run | None:
         if self.job is None:

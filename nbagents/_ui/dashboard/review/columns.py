@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nbagents._core.values import Json, as_text
-from nbagents._ui import markup
+from nbagents._ui import markup, thumbnails
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
 from nbagents._ui.dashboard.review.listing import Listing
@@ -86,7 +86,7 @@ def shortened_id(item: str) -> str:
 
 def input_html(controls: Controls, row: int) -> str:
     """Return all that the model saw of a row."""
-    return in_full(controls.cells(row))
+    return in_full(controls.cells(row)) + thumbnails.of_row(controls.job, row, thumbnails.LARGE)
 
 
 def in_full(values: Json) -> str:
