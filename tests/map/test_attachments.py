@@ -5,12 +5,15 @@ import io
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from support import run_python
 from support.documents import picture, saved, scanned_pdf, text_pdf, write
 
 import nbagents
@@ -64,7 +67,7 @@ def test_a_placeholder_attaches_its_image_and_refuses_what_has_no_text(server):
     assert "Describe [attachment 1]" in str(server.requests[0].body)
     assert len(images(server.requests[0])) == 1
     for cell in (object(), [lambda: 1], b"PK\x03\x04\0\0", io.BytesIO(b"x")):
-        with pytest.raises(AgentsError, match="Row 2 of 'a' holds a .* no text"):
+        with pytest.raises(AgentsError, match=r"Row 2 of 'a' holds a .* no text"):
             pd.DataFrame({"a": ["fine", cell]}).agents.map("Describe {a}")
     with pytest.raises(AgentsError, match="reduce reads only text"):
         pd.DataFrame({"a": [picture("x")]}).agents.reduce("Summarise {a}")
@@ -144,26 +147,22 @@ def test_a_quote_is_checked_against_the_pdf_and_a_follow_up_sees_it_again(server
     assert "application/pdf" in str(server.requests[-1].body)
 
 
-def test_the_command_line_finds_files_beside_the_table_and_resumes_them(server):
-    from nbagents._cli import main
-
+def test_the_command_line_finds_files_beside_the_table(server):
     write("batch/a.png", saved(picture("a")))
     write("batch/in.csv", b"scan\na.png\n")
-    main(["run", "batch/in.csv", "Read it.", "--attachment", "scan", "--role", "default"])
+    words = ["run", "batch/in.csv", "-i", "Read it.", "--attachment", "scan", "--role", "default"]
+    subprocess.run([sys.executable, "-m", "nbagents", *words], check=True)
     assert len(images(server.requests[0])) == 1
 
 
 def test_images_in_memory_need_the_call_again_after_a_restart(server):
-    from support import python
-
     code = """
-        import warnings; from PIL import Image
+        from PIL import Image
         model = nbagents.OpenAIModel("standin", price=(1e6, 0))
         frame = pd.DataFrame({"a": [Image.new("RGB", (9, 9))]})
         frame.agents.map("{a}", model=model, max_cost=1)
     """
-    with python(code) as child:
-        assert child.wait() == 0, child.stderr.read()
+    run_python(code)
     with pytest.raises(JobError, match="were in memory"):
         nbagents.job(nbagents.jobs().id[0]).resume(max_cost=1e6).result()
     assert not server.requests

@@ -1,7 +1,9 @@
 """The dashboard in JupyterLab and Chromium, while ``map`` blocks its cell."""
 
 import asyncio
+import os
 import re
+import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -169,7 +171,7 @@ def test_a_stall_has_a_reason_and_a_dead_kernel_looks_dead(lab, server):
         return trouble[0]() if trouble else None
 
     server.script = script
-    page = lab.open(f"{FRAME}; nbagents.configure(max_attempts=99)", MAP)
+    lab.open(f"{FRAME}; nbagents.configure(max_attempts=99); print(os.getpid())", MAP)
     lab.run_all()
     view = lab.output(1)
     shows(view, "no row has ended for")
@@ -187,7 +189,7 @@ def test_a_stall_has_a_reason_and_a_dead_kernel_looks_dead(lab, server):
     lab.run(0)
     lab.run(1)
     expect(button(view, "Cancel")).to_be_visible()
-    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    os.kill(int(lab.output(0).inner_text()), signal.SIGKILL)
     expect(view).to_contain_text(re.compile("is silent|lost its kernel"), use_inner_text=True)
     expect(view.get_by_text("ETA").filter(visible=True)).to_have_count(0)
 
