@@ -30,6 +30,7 @@ def spawn_agents_on_csv(
     max_workers: int | None = None,
     max_runtime_seconds: float | None = None,
     encoding: str | None = None,
+    header: int | Sequence[int] | Sequence[str] | Literal["infer"] | None = "infer",
     escape_formulas: bool = True,
     tools: Sequence[Callable[..., Any]] = (),
     role: str | Role | None = "explorer",
@@ -61,7 +62,11 @@ def spawn_agents_on_csv(
         By default ``<stem>.agent-job-<job id>.csv``, beside the input. A name that ends in
         ``.tsv``, ``.xlsx``, ``.parquet`` or ``.jsonl`` gives that format.
     encoding
-        Needed only for a file that is not UTF-8, UTF-16 or Windows-1252.
+        Needed only for a file that is not UTF-8 or UTF-16. Without it, such a file is read as
+        Windows-1252, with a warning.
+    header
+        The header's row, counted from 0 as in pandas, or a list of its rows. For a file without
+        a header, a list of names, or None for ``column_1``, ``column_2`` and so on.
     escape_formulas
         False exports text such as ``=1+1`` as it is, for a spreadsheet to run.
     role
@@ -79,8 +84,8 @@ def spawn_agents_on_csv(
     >>> job.summary()["output_csv_path"]
     """
     arguments = dict(locals())
-    del arguments["csv_path"], arguments["encoding"], arguments["workspace"]
-    frame, call = from_file.load(csv_path, Call(**arguments), encoding)
+    del arguments["csv_path"], arguments["encoding"], arguments["header"], arguments["workspace"]
+    frame, call = from_file.load(csv_path, Call(**arguments), encoding, header)
     job = running.run(PreparedCall.of(frame, call, environment_of(workspace)))
     announce(job)
     return handle(job)

@@ -13,6 +13,7 @@ from typing import Any
 from nbagents._api.workspace import Workspace
 from nbagents._backends.codex.backend import Codex
 from nbagents._config.settings import NAMES
+from nbagents._core.decoding import decode
 from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.schema import is_json_schema
 from nbagents._core.work import POLICIES, SANDBOXES
@@ -98,7 +99,13 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("--id-column", metavar="NAME", help="the column that names each row")
     add("--column", action="append", metavar="NAME", help="also show the model this; repeatable")
     add("--prefix", default="", help="goes before the name of each result field")
-    add("--encoding", help="if the file is not UTF-8, UTF-16 or Windows-1252")
+    add("--encoding", help="if the file is not UTF-8 or UTF-16")
+    add(
+        "--header",
+        type=_header,
+        default="infer",
+        help="the header's rows from 0, as in 2 or 0,1; without a header, none or NAME,NAME",
+    )
     add("--max-concurrency", "--max-workers", type=int, metavar="N", help="the most rows at once")
     add("--max-runtime-seconds", type=float, metavar="N", help="the time limit of each row")
     add("--name", help="the job's name in listings")
@@ -178,6 +185,13 @@ def call_of(options: argparse.Namespace) -> Call:
     )
 
 
+def _header(given: str) -> Any:
+    parts = [part.strip() for part in given.split(",")]
+    if all(part.removeprefix("-").isdecimal() for part in parts):
+        return [int(part) for part in parts]
+    return {"none": None, "infer": "infer"}.get(given.lower(), parts)
+
+
 def _table(path: str) -> Any:
     from nbagents._files.read import read
 
@@ -188,13 +202,14 @@ def _table(path: str) -> Any:
 
 
 def _text(path: str) -> str:
-    from nbagents._files.read import decoded
-
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
     except OSError as error:
         raise AgentsError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return decoded(data, None, path).replace("\r\n", "\n")
+    text, notice = decode(data, path)
+    if notice:
+        warn(notice)
+    return text.replace("\r\n", "\n")
 
 
 def _schema(given: str) -> Any:

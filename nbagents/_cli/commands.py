@@ -26,7 +26,7 @@ from nbagents._ui.markup import one_line
 
 def run(options: Namespace) -> int:
     call, environment = arguments.call_of(options), _environment(options)
-    frame, call = from_file.load(options.file, call, options.encoding)
+    frame, call = from_file.load(options.file, call, options.encoding, options.header)
     job = running.start(PreparedCall.of(frame, call, environment), blocking=True)
     ended = follow(job, options.progress)
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nbagents._core.errors import AgentsError
+from nbagents._core.decoding import decode
+from nbagents._core.errors import AgentsError, warn
 from nbagents._core.values import Json
 from nbagents._tools.sandbox import is_placeholder
 
@@ -56,11 +57,12 @@ def read_layers(folder: Path, trust: bool) -> list[Layer]:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise AgentsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        text, notice = decode(path.read_bytes(), str(path))
     except OSError as error:
         raise AgentsError(f"{path} cannot be read: {error.strerror}.") from None
+    if notice:
+        warn(notice)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> Json:

@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from nbagents._core.decoding import decode
 from nbagents._core.errors import AgentsError, warn
 from nbagents._files import export, export_formats
 from nbagents._files import read as files
@@ -67,7 +68,11 @@ def write(book: Stored, path: Path) -> None:
 def read(path: Path) -> Stored:
     if path.suffix.lower() in _DOCUMENTS:
         return _read_document(path)
-    frame, notices = files.read(path, lambda header: _column(header, _NAMES) is not None)
+    frame, notices = files.read(
+        path,
+        lambda header: _column(header, _NAMES) is not None,
+        uses=lambda name, _: name.lower() in (*_NAMES, *_DESCRIPTIONS, "multiple", "examples"),
+    )
     for notice in notices:
         warn(notice)
     if (name := _column(frame.columns, _NAMES)) is None:
@@ -111,8 +116,10 @@ def _multiple(cells: Iterable[Any], path: Path) -> bool:
 def _read_document(path: Path) -> Stored:
     """Read YAML's nodes, since its values would drop a repeated name and turn "no" into False."""
     try:
-        text = files.decoded(path.read_bytes(), None, path.name)
-        root = yaml.compose(text.lstrip("\ufeff").expandtabs(), yaml.SafeLoader)
+        text, notice = decode(path.read_bytes(), path.name)
+        if notice:
+            warn(notice)
+        root = yaml.compose(text.expandtabs(), yaml.SafeLoader)
     except (OSError, yaml.YAMLError) as error:
         raise AgentsError(f"Cannot read {path}: {error}") from None
     top = dict(_entries(root))

@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from nbagents._core.busy_files import retried
+from nbagents._core.decoding import SAVE_AS_UTF8, decode
 from nbagents._core.errors import AgentsError
-from nbagents._files.read_header import Fits
+from nbagents._files.read_header import Fits, checked_header
 from nbagents._files.read_text import read_text
 from nbagents._files.read_xlsx import read_xlsx
 
 _ZIP = b"PK\x03\x04"
-_ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be")
 
 
 def read(
-    path: Path, fits: Fits = None, encoding: str | None = None
+    path: Path,
+    fits: Fits = None,
+    encoding: str | None = None,
+    header: object = "infer",
+    *,
+    uses: Callable[[str, list[str]], bool] = lambda name, names: True,
+    remedy: str = SAVE_AS_UTF8,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return a file's rows, and notices about what had to be guessed."""
+    """Return a file's rows, and notices about what had to be guessed.
+
+    ``uses`` says if the caller needs one of the header's names, which must then not be repeated.
+    ``remedy`` says how to correct an encoding.
+    """
+    stated = checked_header(header)
     try:
         if path.exists() and not path.is_file():  # A pipe or a device could block for ever.
             raise AgentsError(f"{path} is not a file. Give the path of a CSV or xlsx file.")
@@ -28,29 +42,43 @@ def read(
         cause = getattr(error, "strerror", None) or error
         raise AgentsError(f"Cannot read {path}: {cause}. Check the path.") from None
     if data.startswith(_ZIP):
-        return read_xlsx(path, fits)
-    return read_text(decoded(data, encoding, path.name).lstrip("\ufeff"), fits, path.name)
+        frame, notices = read_xlsx(path, fits, stated)
+    else:
+        text, assumed = decode(data, path.name, encoding, remedy=remedy)
+        with explained([assumed]):
+            frame, notices = read_text(text, fits, stated, path.name)
+        notices = [assumed, *notices] if assumed else notices
+    with explained(notices):
+        frame.columns = pd.Index(_distinct(list(frame.columns), uses, path.name))
+    return frame, notices
 
 
-def decoded(data: bytes, encoding: str | None, source: str) -> str:
-    if encoding is not None:
-        try:
-            return data.decode(encoding)
-        except (LookupError, TypeError, UnicodeError) as error:
-            raise AgentsError(
-                f"{source} cannot be read as {encoding!r}: {error}. Name another encoding."
-            ) from None
-    if not data:
-        return ""
-    from bs4 import UnicodeDammit
+@contextlib.contextmanager
+def explained(notices: Sequence[str | None]) -> Iterator[None]:
+    """Add what was guessed about a file to an error, which a wrong guess may have caused."""
+    try:
+        yield
+    except AgentsError as error:
+        if not any(notices):
+            raise
+        raise AgentsError(" ".join([str(error), *filter(None, notices)])) from None
 
-    # It takes the first encoding that is valid. Detectors that score text misread short files.
-    found = UnicodeDammit(data, user_encodings=_ENCODINGS[:2])
-    text = found.unicode_markup or ""
-    unknown = found.original_encoding not in _ENCODINGS or found.contains_replacement_characters
-    if unknown or text.count("\0") > len(text) / 10:  # A stray NUL is no sign of a binary file.
-        raise AgentsError(
-            f"{source} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. Save "
-            'it as CSV or xlsx, or name its encoding, as in encoding="shift_jis" (--encoding).'
-        )
-    return text
+
+def _distinct(names: list[str], uses: Callable[[str, list[str]], bool], source: str) -> list[str]:
+    """Number the repeats of a name as pandas does: ``Other``, ``Other.1``."""
+    counts = Counter(name.strip() for name in names)
+    for name, count in counts.items():
+        if count > 1 and uses(name, names):
+            raise AgentsError(f"{source} has {count} columns named {name!r}. Rename all but one.")
+    last: dict[str, int] = {}
+    distinct = []
+    for name in names:
+        if (bare := name.strip()) in last:
+            last[bare] += 1
+            while f"{bare}.{last[bare]}" in counts:
+                last[bare] += 1
+            distinct.append(f"{bare}.{last[bare]}")
+        else:
+            last[bare] = 0
+            distinct.append(name)
+    return distinct

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import importlib.util
 import io
-import itertools
 import re
+import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,22 +14,26 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
+from nbagents._files.read_clues import Row
 from nbagents._files.read_header import (
-    SAMPLE_ROWS,
     Fits,
     Header,
     Line,
-    Row,
+    Stated,
+    body,
     extent,
     find_header,
     frame_of,
     is_empty,
+    no_header,
+    sample,
 )
 
 _SEPARATORS = "\t;,|"  # In a tie the first wins: cells hold commas more often than tabs.
 _ONE_COLUMN = "\x1f"  # a separator that no line holds
 _FENCED = re.compile(r"```\w*([\r\n].*[\r\n])```\s*", re.DOTALL)  # as copied from a chat
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+_UNSPLIT = re.compile(r'[,;|]"')  # in a name, where the separator is another
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,17 @@ class _Reading:
     header: Header
     width: int
     agreement: float  # the share of the rows below the header that have its number of cells
+    tabular: bool  # Most rows have several cells, and as many as each other.
 
     @property
     def merit(self) -> tuple[Any, ...]:
-        return self.header.named, self.width > 1, self.agreement, self.width, -self.header.at
+        header, split = self.header, not any(map(_UNSPLIT.search, self.header.names))
+        return header.named, self.width > 1, self.agreement, split, self.width, -header.at
 
 
-def read_text(text: str, fits: Fits, source: str) -> tuple[pd.DataFrame, list[str]]:
+def read_text(
+    text: str, fits: Fits, stated: Stated | None, source: str
+) -> tuple[pd.DataFrame, list[str]]:
     """Return the cells of a CSV file's text, and notices about what had to be guessed."""
     separators = _ONE_COLUMN + _SEPARATORS
     if fenced := _FENCED.fullmatch(text):
@@ -55,29 +63,63 @@ def read_text(text: str, fits: Fits, source: str) -> tuple[pd.DataFrame, list[st
     if declared := _DECLARED.match(text):
         text, separators = text[declared.end() :], declared[1]
     file = io.StringIO(text, newline="")
-    readings = [_reading(file, separator, fits) for separator in separators]
-    if None in readings:
-        raise AgentsError(f"{source} is empty. It needs a header row that names its columns.")
-    best = max(filter(None, readings), key=lambda reading: reading.merit)
-    lines = _lines(file, best.separator, best.spaced, source)
-    _, header = next(itertools.islice(lines, best.header.at, None))
-    frame = frame_of(header, _rows(lines, len(header), source), source)
-    return frame, list(best.header.notices)
+    tried = [_reading(file, separator, fits, stated) for separator in separators]
+    readings = [reading for reading in tried if reading]
+    if len(readings) < len(tried):
+        raise no_header(source, stated)
+    best = max(readings, key=lambda reading: reading.merit)
+    if (trimmed := _trimmed(text, best)) is not text:
+        file = io.StringIO(trimmed, newline="")
+        best = _reading(file, best.separator, fits, stated, best.spaced) or best
+    header, notices = best.header, list(best.header.notices)
+    tables = [reading.separator for reading in readings if reading.tabular and reading is not best]
+    if (best.width == 1 or best.agreement < 0.5) and tables and not (stated or header.named):
+        notices.append(
+            f"{source} is not divided at {tables[0]!r}, though most of its lines could be. If "
+            "notes stand above the header, give its row with header=. If not, pass header=0."
+        )
+    lines = body(_lines(file, best.separator, best.spaced, source), header)
+    return frame_of(header.names, _rows(lines, len(header.names), source)), notices
 
 
 def _reading(
-    file: io.StringIO, separator: str, fits: Fits, spaced: bool = False
+    file: io.StringIO, separator: str, fits: Fits, stated: Stated | None, spaced: bool = False
 ) -> _Reading | None:
-    lines = list(itertools.islice(_lines(file, separator, spaced, None), SAMPLE_ROWS))
-    if not lines:
+    lines = sample(_lines(file, separator, spaced, None), stated)
+    if not (header := find_header(lines, fits, stated)):
         return None
-    header = find_header(lines, fits)
-    names, *below = (row for _, row in lines[header.at :])
-    later = names[1 : extent(names)]
-    if not spaced and later and all(name.startswith(" ") for name in later):
-        return _reading(file, separator, fits, spaced=True)
-    agreement = sum(len(row) == len(names) for row in below) / max(len(below), 1)
-    return _Reading(separator, spaced, header, len(names), agreement)
+    first = lines[header.at].row
+    later = first[1 : extent(first)]
+    headless = stated is not None and not stated.positions
+    if not (spaced or headless) and later and all(name.startswith(" ") for name in later):
+        return _reading(file, separator, fits, stated, spaced=True)
+    below = [line.row for line in body(lines, header)]
+    width = len(header.names)
+    agreement = sum(len(row) == width for row in below) / max(len(below), 1)
+    if stated == Stated() and (agreement <= 0.5 or _is_prose(below)):
+        width, agreement = 1, 0
+    below = below[len(below) // 2 - 1 :] if len(below) > 3 else below  # past any notes
+    usual = statistics.mode([len(row) for row in below] or [0])
+    alike = [row for row in below if len(row) == usual > 1]
+    tabular = len(alike) > 1 and 2 * len(alike) >= len(below) and not _is_prose(alike)
+    return _Reading(separator, spaced, header, width, agreement, tabular)
+
+
+def _is_prose(rows: list[Row]) -> bool:
+    """Say if a space follows each separator, as in a sentence."""
+    later = [cell for row in rows for cell in row[1:]]
+    return bool(later) and all(cell.startswith(" ") for cell in later)
+
+
+def _trimmed(text: str, reading: _Reading) -> str:
+    """Remove the tabs and spaces between a cell's closing quote and its end."""
+    ends = re.escape(reading.separator) + r"\r\n"
+    blanks = " \t".replace(reading.separator, "")
+    padding = f"[{blanks}]++(?![^{ends}])"
+    if not re.search(f'"{padding}', text):
+        return text
+    lead = " *+" if reading.spaced else ""
+    return re.sub(f'(?<![^{ends}])({lead}"(?:[^"]++|"")*+")(?:{padding})?', r"\1", text)
 
 
 def _lines(file: io.StringIO, separator: str, spaced: bool, source: str | None) -> Iterator[Line]:
@@ -85,11 +127,12 @@ def _lines(file: io.StringIO, separator: str, spaced: bool, source: str | None) 
     file.seek(0)
     csv = _csv()
     reader = csv.reader(file, delimiter=separator, skipinitialspace=spaced, strict=bool(source))
-    number = 1
+    number, position = 1, 0
     try:
         for row in reader:
             if not is_empty(row):
-                yield number, row
+                yield Line(number, position, row)
+            position += len(row) > 1 or not is_empty(row)  # As in pandas, blank lines do not count.
             number = reader.line_num + 1
     except csv.Error:
         raise AgentsError(
@@ -113,7 +156,7 @@ def _rows(lines: Iterable[Line], width: int, source: str) -> list[Row]:
     rows: list[Row] = []
     padded: list[tuple[int, int]] = []
     ends_empty = False
-    for number, row in lines:
+    for number, _, row in lines:
         if len(row) > width:
             if extent(row) > width:
                 raise _too_many(source, number, extent(row), width)
@@ -132,5 +175,6 @@ def _rows(lines: Iterable[Line], width: int, source: str) -> list[Row]:
 def _too_many(source: str, line: int, cells: int, width: int) -> AgentsError:
     return AgentsError(
         f"{source}, line {line}: the row has {cells} cells, but the header has {width}. Put quotes "
-        "around a cell that holds the separator, or name the extra column."
+        "around a cell that holds the separator, or name the extra column. If notes stand above "
+        "the header, give its row with header=."
     )

@@ -16,26 +16,35 @@ import pandas as pd
 
 from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError, missing_extra
-from nbagents._files.read_header import SAMPLE_ROWS, Fits, Line, find_header, frame_of, is_empty
+from nbagents._files.read_header import (
+    Fits,
+    Line,
+    Stated,
+    body,
+    find_header,
+    frame_of,
+    is_empty,
+    no_header,
+    sample,
+)
 
 _DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")
 _DECORATION = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].')
 _CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
 
 
-def read_xlsx(path: Path, fits: Fits) -> tuple[pd.DataFrame, list[str]]:
+def read_xlsx(path: Path, fits: Fits, stated: Stated | None) -> tuple[pd.DataFrame, list[str]]:
     """Read the first visible sheet that has the call's columns. Returns notices too."""
     with _opened(path, formulas=False) as book:
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        starts = {s: list(itertools.islice(_lines(s, set()), SAMPLE_ROWS)) for s in sheets}
-        headers = {sheet: find_header(lines, fits) for sheet, lines in starts.items() if lines}
+        found = {s: find_header(sample(_lines(s, set()), stated), fits, stated) for s in sheets}
+        headers = {sheet: header for sheet, header in found.items() if header}
         if not headers:
-            raise AgentsError(
-                f"{path.name} is empty. It needs a header row that names its columns."
-            )
+            raise no_header(path.name, stated)
         sheet, *others = [sheet for sheet in headers if headers[sheet].named] or headers
         valueless: set[str] = set()
-        rows = [row for _, row in _lines(sheet, valueless)][headers[sheet].at :]
+        rows = [line.row for line in body(_lines(sheet, valueless), headers[sheet])]
+        rows.insert(0, headers[sheet].names)
     if valueless:
         _check_formulas(path, sheet.title, valueless)
     width = max(map(len, rows))
@@ -46,7 +55,7 @@ def read_xlsx(path: Path, fits: Fits) -> tuple[pd.DataFrame, list[str]]:
             f"Only the sheet {sheet.title!r} of {path.name} is read. To run {others[0].title!r}, "
             "move it to the front."
         )
-    return frame_of(header, rows, path.name), notices
+    return frame_of(header, rows), notices
 
 
 @contextlib.contextmanager
@@ -81,7 +90,7 @@ def _lines(sheet: Any, valueless: set[str]) -> Iterator[Line]:
         while row and not row[-1]:
             row.pop()
         if not is_empty(row):
-            yield number, row
+            yield Line(number, number - 1, row)
 
 
 def _check_formulas(path: Path, title: str, valueless: set[str]) -> None:

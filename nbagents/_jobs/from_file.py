@@ -9,16 +9,20 @@ from pathlib import Path
 
 import pandas as pd
 
+from nbagents._core.decoding import NAME_THE_ENCODING
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.template import Template, find_column
 from nbagents._jobs.call import Call
 
 
 def load(
-    csv_path: str | os.PathLike[str], call: Call, encoding: str | None = None
+    csv_path: str | os.PathLike[str],
+    call: Call,
+    encoding: str | None = None,
+    header: object = "infer",
 ) -> tuple[pd.DataFrame, Call]:
     """Read a call's file, and return its rows with the call that runs them."""
-    from nbagents._files.read import read
+    from nbagents._files.read import explained, read
 
     if not isinstance(csv_path, str | os.PathLike):
         raise AgentsError(
@@ -30,7 +34,12 @@ def load(
         listed = pd.api.types.is_list_like(call.columns)
         call = dataclasses.replace(call, columns=list(call.columns) if listed else [call.columns])
     fits = functools.partial(_has_columns, call)
-    frame, notices = read(path, None if fits([]) else fits, encoding)
+    uses = functools.partial(_uses, call)
+    frame, notices = read(
+        path, None if fits([]) else fits, encoding, header, uses=uses, remedy=NAME_THE_ENCODING
+    )
+    with explained(notices):
+        _find_columns(call, list(frame.columns))
     for notice in (*notices, *_empty_tasks(frame, call)):
         warn(notice)
     return frame, dataclasses.replace(call, input_csv_path=str(path))
@@ -50,12 +59,23 @@ def _empty_tasks(frame: pd.DataFrame, call: Call) -> list[str]:
     ]
 
 
+def _find_columns(call: Call, header: list[str]) -> set[str]:
+    """Return the columns that a call names, or raise an error about one that is missing."""
+    header = list(dict.fromkeys(header))
+    found = set(Template.parse(call.instruction, header, loose=True).slots)
+    for argument, names in ("id_column", [call.id_column]), ("columns", call.columns or ()):
+        given = (str(name) for name in names if name is not None)
+        found |= {find_column(name, header, f"{argument} {name!r}", loose=True) for name in given}
+    return found
+
+
 def _has_columns(call: Call, header: list[str]) -> bool:
-    names = [name for name in (call.id_column, *(call.columns or ())) if name is not None]
     try:
-        Template.parse(call.instruction, header, loose=True)
-        for name in names:
-            find_column(str(name), header, "", loose=True)
+        _find_columns(call, header)
     except AgentsError:
         return False
     return True
+
+
+def _uses(call: Call, name: str, header: list[str]) -> bool:
+    return _has_columns(call, header) and name in map(str.strip, _find_columns(call, header))

@@ -12,7 +12,7 @@ from nbagents._core import limits, loop
 from nbagents._core.faults import ToolError
 from nbagents._core.work import Context, Query
 from nbagents._tools.built_in import BuiltIn
-from nbagents._tools.findings import MATCHES, SingleUseFinder, lines_of, text_of
+from nbagents._tools.findings import MATCHES, SingleUseFinder, lines_of, text_and_notice
 from nbagents._tools.folder import Folder, real_path
 
 READ_CHARACTERS = 50_000
@@ -41,8 +41,9 @@ class Files(BuiltIn):
         """Read a text file, with line numbers."""
         target = self.folder.readable(path)
         context.touch(target)
-        whole = await loop.in_thread(lambda: lines_of(text_of(self.folder, target)))
-        return _page(whole, max(first_line, 1), max(lines, 1))
+        text, notice = await loop.in_thread(text_and_notice, self.folder, target)
+        page = _page(await loop.in_thread(lines_of, text), max(first_line, 1), max(lines, 1))
+        return f"{page}\n[{notice}]" if notice else page
 
     async def search_files(
         self, context: Context, text: str, path: str = ".", glob: str = "*"

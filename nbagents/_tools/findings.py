@@ -10,6 +10,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from nbagents._core.decoding import decode
+from nbagents._core.errors import AgentsError
 from nbagents._core.faults import ToolError
 from nbagents._core.values import digest, dumps
 from nbagents._core.work import Query
@@ -113,13 +115,17 @@ class SingleUseFinder(Finder):
 
 
 def text_of(folder: Folder, path: Path) -> str:
-    from bs4 import UnicodeDammit
+    return text_and_notice(folder, path)[0]
 
-    data = folder.read(path)
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
-        raise ToolError(f"{folder.name(path)} is not a text file.")
-    return text
+
+def text_and_notice(folder: Folder, path: Path) -> tuple[str, str | None]:
+    """Return a file's text, and a notice for the worker if its encoding had to be assumed."""
+    data, name = folder.read(path), folder.name(path)
+    with contextlib.suppress(AgentsError):
+        text, notice = decode(data, name, remedy="say so in your result", lenient=True)
+        if "\0" not in text:
+            return text, notice
+    raise ToolError(f"{name} is not a text file.")
 
 
 def lines_of(text: str) -> list[str]:

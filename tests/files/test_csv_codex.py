@@ -100,6 +100,7 @@ def test_bad_input_is_refused_before_any_request(replay, server, name, cause):
     assert not server.requests
 
 
+@pytest.mark.filterwarnings("ignore:input.csv is not valid Unicode")
 @pytest.mark.parametrize(("name", "cells"), [("latin1", ["café"]), ("ragged_short", ["1", ""])])
 def test_files_that_codex_refuses_are_read(replay, name, cells):
     assert column(replay(name)[1], "v") == cells

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import datetime as dt
 import io
@@ -26,7 +27,7 @@ def records(data, instruction="{text}", **options):
 
 
 SAVED = {
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
     "semicolons": SEMI,
     "tabs": SEMI.replace(";", "\t").encode("utf-16"),
     "declared": "sep=;\r\n" + SEMI,
@@ -54,7 +55,9 @@ def test_a_total_is_kept_with_a_warning():
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("cell", ["£5", "ÅÄÖ", "ñ", "\x1b[0m é"])
 def test_short_files_are_decoded_right(cell, encoding):
-    assert records(f"text\n{cell}".encode(encoding)) == [{"text": cell}]
+    told = pytest.warns(nbagents.AgentsWarning, match="windows-1252")
+    with told if encoding == "cp1252" else contextlib.nullcontext():
+        assert records(f"text\n{cell}".encode(encoding)) == [{"text": cell}]
 
 
 def test_another_encoding_can_be_named():

@@ -108,7 +108,7 @@ def test_files_saved_on_windows_read_the_same():
     [
         (".codex/agents/a.toml", "name = ", "not valid TOML"),
         (".codex/agents/a.toml", 'name = "a"', "lacks description and developer_instructions"),
-        (".codex/agents/a.toml", 'name = "é"'.encode("utf-16"), "not UTF-8"),
+        (".codex/agents/a.toml", 'name = "é"'.encode("utf-16-le"), "not text in UTF-8"),
         (".codex/agents/a.toml", 'name=3\ndescription=""\ndeveloper_instructions=""', "name must"),
         (".codex/config.toml", "[agents]\nmax_threads = 0", "max_threads must be"),
         (".codex/config.toml", "agents = 3", "agents must be a table"),

@@ -49,7 +49,8 @@ def test_a_file_reads_the_same_however_it_was_saved():
     for number, (encoding, end) in enumerate(ways):
         write(f"{number}.csv", f"name;price{end}Zoë Müller;5 €{end}".encode(encoding))
     outputs = use(*(read(f"{number}.csv") for number in range(len(ways))), role="explorer")
-    assert set(outputs) == {"1\tname;price\n2\tZoë Müller;5 €"}
+    assert {out.split("\n[")[0] for out in outputs} == {"1\tname;price\n2\tZoë Müller;5 €"}
+    assert ["windows-1252" in out for out in outputs] == [e == "cp1252" for e, _ in ways]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs pipes and links")

@@ -74,7 +74,7 @@ def test_any_text_survives_the_file(suffix, classes):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("name;description\r\nfees;a, b\r\ncafé;\r\n", "cp1252"),
+        ("name;description\r\nfees;a, b\r\ncafé;\r\n", "utf-8"),
         ('name,description\nfees,"a, b"\ncafé,\n', "utf-8-sig"),
         ("name\tdescription\nfees\ta, b\ncafé\t\n", "utf-16"),
         ("Our codebook;;\n;;\nLabel;Definition;Notes\n fees ;a, b;ask\n;;\ncafé;;\n", "utf-8"),
@@ -85,6 +85,12 @@ def test_any_text_survives_the_file(suffix, classes):
 def test_a_file_that_a_spreadsheet_saved_again_is_read(text, encoding):
     Path("book.csv").write_bytes(text.encode(encoding))
     assert Codebook.read("book.csv") == Codebook({"fees": "a, b", "café": ""})
+
+
+def test_a_file_that_is_not_unicode_is_read_with_a_warning():
+    Path("book.csv").write_bytes("name;description\nfees;a\ncafé;\n".encode("cp1252"))
+    with pytest.warns(UserWarning, match="windows-1252. Line 3 then reads 'café;'"):
+        assert Codebook.read("book.csv") == Codebook({"fees": "a", "café": ""})
 
 
 def test_a_workbook_with_a_title_and_an_added_class_keeps_several_to_a_row():
