@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +12,7 @@ from nbagents._core.busy_files import retried
 from nbagents._core.decoding import SAVE_AS_UTF8, decode
 from nbagents._core.errors import AgentsError
 from nbagents._files.read_header import Fits, checked_header
+from nbagents._files.read_notices import explained
 from nbagents._files.read_text import read_text
 from nbagents._files.read_xlsx import read_xlsx
 
@@ -51,17 +51,6 @@ def read(
     with explained(notices):
         frame.columns = pd.Index(_distinct(list(frame.columns), uses, path.name))
     return frame, notices
-
-
-@contextlib.contextmanager
-def explained(notices: Sequence[str | None]) -> Iterator[None]:
-    """Add what was guessed about a file to an error, which a wrong guess may have caused."""
-    try:
-        yield
-    except AgentsError as error:
-        if not any(notices):
-            raise
-        raise AgentsError(" ".join([str(error), *filter(None, notices)])) from None
 
 
 def _distinct(names: list[str], uses: Callable[[str, list[str]], bool], source: str) -> list[str]:

@@ -39,7 +39,8 @@ def label_rows(names: Row, below: Sequence[Row]) -> int:
     count = min(starts.values(), default=0)
     if 0 < count <= len(below) / 2:
         last = [cells[count - 1] for cells in columns]
-        if any(last[at].lower() not in _MISSING for at in starts):
+        recurs = any(cells[count - 1] in filter(None, cells[count:]) for cells in columns)
+        if not recurs and any(last[at].lower() not in _MISSING for at in starts):
             return count
     if len(below) < 2:
         return 0

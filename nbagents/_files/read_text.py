@@ -28,6 +28,7 @@ from nbagents._files.read_header import (
     no_header,
     sample,
 )
+from nbagents._files.read_notices import explained
 
 _SEPARATORS = "\t;,|"  # In a tie the first wins: cells hold commas more often than tabs.
 _ONE_COLUMN = "\x1f"  # a separator that no line holds
@@ -79,7 +80,8 @@ def read_text(
             "notes stand above the header, give its row with header=. If not, pass header=0."
         )
     lines = body(_lines(file, best.separator, best.spaced, source), header)
-    return frame_of(header.names, _rows(lines, len(header.names), source)), notices
+    with explained(notices):
+        return frame_of(header.names, _rows(lines, len(header.names), source)), notices
 
 
 def _reading(

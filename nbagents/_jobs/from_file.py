@@ -22,7 +22,8 @@ def load(
     header: object = "infer",
 ) -> tuple[pd.DataFrame, Call]:
     """Read a call's file, and return its rows with the call that runs them."""
-    from nbagents._files.read import explained, read
+    from nbagents._files.read import read
+    from nbagents._files.read_notices import explained
 
     if not isinstance(csv_path, str | os.PathLike):
         raise AgentsError(
