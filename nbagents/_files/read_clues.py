@@ -22,7 +22,7 @@ _LONGEST_VALUE = 200
 def survey_rows(names: Row, below: Sequence[Row]) -> int:
     """Count the further header rows that Qualtrics or SurveyMonkey put under the names."""
     for at, row in enumerate(below[:2]):
-        if all(re.match(r"""\{["']ImportId["']""", cell) for cell in row if cell):
+        if any(re.match(r"""\{["']ImportId["']""", cell) for cell in row):
             return at + 1
     if not below:
         return 0

@@ -14,6 +14,8 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.template import Template, find_column
 from nbagents._jobs.call import Call
 
+_TOTALS = ("total", "totals", "grand total", "sum")
+
 
 def load(
     csv_path: str | os.PathLike[str],
@@ -41,7 +43,7 @@ def load(
     )
     with explained(notices):
         _find_columns(call, list(frame.columns))
-    for notice in (*notices, *_empty_tasks(frame, call)):
+    for notice in (*notices, *(_empty_tasks(frame, call) or _total(frame, call))):
         warn(notice)
     return frame, dataclasses.replace(call, input_csv_path=str(path))
 
@@ -58,6 +60,16 @@ def _empty_tasks(frame: pd.DataFrame, call: Call) -> list[str]:
         f"first in row {empty.argmax() + 1} below the header. They run like the others, so delete "
         'a total or a line of units from the file, or pass on_missing="skip".'
     ]
+
+
+def _total(frame: pd.DataFrame, call: Call) -> list[str]:
+    """A last row that starts with "Total" and has no other words sums up the rest."""
+    cells = [cell.strip() for cell in frame.iloc[-1]] if len(frame) > 1 else []
+    label, *rest = [cell for cell in cells if cell] or [""]
+    sums = rest and not any(letter.isalpha() for cell in rest for letter in cell)
+    if call.on_missing != "warn" or not sums or label.lower().rstrip(":") not in _TOTALS:
+        return []
+    return [f"The last row, {label!r}, runs like the others. If it is a total, delete it."]
 
 
 def _find_columns(call: Call, header: list[str]) -> set[str]:

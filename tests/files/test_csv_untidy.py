@@ -99,6 +99,11 @@ def test_a_repeated_name_is_refused_only_where_it_is_used(saved):
         run("{other}")
 
 
+def test_a_total_that_fills_the_instruction_is_reported(saved):
+    saved("text,amount\nbus,1\ntea,2\nTotal,3\n")
+    assert "The last row, 'Total'" in run("{text}")[1]
+
+
 def test_blanks_after_a_closing_quote_are_left_out():
     Path("in.csv").write_bytes(b'"id"\t,"text"\t\n"1"\t,"a ""b""\t,c" \n')
     assert run("Sort") == ({"id": ["1"], "text": ['a "b"\t,c']}, "")
