@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nbagents._core import forks, limits, media
-from nbagents._core.errors import missing_extra
+from nbagents._core import decoding, forks, limits, media
+from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.faults import RowFault
 from nbagents._core.model import Part
 from nbagents._core.values import Json
@@ -108,13 +108,11 @@ def _text(data: bytes, name: str) -> Part:
         what = "is not what its name says" if data.strip() else "is empty"
         raise RowFault(f"damaged attachment: {name} {what}.")
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise RowFault(
-            f"unreadable attachment: {name} is no image, PDF or UTF-8 text. Save it as one."
-        )
+        text, doubt = decoding.decode(data, name)
+    except AgentsError:
+        raise RowFault(f"unreadable attachment: {name} is no image, PDF or text.") from None
+    if doubt:
+        raise RowFault(f"unreadable attachment: {name} is not Unicode text. Save it as UTF-8.")
     if len(text) > limits.CELL_CHARACTERS:
         raise RowFault(
             f"oversized attachment: {name} passes {limits.CELL_CHARACTERS:,} characters."
