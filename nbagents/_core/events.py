@@ -23,7 +23,7 @@ Kind = (
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
-    | Literal["thread", "raw", "checkpoint", "reused"]
+    | Literal["thread", "raw", "checkpoint", "reused", "part"]
 )
 
 
@@ -116,6 +116,18 @@ class CheckpointData(TypedDict):
 
     turns: int
     files: Mapping[str, str]  # the digests that are new since the agent's last checkpoint
+
+
+class PartData(TypedDict):
+    """A step of a row that is read in parts. Without a result, a request was too long."""
+
+    key: str
+    text: str  # what happened, for the transcript
+    tokens: float  # the size of the parts from here on
+    result: NotRequired[Json]
+    span: NotRequired[list[int]]
+    files: NotRequired[Mapping[str, str]]  # the digest of each path that the row rests on so far
+    denied: NotRequired[bool]
 
 
 class ClosedData(TypedDict):
@@ -272,6 +284,8 @@ class Emitter:
     def __call__(self, kind: Literal["forked"], /, **data: Unpack[ForkedData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["checkpoint"], /, **data: Unpack[CheckpointData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["part"], /, **data: Unpack[PartData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["closed"], /, **data: Unpack[ClosedData]) -> None: ...
     @overload

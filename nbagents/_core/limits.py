@@ -12,6 +12,8 @@ TOOL_OUTPUT_CHARACTERS = 200_000
 REPLY_BYTES = 8_000_000
 SCHEMA_DEPTH = 32
 ATTACHMENT_BYTES = 50_000_000  # for a file, and for all that one request carries
+SPLIT_BYTES = 200_000_000  # for all of a row's attachments, with split=
+PART_TOKENS = 50_000  # of the column that split= names, in one request
 IMAGE_PIXELS = 120_000_000
 PAGES, SPLIT_PAGES = 100, 2_000  # in a row's attachments: for one request, and with split=
 

@@ -237,6 +237,28 @@ class Schema:
         result: Json = json.loads(parsed.model_dump_json(by_alias=True))
         return result
 
+    def check_entries(
+        self, answer: Json, lists: Collection[tuple[str, ...]], cells: Mapping[str, Any] | None
+    ) -> None:
+        """Put the entries of some lists to a Pydantic model, though other fields are unknown."""
+        if self._model is None or not lists:
+            return
+        from pydantic import ValidationError
+
+        try:
+            self._model.model_validate_json(
+                dumps(answer), context=cells, by_name=self._by_name or None
+            )
+        except ValidationError as error:
+            found = [(e["loc"], e["msg"]) for e in error.errors()]
+            inside = [
+                (at, text) for at, text in found if any(at[:-1][: len(p)] == p for p in lists)
+            ]
+            if inside:
+                raise _invalid([*inside]) from None
+        except Exception:  # The user's validators were written for whole answers.
+            return
+
     def refreshed(self, stored: str, cells: Callable[[], Mapping[str, Any]]) -> str | None:
         """Return a stored result as the Pydantic model writes it now, or None to ask again.
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from nbagents._core.events import Emitter, Event
+from nbagents._core.events import Emitter, Event, PartData
 from nbagents._core.faults import PassingFault
 from nbagents._core.model import Endpoint, Model, Part, Reply, Request, Tokens, ToolSpec
 from nbagents._core.schema import Schema
+from nbagents._core.template import Template
 from nbagents._core.values import Json
 
 Sandbox = Literal["read-only", "workspace-write", "danger-full-access"]
@@ -32,6 +33,17 @@ class SavedTurns:
 
 
 @dataclass(frozen=True, slots=True)
+class Splitting:
+    """What it takes to ask a row again with only some of one column."""
+
+    column: str
+    template: Template
+    row: Json
+    saved: Mapping[str, Json]  # the data of its earlier ``part`` events, by key
+    quoted: Sequence[str] = ()  # the tools' results that those parts may quote
+
+
+@dataclass(frozen=True, slots=True)
 class Task:
     """One turn of work: a row, a child's errand or a follow-up."""
 
@@ -44,6 +56,8 @@ class Task:
     saved: SavedTurns | None = None  # to go on from, for a backend that calls ``checkpoint``
     parts: Sequence[Part] = ()  # the row's attachments, which go with its first prompt
     attachments: Sequence[Json] = ()  # what the store knows of them, for the prompt's event
+    split: Splitting | None = None
+    whole: Task | None = None  # the row's task, if this one is about a part of it
 
 
 @dataclass(frozen=True)
@@ -212,6 +226,18 @@ class Context(Protocol):
 
     async def checkpoint(self, turns: int) -> None:
         """Note that a row has finished this many turns, and can go on from here."""
+
+    async def turn(self, task: Task) -> Json:
+        """Do a task in a conversation of its own, with repairs of its own."""
+
+    def begin_part(self, name: str) -> None:
+        """Start the row's time limit again, and have a failure from here on name this part."""
+
+    async def end_part(self, part: PartData) -> None:
+        """Store a finished part, with the files that it rests on."""
+
+    def check_whole(self, task: Task, answer: Json) -> Json:
+        """Return the valid result of an answer that no model can repair, or raise ``RowFault``."""
 
     def stop_job(self) -> None:
         """Let running rows finish, and start no more."""

@@ -48,14 +48,13 @@ async def load_all(
 ) -> list[Part]:
     parts: list[Part] = []
     most = limits.SPLIT_PAGES if split else limits.PAGES
+    most_bytes = limits.SPLIT_BYTES if split else limits.ATTACHMENT_BYTES
     for reference in references:
         parts += await decoded(_load, reference, held, pixels, most)
         if sum(part.pages for part in parts) > most:
             raise RowFault(f"too many pages: the row has more than {most:,} pages and images.")
-        if sum(len(part.data) for part in parts) > limits.ATTACHMENT_BYTES:
-            raise RowFault(
-                f"oversized attachment: together the row's pass {limits.ATTACHMENT_BYTES:,} bytes."
-            )
+        if sum(len(part.data) for part in parts) > most_bytes:
+            raise RowFault(f"oversized attachment: together the row's pass {most_bytes:,} bytes.")
     return parts
 
 

@@ -7,13 +7,13 @@ import contextlib
 import math
 import random
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from nbagents._core import loop, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.events import Emitter, Event, history
+from nbagents._core.events import Emitter, Event, PartData, history
 from nbagents._core.faults import (
     Fault,
     InvalidAnswer,
@@ -68,6 +68,7 @@ class RowContext:
     files: Dependencies
     denied: str | None = None  # the latest denial, which may be why the row fails
     asking_since: float | None = None  # the clock's reading, while a server owes a reply
+    part: str = ""  # what a row that is read in parts is at
 
 
 class Team(Protocol):
@@ -97,6 +98,15 @@ class LocalExecutor:
         assert task is not None
         clock = Clock(config.max_runtime_seconds, task.cancel)
         row_context = RowContext(assignment.row, clock, Dependencies(config.profile.folder))
+        outcome = await self._attempt(assignment, row_context, task)
+        if row_context.part and outcome.kind not in ("completed", "paused", "fatal"):
+            return replace(outcome, text=f"{outcome.text} (in {row_context.part})")
+        return outcome
+
+    async def _attempt(
+        self, assignment: Assignment, row_context: RowContext, task: asyncio.Task[object]
+    ) -> Outcome:
+        config, clock = self._resources.config, row_context.clock
         try:
             agent = Agent(self._resources, self._new_team, row_context, assignment)
             return await self._complete(agent, assignment.task)
@@ -119,7 +129,7 @@ class LocalExecutor:
         try:
             if self._resources.config.reads_files:
                 await loop.in_thread(files.touch_named, task)
-            if task.saved:
+            if task.saved or (task.split and task.split.saved):
                 store = self._resources.config.roles.store
                 task = await loop.in_thread(checkpoints.restored, task, files, store)
             result = dumps(await agent.turn(task))
@@ -152,6 +162,7 @@ class Agent:
         self.emit = Emitter(_recorder(self.transcript, resources), row_context.row, self.id)
         self._coordinator, self._config = resources.coordinator, resources.config
         self._new_team, self._failures, self._task = new_team, 0, assignment.task
+        self._quotable: dict[str, str] = {}
         self.team = new_team(self) if self.profile.delegate else None
 
     def child(self, assignment: Assignment) -> Agent:
@@ -167,7 +178,8 @@ class Agent:
         return self._coordinator.caller_loop
 
     async def turn(self, task: Task) -> Json:
-        self._validator, self._failures = AnswerValidator(task, self.transcript, self.emit), 0
+        self._validator = AnswerValidator(task, self.transcript, self.emit, self._quotable)
+        self._failures = 0
         instructions = self.resources.store_instructions(
             self._config.backend.instructions(task, self.profile)
         )
@@ -295,13 +307,31 @@ class Agent:
         quoted = any(secrets.MARKER_START in part for part in given)
         return hidden if quoted else secrets.without_markers(hidden)
 
-    async def checkpoint(self, turns: int) -> None:
+    async def _digests(self) -> dict[str, str]:
         digests: dict[str, str] = {}
         if self.row_context.files:
             with self.off_clock():
                 writes = self.profile.sandbox != "read-only"
                 digests = await loop.in_thread(self.row_context.files.entries, writes=writes)
+        return digests
+
+    async def checkpoint(self, turns: int) -> None:
+        digests = await self._digests()
         self.emit("checkpoint", turns=turns, files=checkpoints.unsaved(digests, self.transcript))
+
+    def begin_part(self, name: str) -> None:
+        self.row_context.part = name
+        self.row_context.clock.extend(self.row_context.clock.used)
+
+    async def end_part(self, part: PartData) -> None:
+        if digests := await self._digests():
+            part["files"] = digests
+        if self.row_context.denied:
+            part["denied"] = True
+        self.emit("part", **part)
+
+    def check_whole(self, task: Task, answer: Json) -> Json:
+        return AnswerValidator(task, self.transcript, self.emit, self._quotable).check_once(answer)
 
     def stop_job(self) -> None:
         self._coordinator.stop()

@@ -23,7 +23,10 @@ _PLAIN_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
 class AnswerValidator:
     """The check on the answers to one task, with the count of repairs that they have had."""
 
-    def __init__(self, task: Task, transcript: Sequence[Event], emit: Emitter) -> None:
+    def __init__(
+        self, task: Task, transcript: Sequence[Event], emit: Emitter, prepared: dict[str, str]
+    ) -> None:
+        self._prepared = prepared
         self._task, self._transcript, self._emit = task, transcript, emit
         self._invalid = self._malformed = 0
 
@@ -38,6 +41,12 @@ class AnswerValidator:
                 raise RowFault(f"invalid answer: {problem}") from None
             raise InvalidAnswer(f"That answer was not accepted: {problem}. Answer again.") from None
 
+    def check_once(self, answer: Json) -> Json:
+        try:
+            return self._result(answer)
+        except InvalidAnswer as problem:
+            raise RowFault(f"invalid answer: {problem}") from None
+
     def _result(self, answer: str | Json) -> Json:
         schema = self._task.schema
         if schema is None:
@@ -49,7 +58,7 @@ class AnswerValidator:
         notes: list[str] = []
         result, quotations = schema.read(answer, self._task.cells, notes)
         if quotations:
-            sources = [_comparable(text) for text in self._sources()]
+            sources = self._comparable_sources()
             for quotation in quotations:
                 wanted = _comparable(quotation)
                 if not wanted or not any(wanted in source for source in sources):
@@ -67,17 +76,29 @@ class AnswerValidator:
             if event.kind == "tool_call" and event.data["name"] == REPORT_TOOL:
                 parse_answer(event.data["arguments"], decode)
 
+    def _comparable_sources(self) -> list[str]:
+        """The parts of a long row all quote one document, which is prepared once."""
+        for text in (texts := list(self._sources())):
+            if text not in self._prepared:
+                self._prepared[text] = _comparable(text)
+        return [self._prepared[text] for text in texts]
+
     def _sources(self) -> Iterator[str]:
         for cell in self._task.cells.values():
             yield from _texts(cell)
-        yield from (part.text for part in self._task.parts if part.kind != "url")
-        for event in history(self._transcript):
-            if event.kind == "tool_result" and not event.data.get("failed"):
-                yield event.data["output"]
-                try:
-                    yield from _texts(parse_answer(event.data["output"]))
-                except MalformedAnswer:
-                    continue
+        yield from (
+            part.text for part in (self._task.whole or self._task).parts if part.kind != "url"
+        )
+        results = (e.data for e in history(self._transcript) if e.kind == "tool_result")
+        outputs = [result["output"] for result in results if not result.get("failed")]
+        if (whole := self._task.whole) and whole.split:
+            outputs += whole.split.quoted
+        for output in outputs:
+            yield output
+            try:
+                yield from _texts(parse_answer(output))
+            except MalformedAnswer:
+                continue
 
 
 def _texts(value: Any) -> Iterator[str]:

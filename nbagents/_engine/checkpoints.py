@@ -1,4 +1,4 @@
-"""The finished turns of a row with tools, from which it goes on after an interruption."""
+"""The finished turns of a row with tools, or parts of a long one, from which it goes on."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nbagents._core.events import Event, history, starts_row
 from nbagents._core.secrets import MARK
-from nbagents._core.values import dumps
+from nbagents._core.values import Json, dumps
 from nbagents._core.work import SavedTurns, Task
 from nbagents._engine.dependencies import Dependencies
 
@@ -45,7 +45,21 @@ def _ends_saving(event: Event) -> bool:
         return MARK in dumps(event.data)
     if event.kind == "decision":
         return not event.data["approved"]
-    return event.kind == "interaction"
+    return event.kind in ("interaction", "part")
+
+
+def parts(events: Sequence[Event]) -> dict[str, Json]:
+    """Return the ``part`` events that a row can go on from, by key and with the latest last."""
+    found: dict[str, Json] = {}
+    for event in events:
+        if event.kind == "completed":
+            found = {}
+        elif event.kind == "failed":  # What was too long may fit once the user has mended that.
+            found = {key: data for key, data in found.items() if "result" in data}
+        elif event.kind == "part" and not (event.data.get("denied") or MARK in dumps(event.data)):
+            found.pop(event.data["key"], None)
+            found[event.data["key"]] = event.data
+    return found
 
 
 def unsaved(digests: dict[str, str], transcript: Sequence[Event]) -> dict[str, str]:
@@ -61,5 +75,13 @@ def _files(transcript: Sequence[Event]) -> dict[str, str]:
 
 def restored(task: Task, files: Dependencies, store: Path) -> Task:
     """Have a row depend on the files of its saved turns, or drop the turns if one has changed."""
+    if task.split and task.split.saved:
+        read = {
+            n: d for part in task.split.saved.values() for n, d in part.get("files", {}).items()
+        }
+        split = (
+            task.split if files.take_up(read, store) else dataclasses.replace(task.split, saved={})
+        )
+        return dataclasses.replace(task, split=split, saved=None)
     usable = task.saved is None or files.take_up(task.saved.files, store)
     return task if usable else dataclasses.replace(task, saved=None)

@@ -18,7 +18,7 @@ from nbagents._core.model import Part
 from nbagents._core.records import Answer
 from nbagents._core.schema import Schema
 from nbagents._core.template import ATTACHMENTS, Template
-from nbagents._core.work import Task
+from nbagents._core.work import Splitting, Task
 from nbagents._engine import checkpoints
 from nbagents._engine.blame import Blame, SuspectRow, Verdict
 from nbagents._engine.coordinator import LocalCoordinator, StopReason
@@ -38,6 +38,7 @@ class Question:
     schema: Schema | None
     reports: bool
     load: Callable[[int], Awaitable[Sequence[Part]]]  # a row's attachments
+    split: Callable[[int], Splitting] | None = None  # It reads the store.
 
     def task(self, row_json: str) -> Task:
         row, template = json.loads(row_json), self.template
@@ -182,6 +183,9 @@ class Scheduler:
         self._funding.ended(assignment.row, finished=outcome.kind == "completed")
 
     async def _outcome(self, assignment: Assignment) -> Outcome:
+        if self._question.split:
+            split = await loop.in_thread(self._question.split, assignment.row)
+            assignment = replace(assignment, task=replace(assignment.task, split=split))
         if assignment.task.attachments:
             try:
                 parts = await self._question.load(assignment.row)

@@ -146,6 +146,10 @@ def _parts(task: Json, toolsets: Sequence[Toolset], held: Digests) -> dict[str, 
     model = dict(task["model"] or {})
     for key, value in [*model.pop("parameters", {}).items(), *model.items()]:
         parts[_NAMES.get(key, key)].append(value)
+    backend = dict(task["backend"])
+    if split := backend.pop("split", None):
+        parts["split="].append(split)
+    task = task | {"backend": backend}
     for key, name in {
         "schema": "the schema or its validators",
         "instructions": "system=, examples=, the role's instructions or AGENTS.md",
@@ -207,4 +211,5 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "max_cost": call.max_cost,
         "reuse": bool(call.reuse),
         **({"system": call.system} if call.system else {}),
+        **({} if call.split is None else {"split": str(call.split)}),
     }

@@ -34,6 +34,7 @@ from nbagents._jobs import attachments, job_corrections, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
+from nbagents._jobs.splitting import SavedParts
 from nbagents._jobs.workspace_budget import WorkspaceBudget
 from nbagents._tables import corrections, merge
 from nbagents._tables.layout import Layout
@@ -149,7 +150,9 @@ class LiveJob:
             plan = self.plan()
             # A ``LocalExecutor``, unless the workspace has a cluster.
             executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
-            question = Question(self.template, plan.schema, plan.reports, self.parts)
+            splits = plan.call.split is not None
+            split = SavedParts(plan, self.state, self._row_events) if splits else None
+            question = Question(self.template, plan.schema, plan.reports, self.parts, split)
             async with executor.opened():
                 with self._limit(coordinator, len(rows)) as limit:
                     claim = functools.partial(

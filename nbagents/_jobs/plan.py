@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nbagents._backends.builtin import BuiltIn
+from nbagents._backends.split.backend import Split
 from nbagents._config.roles import Role
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
@@ -149,6 +150,7 @@ def _stored_call(state: JobState) -> Call:
         "model": model and kinds.rebuilt(model),
         "backend": kinds.rebuilt(recipe["backend"]),
         "system": state.recipe.get("system"),
+        "split": state.recipe.get("split"),
     }
     return Call(state.info.instruction, state.info.schema, **recipe | parts)
 
@@ -165,6 +167,16 @@ def _config(call: Call, environment: Environment) -> WorkerConfig:
     backend = BuiltIn() if call.backend is None else call.backend
     if not isinstance(backend, Backend):
         raise AgentsError(f"backend must be Codex(...) or AgentsSDK(agent), not {backend!r:.80}.")
+    if call.split is not None:
+        if not isinstance(backend, BuiltIn):
+            raise AgentsError(
+                f"The backend {backend.name} cannot read in parts. Leave out backend= or split=."
+            )
+        if isinstance(call.split, bool | list | set | dict):
+            raise AgentsError(
+                f'split must name one column, as in split="text", not {call.split!r:.80}.'
+            )
+        backend = Split(str(call.split))
     profiles = environment.profiles
     role = profiles.role(call.role)
     profile = profiles.profile(role, call.tools, None)

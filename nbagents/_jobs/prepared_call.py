@@ -19,7 +19,7 @@ from nbagents._core.state import COMPLETED
 from nbagents._core.values import dumps, encodable, plain
 from nbagents._core.work import Task
 from nbagents._engine.dependencies import named_files
-from nbagents._jobs import attachments, identity, registry, reuse
+from nbagents._jobs import attachments, identity, registry, reuse, splitting
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
@@ -54,6 +54,8 @@ class PreparedCall:
             written=functools.partial(_written, environment),
         )
         template, named = table.layout.template, frame.set_axis(cells.headers(frame), axis=1)
+        if call.split is not None:
+            splitting.column(plan, cells.headers(frame), template, loose=bool(call.input_csv_path))
         if template.files:
             attachments.check_call(plan)
         if call.examples is not None:

@@ -519,7 +519,10 @@ def _ending(response: messages.ModelResponse) -> tuple[str | None, bool]:
     stated = details.get("finish_reason") or details.get("block_reason")
     if reason == "length":
         if stated == "model_context_window_exceeded":
-            return "context overflow: the reply filled the context. Shorten the row.", False
+            return (
+                "context overflow: the reply filled the context. Shorten the row, or pass split=.",
+                False,
+            )
         return "truncated: the reply hit the output limit. Raise the model's max_tokens.", False
     if reason == "content_filter":
         return f"content_filter: the provider withheld the reply ({stated or 'no reason'}).", False

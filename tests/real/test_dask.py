@@ -534,3 +534,15 @@ def test_a_job_without_workers_pauses_and_those_that_join_get_rows(server, tmp_p
         until(lambda: job.progress.running)
         client.cluster.scale(1)
         assert job.result()["echo"].tolist() == rows(5)["text"].tolist()
+
+
+def test_a_long_row_is_read_in_parts_on_a_worker(client, server):
+    def script(seen):
+        if len(seen.prompt) > 1500:
+            return error(400, "maximum context length exceeded")
+        return {"words": [word for word in seen.prompt.split() if word[1:].isdigit()]}
+
+    server.script, words = script, [f"w{n}" for n in range(900)]
+    frame = pd.DataFrame({"text": ["\n".join(words)]})
+    out = frame.agents.map("{text}", output_schema={"words": list[str]}, split="text")
+    assert list(out.words[0]) == words

@@ -122,7 +122,7 @@ class LocalModel(Model):
         if tokens.output >= self._max_tokens:
             cause = f"max_tokens={self._max_tokens}. Raise it, or ask for a shorter answer."
         else:
-            cause = f"the end of the model's {answer['context']:,} tokens. Shorten the row."
+            cause = f"the end of the model's {answer['context']:,} tokens. Pass split=."
         fault = f"truncated: the reply reached {cause}"
         return Reply(Message("assistant", answer["text"]), tokens, fault)
 
@@ -130,7 +130,7 @@ class LocalModel(Model):
         if "sequence length is greater" in error:
             return RowFault(
                 f"context overflow: the row is longer than the {context:,} tokens that "
-                f"{self.name} can read. Shorten it, or use a model with a longer context."
+                f"{self.name} can read. Pass split= to read a long column in parts."
             )
         if "Invalid grammar" in error:
             return JobFault(

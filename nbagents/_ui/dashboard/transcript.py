@@ -132,6 +132,8 @@ def _describe(kind: str, data: Json) -> tuple[str, str, str]:
             tone = "warn" if data["action"] == "waiting" else "busy"
             others = ", ".join(data["targets"]) or "nobody"
             return f"{verb} {others}", tone, markup.folded(data.get("text"))
+        case "part":
+            return data["text"], "ok" if "result" in data else "warn", ""
         case "handoff":
             return f"handed off from {data['source']} to {data['target']}", "busy", ""
         case "completed":

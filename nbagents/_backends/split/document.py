@@ -1,0 +1,174 @@
+"""What ``split=`` names in one row, as pieces between which it can be cut."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nbagents._core import limits
+from nbagents._core.faults import RowFault
+from nbagents._core.model import Model, Part
+from nbagents._core.values import as_text
+from nbagents._core.work import Splitting, Task
+from nbagents._documents import pdf
+
+_LONGEST_PIECE = 600  # characters
+_OVERLAP_SHARE, _OVERLAP_TOKENS = 0.1, 500
+_PAGES_TO_OVERLAP = 3  # With fewer in a part, most pages would be paid for twice.
+_LINES = re.compile(r"[^\n]*\n\s*\n|[^\n]*\n|[^\n]+")
+_SENTENCE_END, _SPACE = re.compile(r"[.!?][\"'”)]*\s+|[。！？]|\},\s*"), re.compile(r"\s+")
+_ANYWHERE, _WORD, _SENTENCE, _LINE, _PARAGRAPH, _FILE = range(6)
+
+
+class Piece(NamedTuple):
+    """A line, a sentence, a page or an image."""
+
+    source: int
+    start: int  # in characters, or in pages
+    end: int
+    text: str
+    tokens: float
+    gap: int  # how natural a cut after it is
+    pages: int = 0
+    size: float = 0  # in bytes
+
+
+class Span(NamedTuple):
+    """A part, by the positions of pieces. Those before ``start`` were in the last part too."""
+
+    lead: int
+    start: int
+    end: int
+
+
+class Document:
+    """The long text or the attachments of one row. Cuts depend on their content alone."""
+
+    def __init__(self, task: Task, split: Splitting, model: Model) -> None:
+        self._task, self._split = task, split
+        own = [part for part in task.parts if part.column == split.column]
+        self._attached = bool(own)
+        self._sources = own or [Part("text", "", text=as_text(split.row[split.column]))]
+        others = [part for part in task.parts if part.column != split.column]
+        self._pages = limits.PAGES - sum(part.pages for part in others)
+        self._bytes = limits.ATTACHMENT_BYTES - sum(len(part.data) for part in others)
+        if min(self._pages, self._bytes) < self._attached:
+            raise RowFault(
+                f"oversized attachment: those outside {split.column!r} go with every part, and "
+                f"pass {limits.PAGES} pages or {limits.ATTACHMENT_BYTES:,} bytes."
+            )
+        self.pieces: list[Piece] = []
+        for number, source in enumerate(self._sources):
+            if pieces := list(_pieces(number, source, model)):
+                self.pieces += [*pieces[:-1], pieces[-1]._replace(gap=_FILE)]
+
+    def next_span(self, last: Span | None, tokens: float) -> Span:
+        """Return the part after ``last``: at most ``tokens``, unless one piece is more."""
+        start = last.end if last else 0
+        lead = self._lead(last, tokens) if last else 0
+        if (end := self._reach(lead, tokens)) <= start:
+            lead, end = start, max(start + 1, self._reach(start, tokens))
+        if end < len(self.pieces):
+            late = range(end, end - 1 - (end - start) // 3, -1)
+            end = max(late, key=lambda at: self.pieces[at - 1].gap)
+        return Span(lead, start, end)
+
+    def _reach(self, start: int, tokens: float) -> int:
+        pages, size = self._pages, float(self._bytes)
+        for at in range(start, len(self.pieces)):
+            piece = self.pieces[at]
+            tokens, pages, size = tokens - piece.tokens, pages - piece.pages, size - piece.size
+            if min(tokens, pages, size) < 0:
+                return at
+        return len(self.pieces)
+
+    def _lead(self, last: Span, tokens: float) -> int:
+        edge = self.pieces[last.end - 1]
+        if edge.gap == _FILE:
+            return last.end
+        if edge.pages:
+            return last.end - (last.end - last.lead >= _PAGES_TO_OVERLAP)
+        room, starts = min(_OVERLAP_TOKENS, tokens * _OVERLAP_SHARE), []
+        for at in range(last.end - 1, last.start, -1):
+            if (room := room - self.pieces[at].tokens) < 0 or self.pieces[at].gap == _FILE:
+                break
+            starts.append(at)
+        return max(reversed(starts), key=lambda at: self.pieces[at - 1].gap, default=last.end)
+
+    def tokens(self, span: Span) -> float:
+        return sum(piece.tokens for piece in self.pieces[span.lead : span.end])
+
+    def text(self, start: int, end: int) -> str:
+        return "".join(piece.text for piece in self.pieces[start:end])
+
+    def place(self, span: Span) -> str:
+        """Say where a part lies, for its user."""
+        places = []
+        for source, start, end in self._ranges(span):
+            unit = {"pdf": "pages", "text": "characters"}.get(source.kind)
+            name = source.name or repr(self._split.column)
+            places.append(f"{unit} {start + 1:,} to {end:,} of {name}" if unit else name)
+        return " and ".join(places) if len(places) < 3 else f"{places[0]} to {places[-1]}"
+
+    def _ranges(self, span: Span) -> Iterator[tuple[Part, int, int]]:
+        for number, group in itertools.groupby(self.pieces[span.lead : span.end], lambda p: p[0]):
+            pieces = list(group)
+            yield self._sources[number], pieces[0].start, pieces[-1].end
+
+    def task(self, span: Span) -> Task:
+        """Return the row's task with only this part of the document in it."""
+        task, column = self._task, self._split.column
+        if not self._attached:
+            return self._with_cell(self.text(span.lead, span.end))
+        own = [_cut(*found) for found in self._ranges(span)]
+        first = next(at for at, part in enumerate(task.parts) if part.column == column)
+        after = [part for part in task.parts[first:] if part.column != column]
+        return dataclasses.replace(task, parts=[*task.parts[:first], *own, *after])
+
+    def bare_task(self) -> Task:
+        """Return the row's task without the document, or any other attachment."""
+        task = self._task if self._attached else self._with_cell("[the document]")
+        return dataclasses.replace(task, parts=(), attachments=())
+
+    def _with_cell(self, text: str) -> Task:
+        row = {**self._split.row, self._split.column: text}
+        return dataclasses.replace(self._task, prompt=self._split.template.render(row))
+
+
+def _cut(source: Part, start: int, end: int) -> Part:
+    if source.kind == "text":
+        return dataclasses.replace(source, text=source.text[start:end])
+    return pdf.some_pages(source, range(start, end)) if end - start < source.pages else source
+
+
+def _pieces(number: int, source: Part, model: Model) -> Iterator[Piece]:
+    if source.kind == "text":
+        for start, end, gap in _breaks(source.text):
+            text = source.text[start:end]
+            yield Piece(number, start, end, text, len(text.encode("utf-8", "replace")) / 4, gap)
+        return
+    texts = source.text.split(pdf.PAGE_BREAK) if source.kind == "pdf" else [""]
+    for page, text in enumerate(texts):
+        tokens = model.tokens_of(dataclasses.replace(source, text=text, pages=1))
+        size = len(source.data) / len(texts)
+        yield Piece(number, page, page + 1, f"{text}\n", tokens, _PARAGRAPH, 1, size)
+
+
+def _breaks(text: str) -> Iterator[tuple[int, int, int]]:
+    """Yield each line, or the sentences or runs of words of a long one."""
+    for line in _LINES.finditer(text):
+        start, end = line.span()
+        while end - start > _LONGEST_PIECE:
+            stop = start + _LONGEST_PIECE
+            if found := _SENTENCE_END.search(text, start, stop):
+                cut, gap = found.end(), _SENTENCE
+            elif found := _SPACE.search(text, start + _LONGEST_PIECE // 8, stop):
+                cut, gap = found.end(), _WORD
+            else:
+                cut, gap = stop, _ANYWHERE
+            yield start, cut, gap
+            start = cut
+        yield start, end, _PARAGRAPH if line[0].count("\n") > 1 else _LINE
