@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pydantic
 import pytest
+from support import run_python
 from support.documents import text_pdf, write
 from support.server import Say, calls, error, reports
 
@@ -49,7 +50,7 @@ def reader(answered, fails=lambda prompt: False):
         if fails(seen.prompt):
             return Say(refusal="no")
         answered.append(seen.prompt)
-        return Say(extracted(seen.prompt), tokens=(500, 500))
+        return Say(extracted(seen.prompt), tokens=(1500, 500))
 
     return script
 
@@ -110,17 +111,15 @@ def test_a_failed_part_is_named_and_the_others_are_not_paid_for_again(server, ho
 
 
 def test_a_capped_job_goes_on_in_another_process(server):
-    from support import run_python
-
     server.script = reader(answered := [])
     model = nbagents.OpenAIModel("standin", price=(1000, 1000), max_tokens=500)
     schema = Invoice.model_json_schema()
-    job = submit(invoice(600), model=model, max_cost=5, output_schema=schema)
+    job = submit(invoice(300), model=model, max_cost=10, output_schema=schema)
     assert job.result().result_status[0] == "pending" and answered
     run_python(f"import nbagents; nbagents.job({job.id!r}).resume(max_cost=100).result()")
     assert len(answered) == len(set(answered))
     server.script = lambda seen: error(401)
-    assert results(submit(invoice(600), model=model, output_schema=schema)) == [extracted(invoice(600))]
+    assert results(submit(invoice(300), model=model, output_schema=schema)) == [extracted(invoice(300))]
 
 
 def test_other_fields_are_settled_under_the_validators_and_so_is_plain_text(server):
