@@ -72,7 +72,8 @@ def test_a_short_row_is_one_request_and_a_long_one_is_joined(server):
     assert results(job) == [extracted(invoice(3)), extracted(invoice(300))]
     assert f"Read:\n{invoice(3)}" in answered
     steps = [e["text"] for e in job.transcript("row-2") if e["kind"] == "part"]
-    assert "too long" in steps[0] and steps[-1].startswith(f"read part {len(answered) - 1}, char")
+    assert "too long" in steps[0]
+    assert steps[-1].startswith(f"read part {len(answered) - 1}, char")
     server.script = lambda seen: str("Acme" in seen.prompt and "item n0 costs" not in seen.prompt)
     assert job.send("row-2", "Sure?") == "True"
 
@@ -93,7 +94,9 @@ def test_seams_drop_second_readings_and_keep_real_repeats():
         texts.append(gap.join(["Vendor: Acme", line(), *body]))
     frame = pd.DataFrame({"text": texts, "most": [rng.randint(1000, 3000) for _ in texts]})
     model = Small(lambda turn: extracted(turn.prompt))
-    job = frame.agents.submit("limit {most} {text}", output_schema=Invoice, split="text", model=model)
+    job = frame.agents.submit(
+        "limit {most} {text}", output_schema=Invoice, split="text", model=model
+    )
     assert results(job) == list(map(extracted, texts))
     assert len(model.turns) > 3 * len(texts)
 
@@ -103,7 +106,8 @@ def test_a_failed_part_is_named_and_the_others_are_not_paid_for_again(server, ho
     server.script = reader(answered := [], lambda prompt: "n120 " in prompt)
     job = submit(text := invoice(300))
     cause = job.result().result_error[0]
-    assert re.search(rf"in part {len(answered) + 1}, characters [\d,]+ to", cause) and answered
+    assert re.search(rf"in part {len(answered) + 1}, characters [\d,]+ to", cause)
+    assert answered
     server.script = reader(answered)
     job = job.retry() if how == "retry" else submit(text, *[invoice(2)] * (how == "appended"))
     assert results(job)[0] == extracted(text)
@@ -115,11 +119,14 @@ def test_a_capped_job_goes_on_in_another_process(server):
     model = nbagents.OpenAIModel("standin", price=(1000, 1000), max_tokens=500)
     schema = Invoice.model_json_schema()
     job = submit(invoice(300), model=model, max_cost=10, output_schema=schema)
-    assert job.result().result_status[0] == "pending" and answered
+    assert job.result().result_status[0] == "pending"
+    assert answered
     run_python(f"import nbagents; nbagents.job({job.id!r}).resume(max_cost=100).result()")
     assert len(answered) == len(set(answered))
     server.script = lambda seen: error(401)
-    assert results(submit(invoice(300), model=model, output_schema=schema)) == [extracted(invoice(300))]
+    assert results(submit(invoice(300), model=model, output_schema=schema)) == [
+        extracted(invoice(300))
+    ]
 
 
 def test_other_fields_are_settled_under_the_validators_and_so_is_plain_text(server):
@@ -137,7 +144,7 @@ def test_other_fields_are_settled_under_the_validators_and_so_is_plain_text(serv
             return Say("cut", finish="length")
         if "Combine them" not in seen.prompt:
             return {"n": seen.prompt.count("costs")}
-        total = sum(map(int, re.findall(r'n\W+(\d+)\}', seen.prompt)))
+        total = sum(map(int, re.findall(r"n\W+(\d+)\}", seen.prompt)))
         return {"n": total * (3 if "too few" in str(seen.messages) else 1)}
 
     server.script = script
