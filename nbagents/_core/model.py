@@ -48,6 +48,7 @@ class Part:
     size: tuple[int, int] = (0, 0)  # of an image, in pixels
     pages: int = 1
     column: str = ""
+    number: int = 0  # as the prompt counts the row's attachments, from 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,8 +48,9 @@ async def load_all(
 ) -> list[Part]:
     parts: list[Part] = []
     most = limits.SPLIT_PAGES if split else limits.PAGES
-    for reference in references:
-        parts += await decoded(_load, reference, held, pixels, most)
+    for number, reference in enumerate(references, 1):
+        loaded = await decoded(_load, reference, held, pixels, most)
+        parts += [dataclasses.replace(part, number=number) for part in loaded]
         if sum(part.pages for part in parts) > most:
             raise RowFault(f"too many pages: the row has more than {most:,} pages and images.")
         if sum(len(part.data) for part in parts) > limits.ATTACHMENT_BYTES:

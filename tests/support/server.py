@@ -1,8 +1,10 @@
 """A scripted OpenAI-compatible server on loopback, built on the stand-in."""
 
 import asyncio
+import base64
 import inspect
 import json
+import re
 import socket
 import threading
 from dataclasses import dataclass, field
@@ -12,6 +14,61 @@ from aiohttp import web
 from support import standin
 
 SHARE_PORT = getattr(socket, "SO_REUSEPORT", socket.SO_REUSEADDR)  # Windows has only the second.
+
+
+_LABEL = re.compile(r"\[attachment \d+\]")
+_TEXT_FILE = re.compile(r"\[attachment \d+\]\n(.*?)\n\[end of attachment\](?:\n\n|$)", re.DOTALL)
+
+
+@dataclass
+class SeenPart:
+    """An "image" or a "pdf" with its ``data``, or a "url" or a "text" with its ``text``."""
+
+    kind: str
+    data: bytes = field(default=b"", repr=False)
+    text: str = ""
+    mime: str = ""
+    name: str = ""
+
+
+def read_content(content):
+    """Return the attachments and the prompt of a user message, in the form of either API."""
+    *blocks, last = [{"text": content}] if isinstance(content, str) else content
+    parts, prompt = [], last.get("text", "")
+    for block in blocks if "text" in last else content:
+        if "text" not in block:
+            parts.append(_media(block.get("file", block)))
+        elif not _LABEL.fullmatch(text := block["text"]):
+            parts.append(SeenPart("text", text=_TEXT_FILE.sub(r"\1", text)))
+    while found := _TEXT_FILE.match(prompt):
+        parts.append(SeenPart("text", text=found[1]))
+        prompt = prompt[found.end() :]
+    return parts, prompt
+
+
+def _media(block):
+    url = block.get("file_data") or block["image_url"]
+    url = url if isinstance(url, str) else url["url"]
+    if not url.startswith("data:"):
+        return SeenPart("url", text=url)
+    mime, _, data = url.removeprefix("data:").partition(";base64,")
+    kind = "pdf" if "file_data" in block else "image"
+    return SeenPart(kind, base64.b64decode(data), mime=mime, name=block.get("filename", ""))
+
+
+def refuses_pdfs(seen):
+    """A script that answers a PDF as llama-server does."""
+    if any(part.kind == "pdf" for part in seen.parts):
+        return error(400, "unsupported content[].type", type="invalid_request_error")
+    return None
+
+
+def cannot_see(seen):
+    """A script that answers as llama-server does with a text model."""
+    if any(part.kind in ("image", "url") for part in seen.parts):
+        hint = "hint: if this is unexpected, you may need to provide the mmproj"
+        return error(500, f"image input is not supported - {hint}", type="server_error")
+    return refuses_pdfs(seen)
 
 
 @dataclass
@@ -29,8 +86,17 @@ class Seen:
         return self.body.get("messages") or self.body["input"]
 
     @property
-    def prompt(self):
+    def content(self):
         return next(m["content"] for m in self.messages if m.get("role") == "user")
+
+    @property
+    def prompt(self):
+        """The first user message, without its attachments."""
+        return read_content(self.content)[1]
+
+    @property
+    def parts(self):
+        return read_content(self.content)[0]
 
     @property
     def tools(self):
@@ -131,7 +197,7 @@ class Server:
     async def _generate(self, request):
         raw = await request.read()
         seen = Seen(request.path, json.loads(raw), request.headers, query=request.query_string)
-        key = json.dumps(seen.prompt)
+        key = hash(json.dumps(seen.content))
         seen.attempt = self._attempts[key] = self._attempts.get(key, 0) + 1
         self.requests.append(seen)
         self.in_flight += 1

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from nbagents._core.model import Message, Reply, Request, Tokens, ToolCall
+from nbagents._core.model import Message, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
+from nbagents._models import content
 from nbagents._models.openai import formats, wire
 from nbagents._models.thinking import split_thinking
 from nbagents._models.turns import alternating
@@ -38,6 +39,9 @@ def body(request: Request, form: formats.Format, hosted: bool) -> Json:
 def _message(message: Message) -> Json:
     extras = next((item for item in message.reasoning if item.get("type") == _EXTRAS), {})
     sent: Json = {"role": message.role, "content": message.text, **extras.get("message", {})}
+    if message.parts:
+        first, *rest = content.pieces(message)
+        sent["content"] = [_piece(piece) for piece in (first, *rest)] if rest else first
     if message.role == "tool":
         sent["tool_call_id"] = message.call_id
     if message.calls:
@@ -47,6 +51,17 @@ def _message(message: Message) -> Json:
             for c in message.calls
         ]
     return sent
+
+
+def _piece(piece: str | Part) -> Json:
+    if isinstance(piece, str):
+        return {"type": "text", "text": piece}
+    if piece.kind == "pdf":
+        return {
+            "type": "file",
+            "file": {"filename": piece.name, "file_data": content.url_of(piece)},
+        }
+    return {"type": "image_url", "image_url": {"url": content.url_of(piece)}}
 
 
 def error(received: Json) -> Any:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from nbagents._core.model import Message, Reply, Request, Tokens, ToolCall
+from nbagents._core.model import Message, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
+from nbagents._models.content import pieces, url_of
 from nbagents._models.openai import formats, wire
 from nbagents._models.thinking import split_thinking
 from nbagents._models.turns import alternating
@@ -39,6 +40,10 @@ def _items(message: Message) -> Iterator[Json]:
     if message.role == "tool":
         yield {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
         return
+    if message.parts:
+        first, *rest = pieces(message)
+        yield {"role": "user", "content": [_piece(p) for p in (first, *rest)] if rest else first}
+        return
     calls = {
         c.id: {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
         for c in message.calls
@@ -52,6 +57,14 @@ def _items(message: Message) -> Iterator[Json]:
         elif item["call_id"] in calls:  # A fork in the middle of a turn has only its first calls.
             yield item | calls.pop(item["call_id"])
     yield from calls.values()
+
+
+def _piece(piece: str | Part) -> Json:
+    if isinstance(piece, str):
+        return {"type": "input_text", "text": piece}
+    if piece.kind == "pdf":
+        return {"type": "input_file", "filename": piece.name, "file_data": url_of(piece)}
+    return {"type": "input_image", "image_url": url_of(piece), "detail": "auto"}
 
 
 def error(received: Json) -> Any:

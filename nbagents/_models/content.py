@@ -1,0 +1,40 @@
+"""A user message with attachments, as the pieces that any model is sent."""
+
+from __future__ import annotations
+
+import base64
+import itertools
+from dataclasses import replace
+
+from nbagents._core.model import Message, Part
+
+
+def pieces(message: Message) -> list[str | Part]:
+    """Return each attachment after its number, and then the message's own text.
+
+    A part that is returned has a name of ours. Text alone comes as one piece, since a server for
+    text models may take no list.
+    """
+    found: list[str | Part] = []
+    # The pages of one file follow each other, and share its number.
+    files = itertools.groupby(message.parts, lambda part: (part.number, part.column, part.name))
+    for place, ((number, *_), group) in enumerate(files, 1):
+        parts, label = list(group), f"[attachment {number or place}]"
+        if all(part.kind == "text" for part in parts):
+            found.append("\n".join([label, *(part.text for part in parts), "[end of attachment]"]))
+        else:
+            name = f"attachment-{number or place}.pdf"
+            found += [
+                label,
+                *(p.text if p.kind == "text" else replace(p, name=name) for p in parts),
+            ]
+    texts = [piece for piece in found if isinstance(piece, str)]
+    if len(texts) == len(found):
+        return ["\n\n".join([*texts, message.text])]
+    return [*found, message.text] if message.text.strip() else found
+
+
+def url_of(part: Part) -> str:
+    if part.kind == "url":
+        return part.text
+    return f"data:{part.mime};base64,{base64.b64encode(part.data).decode()}"
