@@ -73,7 +73,7 @@ def _load(reference: Json, held: Held, pixels: int, most: int) -> list[Part]:
     elif media.mime_of(source):
         parts = list(images.frames(source, name, pixels, most))
     else:
-        parts = [_text(source, name)]
+        parts = [as_text(source, name)]
     return [dataclasses.replace(part, column=reference["column"]) for part in parts]
 
 
@@ -104,7 +104,7 @@ def _read(path: Path, name: str) -> bytes:
         raise RowFault(f"unreadable attachment: {name}: {cause}.") from None
 
 
-def _text(data: bytes, name: str) -> Part:
+def as_text(data: bytes, name: str) -> Part:
     if not data.strip() or name.lower().endswith(_MEDIA_SUFFIXES):
         what = "is not what its name says" if data.strip() else "is empty"
         raise RowFault(f"damaged attachment: {name} {what}.")

@@ -6,7 +6,9 @@ import base64
 import itertools
 from dataclasses import replace
 
-from nbagents._core.model import Message, Part
+from nbagents._core.faults import RowFault
+from nbagents._core.model import Message, Part, Request
+from nbagents._documents import loading, pdf
 
 
 def pieces(message: Message) -> list[str | Part]:
@@ -35,6 +37,32 @@ def pieces(message: Message) -> list[str | Part]:
 
 
 def url_of(part: Part) -> str:
-    if part.kind == "url":
-        return part.text
     return f"data:{part.mime};base64,{base64.b64encode(part.data).decode()}"
+
+
+def kinds(request: Request) -> set[str]:
+    return {part.kind for message in request.messages for part in message.parts}
+
+
+def refuse_urls(request: Request, model: str) -> None:
+    """Fail the row, where this process and not a server would have to fetch its image."""
+    if "url" in kinds(request):
+        raise RowFault(
+            f"unreadable attachment: {model} takes no URL, and nbagents fetches none. Download "
+            "the image, and give its path."
+        )
+
+
+async def without_pdfs(request: Request, pixels: int) -> Request:
+    """Return the request with each PDF as its text, and images of the pages that need them."""
+    messages = []
+    for message in request.messages:
+        parts: list[Part] = []
+        for part in message.parts:
+            if part.kind == "pdf":
+                pages = await loading.decoded(pdf.as_text_and_images, part, pixels)
+                parts += [replace(page, number=part.number, column=part.column) for page in pages]
+            else:
+                parts.append(part)
+        messages.append(replace(message, parts=parts) if parts else message)
+    return replace(request, messages=messages)

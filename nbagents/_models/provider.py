@@ -30,9 +30,9 @@ from nbagents._core.faults import (
     Unreachable,
 )
 from nbagents._core.fields import QUOTE, subschemas
-from nbagents._core.model import Endpoint, Message, Model, Reply, Request, Tokens, ToolCall
+from nbagents._core.model import Endpoint, Message, Model, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json, dumps, plain
-from nbagents._models import prices
+from nbagents._models import attachment_refusals, content, prices, vision
 from nbagents._models.http_faults import classify
 from nbagents._models.strict import for_server
 from nbagents._models.thinking import split_thinking
@@ -66,6 +66,9 @@ _ABOUT_FORMAT = re.compile(
     r"|tool.?choice|function.?calling",
     re.IGNORECASE,
 )
+_LACKING = {"image_input": "image", "document_input": "document"}
+# pydantic-ai's classes for these APIs send an image's URL. Others download it in this process.
+_PASS_URLS_ON = re.compile(r"pydantic_ai\.models\.(anthropic|openai|groq|mistral)\b")
 _accepted: dict[tuple[str, str], str] = {}  # by endpoint and schema, where a format was refused
 
 
@@ -132,6 +135,7 @@ class ProviderModel(Model):
         """Note what reuse, pacing and prices need, none of which takes a key."""
         _check_names(settings, model)
         self._system, self._model_name = model.system, model.model_name
+        self.image_pixels = vision.of(model.model_name).pixels
         self._url = (model.base_url or "").rstrip("/")
         parts = urlsplit(self._url)
         host = parts.netloc.rpartition("@")[2]
@@ -266,7 +270,12 @@ class ProviderModel(Model):
         async with self._ready:
             yield
 
+    def tokens_of(self, part: Part) -> int:
+        return vision.of(self._model_name).tokens_of(part)
+
     async def reply(self, request: Request) -> Reply:
+        if "url" in content.kinds(request) and not _passes_urls_on(self._ready):
+            content.refuse_urls(request, self.name)
         if request.schema is None:
             return await self._ask(request, "prompt")
         key = self.endpoint.key, dumps(request.schema)
@@ -303,6 +312,10 @@ class ProviderModel(Model):
         return [*["native"] * bool(native), *["tool"] * bool(tool), "prompt"]
 
     async def _ask(self, request: Request, form: str) -> Reply:
+        send = functools.partial(self._send, form=form)
+        return await attachment_refusals.ask(self, "provider", request, send)
+
+    async def _send(self, request: Request, form: str) -> Reply:
         from pydantic_ai import direct
 
         assert self._ready is not None
@@ -334,7 +347,7 @@ class ProviderModel(Model):
         names: dict[str, str] = {}
         for said in request.messages:
             if said.role == "user":
-                asked.append(messages.UserPromptPart(said.text if said.text.strip() else _EMPTY))
+                asked.append(messages.UserPromptPart(_content(said)))
             elif said.role == "tool":
                 asked.append(messages.ToolReturnPart(names[said.call_id], said.text, said.call_id))
             elif said.text.strip() or said.calls:
@@ -407,6 +420,8 @@ class ProviderModel(Model):
             return RowFault(f"content_filter: {said}", billed=True)
         if isinstance(error, exceptions.ModelSchemaTooComplexError):
             return FormatRefused(f"schema refused: {said} Simplify output_schema.")
+        if (feature := str(getattr(error, "feature", ""))) in _LACKING:
+            return JobFault(f"setting refused: {_LACKING[feature]} input is not supported.")
         if isinstance(error, exceptions.UserError):
             return JobFault(f"setting refused: {said} Change the model's settings.")
         # The clients raise whatever a reply of the wrong shape leads them to.
@@ -426,6 +441,28 @@ def has_prefix(name: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _passes_urls_on(model: Any) -> bool:
+    while hasattr(model, "wrapped"):
+        model = model.wrapped
+    return any(_PASS_URLS_ON.match(kind.__module__) for kind in type(model).__mro__)
+
+
+def _content(said: Message) -> str | list[messages.UserContent]:
+    from pydantic_ai import messages
+
+    if not said.parts:
+        return said.text if said.text.strip() else _EMPTY
+    found: list[messages.UserContent] = []
+    for piece in content.pieces(said):
+        if isinstance(piece, str):
+            found.append(piece)
+        elif piece.kind == "url":
+            found.append(messages.ImageUrl(piece.text))
+        else:
+            found.append(messages.BinaryContent(piece.data, media_type=piece.mime))
+    return found[0] if len(found) == 1 and isinstance(found[0], str) else found
 
 
 def _installed() -> bool:

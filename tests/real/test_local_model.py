@@ -1,4 +1,4 @@
-"""The embedded model, with real weights. The first run downloads them (0.7 GB).
+"""The embedded model, with real weights. The first run downloads them (1.2 GB).
 
 A close call differs between processors, so no test rests on one answer: each asserts what the
 grammar guarantees, or counts right answers over several rows and leaves a margin.
@@ -18,6 +18,7 @@ import psutil
 import pydantic
 import pytest
 from support import ROOT, python, run_python, until
+from support.documents import picture, text_pdf
 
 import nbagents
 from nbagents._models.local import process
@@ -26,6 +27,7 @@ pytest.importorskip("mistralrs")
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("local-model")]
 
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CLASSIFY = "Classify the sentiment of this review.\n\nText: {text}"
 SENTIMENT = {"sentiment": ["positive", "negative"]}
 ENDLESS = {"numbers": pydantic.conlist(int, min_length=2000)}
@@ -268,3 +270,26 @@ def test_a_missing_network_or_extra_is_explained():
 def test_a_bad_option_is_named(options):
     with pytest.raises(nbagents.AgentsError, match=f"{next(iter(options))} must be"):
         nbagents.LocalModel(**options)
+
+
+def test_a_text_model_reads_a_text_pdf_and_stops_at_an_image():
+    model = nbagents.LocalModel(SMALL, max_tokens=30)
+    options = {"attachments": "text", "model": model, "output_schema": {"total": float}}
+    out = texts(text_pdf("Total: 42.50")).agents.map("What is the total?", **options)
+    assert out.total.tolist() == [42.5]
+    with pytest.raises(nbagents.AgentsError, match=r"cannot see.*SmolVLM"):
+        texts(picture("Total: 42.50")).agents.map("What is the total?", **options)
+
+
+def test_the_vision_model_reads_the_total_of_a_receipt_and_fetches_no_url(server):
+    receipt = picture("CORNER SHOP\n\nTea 12.00\nCake 30.50\n\nTOTAL 42.50")
+    with pytest.warns(UserWarning, match="unreadable attachment"):
+        out = texts(receipt, f"{server.url}/receipt.png").agents.map(
+            "What is the total on this receipt?",
+            attachments="text",
+            output_schema={"total": float},
+            model=nbagents.LocalModel(VISION, max_tokens=30),
+        )
+    assert out.total[0] == 42.5
+    assert out.agents.job.usage.input_tokens < 400  # One tile, and not 17.
+    assert pd.isna(out.total[1])

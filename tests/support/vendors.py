@@ -201,7 +201,7 @@ class Anthropic(Vendor):
 
 
 def text_of(content):
-    return content if isinstance(content, str) else "".join(b["text"] for b in content)
+    return content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
 
 
 class Gemini(Vendor):
@@ -262,7 +262,7 @@ class Gemini(Vendor):
         tools = [f["name"] for tool in body.get("tools", ()) for f in tool["functionDeclarations"]]
         native = body.get("generationConfig", {}).get("responseJsonSchema")
         form = "native" if native else "tool" if tools == ["answer"] else "prompt"
-        return Turn(body["contents"][0]["parts"][0]["text"], tools, results, form)
+        return Turn(text_of(body["contents"][0]["parts"]), tools, results, form)
 
     def write(self, body, answer):
         part = {"text": answer.said}

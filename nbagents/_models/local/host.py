@@ -16,14 +16,14 @@ from typing import Any
 import mistralrs
 
 
-def load(folder: str, quantization: str | None = None, to: str = "") -> Any:
-    which: Any  # The stubs do not make Which.Plain a Which.
+def load(folder: str, sees: bool, quantization: str | None = None, to: str = "") -> Any:
+    kind: Any = mistralrs.Which.MultimodalPlain if sees else mistralrs.Which.Plain
     if quantization:  # 16 bits save memory here, but are slow to answer with.
         copy = str(Path(to, "model.uqff"))
-        which = mistralrs.Which.Plain(folder, dtype=mistralrs.ModelDType.BF16, write_uqff=copy)
+        which = kind(folder, dtype=mistralrs.ModelDType.BF16, write_uqff=copy)
     else:
         parts = sorted(map(str, Path(folder).glob("*.uqff")))
-        which = mistralrs.Which.Plain(folder, dtype=mistralrs.ModelDType.F32, from_uqff=parts)
+        which = kind(folder, dtype=mistralrs.ModelDType.F32, from_uqff=parts)
     return mistralrs.Runner(which, in_situ_quant=quantization, token_source="none")
 
 

@@ -13,12 +13,14 @@ from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.faults import JobFault, Rejected, RowFault
 from nbagents._core.model import FREE, Endpoint, Message, Model, Reply, Request, Tokens
 from nbagents._core.values import Json
+from nbagents._models import content
 from nbagents._models.local import prompts
 from nbagents._models.local.process import Engine, engine_for
 from nbagents._models.local.weights import QUANTIZATIONS, Weights
 from nbagents._models.thinking import split_thinking
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def installed() -> bool:
@@ -35,6 +37,7 @@ class LocalModel(Model):
     ----------
     hub_id_or_folder : str or path, default "HuggingFaceTB/SmolLM2-1.7B-Instruct"
         A chat model with safetensors weights: its id on the Hugging Face hub, or its folder.
+        Images need a vision model, such as "HuggingFaceTB/SmolVLM-256M-Instruct".
     max_tokens : int, default 1024
         The longest reply. A row that needs more fails as truncated.
     temperature : float, default 0
@@ -50,6 +53,7 @@ class LocalModel(Model):
 
     remote = False
     concurrency = 1  # The engine answers one request at a time.
+    image_pixels = 1024 * 1024
 
     def __init__(
         self,
@@ -90,7 +94,19 @@ class LocalModel(Model):
     def prepare(self) -> None:
         self._engine().prepare()
 
+    async def _readable(self, request: Request) -> Request:
+        """Return the request with text and images alone. ``mistralrs`` would fetch a URL."""
+        content.refuse_urls(request, self.name)
+        request = await content.without_pdfs(request, self.image_pixels)
+        if content.kinds(request) - {"text"} and not await loop.in_thread(self._engine().sees):
+            raise JobFault(
+                f"model cannot see: {self.name} reads only text, and a row has an image or a "
+                f"scanned page. Use a vision model, such as LocalModel({VISION!r})."
+            )
+        return request
+
     async def reply(self, request: Request) -> Reply:
+        request = await self._readable(request)
         question = {
             **prompts.question(request),
             "max_tokens": self._max_tokens,

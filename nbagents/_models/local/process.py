@@ -28,6 +28,7 @@ from nbagents._core.values import Json, dumps
 from nbagents._models.local.weights import QUANTIZATIONS, Weights
 
 CACHE_BYTES = 1_000_000_000  # of cached prompts, before the process starts afresh
+_USUAL_TOKEN_BYTES = 200_000  # where a config leaves its sizes to defaults
 _BLOCK = 512  # mistralrs sets cache aside for this many tokens at a time.
 
 _engines: dict[tuple[int, str], Engine] = {}  # by process id: a fork must not share the pipes
@@ -46,6 +47,11 @@ class Engine:
         self._child: _Child | None = None
         self._block_bytes = 0
         self._cached_bytes = 0
+
+    def sees(self) -> bool:
+        """Say if the model takes images."""
+        self.prepare()
+        return _sees(self._weights.quantized())
 
     def prepare(self) -> None:
         if self._child is None:  # Else another job may hold the turn for a long time.
@@ -72,7 +78,8 @@ class Engine:
         folder = self._weights.quantized()
         if not folder.is_dir():
             self._quantize(folder)
-        self._child = self._load({"folder": str(folder)}, f"Delete {folder} and run again.")
+        options = {"folder": str(folder), "sees": _sees(folder)}
+        self._child = self._load(options, f"Delete {folder} and run again.")
         self._block_bytes, self._cached_bytes = _BLOCK * _token_bytes(folder), 0
         return self._child
 
@@ -80,13 +87,14 @@ class Engine:
         original = self._weights.original()
         print(f"Quantising {self._weights.name}, once, into {folder}", file=sys.stderr)
         options = {"folder": str(original), "quantization": QUANTIZATIONS[self._weights.bits]}
-        advice = "Use a text chat model of an architecture that mistralrs supports."
+        advice = "Use a chat model of an architecture that mistralrs supports."
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix="partial-", dir=folder.parent) as scratch:
                 copy = Path(scratch, "model")
                 copy.mkdir()
-                self._load({**options, "to": str(copy)}, advice).end()
+                self._load({**options, "sees": _sees(original), "to": str(copy)}, advice).end()
+                _read_images_whole(copy)
                 retried(copy.rename, folder)
         except OSError as error:
             if not folder.is_dir():  # Else another process got there first.
@@ -104,9 +112,26 @@ class Engine:
         raise AgentsError(f"Cannot load {self._weights.source}: {cause}")
 
 
+def _sees(folder: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError):  # Loading the model then names the damage.
+        return "vision_config" in json.loads((folder / "config.json").read_bytes())
+    return False
+
+
+def _read_images_whole(folder: Path) -> None:
+    """Keep SmolVLM from enlarging each image to 17 tiles, which take a minute on a CPU."""
+    path = folder / "preprocessor_config.json"
+    if path.exists() and "max_image_size" in (config := json.loads(path.read_bytes())):
+        path.unlink()  # It may be a link to the published file, or read-only.
+        path.write_text(dumps({**config, "size": config["max_image_size"]}), encoding="utf-8")
+
+
 def _token_bytes(folder: Path) -> int:
     """Return the size of one token's keys and values, which are 16-bit numbers."""
     config = json.loads((folder / "config.json").read_bytes())
+    config = config.get("text_config", config)
+    if not config.keys() >= {"num_attention_heads", "hidden_size", "num_hidden_layers"}:
+        return _USUAL_TOKEN_BYTES
     heads = config["num_attention_heads"]
     width = config.get("head_dim") or config["hidden_size"] // heads
     return int(

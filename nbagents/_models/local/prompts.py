@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from nbagents._core.fields import fields_of, subschemas
 from nbagents._core.model import REPORT_TOOL, Message, Request, ToolCall, ToolSpec
 from nbagents._core.values import Json, as_text, dumps
+from nbagents._models import content
 
 # Free whitespace lets a model pad for ever. Keywords that a grammar cannot express are left to
 # the validation that follows every answer.
@@ -47,7 +48,18 @@ def question(request: Request) -> Json:
         # Small models heed this less in the system text, and no cache could hit it after the row.
         turns[0]["content"] = f"{_form(request.schema)}\n\n{turns[0]['content']}"
         grammar = {"grammar_type": "json_schema", "grammar": _grammar(request.schema)}
+    if parts := request.messages[0].parts:
+        turns[0]["content"] = _with_attachments(Message("user", turns[0]["content"], parts=parts))
     return {"messages": [{"role": "system", "content": system}, *turns], **grammar}
+
+
+def _with_attachments(said: Message) -> str | list[Json]:
+    """Return a turn's content. ``mistralrs`` takes any number of images, but only one text."""
+    pieces = content.pieces(said)
+    text = "\n\n".join(piece for piece in pieces if isinstance(piece, str))
+    urls = [content.url_of(piece) for piece in pieces if not isinstance(piece, str)]
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return [*images, {"type": "text", "text": text}] if images else text
 
 
 def message(text: str, request: Request) -> Message:

@@ -54,14 +54,13 @@ def _message(message: Message) -> Json:
 
 
 def _piece(piece: str | Part) -> Json:
+    """A part stands for its data URL, which ``payload`` writes."""
     if isinstance(piece, str):
         return {"type": "text", "text": piece}
     if piece.kind == "pdf":
-        return {
-            "type": "file",
-            "file": {"filename": piece.name, "file_data": content.url_of(piece)},
-        }
-    return {"type": "image_url", "image_url": {"url": content.url_of(piece)}}
+        return {"type": "file", "file": {"filename": piece.name, "file_data": piece}}
+    url = piece.text if piece.kind == "url" else piece
+    return {"type": "image_url", "image_url": {"url": url, "detail": wire.DETAIL}}
 
 
 def error(received: Json) -> Any:

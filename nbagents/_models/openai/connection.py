@@ -17,6 +17,7 @@ from nbagents._core import forks, limits, loop
 from nbagents._core.faults import PassingFault, RowFault, Unreachable
 from nbagents._core.values import Json
 from nbagents._models.http_faults import classify
+from nbagents._models.openai import payload
 from nbagents._models.openai.direct import DirectRoute, Received, needs_proxy
 
 
@@ -75,7 +76,11 @@ class Connection:
 
     async def _post_with_client(self, path: str, body: Json, options: Json) -> Received:
         """Send a plain body: the package's typed methods take three times the CPU."""
-        arguments = {"body": body, "cast_to": httpx2.Response, "options": options}
+        arguments = {
+            "body": payload.spelled_out(body),
+            "cast_to": httpx2.Response,
+            "options": options,
+        }
         try:
             if inspect.iscoroutinefunction(self._client.post):
                 response = await self._client.post(path, **arguments)

@@ -18,7 +18,8 @@ import httpx2
 from yarl import URL
 
 from nbagents._core import limits, secrets
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json
+from nbagents._models.openai import payload
 
 Received = tuple[int, bytes, dict[str, str]]  # status, body, headers with names in lower case
 
@@ -77,7 +78,7 @@ class DirectRoute:
 
     async def _send(self, address: _Address, body: Json) -> Received:
         async with self._session.post(
-            address.url, data=dumps(body).encode(), headers=address.headers, timeout=address.timeout
+            address.url, data=payload.of(body), headers=address.headers, timeout=address.timeout
         ) as response:
             content = bytearray()
             while len(content) <= limits.REPLY_BYTES and (part := await response.content.readany()):

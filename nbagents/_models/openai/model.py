@@ -6,15 +6,15 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import PassingFault, RowFault
-from nbagents._core.model import Endpoint, Message, Model, Price, Reply, Request, Tokens
+from nbagents._core.model import Endpoint, Message, Model, Part, Price, Reply, Request, Tokens
 from nbagents._core.values import Json, plain
-from nbagents._models import prices
+from nbagents._models import attachment_refusals, content, prices, vision
 from nbagents._models.openai import chat_api, formats, responses_api, step_down, wire
 from nbagents._models.openai.address import OPENAI_URL as OPENAI_URL
 from nbagents._models.openai.address import locate
@@ -28,6 +28,7 @@ _TRANSPORT = {"extra_headers": "headers", "extra_query": "params", "timeout": "t
 _RESERVED = {"model", "messages", "input", "tools", "response_format", "stream", "n", "max_retries"}
 _NO_EFFECT = ("service_tier", "metadata", "user", "safety_identifier", "prompt_cache_key", "store")
 _REASONS = re.compile(r"gpt-([5-9]|\d\d)(?!.*chat)|o\d|codex")
+_IGNORES_PDFS = "https://api.anthropic.com"  # Its copy of this API drops them without an error.
 _ANSWER_FORMATS = ("auto", "json_schema", "json_object", "prompt")
 _ONLY_ON = {
     "chat": {
@@ -99,6 +100,7 @@ class OpenAIModel(Model):
         if reserved := sorted(_RESERVED & request_params.keys()):
             raise AgentsError(f"nbagents sets {reserved[0]!r} itself. Leave it out of OpenAIModel.")
         self.name, self._client = name, client
+        self.image_pixels = vision.of(name).pixels
         self._key, self._own_key = api_key, api_key is not None
         self._address = locate(base_url, api_key, client, request_params.get("extra_query") or {})
         for secret in (api_key, getattr(client, "api_key", None)):
@@ -222,7 +224,12 @@ class OpenAIModel(Model):
     def connected(self) -> AbstractAsyncContextManager[object]:
         return self._connection.held()
 
+    def tokens_of(self, part: Part) -> int:
+        return vision.of(self.name).tokens_of(part)
+
     async def reply(self, request: Request) -> Reply:
+        if self._address.server.startswith(_IGNORES_PDFS):
+            request = await content.without_pdfs(request, self.image_pixels)
         if self._form is not None or not (schemas := formats.schemas(request)):
             return await self._ask(request, self._form or Format.JSON_SCHEMA)
         server = (self.endpoint.key, self._api, self._address.version)
@@ -230,6 +237,10 @@ class OpenAIModel(Model):
         return await step_down.remembered((server, schemas), round_trip).ask(request, self._ask)
 
     async def _ask(self, request: Request, form: Format) -> Reply:
+        send = partial(self._send, form=form)
+        return await attachment_refusals.ask(self, self._api, request, send)
+
+    async def _send(self, request: Request, form: Format) -> Reply:
         api = responses_api if self._api == "responses" else chat_api
         body = self._body(request, form)
         received, headers = await self._connection.post(api.PATH, body, self._options)

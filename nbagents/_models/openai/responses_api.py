@@ -7,7 +7,7 @@ from typing import Any
 
 from nbagents._core.model import Message, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
-from nbagents._models.content import pieces, url_of
+from nbagents._models.content import pieces
 from nbagents._models.openai import formats, wire
 from nbagents._models.thinking import split_thinking
 from nbagents._models.turns import alternating
@@ -60,11 +60,13 @@ def _items(message: Message) -> Iterator[Json]:
 
 
 def _piece(piece: str | Part) -> Json:
+    """A part stands for its data URL, which ``payload`` writes."""
     if isinstance(piece, str):
         return {"type": "input_text", "text": piece}
     if piece.kind == "pdf":
-        return {"type": "input_file", "filename": piece.name, "file_data": url_of(piece)}
-    return {"type": "input_image", "image_url": url_of(piece), "detail": "auto"}
+        return {"type": "input_file", "filename": piece.name, "file_data": piece}
+    url = piece.text if piece.kind == "url" else piece
+    return {"type": "input_image", "image_url": url, "detail": wire.DETAIL}
 
 
 def error(received: Json) -> Any:

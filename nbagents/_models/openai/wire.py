@@ -13,6 +13,7 @@ from nbagents._core.model import Tokens, ToolCall
 from nbagents._core.values import Json, dumps
 from nbagents._models.http_faults import classify
 
+DETAIL = "high"  # With "auto", some models set no limit on an image's tokens.
 TRUNCATED = "truncated: the reply hit the output limit. Raise the model's max_tokens."
 FILTERED = "content_filter: the provider's filter withheld the reply."
 

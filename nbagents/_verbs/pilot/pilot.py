@@ -20,6 +20,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.events import starts_row
 from nbagents._core.records import Items
 from nbagents._core.state import COMPLETED, FAILED, JobState
+from nbagents._core.template import ATTACHMENTS
 from nbagents._core.values import blank, dumps
 from nbagents._core.work import Task
 from nbagents._files import export
@@ -29,7 +30,8 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._ui.reports import views
-from nbagents._verbs.pilot import projection
+from nbagents._verbs.pilot import attachment_tokens, projection
+from nbagents._verbs.pilot.attachment_tokens import Counted
 from nbagents._verbs.pilot.projection import Measured, Range
 
 _PREVIEWED = 3
@@ -48,7 +50,8 @@ class Pilot:
     instructions, prompts
         The text that every request starts with, and each sampled row's prompt by item id.
     flagged
-        The ``problem`` of each empty, repeated or oversized row of the whole frame, by item id.
+        The ``problem`` of each empty, repeated, oversized or unreadable row of the whole frame,
+        by item id.
     rows, remaining
         The rows of the frame, and how many of them the full run will still send.
     cost, seconds
@@ -102,9 +105,12 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     job = running.run(_subset(full, rows)) if n else None
     answers = handle(job).result() if job else frame.iloc[:0]
 
-    sizes, flagged = _survey(full)
+    attached = attachment_tokens.count(full)
+    sizes, flagged = _survey(full, attached)
     answered = full.answers().keys() | unsent
-    waiting = [row for row in range(len(items)) if row not in answered]
+    waiting = [
+        row for row in range(len(items)) if row not in answered and not attached[row].problem
+    ]
     if call.reuse:
         waiting = list({items.keys[row]: row for row in waiting}.values())
     measured = _measured(full, job, {items.keys[row]: sizes[row] for row in rows}) if job else []
@@ -114,6 +120,7 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     endpoint, left = backend.endpoint(profile), [sizes[row] for row in waiting]
     # Nothing but a run tells how many requests a worker with tools makes.
     unknown = bool(left) and plan.config.acts and not measured
+    doubtful = sum(attached[row].of_pages for row in waiting)
     prompts = [template.render(json.loads(items.rows[row])) for row in rows]
     return Pilot(
         answers,
@@ -122,7 +129,7 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
         flagged,
         len(items),
         len(left),
-        None if unknown else projection.cost(measured, left, shared, endpoint),
+        None if unknown else projection.cost(measured, left, shared, endpoint, doubtful),
         projection.seconds(measured, len(left), plan.concurrency, endpoint),
         handle(job) if job else None,
         job.state if job else None,
@@ -152,19 +159,24 @@ def _subset(full: PreparedCall, rows: Sequence[int]) -> PreparedCall:
     )
 
 
-def _survey(full: PreparedCall) -> tuple[list[int], pd.DataFrame]:
-    """Return the size of each prompt, and the rows that deserve a look."""
+def _survey(full: PreparedCall, attached: Sequence[Counted]) -> tuple[list[int], pd.DataFrame]:
+    """Return the size of each row, at four bytes to an attachment's token, and those to look at."""
     items, template = full.items, full.table.layout.template
     sizes, flags, first = [], [], dict[int, int]()
     for row, text in enumerate(items.rows):
-        seen = template.cells(json.loads(text))
-        prompt = template.render(seen)
+        seen = template.cells(cells := json.loads(text))
+        prompt = template.render(cells)
+        files = [one["digest"] for one in cells.get(ATTACHMENTS, ())] if template.files else []
         sizes.append(len(prompt.encode()))
-        if all(map(blank, seen.values())):
+        if attached[row].problem:
+            flags.append((row, "unreadable", attached[row].problem))
+        elif not files and all(map(blank, seen.values())):
             flags.append((row, "empty", "nothing for the model to read"))
-        elif (earlier := first.setdefault(hash(prompt), row)) != row:
+        elif (earlier := first.setdefault(hash((prompt, *files)), row)) != row:
             flags.append((row, "repeated", f"same as {items.ids[earlier]}"))
-    limit = min(_HUGE, max(_LARGE, 10 * statistics.median(sizes or [0])))
+    usual = 4 * statistics.median([one.tokens for one in attached] or [0])
+    limit = min(_HUGE, max(_LARGE, 10 * statistics.median(sizes or [0]))) + 10 * usual
+    sizes = [size + 4 * one.tokens for size, one in zip(sizes, attached, strict=True)]
     flags += [
         (r, "oversized", f"about {s // 4:,} tokens") for r, s in enumerate(sizes) if s > limit
     ]

@@ -31,20 +31,26 @@ class Measured(NamedTuple):
 
 
 def cost(
-    measured: Sequence[Measured], sizes: Sequence[int], shared: int, endpoint: Endpoint
+    measured: Sequence[Measured],
+    sizes: Sequence[int],
+    shared: int,
+    endpoint: Endpoint,
+    doubtful: int = 0,
 ) -> Range | None:
-    """Project rows whose prompts have ``sizes`` bytes, and ``shared`` more in each request."""
+    """Project rows whose prompts have ``sizes`` bytes, and ``shared`` more in each request.
+
+    ``sizes`` includes ``doubtful`` tokens in all that the server may not count.
+    """
     price = endpoint.price
     if not sizes:
         return Range(0.0, 0.0)
     if not measured and price:
         replies = (1, endpoint.output_limit or _LONGEST_REPLY)
-        return Range(
-            *(
-                sum(price.of(Tokens(round((size + shared) / ratio), reply)) for size in sizes)
-                for ratio, reply in zip(_BYTES_A_TOKEN, replies, strict=True)
-            )
+        low, high = (
+            sum(price.of(Tokens(round((size + shared) / ratio), reply)) for size in sizes)
+            for ratio, reply in zip(_BYTES_A_TOKEN, replies, strict=True)
         )
+        return Range(max(0.0, low - 4 * doubtful / _BYTES_A_TOKEN[0] * price.input / 1e6), high)
     costs = [row.cost for row in measured if row.cost is not None]
     if not costs or len(costs) < len(measured):
         return None
