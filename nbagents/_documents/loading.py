@@ -49,8 +49,9 @@ async def load_all(
     parts: list[Part] = []
     most = limits.SPLIT_PAGES if split else limits.PAGES
     most_bytes = limits.SPLIT_BYTES if split else limits.ATTACHMENT_BYTES
-    for reference in references:
-        parts += await decoded(_load, reference, held, pixels, most)
+    for number, reference in enumerate(references, 1):
+        loaded = await decoded(_load, reference, held, pixels, most)
+        parts += [dataclasses.replace(part, number=number) for part in loaded]
         if sum(part.pages for part in parts) > most:
             raise RowFault(f"too many pages: the row has more than {most:,} pages and images.")
         if sum(len(part.data) for part in parts) > most_bytes:
@@ -71,7 +72,7 @@ def _load(reference: Json, held: Held, pixels: int, most: int) -> list[Part]:
     elif media.mime_of(source):
         parts = list(images.frames(source, name, pixels, most))
     else:
-        parts = [_text(source, name)]
+        parts = [as_text(source, name)]
     return [dataclasses.replace(part, column=reference["column"]) for part in parts]
 
 
@@ -102,7 +103,7 @@ def _read(path: Path, name: str) -> bytes:
         raise RowFault(f"unreadable attachment: {name}: {cause}.") from None
 
 
-def _text(data: bytes, name: str) -> Part:
+def as_text(data: bytes, name: str) -> Part:
     if not data.strip() or name.lower().endswith(_MEDIA_SUFFIXES):
         what = "is not what its name says" if data.strip() else "is empty"
         raise RowFault(f"damaged attachment: {name} {what}.")
