@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
+from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from nbagents._core import limits
@@ -414,13 +415,21 @@ def _type_of(name: str, kind: Any) -> Any:
         return kind
     if isinstance(kind, Collection) and not isinstance(kind, str | bytes | Mapping):
         choices = list(kind)
+        if isinstance(kind, list) and len(choices) == 1 and _describes_records(choices[0]):
+            return GenericAlias(list, _type_of(name, choices[0]))
         values = plain(set(choices) if isinstance(kind, set | frozenset) else choices)
         if values and not any(isinstance(choice, type | list | dict) for choice in choices):
             return Literal[tuple(values)]
     raise AgentsError(
-        f"The field {name!r} of output_schema must be a type, such as str or list[str], or a "
-        f'list of choices, not {kind!r}. A JSON Schema needs "type": "object" at its top.'
+        f"The field {name!r} of output_schema must be a type, such as str or list[str], a list "
+        f'of choices, or a list of records such as [{{"amount": float}}], not {kind!r}. A JSON '
+        'Schema needs "type": "object" at its top.'
     )
+
+
+def _describes_records(item: Any) -> bool:
+    is_model = isinstance(item, type) and hasattr(item, "model_json_schema")
+    return is_model or (isinstance(item, Mapping) and bool(item))
 
 
 def _check_depth(schema: Any) -> None:
