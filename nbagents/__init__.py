@@ -22,6 +22,7 @@ from nbagents._models.openai.model import OpenAIModel
 from nbagents._models.provider import ProviderModel
 from nbagents._tools.functions import tool
 from nbagents._verbs import accessor as _accessor  # noqa: F401 - registers df.agents
+from nbagents._verbs import series as _series  # noqa: F401 - registers series.agents
 
 __all__ = [
     "AgentsError",

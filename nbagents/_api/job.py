@@ -116,6 +116,7 @@ class Job:
         """Return each row's id, status, attempts, result, error, tokens and cost.
 
         ``answered_by`` is the job that paid for the answer, and ``original_cost`` what it paid.
+        ``unread_files`` says which files the row names that its worker could not read.
 
         Examples
         --------
@@ -393,6 +394,6 @@ def announce(job: LiveJob) -> None:
             warn(text)
 
 
-def keep_while_alive(frame: pd.DataFrame, job: Job) -> None:
+def keep_while_alive(frame: pd.DataFrame | pd.Series[Any], job: Job) -> None:
     """Let a job, with its tools, last as long as a frame of its results."""
     weakref.finalize(frame, lambda _: None, job)

@@ -58,6 +58,7 @@ def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
             "completed_at": _times([at or None for at in state.finished_at]),
             "answered_by": _text(answered_by),
             "original_cost": _dollars(original),
+            "unread_files": _text([state.unread.get(row) for row in range(size)]),
         }
     )
 

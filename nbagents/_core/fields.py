@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -47,6 +47,26 @@ def result_fields(asked: Json | None, written: Json | None) -> tuple[Field, ...]
         before.get(found.name, found) if found.kind == "string" else found
         for found in fields_of(written)
     )
+
+
+def _item_schema(schema: Json, path: Sequence[str]) -> Json:
+    """Return the schema of one item of a list field. ``path`` leads through lists of records."""
+    nodes: list[Any] = [schema]
+    for name in path:
+        lists = [f.get("properties", {}).get(name) for n in nodes for f in options(n, schema)]
+        nodes = [form.get("items") for node in lists for form in options(node, schema)]
+    return {"anyOf": nodes}
+
+
+def item_fields(schema: Json, path: Sequence[str]) -> tuple[Field, tuple[Field, ...]]:
+    """Return a list's item as a field of its own, and the fields that it has as a record."""
+    item = _item_schema(schema, path)
+    nodes: dict[str, list[Any]] = {}
+    for form in options(item, schema):
+        for name, node in form.get("properties", {}).items():
+            nodes.setdefault(name, []).append(node)
+    inner = tuple(_field(name, {"anyOf": found}, schema) for name, found in nodes.items())
+    return _field(path[-1], item, schema), inner
 
 
 def describe_classes(descriptions: Mapping[str, str], *, multiple: bool) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import time
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+from nbagents._core import unread_files
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
 
@@ -78,7 +80,7 @@ class JobState:
         self.recipe = info.recipe  # that of the latest call
         self.status = "paused"
         self.error: str | None = None
-        self.notices: list[str] = []
+        self._notices: list[str] = []
         self.version = 0  # the number of events so far
         self.updated_at = self.started_at = info.created_at
 
@@ -86,6 +88,7 @@ class JobState:
         self.reused = bytearray(size)
         self.results: list[str | None] = [None] * size
         self.errors: dict[int, str] = {}
+        self.unread: dict[int, str] = {}  # why a completed row's worker could not read its files
         self.interrupted: dict[int, str] = {}  # why each row stopped that began and has not ended
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
@@ -104,6 +107,8 @@ class JobState:
         for row, answer in reused.items():
             self.results[row], self.finished_at[row] = answer.result, info.created_at
             self.statuses[row], self.reused[row] = COMPLETED, True
+            if answer.files and unread_files.UNREAD in answer.files:
+                self._note_unread(row, json.loads(answer.files))
         self.finished.extend(reused)
         self._counts[PENDING] -= len(reused)
         self._counts[COMPLETED] = self._reused = len(reused)
@@ -117,6 +122,12 @@ class JobState:
         eta = (pending + running) / rate if rate and active else None
         total = len(self.statuses)
         return Progress(total, completed, self._reused, failed, running, pending, rate, eta)
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user must be told of the latest run, and of answers that lack their file."""
+        unread = dict(self.unread)
+        return self._notices + ([unread_files.notice(unread, self.items.ids)] if unread else [])
 
     @property
     def usage(self) -> Usage:
@@ -175,6 +186,12 @@ class JobState:
         self.finished.append(row)
         self.interrupted.pop(row, None)
 
+    def _note_unread(self, row: int, files: Mapping[str, str] | None) -> None:
+        if files and (causes := unread_files.causes(files)):
+            self.unread[row] = causes
+        else:
+            self.unread.pop(row, None)
+
     def _close(self, agent_id: str, status: str) -> None:
         if agent := self.live.pop(agent_id, None):
             agent.status = status
@@ -195,7 +212,7 @@ class JobState:
     def _on_job(self, event: Event) -> None:
         self.error, self.updated_at = event.data.get("error"), event.at
         if event.data["status"] == "running":
-            self.started_at, self._ran, self.notices = event.at, 0, []
+            self.started_at, self._ran, self._notices = event.at, 0, []
         self.status = event.data["status"]
 
     def _on_terms(self, event: Event) -> None:
@@ -206,18 +223,20 @@ class JobState:
             self._move(row, COMPLETED, reused=True)
 
     def _on_notice(self, event: Event) -> None:
-        self.notices.append(event.data["text"])
+        self._notices.append(event.data["text"])
 
     def _on_completed(self, event: Event) -> None:
         reused = event.data.get("reused", False)
         self.errors.pop(event.row, None)
         self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
+        self._note_unread(event.row, event.data.get("files"))
         self._ran += not reused
         self._close(event.agent, "completed")
 
     def _on_failed(self, event: Event) -> None:
         self.errors[event.row] = event.data["error"]
         self._finish(event.row, FAILED, event.at, None, reused=False)
+        self.unread.pop(event.row, None)
         self._ran += 1
         self._close(event.agent, "failed")
 
@@ -225,6 +244,7 @@ class JobState:
         if self.statuses[event.row] == RUNNING:
             self.interrupted[event.row] = event.data["reason"]
         self._move(event.row, PENDING)
+        self.unread.pop(event.row, None)
         self.errors.pop(event.row, None)
         self.results[event.row], self.finished_at[event.row] = None, 0
         self._close(event.agent, "cancelled")

@@ -204,6 +204,9 @@ class Context(Protocol):
         Call it before changing the file, or else say that the agent ``created`` it.
         """
 
+    def unread(self, path: str, cause: str) -> None:
+        """Note that a file could not be read, or not all of it. A row that names it is flagged."""
+
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         """Note that the result depends on what a query found, by file."""
 

@@ -19,6 +19,7 @@ PAGE_BREAK = "\f"  # between the pages in a part's text
 _PASSWORD, _SECURITY = 4, 5  # PDFium's error codes
 _FINEST = 200 / 72  # pixels to a point
 _SCANNED = 0.3  # A page with more of its area in pictures says more than its text does.
+_STAMP = 40  # characters
 _lock = threading.RLock()  # PDFium takes one thread at a time, whatever the document.
 
 
@@ -75,6 +76,17 @@ def as_text_and_images(part: Part, pixels: int) -> list[Part]:
             if has_form or _pictured(page) > _SCANNED or not (text or _is_blank(page)):
                 found.append(_drawn(page, part.name, pixels))
     return found or [Part("text", part.name, text="[A PDF with only blank pages]")]
+
+
+def scanned_pages(part: Part) -> list[int]:
+    """Return the pages, counted from 1, that are pictures with no more text than a stamp has."""
+    texts = part.text.split(PAGE_BREAK)
+    with _opened(part.data, part.name) as document:
+        return [
+            number
+            for number, (page, text) in enumerate(zip(_pages(document), texts, strict=True), 1)
+            if (len(text) < _STAMP and _pictured(page) > _SCANNED) or not (text or _is_blank(page))
+        ]
 
 
 def _is_blank(page: Any) -> bool:

@@ -278,6 +278,9 @@ class Agent:
     def touch(self, path: Path, *, created: bool = False) -> None:
         self.row_context.files.touch(path, created=created)
 
+    def unread(self, path: str, cause: str) -> None:
+        self.row_context.files.unread(path, cause)
+
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         self.row_context.files.found(query, findings)
 

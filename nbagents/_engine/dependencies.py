@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nbagents._core.faults import ToolError
+from nbagents._core.unread_files import UNREAD
 from nbagents._core.values import dumps, file_digest
 from nbagents._core.work import Decision, Permission, Query, Task
 from nbagents._tools.findings import SingleUseFinder
@@ -27,6 +28,8 @@ WRITES = "./writes"  # The row could change files. Its value is EDITED if it is 
 EDITED = "edited"
 
 _PATH = re.compile(r"[\w~./\\-]*\w")
+_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,7}")
+_NO_PATH = re.compile(r"[*?:\x00-\x1f](?<!^.:)")  # as in a pattern or a sentence, but for a drive
 _MOST_WORDS = 500
 
 
@@ -38,11 +41,13 @@ class Dependencies:
         self._stamps: dict[Path, tuple[int, int] | None] = {}
         self._found: dict[Query, tuple[Folder, Mapping[str, str]]] = {}
         self._denied: set[str] = set()
+        self._unread: dict[Path, str] = {}  # with the cause
+        self._task = Task("")
         self._edited = False
         self._wrote: set[str] = set()  # in turns that an earlier worker of the row took
 
     def __bool__(self) -> bool:
-        return bool(self._stamps or self._found or self._denied or self._edited)
+        return bool(self._stamps or self._found or self._denied or self._edited or self._unread)
 
     def touch(self, path: Path, *, created: bool = False) -> None:
         path = self._folder / path
@@ -50,8 +55,12 @@ class Dependencies:
             self._stamps[path] = None if created else _stamp(path)
 
     def touch_named(self, task: Task) -> None:
-        for path in named_files(task, self._folder):
+        self._task = task
+        for path in (*named_files(task, self._folder), *_missing_files(task, self._folder)):
             self.touch(path)
+
+    def unread(self, path: str, cause: str) -> None:
+        self._unread[Path(os.path.normpath(self._folder / path))] = cause
 
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         self._found.setdefault(query, (Folder(self._folder, Path(query.store)), findings))
@@ -85,9 +94,32 @@ class Dependencies:
             for name in differing(before, now):
                 entries[WROTE + name] = file_digest(self._folder / name)
             entries[FOUND + dumps(dataclasses.astuple(query)[:-1])] = dumps(now)
+        entries |= self._unread_entries(writes)
         if writes and entries:
             entries[WRITES] = EDITED if edited else ""
         return entries
+
+    def _unread_entries(self, writes: bool) -> dict[str, str]:
+        """Leave out the worker's own guesses, and files that it then made or found elsewhere."""
+        absent = [path for path, stamp in self._stamps.items() if stamp is None]
+        causes = {p: f"{self._name(p)} does not exist." for p in absent if p.suffix} | self._unread
+        if not causes:
+            return {}
+        read = [p.as_posix() for p, stamp in self._stamps.items() if stamp and p not in causes]
+        return {
+            UNREAD + self._name(path): cause
+            for path, cause in causes.items()
+            if self._is_named(path)
+            and not (writes and _stamp(path) != self._stamps.get(path, _stamp(path)))
+            and not (path in absent and any(p.endswith(f"/{self._name(path)}") for p in read))
+        }
+
+    def _is_named(self, path: Path) -> bool:
+        names = _cells(self._task) + _words(self._task)
+        if any(Path(os.path.normpath(self._folder / name)) == path for name in names):
+            return True
+        spaced = " " in (name := self._name(path))  # No single word of the prompt holds it.
+        return spaced and name in self._task.prompt
 
     def take_up(self, saved: Mapping[str, str], store: Path) -> bool:
         """Go on from the ``entries`` of earlier turns, or say that what they saw has changed.
@@ -113,6 +145,9 @@ class Dependencies:
         self._wrote = {key.removeprefix(WROTE) for key in saved if key.startswith(WROTE)}
         for name in (*paths, *self._wrote):
             self.touch(Path(name))
+        for key in (key for key in saved if key.startswith(UNREAD)):
+            if (name := key.removeprefix(UNREAD)) not in self._wrote:
+                self.unread(name, saved[key])
         self._found |= {query: (folder, found[query]) for query in found}
         return True
 
@@ -131,11 +166,28 @@ def differing(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 def named_files(task: Task, folder: Path) -> Iterator[Path]:
     """Yield the files that a cell, or a word of the prompt, is the path of."""
-    cells = [cell.strip() for cell in task.cells.values() if isinstance(cell, str)]
-    words = [word for word in _PATH.findall(task.prompt[:50_000]) if "." in word or "/" in word]
-    for name in dict.fromkeys(cells + words[:_MOST_WORDS]):
-        if len(name) < 1024 and os.path.isfile(path := os.path.join(folder, name)):
+    for name in dict.fromkeys(_cells(task) + _words(task)):
+        if os.path.isfile(path := os.path.join(folder, name)):
             yield Path(os.path.normpath(path))
+
+
+def _missing_files(task: Task, folder: Path) -> Iterator[Path]:
+    """Yield the cells that are surely a file's path, since its folder is there, and name none."""
+    for name in _cells(task):
+        path = Path(os.path.normpath(folder / name))
+        in_folder = os.path.dirname(name) and os.path.isdir(path.parent)
+        if in_folder and _SUFFIX.fullmatch(path.suffix) and not _NO_PATH.search(name):
+            yield from () if os.path.exists(path) else [path]
+
+
+def _cells(task: Task) -> list[str]:
+    cells = [cell.strip() for cell in task.cells.values() if isinstance(cell, str)]
+    return [cell for cell in cells if len(cell) < 1024]
+
+
+def _words(task: Task) -> list[str]:
+    words = [word for word in _PATH.findall(task.prompt[:50_000]) if "." in word or "/" in word]
+    return [word for word in words[:_MOST_WORDS] if len(word) < 1024]
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

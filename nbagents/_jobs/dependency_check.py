@@ -9,11 +9,13 @@ from pathlib import Path
 
 from nbagents._core.errors import warn
 from nbagents._core.faults import ToolError
+from nbagents._core.unread_files import UNREAD
 from nbagents._core.values import file_digest
 from nbagents._core.work import Query
 from nbagents._engine.dependencies import DENIED, EDITED, FOUND, WRITES, WROTE, differing, query_of
 from nbagents._engine.policy_state import state_of
 from nbagents._jobs.plan import Plan
+from nbagents._tools import pdf_text
 from nbagents._tools.findings import Finder
 from nbagents._tools.folder import Folder
 
@@ -75,6 +77,8 @@ class _Check:
         """Return the files that are not as an entry says. "" stands for a query that now fails."""
         if not key.startswith("./"):
             return [] if self._digest(key) == value else [key]
+        if key.startswith(UNREAD):
+            return [""] if pdf_text.is_mended(value) else []
         if not key.startswith(FOUND):
             return []
         query = query_of(key)

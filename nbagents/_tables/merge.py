@@ -122,6 +122,12 @@ def field_for(info: JobInfo, name: str, values: list[Any]) -> Field:
     return field if field and _holds(field, values) else _inferred(name, values)
 
 
+def typed_column(values: list[Any], field: Field | None) -> pd.Series[Any]:
+    """Return JSON values in the type of their field or, if they do not fit one, in their own."""
+    fits = field is not None and field.kind != "other" and _holds(field, values)
+    return _typed(values, field if field and fits else _inferred("", values))
+
+
 def _holds(field: Field, values: list[Any]) -> bool:
     present = [value for value in values if value is not None]
     types = set(map(type, present))

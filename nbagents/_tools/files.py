@@ -11,6 +11,8 @@ from pathlib import Path
 from nbagents._core import limits, loop
 from nbagents._core.faults import ToolError
 from nbagents._core.work import Context, Query
+from nbagents._documents.loading import is_pdf
+from nbagents._tools import pdf_text
 from nbagents._tools.built_in import BuiltIn
 from nbagents._tools.findings import MATCHES, SingleUseFinder, lines_of, text_and_notice
 from nbagents._tools.folder import Folder, real_path
@@ -38,12 +40,18 @@ class Files(BuiltIn):
     async def read_file(
         self, context: Context, path: str, first_line: int = 1, lines: int = 2000
     ) -> str:
-        """Read a text file, with line numbers."""
-        target = self.folder.readable(path)
-        context.touch(target)
-        text, notice = await loop.in_thread(text_and_notice, self.folder, target)
-        page = _page(await loop.in_thread(lines_of, text), max(first_line, 1), max(lines, 1))
-        return f"{page}\n[{notice}]" if notice else page
+        """Read a text file or a PDF, with line numbers."""
+        try:
+            target = self.folder.readable(path)
+            context.touch(target)
+            whole, gap = await loop.in_thread(self._read, target)
+        except (ToolError, OSError) as error:
+            if not os.path.isdir(self.folder.root / path):
+                context.unread(path, str(error))
+            raise
+        if gap:
+            context.unread(path, gap)
+        return _page(whole, max(first_line, 1), max(lines, 1))
 
     async def search_files(
         self, context: Context, text: str, path: str = ".", glob: str = "*"
@@ -57,6 +65,14 @@ class Files(BuiltIn):
         report, query, findings = await loop.in_thread(self._search, target, query)
         context.found(query, findings)
         return report
+
+    def _read(self, target: Path) -> tuple[list[str], str | None]:
+        """Return a file's lines, and a sentence on what they leave out."""
+        data = self.folder.read(target)
+        if data.startswith(b"%PDF-") or (target.suffix.lower() == ".pdf" and is_pdf(data)):
+            text, gap = pdf_text.read(data, self.folder.name(target))
+            return lines_of(text), gap
+        return lines_of(text_of(self.folder, target)), None
 
     def _list(self, target: Path, glob: str) -> str:
         names = sorted(fnmatch.filter(os.listdir(target), glob))

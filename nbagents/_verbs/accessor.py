@@ -260,6 +260,7 @@ class Agents:
         *,
         by: Hashable | Sequence[Hashable] | None = None,
         context_tokens: int = 8000,
+        output_schema: Any = None,
         role: str | Role | None = None,
         model: str | Model | None = None,
         backend: Backend | None = None,
@@ -281,6 +282,8 @@ class Agents:
             What to write. A ``{column}`` placeholder names a column to read.
         by
             A column or a list of them, for a summary of each group.
+        output_schema
+            As for ``map``. Each summary then has these fields in its ``result``.
         context_tokens
             The size that each request and its answer stay within.
         max_cost
@@ -471,6 +474,21 @@ class Agents:
         from nbagents._verbs.audit.audit import Audit
 
         return Audit(self._frame, column, n, seed, workspace, labels, sampling, coder)
+
+    def explode(self, column: Hashable) -> pd.DataFrame:
+        """Return a row for each item of a column of lists, beside the columns of its row.
+
+        A record's fields become columns, typed from the schema. A row with no items stays, with
+        missing values. Times lose their zone, which a workbook cannot hold.
+
+        Examples
+        --------
+        >>> out = df.agents.map("List the goods: {body}", output_schema={"items": [{"what": str}]})
+        >>> lines = out.agents.explode("items")
+        """
+        from nbagents._verbs.explode import explode
+
+        return explode(self._frame, column, environment_of())
 
     @property
     def job(self) -> Job:

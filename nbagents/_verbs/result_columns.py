@@ -39,13 +39,13 @@ def job_of(frame: pd.DataFrame, column: str | None, environment: Environment) ->
 
 
 def declared(job: LiveJob, column: str) -> Field | None:
-    name = _field_of(job, column)
+    name = field_of(job, column)
     if all(field.name != name for field in job.state.info.fields):
         return None
     return field_for(job.state.info, name, field_values(job.state, {}).get(name, []))
 
 
-def _field_of(job: LiveJob, column: str) -> str:
+def field_of(job: LiveJob, column: str) -> str:
     placed = job.state.info.layout["fields"] or job.frame()[1]
     return next((field for field, name in placed.items() if name == column), column)
 
@@ -72,7 +72,7 @@ def own_answers(frame: pd.DataFrame, column: str, job: LiveJob | None) -> list[A
             return own
     # An earlier call in a chain has lost its result_json, so its job is asked.
     if job and (rows := job_rows(frame, job)):
-        field, state = _field_of(job, column), job.state
+        field, state = field_of(job, column), job.state
         said = field_values(state, {}).get(field)
         fixed = field_values(state, job.corrections()).get(field)
         if said and fixed and _mostly_equal(shown, [fixed[row] for row in rows]):
@@ -85,7 +85,7 @@ def null_answers(frame: pd.DataFrame, column: str, job: LiveJob | None) -> set[i
     if described := _described(frame).get(column):
         field, results, _ = described
     elif job and (rows := job_rows(frame, job)):
-        field = _field_of(job, column)
+        field = field_of(job, column)
         results = [_object(job.state.results[row] or "") for row in rows]
     else:
         return set()

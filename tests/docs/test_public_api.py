@@ -58,6 +58,7 @@ def returned(folder):
     summarise = on({"summary": "Letters [row-1].", "citations": ["row-1"]})
     return {
         "df.agents": df.agents,
+        "series.agents": df.text.agents,
         "progress": job.progress,
         "usage": job.usage,
         "approval": requests[0],

@@ -55,6 +55,7 @@ def reduce(
         (key, _summary(branch, len(rows), names, positions, seen))
         for (key, _, rows), branch in zip(groups, branches, strict=True)
     )
+    summaries._fields = tree.schema.fields if tree.schema else ()
     _announce(summaries, tree.notices)
     return summaries[None] if by is None else summaries
 
@@ -123,9 +124,20 @@ def _summary(
     ids = _ids(names, lost)
     missing = pd.DataFrame([branch.lost[row] for row in lost], ids, ["status", "error"])
     text = branch.result["summary"] if branch.result else None
-    if text:
-        text = ROW_ID.sub(lambda m: names[positions[m[0]]] if m[0] in positions else m[0], text)
-    return Summary(text, sources, rows, missing, branch.cost)
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: renamed(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(renamed, value))
+        if isinstance(value, str):
+            return ROW_ID.sub(
+                lambda m: names[positions[m[0]]] if m[0] in positions else m[0], value
+            )
+        return value
+
+    result = json.loads(branch.fields) if branch.fields else None
+    return Summary(renamed(text), sources, rows, missing, branch.cost, renamed(result))
 
 
 def _ids(names: Sequence[str], rows: list[int]) -> pd.Index[str]:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from nbagents._core.fields import Field
+from nbagents._core.values import as_text
+from nbagents._tables.layout import free_name
+from nbagents._tables.merge import typed_column
 from nbagents._ui.reports import views
 
 _SHOWN_GROUPS = 30
@@ -21,6 +26,8 @@ class Summary:
     ----------
     text
         The summary, or None if the reduction failed or paused.
+    result
+        The fields of the ``output_schema`` as a dict, or None without one or without an answer.
     citations
         The item ids that it cites.
     sources
@@ -45,6 +52,7 @@ class Summary:
     rows: int
     missing: pd.DataFrame
     cost: float | None
+    result: dict[str, Any] | None = None
 
     @property
     def citations(self) -> list[str]:
@@ -59,7 +67,7 @@ class Summary:
         return coverage(self.rows, self.missing)
 
     def __str__(self) -> str:
-        return f"{self.text or 'No summary.'}\n\n({self.coverage})"
+        return f"{_shown(self) or 'No summary.'}\n\n({self.coverage})"
 
     def __repr__(self) -> str:
         return f"<Summary of {self.coverage}: {self.text!r:.200}>"
@@ -77,8 +85,10 @@ class Summaries(dict[Hashable, Summary]):
     >>> by_team["billing"].text
     """
 
+    _fields: tuple[Field, ...] = ()
+
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each group, with its text, citations, coverage and cost.
+        """Return a row for each group, with its text, citations, coverage, cost and fields.
 
         Examples
         --------
@@ -86,7 +96,13 @@ class Summaries(dict[Hashable, Summary]):
         """
         names = ["text", "citations", "rows", "covered", "coverage", "cost"]
         rows: list[Any] = [[getattr(one, name) for name in names] for one in self.values()]
-        return pd.DataFrame(rows, pd.Index(list(self)), names)
+        frame = pd.DataFrame(rows, pd.Index(list(self)), names)
+        results = [one.result or {} for one in self.values()]
+        declared = {field.name: field for field in self._fields}
+        for name in dict.fromkeys(itertools.chain(declared, *results)):
+            column = typed_column([result.get(name) for result in results], declared.get(name))
+            frame[free_name(name, "", frame.columns)] = column.array
+        return frame
 
     def _repr_html_(self) -> str:
         parts = [_html(one, str(key)) for key, one in list(self.items())[:_SHOWN_GROUPS]]
@@ -95,8 +111,13 @@ class Summaries(dict[Hashable, Summary]):
         return views.card(*parts)
 
 
+def _shown(one: Summary) -> str | None:
+    lines = [f"{name}: {as_text(value)}" for name, value in (one.result or {}).items()]
+    return "\n".join([one.text or "", "", *lines]) if lines else one.text
+
+
 def _html(one: Summary, title: str) -> str:
-    return views.summary(title, one.text, one.coverage, one.cost, one.sources, one.missing)
+    return views.summary(title, _shown(one), one.coverage, one.cost, one.sources, one.missing)
 
 
 def coverage(rows: int, missing: pd.DataFrame) -> str:

@@ -12,6 +12,8 @@ import pandas as pd
 from nbagents._api import listings, running
 from nbagents._api.job import raise_if_stopped
 from nbagents._core.errors import AgentsError
+from nbagents._core.fields import QUOTE, subschemas
+from nbagents._core.schema import Schema
 from nbagents._core.values import Json, digest, dumps
 from nbagents._engine.budget import Budget
 from nbagents._jobs.call import Call
@@ -37,6 +39,11 @@ _SUMMARIES = (
     "{task}\n\nThis was done for parts of the rows. Merge the results below, one a line, into one. "
     "Keep what matters most.\n{entries}\n\n" + _ANSWER
 )
+_KEEP = "{task}\n\nThese fields will be filled from your summary, so keep all they need: {schema}"
+_FIELDS = (
+    "{task}\n\nThe rows, or summaries of parts of them, one a line:\n{entries}\n\n"
+    "Give one answer for all of them together."
+)
 
 
 @dataclass
@@ -48,6 +55,11 @@ class Branch:
     lost: dict[int, tuple[str, str]]
     result: Json | None = None
     cost: float | None = 0.0
+    last_read: Sequence[Entry] = ()  # the batch that ``result`` was written from
+    fields: str | None = None  # the answer to an ``output_schema``, as JSON
+
+    def add_cost(self, cost: float) -> None:
+        self.cost = None if self.cost is None or pd.isna(cost) else self.cost + cost
 
 
 @dataclass
@@ -60,12 +72,19 @@ class Tree:
     notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self._asked = self.call.output_schema
+        self.schema = None if self._asked is None else Schema(self._asked)
+        if self.schema and any(node.get(QUOTE) for node in subschemas(self.schema.json)):
+            raise AgentsError(
+                "reduce cannot check a Quote, since it reads summaries of the rows. Make the field "
+                "a str, or find the quotations with map. The result's .sources has the cited rows."
+            )
         self.call = dataclasses.replace(self.call, instruction=_ROWS, output_schema=Cited)
         self._plan = Plan.of(self.call, self.environment)
 
     def room(self, task: str) -> int:
         """Return the bytes of entries that a request can hold beside an answer and its repair."""
-        fixed = _FRAMING + batches.size(task + self._plan.config.profile.instructions)
+        fixed = _FRAMING + batches.size(self._told(task) + self._plan.config.profile.instructions)
         if (room := (self.context_tokens * _BYTES_A_TOKEN - fixed) * 3 // 5) < _LEAST_ROOM:
             raise AgentsError(
                 f"context_tokens={self.context_tokens:,} leaves no room for rows beside the "
@@ -75,7 +94,9 @@ class Tree:
 
     def climb(self, branches: Sequence[Branch], name: str) -> None:
         """Give each branch its result, or the reason why its rows have none."""
-        leaves = [[b.task, digest("".join(e.line for e in b.entries))] for b in branches]
+        leaves = [
+            [self._told(b.task), digest("".join(e.line for e in b.entries))] for b in branches
+        ]
         tag = f"reduce {digest(dumps([self._plan.identity, self.context_tokens, leaves]))[:8]}"
         level, budget = 1, self._budget(tag)
         while nodes := [
@@ -88,18 +109,49 @@ class Tree:
             instruction = _ROWS if level == 1 else _SUMMARIES
             title = f"{tag} level {level}: {self.call.name or name}"
             call = dataclasses.replace(self.call, instruction=instruction, name=title)
-            job = running.run(PreparedCall.of(frame, call, self.environment), budget)
-            raise_if_stopped(job)
-            self.notices += [text for text in job.state.notices if text not in self.notices]
+            job = self._run(frame, call, budget)
             self._collect(job, nodes)
             if job.state.progress.pending:
                 return self._pause(job, branches)
             level += 1
+        if self.schema and (done := [branch for branch in branches if branch.result]):
+            self._fill(done, f"{tag} fields: {self.call.name or name}", budget)
+
+    def _told(self, task: str) -> str:
+        """Return a task as the levels get it, which must not drop what the fields need."""
+        return _KEEP.format(task=task, schema=dumps(self.schema.json)) if self.schema else task
+
+    def _fill(self, branches: Sequence[Branch], title: str, budget: Budget | None) -> None:
+        """Ask for the fields of the schema, from what each branch's summary was written from."""
+        frame = pd.DataFrame(
+            {"task": b.task, "entries": "\n".join(e.line for e in b.last_read)} for b in branches
+        )
+        call = dataclasses.replace(
+            self.call, instruction=_FIELDS, output_schema=self._asked, prefix="field_", name=title
+        )
+        state = self._run(frame, call, budget).state
+        costs = listings.items(state, {})["cost"].tolist()
+        for branch, text, cost in zip(branches, state.results, costs, strict=True):
+            branch.fields = text
+            branch.add_cost(cost)
+        if unfilled := state.results.count(None):
+            cause = state.error or next(iter(state.errors.values()), state.status)
+            self.notices.append(
+                f"{unfilled:,} of {len(branches):,} summaries have text but no result "
+                f"({cause[:200].rstrip('.')}). The same call asks again only for that."
+            )
+
+    def _run(self, frame: pd.DataFrame, call: Call, budget: Budget | None) -> LiveJob:
+        job = running.run(PreparedCall.of(frame, call, self.environment), budget)
+        raise_if_stopped(job)
+        self.notices += [text for text in job.state.notices if text not in self.notices]
+        return job
 
     def _request(self, task: str, batch: Sequence[Entry]) -> Json:
         limit = self.room(task) // 3  # so that a batch holds at least two, and the tree narrows
         entries = "\n".join(entry.line for entry in batch)
-        return {"task": task, "entries": entries, "words": limit // _BYTES_A_WORD, "limit": limit}
+        words = limit // _BYTES_A_WORD
+        return {"task": self._told(task), "entries": entries, "words": words, "limit": limit}
 
     def _budget(self, tag: str) -> Budget | None:
         """Return the cap on all levels together, with what earlier calls spent on this tree."""
@@ -116,11 +168,11 @@ class Tree:
         pending = set()
         for at, (branch, batch) in enumerate(nodes):
             rows = tuple(dict.fromkeys(row for entry in batch for row in entry.rows))
-            unknown = branch.cost is None or pd.isna(costs[at])
-            branch.cost = None if unknown else branch.cost + costs[at]
+            branch.add_cost(costs[at])
             if text := state.results[at]:
                 line = batches.summary_line(**json.loads(text))
                 branch.entries.append(Entry(line, rows, batch[-1].anchor))
+                branch.last_read = batch
             elif at in state.errors:
                 branch.lost |= dict.fromkeys(rows, ("failed", state.errors[at]))
             else:

@@ -1,0 +1,22 @@
+"""The files that a row names and its worker could not read, as stored with the row's answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+UNREAD = "./unread "  # a key among an answer's dependencies: then a path, with the cause
+_LISTED = 5
+
+
+def causes(files: Mapping[str, str]) -> str:
+    return " ".join(cause for key, cause in files.items() if key.startswith(UNREAD))
+
+
+def notice(unread: Mapping[int, str], ids: Sequence[str]) -> str:
+    rows = sorted(unread)
+    listed = [ids[row] for row in rows[:_LISTED]] + ["…"] * (len(rows) > _LISTED)
+    return (
+        f"{len(rows):,} of {len(ids):,} rows were answered though a file that they name could not "
+        f"be read: {', '.join(listed)} ({unread[rows[0]][:400].rstrip('.')}). See unread_files in "
+        "job.items(). Once the path or the file is mended, the same call runs those rows again."
+    )

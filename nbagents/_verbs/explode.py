@@ -1,0 +1,120 @@
+"""``df.agents.explode``: a row for each item of a column of lists."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+import json
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbagents._core.errors import AgentsError, warn
+from nbagents._core.fields import Field, item_fields
+from nbagents._core.template import find_column
+from nbagents._jobs import registry
+from nbagents._jobs.environment import Environment
+from nbagents._tables import cells
+from nbagents._tables.layout import ATTRS_KEY
+from nbagents._tables.merge import typed_column
+from nbagents._verbs import result_columns
+
+_EXPLODED = "exploded"  # in attrs: each new column's job, then the fields that lead to it
+
+
+def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> pd.DataFrame:
+    names = cells.headers(frame)
+    name = find_column(str(column), names, f"{column!r} in explode")
+    at = names.index(name)
+    lists = [_items(cell, row, name) or [None] for row, cell in enumerate(frame.iloc[:, at])]
+    items = list(itertools.chain.from_iterable(lists))
+    origin = _origin(frame, name, environment)
+    whole, fields = _declared(origin, environment)
+
+    records = [item if isinstance(item, Mapping) else {} for item in items]
+    keys = list(dict.fromkeys(itertools.chain(fields, *records)))
+    values = [None if isinstance(item, Mapping) else _value(item) for item in items]
+    new = {}
+    if not keys or any(value is not None for value in values):
+        new[frame.columns[at]] = typed_column(values, whole)
+    placed = _placed(keys, name, {*names} if new else {*names} - {name})
+    for key in keys:
+        new[placed[key]] = typed_column([_value(r.get(key)) for r in records], fields.get(key))
+
+    rows = frame.take(np.repeat(np.arange(len(frame)), [len(found) for found in lists]).astype(int))
+    flat = rows.reset_index(drop=True)
+    out = pd.concat([flat.iloc[:, :at], pd.DataFrame(new), flat.iloc[:, at + 1 :]], axis=1)
+    for position, dtype in enumerate(out.dtypes):
+        if isinstance(dtype, pd.DatetimeTZDtype):  # A workbook cannot hold a zone.
+            out.isetitem(position, out.iloc[:, position].dt.tz_localize(None).array)
+    out = out.set_axis(rows.index).rename_axis(columns=frame.columns.name)
+    out.attrs = {**frame.attrs}
+    if origin:
+        known = frame.attrs[ATTRS_KEY]
+        owners = {n: job for n, job in known.get("columns", {}).items() if n != name}
+        paths = {n: path for n, path in known.get(_EXPLODED, {}).items() if n != name}
+        paths |= {placed[key]: [*origin, key] for key in fields}
+        out.attrs[ATTRS_KEY] = {**known, "columns": owners, _EXPLODED: paths}
+    return out
+
+
+def _origin(frame: pd.DataFrame, name: str, environment: Environment) -> list[str]:
+    """Return the id of the job that wrote a column and the path of its field, or nothing."""
+    if job := result_columns.job_of(frame, name, environment):
+        return [job.id, result_columns.field_of(job, name)]
+    return list(frame.attrs.get(ATTRS_KEY, {}).get(_EXPLODED, {}).get(name, ()))
+
+
+def _declared(origin: list[str], environment: Environment) -> tuple[Field | None, dict[str, Field]]:
+    with contextlib.suppress(AgentsError):  # The job was deleted.
+        if origin and (info := registry.find(origin[0], environment).state.info).schema:
+            whole, fields = item_fields(info.result_schema or info.schema or {}, origin[1:])
+            return whole, {field.name: field for field in fields}
+    return None, {}
+
+
+def _items(cell: Any, row: int, name: str) -> list[Any]:
+    found = _value(_parsed(cell) if isinstance(cell, str) else cell)
+    if isinstance(found, list | tuple):
+        return list(found)
+    if found is None or isinstance(found, Mapping):
+        return [found]
+    raise AgentsError(
+        f"Row {row + 1} of {name!r} holds {cell!r:.60}, which is no list. Name a column of lists, "
+        'such as that of the field "items": [{"amount": float}].'
+    )
+
+
+def _parsed(text: str) -> Any:
+    """A list comes back from a file as JSON if a job exported it, and as Python if pandas did."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    return text.strip() or None
+
+
+def _value(cell: Any) -> Any:
+    if pd.api.types.is_scalar(cell) and pd.isna(cell):
+        return None
+    return cell.tolist() if isinstance(cell, np.ndarray | np.number | np.bool_) else cell
+
+
+def _placed(keys: list[Any], name: str, theirs: set[str]) -> dict[Any, str]:
+    """Give each key a column: its own name if that is free, or else one after the list's."""
+    placed, taken = {}, theirs | set(map(str, keys))
+    for key in keys:
+        numbered = (f"{name}_{key}_{number}" for number in itertools.count(2))
+        free = (n for n in itertools.chain([f"{name}_{key}"], numbered) if n not in taken)
+        placed[key] = next(free) if str(key) in theirs else str(key)
+        taken.add(placed[key])
+        theirs.add(placed[key])
+    if moved := [
+        f"The column {str(key)!r} is kept, and that field of {name!r} goes to {column!r}."
+        for key, column in placed.items()
+        if column != str(key)
+    ]:
+        warn(" ".join(moved))
+    return placed
