@@ -9,7 +9,7 @@ from PIL import Image
 from support.documents import picture, saved, scanned_pdf, text_pdf, write
 from support.profiles import unused_name
 from support.server import cannot_see, error, refuses_pdfs
-from support.vendors import Anthropic, Answer, Gemini
+from support.vendors import Answer, Anthropic, Gemini
 
 import nbagents
 from nbagents._core.model import Part
