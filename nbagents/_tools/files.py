@@ -14,7 +14,7 @@ from nbagents._core.work import Context, Query
 from nbagents._documents.loading import is_pdf
 from nbagents._tools import pdf_text
 from nbagents._tools.built_in import BuiltIn
-from nbagents._tools.findings import MATCHES, SingleUseFinder, lines_of, text_and_notice
+from nbagents._tools.findings import MATCHES, SingleUseFinder, lines_of
 from nbagents._tools.folder import Folder, real_path
 
 READ_CHARACTERS = 50_000

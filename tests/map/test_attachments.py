@@ -50,7 +50,7 @@ def test_every_kind_of_cell_reaches_the_model_and_none_reaches_the_store(server)
         one[2],
         [Path("a.png"), Image.open(write("b.webp", saved(one[3], "WEBP")))],
         {"bytes": saved(one[4]), "path": None},
-        saved(one[5], "TIFF", save_all=True, append_images=[one[0]]),
+        saved(one[5], "TIFF", save_all=True, append_images=[one[0].copy()]),
         "https://images.invalid/cat.png",
     ]
     out = read(pd.DataFrame({"path": cells}))
