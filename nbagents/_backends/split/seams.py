@@ -26,9 +26,8 @@ class Seam:
         old, keys = list(map(_key, earlier)), list(map(_key, later))
         count = functools.cache(_count)
         common = set(old).intersection(keys)
-        anchors = {
-            k: self._anchor(entry) for k, entry in zip(keys, later, strict=True) if k in common
-        }
+        entries = dict(zip(keys, later, strict=True))
+        anchors = {key: self._anchor(entries[key]) for key in common}
 
         # As a rule one list ends as the next begins.
         sizes, needed = [], Counter[str]()
