@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import functools
 import tempfile
@@ -45,9 +46,22 @@ def run(
             }
             sources = _Sources(db, list(scope), scratch, locks)
             sources.add_all({file_of(job_id): views for job_id, views in wanted.items()})
-            return db.execute(query, parameters).df(), sources.running, sources.damaged
+            return _result(db, query, parameters), sources.running, sources.damaged
         except duckdb.Error as error:
             raise AgentsError(f"{error}\nThe views are {', '.join(format.VIEWS)}.") from None
+
+
+def _result(db: Connection, query: str, parameters: Any) -> Any:
+    """Run a query on another thread. Inside DuckDB, this one may never get to see a Ctrl-C."""
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        result = thread.submit(lambda: db.execute(query, parameters).df())
+        try:
+            while not concurrent.futures.wait([result], 0.1).done:
+                pass
+        finally:
+            while not concurrent.futures.wait([result], 0.01).done:
+                db.interrupt()
+        return result.result()
 
 
 class _Sources:
