@@ -9,12 +9,14 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
+import json
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import pandas as pd
 
 from nbagents._core.state import JobState
+from nbagents._core.template import ATTACHMENTS
 from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import matching, ownership
 from nbagents._tables.layout import Layout
@@ -25,11 +27,20 @@ _MOST_COLUMNS, _LANDMARKS = 30, 8
 
 
 class RowIdentities:
-    """The rows of one frame or job, to describe and to find by a description."""
+    """The rows of one frame or job, to describe and to find by a description.
+
+    ``files`` has a digest of each row's attachments: a path says nothing of what is in its file.
+    """
 
     def __init__(
-        self, columns: Columns, seen: Sequence[str], written: Collection[str], id_column: Hashable
+        self,
+        columns: Columns,
+        seen: Sequence[str],
+        written: Collection[str],
+        id_column: Hashable,
+        files: Sequence[str] = (),
     ) -> None:
+        self._files = files
         self._columns, self._seen, self._size = columns, sorted(seen), len(columns[INDEX])
         self._id = id_column if id_column in columns else None
         inputs = [name for name in columns if isinstance(name, str) and name not in written]
@@ -44,11 +55,11 @@ class RowIdentities:
 
     @classmethod
     def of_frame(
-        cls, frame: pd.DataFrame, seen: Sequence[str], id_column: str | None = None
+        cls, frame: pd.DataFrame, seen: Sequence[str], id_column: str | None = None, files: Sequence[str] = ()
     ) -> RowIdentities:
         """The frame's columns must be named by text."""
         names = list(frame.columns)
-        return cls(matching.of_frame(frame, names), seen, ownership.bookkeeping(names), id_column)
+        return cls(matching.of_frame(frame, names), seen, ownership.bookkeeping(names), id_column, files)
 
     @classmethod
     def of_job(cls, state: JobState, changed: Mapping[int, Json] | None = None) -> RowIdentities:
@@ -59,7 +70,7 @@ class RowIdentities:
             for name, value in values.items():
                 columns[name][row] = matching.comparable(value)
         written = {*layout.owners, *layout.replaceable, *ownership.bookkeeping(state.info.headers)}
-        return cls(columns, layout.template.seen, written, SOURCE_ID)
+        return cls(columns, layout.template.seen, written, SOURCE_ID, files_of(state))
 
     def has(self, names: Collection[str]) -> bool:
         return all(name in self._columns for name in names)
@@ -82,6 +93,8 @@ class RowIdentities:
             "equal": len(self._groups(names, tuple(cells))[text, *cells.values()]),
             "label": self._marks(INDEX)[row],
         }
+        if self._files:
+            found["files"] = self._files[row]
         if self._positional:
             found["above"] = self._prefixes(names)[row]
         if len(twins := self._groups(names, ())[text,]) > 1:
@@ -108,6 +121,14 @@ class RowIdentities:
 
     def find(self, known: Json) -> int:
         """Return a description's row, or ``ABSENT``, ``UNSURE`` or ``EDITED``."""
+        row = self._find_by_cells(known)
+        if "files" not in known or not self._files:
+            return row
+        if row >= 0:
+            return row if self._files[row] == known["files"] else EDITED
+        return UNSURE if row == ABSENT and known["files"] in self._files else row  # a new name
+
+    def _find_by_cells(self, known: Json) -> int:
         by, text = tuple(known["by"]), known["text"]
         if not self.has(by):
             return ABSENT
@@ -229,6 +250,13 @@ class RowIdentities:
         """Return the other columns in which the rows with this text differ."""
         twins = self._groups(by, ())[text,]
         return [n for n in self._others if len({self._columns[n][row] for row in twins}) > 1]
+
+
+def files_of(state: JobState) -> list[str]:
+    if not Layout.of(state.info).template.files:
+        return []
+    attached = (json.loads(text)[ATTACHMENTS] for text in state.items.rows)
+    return [_mark(" ".join(one["digest"] for one in references)) for references in attached]
 
 
 def _mark(cell: str) -> str:

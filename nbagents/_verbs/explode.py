@@ -77,6 +77,8 @@ def _declared(origin: list[str], environment: Environment) -> tuple[Field | None
 
 
 def _items(cell: Any, row: int, name: str) -> list[Any]:
+    if isinstance(cell, str) and cell == "none":  # as job.export writes an empty list
+        return []
     found = _value(_parsed(cell) if isinstance(cell, str) else cell)
     if isinstance(found, list | tuple):
         return list(found)

@@ -183,3 +183,24 @@ def test_the_dashboard_and_the_labelling_widget_show_thumbnails(page, server):
     page.until(lambda: pictures() == 2)
     page.run("audit = out.agents.audit('paid')")
     assert pictures() == 1
+
+
+def test_a_correction_or_a_label_does_not_outlive_its_file_in_silence(server):
+    server.script = lambda seen: {"paid": False}
+
+    def run():
+        return read(nbagents.files("in/*")[["path"]], output_schema={"paid": bool})
+
+    write("in/a.pdf", text_pdf("one"))
+    run().agents.job.correct("row-1", paid=True)
+    run().agents.audit("paid").record({0: True})
+    assert run().paid[0]
+    os.rename("in/a.pdf", "in/b.pdf")
+    with pytest.warns(AgentsWarning, match="not applied"):
+        run()
+    os.remove("in/b.pdf")
+    write("in/a.pdf", text_pdf("two"))
+    with pytest.warns(AgentsWarning, match="not applied"):
+        out = run()
+    assert not out.paid[0]
+    assert out.agents.audit("paid").labels.isna().all()

@@ -17,7 +17,7 @@ from nbagents._jobs import origins
 from nbagents._jobs.attachments import held
 from nbagents._store import database
 from nbagents._store.store import Store
-from nbagents._tables import attachments, cells, matching, ownership
+from nbagents._tables import attachments, cells, matching, ownership, row_identity
 from nbagents._tables.corrections import FILTER_PREFIX
 from nbagents._ui import thumbnails
 from nbagents._ui.reports.audit_page import Run
@@ -98,6 +98,12 @@ class Column:
         distinct = dict(zip(keys, self._said, strict=True))
         read = {key: None if blank(said) else classes.read(said) for key, said in distinct.items()}
         return [classes.none if at in self._answered else read[key] for at, key in enumerate(keys)]
+
+    @property
+    def files(self) -> list[str]:
+        """A digest of each row's attachments, if its job had any."""
+        found = row_identity.files_of(self.job.state) if self.job else []
+        return [found[row] for row in self.job_rows or ()] if found else []
 
     def pictures(self, row: int) -> str:
         if self.job and self.job_rows and self.job.template.files and self.job.input is not None:

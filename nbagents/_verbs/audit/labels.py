@@ -53,7 +53,7 @@ class Labels:
             ours, (contents, indexed) = [], _keys(frame, column.name, self._by)
         self._contents, self._indexed = contents, {key: row for row, key in enumerate(indexed)}
         inputs = frame[list(dict.fromkeys([*self._by, *column.visible]))]
-        self._identities = RowIdentities.of_frame(inputs, self._by, self._id)
+        self._identities = RowIdentities.of_frame(inputs, self._by, self._id, column.files)
         self._keys = indexed
         if self._by and all("id_column" in note for note in ours):
             self._keys = [
