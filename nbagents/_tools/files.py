@@ -14,7 +14,7 @@ from nbagents._core.work import Context, Query
 from nbagents._documents.loading import is_pdf
 from nbagents._tools import pdf_text
 from nbagents._tools.built_in import BuiltIn
-from nbagents._tools.findings import MATCHES, SingleUseFinder, lines_of
+from nbagents._tools.findings import MATCHES, SingleUseFinder, lines_of, text_and_notice
 from nbagents._tools.folder import Folder, real_path
 
 READ_CHARACTERS = 50_000
@@ -44,14 +44,15 @@ class Files(BuiltIn):
         try:
             target = self.folder.readable(path)
             context.touch(target)
-            whole, gap = await loop.in_thread(self._read, target)
+            whole, notice, gap = await loop.in_thread(self._read, target)
         except (ToolError, OSError) as error:
             if not os.path.isdir(self.folder.root / path):
                 context.unread(path, str(error))
             raise
         if gap:
             context.unread(path, gap)
-        return _page(whole, max(first_line, 1), max(lines, 1))
+        page = _page(whole, max(first_line, 1), max(lines, 1))
+        return f"{page}\n[{notice}]" if notice else page
 
     async def search_files(
         self, context: Context, text: str, path: str = ".", glob: str = "*"
@@ -66,13 +67,14 @@ class Files(BuiltIn):
         context.found(query, findings)
         return report
 
-    def _read(self, target: Path) -> tuple[list[str], str | None]:
-        """Return a file's lines, and a sentence on what they leave out."""
+    def _read(self, target: Path) -> tuple[list[str], str | None, str | None]:
+        """Return a file's lines, a notice of an assumed encoding, and one of pages left out."""
         data = self.folder.read(target)
         if data.startswith(b"%PDF-") or (target.suffix.lower() == ".pdf" and is_pdf(data)):
             text, gap = pdf_text.read(data, self.folder.name(target))
-            return lines_of(text), gap
-        return lines_of(text_of(self.folder, target)), None
+            return lines_of(text), None, gap
+        text, notice = text_and_notice(self.folder, target)
+        return lines_of(text), notice, None
 
     def _list(self, target: Path, glob: str) -> str:
         names = sorted(fnmatch.filter(os.listdir(target), glob))

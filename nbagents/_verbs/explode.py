@@ -50,7 +50,7 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
     for position, dtype in enumerate(out.dtypes):
         if isinstance(dtype, pd.DatetimeTZDtype):  # A workbook cannot hold a zone.
             out.isetitem(position, out.iloc[:, position].dt.tz_localize(None).array)
-    out = out.set_axis(rows.index).rename_axis(columns=frame.columns.name)
+    out.index, out.columns.name = rows.index, frame.columns.name
     out.attrs = {**frame.attrs}
     if origin:
         known = frame.attrs[ATTRS_KEY]

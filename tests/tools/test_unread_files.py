@@ -37,6 +37,7 @@ def test_a_mistyped_path_is_flagged_until_its_file_exists():
     write(paths[1], b"here now")
     job, ran = review(paths)
     assert (ran, flagged(job)) == (paths[1:], {})
+    assert "here now" in str(job.transcript("row-2"))
 
 
 def test_a_guess_is_no_fault_but_a_missing_file_that_nobody_opened_is():

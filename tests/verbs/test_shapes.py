@@ -72,7 +72,7 @@ def test_a_series_of_images_or_paths_is_attached(server):
     pd.Series([image]).agents.map("Read it.")
     path = documents.write("a.png", documents.saved(image))
     pd.Series([path], name="path").agents.map("Read this.", attachments="path")
-    assert ["data:image/" in str(request) for request in server.requests] == [True, True]
+    assert ["data:image/" in str(request.body) for request in server.requests] == [True, True]
 
 
 def test_reduce_fills_a_schema_and_pays_only_for_what_is_missing():
