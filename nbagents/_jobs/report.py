@@ -88,8 +88,8 @@ def on_corrections(applied: Applied, prefix: str) -> list[str]:
         "result_corrected. job.correct(item_id) with no fields withdraws one.": applied.carried,
         "corrections no longer fit their field, and are not applied. Correct those rows again, or "
         "restore the class.": applied.unfit,
-        "corrections are not applied: their row's text or file has changed, or it cannot be told apart "
-        "from rows with the same text. Correct those rows again, with an id_column, or withdraw "
-        "them with job.correct(item_id).": len(applied.unplaced),
+        "corrections are not applied: their row's text or file has changed, or it cannot be told "
+        "apart from rows with the same text. Correct those rows again, with an id_column, or "
+        "withdraw them with job.correct(item_id).": len(applied.unplaced),
     }
     return [f"{count:,} {text}" for text, count in said.items() if count]

@@ -55,11 +55,17 @@ class RowIdentities:
 
     @classmethod
     def of_frame(
-        cls, frame: pd.DataFrame, seen: Sequence[str], id_column: str | None = None, files: Sequence[str] = ()
+        cls,
+        frame: pd.DataFrame,
+        seen: Sequence[str],
+        id_column: str | None = None,
+        files: Sequence[str] = (),
     ) -> RowIdentities:
         """The frame's columns must be named by text."""
         names = list(frame.columns)
-        return cls(matching.of_frame(frame, names), seen, ownership.bookkeeping(names), id_column, files)
+        return cls(
+            matching.of_frame(frame, names), seen, ownership.bookkeeping(names), id_column, files
+        )
 
     @classmethod
     def of_job(cls, state: JobState, changed: Mapping[int, Json] | None = None) -> RowIdentities:
