@@ -14,7 +14,7 @@ from nbagents._core.model import Price
 
 _KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 # Behind a proxy or on Azure, these names still cost what OpenAI lists. Open weights do not.
-_OPENAI_NAME = re.compile(r"gpt-\d|o\d|codex-")
+_OPENAI_NAME = re.compile(r"gpt-\d|o\d|codex-|text-embedding-")
 
 
 def stated(price: Any) -> Price:
@@ -47,7 +47,9 @@ def listed(model: str, base_url: str = "", tier: str | None = None) -> Price | N
         with contextlib.suppress(LookupError):
             usage = genai_prices.Usage(input_tokens=1)
             found = genai_prices.calc_price(usage, model, price_context=context, **source)
-            return _price([getattr(found.model_price, key) for key in _KEYS])
+            rates = [getattr(found.model_price, key) for key in _KEYS]
+            rates[1] = rates[1] or 0 if "embed" in model else rates[1]  # It writes no tokens.
+            return _price(rates)
     return None
 
 

@@ -166,6 +166,10 @@ class OpenAIModel(Model):
             )
         return {**{k: v for k, v in vars(self).items() if k != "_connection"}, "_key": None}
 
+    async def post(self, path: str, body: Json) -> tuple[Any, Mapping[str, str]]:
+        """Send a request to another of the server's routes, while it is ``connected``."""
+        return await self._connection.post(path, body, self._options)
+
     def sibling(self, name: str) -> OpenAIModel:
         """Return another model of the same server, with the same parameters but its own price."""
         where = {"client": self._client} if self._client else {"base_url": self._address.url}
