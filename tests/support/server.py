@@ -7,6 +7,7 @@ import json
 import re
 import socket
 import threading
+import zlib
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -140,6 +141,7 @@ class Server:
     def __init__(self):
         self.script = None
         self.requests = []
+        self.embedded = []
         self.models = ["standin"]
         self.in_flight = self.peak = 0
         self.configure()
@@ -183,6 +185,7 @@ class Server:
 
     async def _start(self):
         app = web.Application(client_max_size=64 * 2**20)
+        app.router.add_post("/v1/embeddings", self._embed)
         app.router.add_post("/{path:.*}", self._generate)
         app.router.add_get("/v1/models", self._models)
         options = {"access_log": None, "shutdown_timeout": 0.05, "handler_cancellation": True}
@@ -190,6 +193,16 @@ class Server:
         await self._runner.setup()
         shared = {"reuse_address": True, "reuse_port": hasattr(socket, "SO_REUSEPORT")}
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024, **shared).start()
+
+    async def _embed(self, request):
+        """Count each text's words into a vector, and answer in reverse order, as a server may."""
+        texts = (await request.json())["input"]
+        self.embedded += texts
+        data = [{"index": at, "embedding": [0] * 64} for at in range(len(texts))]
+        for one, text in zip(data, texts, strict=True):
+            for word in text.split():
+                one["embedding"][zlib.crc32(word.encode()) % 64] += 1
+        return web.json_response({"data": data[::-1], "usage": {"prompt_tokens": 10 * len(texts)}})
 
     async def _models(self, _):
         return web.json_response({"object": "list", "data": [{"id": m} for m in self.models]})
