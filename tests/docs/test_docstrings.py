@@ -8,6 +8,7 @@ import asyncio
 import doctest
 import inspect
 import json
+import re
 import socket
 import warnings
 from pathlib import Path
@@ -148,10 +149,22 @@ class Prepared(dict):
             asyncio.run(waiting)
 
 
+IN_A_NOTEBOOK = re.compile(r">>> (audit\.show|.*\.review)\(\)")
+NOTEBOOK_NAMES = """
+from nbagents.testing import ScriptedModel
+old, new = (
+    df.agents.map("{text}", output_schema={"ok": bool}, model=ScriptedModel({"ok": ok}))
+    for ok in (True, False)
+)
+comparison, audit = old.agents.job.compare(new), old.agents.audit("ok")
+audit.record({0: False})
+"""
+
+
 @pytest.fixture
 def project(server, folder, monkeypatch, request, text):
     """The files that examples name, a model with a price, and no way to any other server."""
-    if ">>> audit.show()" in text:  # Its kernel starts before other sockets are refused.
+    if IN_A_NOTEBOOK.search(text):  # Its kernel starts before other sockets are refused.
         request.getfixturevalue("page")
     server.script = answer
     monkeypatch.setenv("NBAGENTS_MODEL", "gpt-5-mini")
@@ -186,9 +199,9 @@ def test_the_example_runs(text, server, folder, monkeypatch, capsys, request):
         codex_support.binary()
         codex_support.offline_home(folder, server, monkeypatch)
         server.script = codex_support.scripted(lambda seen: "Yes.")
-    if ">>> audit.show()" in text:  # The widget needs a notebook.
+    if IN_A_NOTEBOOK.search(text):
         page = request.getfixturevalue("page")
-        page.run("audit = df.agents.map('{text}', output_schema={'ok': bool}).agents.audit('ok')")
+        page.run(NOTEBOOK_NAMES)
         source = "".join(e.source for e in doctest.DocTestParser().get_examples(text))
         assert page.run(source).displays
         return

@@ -69,5 +69,5 @@ def test_the_notebook_ends_with_a_workbook(folder):
     _, *cells = (cell for cell in notebook.cells if cell.cell_type == "code")
     assert sum(len(cell.source.splitlines()) for cell in cells) < 20
     assert "Warning" not in "".join(out.get("text", "") for c in cells for out in c.outputs)
-    coded = pd.read_excel("coded.xlsx")
-    assert coded.topics.tolist() == ["; ".join(topics(text)) or "none" for text in coded.text]
+    coded = pd.read_excel("coded.xlsx").fillna("")
+    assert coded.topics.tolist() == [t and ("; ".join(topics(t)) or "none") for t in coded.text]

@@ -12,12 +12,11 @@ from support.frontend import words
 
 import nbagents
 from nbagents._core.events import Event
-from nbagents._core.fields import Field
 from nbagents._core.state import AgentInfo
 from nbagents._ui import markup
 from nbagents._ui.dashboard import transcript
 from nbagents._ui.dashboard.roster import Roster
-from nbagents._ui.forms import form_answer
+from nbagents._ui.forms import form_answer, form_fields
 from nbagents.testing import ScriptedModel
 
 MARKUP = "\"'><blink onclick=x>"
@@ -112,14 +111,15 @@ def test_a_search_among_many_puts_the_exact_match_first_and_keeps_the_chosen_age
 
 def test_a_form_reads_each_field_as_its_type():
     typed = {
-        Field("code", "string"): "007",
-        Field("count", "integer"): " 7 ",
-        Field("sure", "boolean"): "No",
-        Field("size", "choice", (1, 2)): "2",
-        Field("tags", "other"): '["a"]',
-        Field("left out", "string"): "",
+        "code": ({"type": "string"}, "007"),
+        "count": ({"type": "integer"}, " 7 "),
+        "sure": ({"type": "boolean"}, "No"),
+        "size": ({"enum": [1, 2]}, "2"),
+        "tags": ({"type": "array"}, '["a"]'),
+        "left out": ({"type": "string"}, ""),
     }
-    assert form_answer(typed) == {
+    fields = form_fields({"type": "object", "properties": {n: t for n, (t, _) in typed.items()}})
+    assert form_answer({field: field.read(typed[field.name][1]) for field in fields}) == {
         "code": "007",
         "count": 7,
         "sure": False,
