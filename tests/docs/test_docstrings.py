@@ -152,11 +152,11 @@ class Prepared(dict):
 IN_A_NOTEBOOK = re.compile(r">>> (audit\.show|.*\.review)\(\)")
 NOTEBOOK_NAMES = """
 from nbagents.testing import ScriptedModel
-old, new = (
+first, second = (
     df.agents.map("{text}", output_schema={"ok": bool}, model=ScriptedModel({"ok": ok}))
     for ok in (True, False)
 )
-comparison, audit = old.agents.job.compare(new), old.agents.audit("ok")
+audit = first.agents.audit("ok")
 audit.record({0: False})
 """
 
