@@ -17,6 +17,7 @@ from nbagents._backends.codex.backend import Codex
 from nbagents._config.roles import Role
 from nbagents._core.errors import AgentsError, AgentsWarning, JobError
 from nbagents._core.schema import Quote
+from nbagents._models.cascade import Cascade
 from nbagents._models.local.model import LocalModel
 from nbagents._models.openai.model import OpenAIModel
 from nbagents._models.provider import ProviderModel
@@ -28,6 +29,7 @@ __all__ = [
     "AgentsError",
     "AgentsSDK",
     "AgentsWarning",
+    "Cascade",
     "Codebook",
     "Codex",
     "Job",

@@ -24,6 +24,7 @@ Kind = (
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
     | Literal["thread", "raw", "checkpoint", "reused", "part"]
+    | Literal["cascade", "inner_job"]
 )
 
 
@@ -180,6 +181,24 @@ class HeldData(TypedDict):
     job: NotRequired[str]
     reserved: NotRequired[float]  # the part of that job's cost which is only a reservation
     priced: NotRequired[bool]  # False if it also made calls of unknown cost
+    counts: NotRequired[list[int]]  # its requests, and its input, output and cached tokens
+
+
+class InnerJobData(TypedDict):
+    """A job that is about to run for this one. A ``held`` event later passes its spending on."""
+
+    job: str
+    before: list[float]  # ``JobState.totals`` of that job
+
+
+class CascadeData(TypedDict, total=False):
+    """What a cascade knew at its start, then what it decided. Arrays are packed as text."""
+
+    known: str  # by task: the strong model had answered it before
+    results: list[str]  # the answers that the classifier or the cheap model gave
+    choices: str  # by task: its place in those, or -1 for the strong model's own answer
+    cheap_rows: str  # by row: the strong model did not answer it
+    report: Json
 
 
 class UsageData(TypedDict):
@@ -314,6 +333,10 @@ class Emitter:
     def __call__(self, kind: Literal["thread"], /, **data: Unpack[ThreadData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["raw"], /, **data: Unpack[RawData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["cascade"], /, **data: Unpack[CascadeData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["inner_job"], /, **data: Unpack[InnerJobData]) -> None: ...
     def __call__(self, kind: Kind, /, **data: Any) -> None:
         self._record(Event(time.time(), kind, self._row, self._agent, data))
 

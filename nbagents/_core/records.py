@@ -39,6 +39,10 @@ class JobInfo:
     blocked: dict[str, list[int]] = field(default_factory=dict)
 
     @property
+    def unsent(self) -> set[int]:
+        return set(self.skipped).union(*self.blocked.values())
+
+    @property
     def fields(self) -> tuple[Field, ...]:
         """The declared fields of a result."""
         return result_fields(self.schema, self.result_schema)

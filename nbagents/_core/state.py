@@ -12,6 +12,7 @@ from typing import ClassVar
 from nbagents._core import unread_files
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
+from nbagents._core.values import Json
 
 PENDING, RUNNING, COMPLETED, FAILED = range(4)
 STATUS_NAMES = ("pending", "running", "completed", "failed")
@@ -97,6 +98,9 @@ class JobState:
         self.agents: list[AgentInfo] = []  # only ever appended to
         self.live: dict[str, AgentInfo] = {}
 
+        self.cascade: Json = {}  # the data of its ``cascade`` events
+        self.inner_jobs: dict[str, list[float]] = {}  # whose spending is not passed on yet
+
         self.spent = 0.0  # dollars, of the calls with a known price
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
         self._reserved = 0.0  # the second of those
@@ -134,6 +138,11 @@ class JobState:
         cost = self.spent if self._priced else None
         reserved = max(0.0, round(self._reserved, 10))  # Holds that cancel out leave a remainder.
         return Usage(self._requests, self._input, self._output, self._cached, cost, reserved)
+
+    @property
+    def totals(self) -> list[float]:
+        """The dollars spent and held, the requests, and the input, output and cached tokens."""
+        return [self.spent, self.held, self._requests, self._input, self._output, self._cached]
 
     @property
     def name(self) -> str:
@@ -280,8 +289,18 @@ class JobState:
             self.spent += data["cost"] - data["reserved"]
             self._keep_reserved(data["reserved"])
             self._priced &= data["priced"]
+            requests, read, written, cached = data.get("counts", (0, 0, 0, 0))
+            self._requests, self._input = self._requests + requests, self._input + read
+            self._output, self._cached = self._output + written, self._cached + cached
+            self.inner_jobs.pop(data["job"], None)
         else:
             self._hold(event.agent, data["cost"])
+
+    def _on_inner_job(self, event: Event) -> None:
+        self.inner_jobs[event.data["job"]] = event.data["before"]
+
+    def _on_cascade(self, event: Event) -> None:
+        self.cascade = self.cascade | event.data
 
     def _on_usage(self, event: Event) -> None:
         data, agent = event.data, self.agent(event.agent)
@@ -329,6 +348,8 @@ class JobState:
         "retry": _on_tried_again,
         "repair": _on_tried_again,
         "held": _on_held,
+        "inner_job": _on_inner_job,
+        "cascade": _on_cascade,
         "usage": _on_usage,
         "approval": _on_approval,
         "decision": _on_approval,

@@ -11,7 +11,7 @@ from nbagents._core.state import COMPLETED, FAILED, STATUS_NAMES, JobState
 from nbagents._core.values import dumps
 from nbagents._tables import merge
 from nbagents._tables.corrections import Corrected
-from nbagents._tables.layout import BOOKKEEPING, CORRECTED, free_name
+from nbagents._tables.layout import BOOKKEEPING, CORRECTED, MODEL, free_name
 
 Columns = dict[str, list[Any]]
 
@@ -49,6 +49,8 @@ def columns_of(state: JobState, corrected: Corrected) -> Columns:
         name = placed.get(field) or free_name(field, prefix, taken)
         columns[name] = values
         taken.add(name)
+    if (models := merge.answering_models(state, results)) is not None:
+        columns[_aside(prefix + MODEL, columns)] = models
     if corrections:
         marks = [dumps(corrections[r]) if r in corrections else None for r in range(len(results))]
         columns[_aside(prefix + CORRECTED, columns)] = marks

@@ -10,6 +10,7 @@ from typing import Any
 from nbagents._config.roles import Role
 from nbagents._core.model import Model
 from nbagents._core.work import Backend
+from nbagents._models.cascade import Cascade
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Call:
     output_schema: Any = None
     tools: Sequence[Callable[..., Any]] = ()
     role: str | Role | None = None
-    model: str | Model | None = None
+    model: str | Model | Cascade | None = None
     backend: Backend | None = None
     columns: Any = None
     id_column: Any = None

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nbagents._core import forks, limits
 from nbagents._core.errors import AgentsError, tell, warn
@@ -12,10 +13,12 @@ from nbagents._core.records import Answer, JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._engine.budget import Budget
 from nbagents._jobs import earlier_jobs, redacted_rows, registry, reuse
+from nbagents._jobs.cascade import inputs
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan, checked_cap
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._models.cascade import NOT_HERE
 from nbagents._store import lookups
 
 _launching = threading.RLock()
@@ -33,17 +36,27 @@ def _unlock() -> None:
 
 
 def start(
-    prepared: PreparedCall, *, attended: bool = True, shared: Budget | None = None
+    prepared: PreparedCall,
+    *,
+    attended: bool = True,
+    shared: Budget | None = None,
+    within: Callable[[LiveJob], None] | None = None,
 ) -> tuple[LiveJob, bool]:
     """Return a call's job, and whether a run has begun: it may have been running already.
 
     ``attended`` says that a person can answer requests. ``shared`` is a budget with other jobs.
+    ``within`` is for a step of another job, which has given the warnings. It is called with the
+    job before that spends anything.
     """
     plan, store = prepared.plan, prepared.plan.environment.store
     info, unsent = prepared.info(), prepared.unsent.rows
     asked: Sequence[int] = range(len(prepared.items))
     asked = [row for row in asked if row not in unsent] if unsent else asked
-    for notice in prepared.notices():
+    if plan.cascade:
+        if shared:
+            raise AgentsError(NOT_HERE)
+        inputs.check(prepared)
+    for notice in () if within else prepared.notices():
         warn(notice)
     with _launching:
         job, answers = None, {}
@@ -57,7 +70,7 @@ def start(
             template = prepared.table.layout.template
             answers = reuse.indexed_answers(plan, prepared.items, template, asked, attended)
         redacted_rows.announce_results(info, prepared.items, answers)
-        for notice in plan.reuse_notices if answers else ():
+        for notice in plan.reuse_notices if answers and not within else ():
             warn(notice)
         executor = plan.executor() if len(answers) < len(asked) else None
         rows = None
@@ -69,9 +82,19 @@ def start(
         plan.claim.record()
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
+        _choose_runner(job)
+        if within:
+            within(job)
         job.start(executor, answers, rows, [shared] if shared else [])
         registry.started(job)
     return job, True
+
+
+def _choose_runner(job: LiveJob) -> None:
+    if job.plan().cascade:
+        from nbagents._jobs.cascade.run import run
+
+        job.runner = functools.partial(run, start)
 
 
 def _new(
@@ -157,6 +180,7 @@ def restart(
             return False
         plan, job.approvals.attended = job.plan(), True
         answers = reuse.stored_answers(plan, job.state.items, job.template)
+        _choose_runner(job)
         job.start(plan.executor(), answers, rows)
         registry.started(job)
     return True

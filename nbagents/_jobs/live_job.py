@@ -7,7 +7,7 @@ import concurrent.futures
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,10 @@ class LiveJob:
         self.turns: dict[str, asyncio.Lock] = {}  # An agent takes one follow-up at a time.
         self.queued: dict[object, tuple[str, str]] = {}  # each waiting follow-up's agent and text
         self.led: list[LiveJob] = []  # the latest jobs that a conversation's lead has started
+        # What does its rows in place of the scheduler, and what that is busy with.
+        self.runner: Callable[[LiveJob, LocalCoordinator, Sequence[int]], Awaitable[None]] | None
+        self.runner = None
+        self.stage: Callable[[], str | None] | None = None
         self.warned = -1  # the version of the state that the user was last warned about
         self._corrected: tuple[list[Json], corrections.Corrected] | None = None
         self._call = call
@@ -82,6 +86,8 @@ class LiveJob:
         return not self.ended.done()
 
     def hindrance(self) -> str | None:
+        if stage := self.stage:
+            return stage()
         return coordinator.hindrance() if (coordinator := self._coordinator) else None
 
     def start(
@@ -144,9 +150,11 @@ class LiveJob:
         new_executor: Callable[[Coordinator], Executor] | None,
         rows: Sequence[int],
     ) -> None:
-        if not rows:
+        if not (rows or self.runner):
             return
         try:
+            if self.runner:
+                return await self.runner(self, coordinator, rows)
             plan = self.plan()
             # A ``LocalExecutor``, unless the workspace has a cluster.
             executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)

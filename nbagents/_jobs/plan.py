@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from nbagents._backends.builtin import BuiltIn
@@ -15,16 +15,17 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model
 from nbagents._core.schema import Schema
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, encodable, plain
+from nbagents._core.values import Json, digest, dumps, encodable, plain
 from nbagents._core.work import Backend
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import identity, kinds
+from nbagents._jobs import cascade_terms, identity, kinds
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.released_identities import Claim
 from nbagents._models import choose
+from nbagents._models.cascade import Cascade
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
 
@@ -45,6 +46,7 @@ class Plan:
     parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
     reuse_notices: list[str]  # the warnings to give if a row is reused
     claim: Claim
+    cascade: CascadePlan | None = None
 
     @classmethod
     def of(cls, call: Call, environment: Environment) -> Plan:
@@ -77,9 +79,41 @@ class Plan:
         )
 
     @classmethod
+    def of_table(cls, call: Call, environment: Environment) -> Plan:
+        """Plan a call that may have a cascade. ``for_tasks`` then gives that its identity."""
+        if not isinstance(cascade := call.model, Cascade):
+            return cls.of(call, environment)
+        strong, cheap = cls.of(dataclasses.replace(call, model=cascade.model), environment), None
+        cascade_terms.check(cascade, call, strong.config, strong.schema)
+        if cascade.cheap is not None:
+            asking = dataclasses.replace(call, model=cascade.cheap, confidence=True)
+            cheap = cls.of(asking, environment)
+        cascade = dataclasses.replace(
+            cascade,
+            model=strong.config.profile.model or cascade.model,
+            cheap=cheap.config.profile.model if cheap else None,
+        )
+        resolved = dataclasses.replace(strong.call, model=cascade)
+        return dataclasses.replace(
+            strong, call=resolved, cascade=CascadePlan(cascade, strong, cheap)
+        )
+
+    def for_tasks(self, keys: Iterable[str]) -> Plan:
+        """A cascade's guarantee is for one table, so its answers count for that table alone."""
+        if self.cascade is None:
+            return self
+        settings = digest(dumps(cascade_terms.identity(self.cascade.settings)))
+        tasks = digest("".join(sorted(keys)))
+        own = tuple(digest(one + settings + tasks) for one in self.cascade.strong.identities)
+        parts = self.parts | {"the cascade": settings}
+        return dataclasses.replace(self, identity=own[0], identities=own, parts=parts)
+
+    @classmethod
     def again(cls, state: JobState, call: Call | None, environment: Environment) -> Plan:
         """Plan a job's call once more. Without ``call``, rebuild that from the store."""
-        plan = cls.of(call or _stored_call(state), environment)
+        unasked = state.info.unsent
+        keys = (key for row, key in enumerate(state.items.keys) if row not in unasked)
+        plan = cls.of_table(call or _stored_call(state), environment).for_tasks(keys)
         if state.info.identity not in plan.identities:
             raise AgentsError(
                 f"The role, instructions, sandbox, tools or validators of job {state.info.id[:8]} "
@@ -98,6 +132,9 @@ class Plan:
     @functools.cached_property
     def recipe(self) -> Json:
         stored: Json = plain(identity.recipe(self.call, self.config))
+        if self.cascade:
+            stored["cascade"] = cascade_terms.recipe(self.cascade.settings)
+            stored["call"] = stored["cascade"] and stored["call"]
         return stored
 
     def executor(self) -> Callable[[Coordinator], Executor]:
@@ -110,6 +147,15 @@ class Plan:
             return dask_executor(self.environment.executor, self.config, self.schema)
         self.config.backend.prepare(self.config.profile)
         return lambda coordinator: LocalExecutor(self.config, coordinator, SubAgents)
+
+
+@dataclass(frozen=True)
+class CascadePlan:
+    """A cascade's settings, and the plans of the ordinary jobs that it runs."""
+
+    settings: Cascade
+    strong: Plan
+    cheap: Plan | None
 
 
 def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") -> float:
@@ -152,6 +198,8 @@ def _stored_call(state: JobState) -> Call:
         "system": state.recipe.get("system"),
         "split": state.recipe.get("split"),
     }
+    if cascade := state.recipe.get("cascade"):
+        parts["model"] = cascade_terms.rebuilt(cascade)
     return Call(state.info.instruction, state.info.schema, **recipe | parts)
 
 

@@ -8,6 +8,7 @@ import functools
 import json
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +41,7 @@ class PreparedCall:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, call: Call, environment: Environment) -> PreparedCall:
-        plan = Plan.of(call, environment)
+        plan = Plan.of_table(call, environment)
         fields = known_fields(plan.schema, reports=plan.reports)
         table = Table.of(
             frame,
@@ -54,6 +55,11 @@ class PreparedCall:
             written=functools.partial(_written, environment),
         )
         template, named = table.layout.template, frame.set_axis(cells.headers(frame), axis=1)
+        if plan.cascade and call.columns is None:
+            vectors = plan.cascade.settings.embedder
+            if vectors in template.attached:  # They are for the classifier alone.
+                others = [name for name in template.attached if name != vectors]
+                return cls.of(frame, dataclasses.replace(call, columns=others), environment)
         if call.split is not None:
             splitting.column(plan, cells.headers(frame), template, loose=bool(call.input_csv_path))
         if template.files:
@@ -63,13 +69,35 @@ class PreparedCall:
                 call.examples, template, plan.schema, table.layout.fields
             )
             system = "\n\n".join(filter(None, [call.system, shown]))
-            plan = Plan.of(dataclasses.replace(call, system=system, examples=None), environment)
+            plan = Plan.of_table(dataclasses.replace(call, system=system, examples=None), environment)
         failed = _failed_before(named, table, environment)
         # For a file, reading it has told of empty rows in words that suit a file.
         quiet = call.input_csv_path is not None and call.on_missing == "warn"
         left_out = unsent.of(named, template, failed, "ask" if quiet else call.on_missing)
         beside = Path(call.input_csv_path).parent if call.input_csv_path else None
-        return cls(plan, table, table.items(distinct=plan.config.acts, beside=beside), left_out)
+        items, unasked = table.items(distinct=plan.config.acts, beside=beside), left_out.rows
+        plan = plan.for_tasks(key for row, key in enumerate(items.keys) if row not in unasked)
+        return cls(plan, table, items, left_out)
+
+    def subset(self, rows: Sequence[int], name: str) -> PreparedCall:
+        """Return the call for some rows, which keep their ids and keys. It exports nothing."""
+        items, left_out = self.items, self.unsent
+        call = dataclasses.replace(self.plan.call, output_csv_path=None, name=name)
+        place = {row: at for at, row in enumerate(rows)}
+        blocked = {c: [place[r] for r in rs if r in place] for c, rs in left_out.blocked.items()}
+        skipped = [place[row] for row in left_out.skipped if row in place]
+        return PreparedCall(
+            unsent=dataclasses.replace(left_out, skipped=skipped, blocked=blocked),
+            plan=dataclasses.replace(self.plan, call=call),
+            table=dataclasses.replace(self.table, frame=self.table.frame.iloc[list(rows)]),
+            items=Items(
+                [items.ids[row] for row in rows],
+                [items.source_ids[row] for row in rows],
+                [items.rows[row] for row in rows],
+                [items.keys[row] for row in rows],
+                [items.labels[row] if items.labels else str(row) for row in rows],
+            ),
+        )
 
     def answers(self, *, attended: bool = True) -> dict[int, Answer]:
         template = self.table.layout.template

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model
+from nbagents._models.cascade import NOT_HERE, Cascade
 from nbagents._models.local.model import LocalModel, installed
 from nbagents._models.openai.model import OPENAI_URL, OpenAIModel
 from nbagents._models.provider import ProviderModel, has_prefix
@@ -15,10 +16,12 @@ from nbagents._models.provider import ProviderModel, has_prefix
 SMALL_OPENAI_MODEL = "gpt-5.4-mini"
 
 
-def named(model: str | Model, like: Model | None = None) -> Model:
+def named(model: str | Model | Cascade, like: Model | None = None) -> Model:
     """Return the model of that name. It is on the server of ``like``, if that has one."""
     if isinstance(model, Model):
         return model
+    if isinstance(model, Cascade):
+        raise AgentsError(NOT_HERE)
     if not isinstance(model, str):
         raise AgentsError(
             f"model must be a name, an OpenAIModel, a ProviderModel or a LocalModel, not {model!r}."

@@ -15,6 +15,7 @@ from nbagents._core.values import Json
 
 ATTRS_KEY = "nbagents"
 CORRECTED = "result_corrected"
+MODEL = "result_model"  # only for a cascade
 BOOKKEEPING = ("result_json", "result_status", "result_error", CORRECTED)
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.fields import Field, fields_of
+from nbagents._core.packed import unpack
 from nbagents._core.records import JobInfo
 from nbagents._core.state import STATUS_NAMES, JobState
 from nbagents._core.values import Json, dumps, loads_in_batches
 from nbagents._tables import cells
-from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, Layout, free_name
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, MODEL, Layout, free_name
 
 _DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "string": "string"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -84,6 +85,9 @@ def merged(
         texts.append([dumps(marks[row]) if row in marks else None for row in rows])
     for name, text in zip(BOOKKEEPING, texts, strict=False):
         new[layout.prefix + name] = pd.Series(text, dtype="string")
+    if (models := answering_models(state, results)) is not None:
+        name = free_name(MODEL, layout.prefix, {*cells.headers(frame), *new})
+        new[name], owners[name] = pd.Series(models, dtype="string"), state.info.id
     replaced = {*new, layout.prefix + CORRECTED}
     kept = frame.loc[:, [str(name) not in replaced for name in frame.columns]]
     added = pd.DataFrame(new, index=pd.RangeIndex(len(frame)))
@@ -91,6 +95,19 @@ def merged(
     out.columns.name = frame.columns.name
     out.attrs = {**frame.attrs, ATTRS_KEY: {"job": state.info.id, "columns": owners}}
     return out, placed
+
+
+def answering_models(state: JobState, results: list[str | None]) -> list[str | None] | None:
+    """Return who gave each of a cascade's results, or None for any other job."""
+    if "cascade" not in state.recipe:
+        return None
+    decided = state.cascade
+    models = [state.info.model if result else None for result in results]
+    for row in unpack(decided["cheap_rows"]).nonzero()[0].tolist() if "report" in decided else ():
+        models[row] = models[row] and decided["report"]["cheap"]
+    for row in state.info.skipped:
+        models[row] = None
+    return models
 
 
 def _with_corrected_input(frame: pd.DataFrame, earlier: Mapping[int, Json]) -> pd.DataFrame:

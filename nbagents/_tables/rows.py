@@ -27,7 +27,7 @@ from nbagents._core.values import (
     plain,
 )
 from nbagents._tables import attachments, cells, ownership
-from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, Layout
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, MODEL, Layout
 
 # Rows are read by column, a chunk at a time, so that large cells are not all copied at once.
 _FIRST_CHUNK, _CHUNK, _CHUNK_CHARACTERS = 100, 20_000, 10_000_000
@@ -83,6 +83,7 @@ class Table:
         replaceable = [name for name in ours if name not in inputs]
         placed, notices = _place(fields, prefix, set(names) - set(replaceable))
         replaced = {*placed.values(), *(prefix + name for name in BOOKKEEPING)} - inputs
+        replaced |= {prefix + MODEL}.intersection(replaceable).difference(placed)
         kept = frame.iloc[:, [at for at, name in enumerate(names) if name not in replaced]].copy()
         index, remembered = kept.index, frame.attrs.get(ATTRS_KEY, {}).get("columns", {})
         layout = Layout(

@@ -19,6 +19,7 @@ from nbagents._core.work import Backend
 from nbagents._jobs import registry
 from nbagents._jobs.call import Call
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._models.cascade import Cascade
 from nbagents._tables.layout import ATTRS_KEY
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Agents:
         output_schema: Any = None,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,
@@ -85,7 +86,7 @@ class Agents:
         role
             ``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.
         model
-            A name, ``"local"``, an ``OpenAIModel`` or a ``LocalModel``.
+            A name, ``"local"``, an ``OpenAIModel``, a ``LocalModel`` or a ``Cascade``.
         backend
             ``Codex(...)`` or ``AgentsSDK(agent)``, in place of the built-in worker.
         columns
@@ -141,7 +142,7 @@ class Agents:
         output_schema: Any = None,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,
@@ -179,7 +180,7 @@ class Agents:
         output_schema: Any = None,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,
@@ -222,7 +223,7 @@ class Agents:
         *,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,

@@ -1,0 +1,1 @@
+"""A job whose rows a cascade answers, by running ordinary jobs on some of them."""

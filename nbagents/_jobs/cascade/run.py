@@ -1,0 +1,256 @@
+"""One run of a cascade's job: decide who answers each task, store that, and fill in the rows."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import json
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbagents._cascade import method
+from nbagents._core import loop
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import NO_ROW, Emitter
+from nbagents._core.packed import pack, unpack
+from nbagents._core.state import COMPLETED, FAILED, JobState
+from nbagents._core.values import Json, dumps
+from nbagents._engine.coordinator import LocalCoordinator
+from nbagents._jobs import reuse
+from nbagents._jobs.cascade import findings, inputs
+from nbagents._jobs.cascade.inner_jobs import InnerJobs, Start, Stopped
+from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.plan import Plan
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._store import lookups
+from nbagents._tables import merge
+from nbagents._tables.layout import Layout
+from nbagents._tables.rows import Table
+from nbagents._tables.unsent import Unsent
+
+STRONG = -1  # the choice of a task that gets the strong model's own answer
+
+
+async def run(
+    start: Start, job: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]
+) -> None:
+    if not rows and ("report" in job.state.cascade or len(job.state.info.unsent) == len(job.state.items)):
+        return
+    working = asyncio.ensure_future(
+        loop.in_thread(lambda: _Run(job, coordinator, start, rows).finish())
+    )
+    try:
+        await asyncio.shield(working)
+    except Stopped as stopped:
+        coordinator.halt(stopped.reason)
+    finally:
+        with contextlib.suppress(Exception):  # It records events, so it must end before the run.
+            await working
+        job.stage = None
+
+
+class _Run:
+    """The work of a run. A task is a distinct prompt, and tasks are in the order of their keys.
+
+    A run that goes on from another starts from what that one knew at first. So it takes the same
+    steps, finds their answers stored, and meets an unfinished round as the same job.
+    """
+
+    def __init__(
+        self, job: LiveJob, coordinator: LocalCoordinator, start: Start, rows: Sequence[int]
+    ) -> None:
+        self._job, self._state, self._rows, plan = job, job.state, rows, job.plan()
+        assert plan.cascade and job.file.writer
+        self._cascade, self._record = plan.cascade, job.file.writer.record
+        self._emit = Emitter(self._record)
+        self._inner = InnerJobs(job, coordinator, self._emit, start)
+        job.stage = self._inner.stage
+        self._fields = [field.name for field in self._state.info.fields]
+
+        sent = np.setdiff1d(np.arange(len(self._state.items)), [*self._state.info.unsent])
+        keys = np.array(self._state.items.keys, "S")[sent]
+        _, first, tasks, self._weights = np.unique(keys, True, True, True)
+        self._first: list[int] = sent[first].tolist()  # the row that stands for each task
+        self._keys = [self._state.items.keys[row] for row in self._first]
+        self._task_of = np.full(len(self._state.items), -1)
+        self._task_of[sent] = tasks
+        self._by_task: list[int] = sent[np.argsort(tasks, kind="stable")].tolist()
+        self._starts: list[int] = [0, *np.cumsum(self._weights).tolist()]
+
+        self._strong: dict[int, str] = {}  # the strong model's result, by task
+        self._failed: set[int] = set()  # the tasks that it has failed in this run
+        self._labels: dict[str, Hashable] = {}  # by result
+        self._rounds = 0
+
+    def finish(self) -> None:
+        if "report" not in self._state.cascade:
+            decided = self._earlier() or self._decide()
+            cheap = (unpack(decided["choices"]) != STRONG)[self._task_of] & (self._task_of >= 0)
+            self._emit("cascade", **decided, cheap_rows=pack(cheap))
+        results = self._state.cascade["results"]
+        choices = unpack(self._state.cascade["choices"])
+        tasks = np.unique(self._task_of[list(self._rows)])
+        waiting = tasks[choices[tasks] == STRONG].tolist()
+        self._ask([task for task in waiting if task not in self._failed])
+        for task, choice in enumerate(choices.tolist()):
+            if choice != STRONG:
+                self._inner.raise_if_stopped()
+                self._complete(task, results[choice], reused=False)
+        for text in findings.warnings(self._state.cascade["report"]):
+            self._emit("notice", text=text)
+
+    def _earlier(self) -> Json | None:
+        """Return the decision of an earlier job on the same tasks, in whatever order."""
+        plan, store = self._job.plan(), self._job.environment.store
+        for identity in plan.identities if plan.call.reuse else ():
+            for entry in store.ask(lookups.recent, identity):
+                with contextlib.suppress(AgentsError):  # It was pruned, or is running elsewhere.
+                    for event in store.file(entry.id).events(row=NO_ROW):
+                        if event.kind == "cascade" and "report" in event.data:
+                            return {k: event.data[k] for k in ("results", "choices", "report")}
+        return None
+
+    def _decide(self) -> Json:
+        known, settings = self._known(), self._cascade.settings
+        given: dict[str, Any] = {}
+        if len(known) == len(self._keys):  # Nothing is left to predict.
+            given["vectors"] = np.zeros((len(known), 1), np.float16)
+        elif self._cascade.cheap:
+            given["cheap"] = self._cheap_answers(self._cascade.cheap, known)
+        else:
+            whole, name = self._whole(self._job.plan()), self._name("embedding")
+            given["vectors"] = inputs.vectors(whole, self._first, self._inner.run, name)
+        target = method.Target(settings.agreement, settings.recall, frozenset({(True,)}))
+        outcome = method.run(
+            self._ask, self._keys, self._weights, known, target, settings.seed, **given
+        )
+        self._inner.raise_if_stopped()
+        places: dict[Hashable, int] = {}
+        choices = np.full(len(self._keys), STRONG)
+        for task, label in enumerate(outcome.labels):
+            if label is not None and task not in self._strong and task not in self._failed:
+                choices[task] = places.setdefault(label, len(places))
+        written = {label: result for result, label in self._labels.items()}
+        results = [written[label] for label in places]
+        self._check(choices, results)
+        cheap = self._cascade.cheap
+        report = findings.report(
+            outcome,
+            settings,
+            self._fields,
+            self._weights,
+            choices == STRONG,
+            strong=self._state.info.model,
+            cheap=cheap.config.backend.model_name(cheap.config.profile) if cheap else "classifier",
+        )
+        return {"results": results, "choices": pack(choices), "report": report}
+
+    def _known(self) -> dict[int, Hashable]:
+        """Give rows the strong model's stored answers, and return those that it had at first."""
+        strong, state = self._cascade.strong, self._state
+        if strong.call.reuse:
+            strong.environment.store.update_index(strong.identities)
+            found = reuse.indexed_answers(
+                strong, state.items, self._job.template, self._first, False
+            )
+            stored = {row: answer.result for row, answer in found.items()}
+        else:
+            stored = {row: result for row in self._first if (result := state.results[row])}
+        self._strong = {int(self._task_of[row]): result for row, result in stored.items()}
+        for task, result in self._strong.items():
+            self._complete(task, result, reused=True)
+        for row in state.rows(COMPLETED):  # These came from a decision that is no longer stored.
+            if self._task_of[row] >= 0 and self._task_of[row] not in self._strong:
+                Emitter(self._record, row)("requeued", reason="run again", attempts=0)
+        if "known" not in state.cascade:
+            self._emit("cascade", known=pack(np.isin(range(len(self._keys)), [*self._strong])))
+        tasks = unpack(state.cascade["known"]).nonzero()[0].tolist()
+        return {task: self._label(self._strong[task]) for task in tasks if task in self._strong}
+
+    def _ask(self, indices: Iterable[int]) -> dict[int, Hashable]:
+        """Run one round of the strong model, and return the labels that it gave."""
+        self._inner.raise_if_stopped()
+        tasks, strong = sorted(map(int, indices)), self._job.plan().cascade
+        assert strong
+        self._rounds += 1
+        if missing := [task for task in tasks if task not in self._strong]:
+            sent = tasks if strong.strong.call.reuse else missing
+            seen = 0
+
+            def take(inner: JobState) -> None:
+                nonlocal seen
+                ended = inner.finished[seen:]
+                seen += len(ended)
+                for at in ended:
+                    self._take(sent[at], inner, at)
+
+            name = self._name(f"round {self._rounds}")
+            rows = [self._first[task] for task in sent]
+            self._inner.run(self._whole(strong.strong).subset(rows, name), take)
+        return {task: self._label(self._strong[task]) for task in tasks if task in self._strong}
+
+    def _take(self, task: int, inner: JobState, at: int) -> None:
+        if inner.statuses[at] == COMPLETED and (result := inner.results[at]):
+            self._strong[task] = result
+            self._complete(task, result, reused=bool(inner.reused[at]))
+        elif inner.statuses[at] == FAILED:
+            self._failed.add(task)
+            for row in self._rows_of(task):
+                emit = Emitter(self._record, row)
+                emit("failed", error=inner.errors[at], attempts=inner.attempts[at])
+
+    def _cheap_answers(
+        self, plan: Plan, known: dict[int, Hashable]
+    ) -> tuple[list[Hashable], np.ndarray]:
+        """Return the cheap model's label for each task, and its least confidence in a field."""
+        tasks = [task for task in range(len(self._keys)) if task not in known]
+        rows = [self._first[task] for task in tasks]
+        inner = self._inner.run(self._whole(plan).subset(rows, self._name("cheap model"))).state
+        labels: list[Hashable] = [None] * len(self._keys)
+        confidences = np.full(len(self._keys), np.nan)
+        for task, result in zip(tasks, inner.results, strict=True):
+            if result:
+                labels[task], confidences[task] = CONFIDENCE
+        return labels, confidences
+
+    def _check(self, choices: np.ndarray, results: list[str]) -> None:
+        """Leave to the strong model each task whose validators refuse the cheap answer."""
+        schema = self._cascade.strong.schema
+        for task in (choices != STRONG).nonzero()[0] if schema and schema.rechecks else ():
+            assert schema
+            row = json.loads(self._state.items.rows[self._first[task]])
+            result = results[choices[task]]
+            if schema.refreshed(result, functools.partial(self._job.template.cells, row)) != result:
+                choices[task] = STRONG
+
+    def _label(self, result: str) -> Hashable:
+        if result not in self._labels:
+            self._labels[result] = tuple(map(json.loads(result).get, self._fields))
+        return self._labels[result]
+
+    def _rows_of(self, task: int) -> list[int]:
+        return self._by_task[self._starts[task] : self._starts[task + 1]]
+
+    def _complete(self, task: int, result: str, *, reused: bool) -> None:
+        for row in self._rows_of(task):
+            if self._state.results[row] != result:
+                Emitter(self._record, row)("completed", result=result, attempts=0, reused=reused)
+
+    def _name(self, step: str) -> str:
+        return f"cascade {step}: {self._state.name}"
+
+    def _whole(self, plan: Plan) -> PreparedCall:
+        """Return all the job's rows under one of the cascade's plans."""
+        if self._job.input is None:
+            self._job.input = merge.stored_input(self._state)
+        table = Table(self._job.input, self._layout, None, [], [], ())
+        return PreparedCall(plan, table, self._state.items, Unsent())
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        return dataclasses.replace(Layout.of(self._state.info), template=self._job.template)
