@@ -27,6 +27,7 @@ from nbagents._ui import reviews, waiting
 from nbagents._ui.subset import show_subset
 
 if TYPE_CHECKING:
+    from nbagents._api.cascade_report import CascadeReport
     from nbagents._tables.compare import Comparison
 
 
@@ -72,6 +73,16 @@ class Job:
     def approvals(self) -> list[Approval]:
         """The requests that wait for an answer, each with ``approve()`` and ``deny(reason)``."""
         return self._job.requests
+
+    @property
+    def cascade(self) -> CascadeReport | None:
+        """What a ``Cascade`` asked, saved and guaranteed. It is None for any other job, and until
+        the cascade has decided who answers each row."""
+        if "report" not in self._state.cascade:
+            return None
+        from nbagents._api.cascade_report import CascadeReport
+
+        return CascadeReport.of(self._state.cascade["report"])
 
     def summary(self) -> Json:
         """Return the job's outcome, with the fields of Codex's ``spawn_agents_on_csv``.

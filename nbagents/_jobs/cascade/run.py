@@ -19,7 +19,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.events import NO_ROW, Emitter
 from nbagents._core.packed import pack, unpack
 from nbagents._core.state import COMPLETED, FAILED, JobState
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._jobs import reuse
 from nbagents._jobs.cascade import findings, inputs
@@ -118,14 +118,15 @@ class _Run:
     def _decide(self) -> Json:
         known, settings = self._known(), self._cascade.settings
         given: dict[str, Any] = {}
-        if len(known) == len(self._keys):  # Nothing is left to predict.
-            given["vectors"] = np.zeros((len(known), 1), np.float16)
+        size, whole_guarantee = len(self._keys), 1 in (settings.agreement, settings.recall)
+        if len(known) == size or size < method.FEWEST_TASKS or whole_guarantee:
+            given["cheap"] = [None] * size, np.full(size, np.nan)  # No guess would be used.
         elif self._cascade.cheap:
             given["cheap"] = self._cheap_answers(self._cascade.cheap, known)
         else:
             whole, name = self._whole(self._job.plan()), self._name("embedding")
             given["vectors"] = inputs.vectors(whole, self._first, self._inner.run, name)
-        target = method.Target(settings.agreement, settings.recall, frozenset({(True,)}))
+        target = method.Target(settings.agreement, settings.recall, [(True,)])
         outcome = method.run(
             self._ask, self._keys, self._weights, known, target, settings.seed, **given
         )
@@ -145,6 +146,7 @@ class _Run:
             self._fields,
             self._weights,
             choices == STRONG,
+            all_known=len(known) == size,
             strong=self._state.info.model,
             cheap=cheap.config.backend.model_name(cheap.config.profile) if cheap else "classifier",
         )
@@ -213,9 +215,10 @@ class _Run:
         inner = self._inner.run(self._whole(plan).subset(rows, self._name("cheap model"))).state
         labels: list[Hashable] = [None] * len(self._keys)
         confidences = np.full(len(self._keys), np.nan)
-        for task, result in zip(tasks, inner.results, strict=True):
-            if result:
-                labels[task], confidences[task] = CONFIDENCE
+        for at, by_field in inner.confidences.items():
+            known_ones = [share for share in by_field.values() if not isinstance(share, str)]
+            if (result := inner.results[at]) and len(known_ones) == len(by_field):
+                labels[tasks[at]], confidences[tasks[at]] = self._label(result), min(known_ones)
         return labels, confidences
 
     def _check(self, choices: np.ndarray, results: list[str]) -> None:

@@ -1,0 +1,151 @@
+"""``Cascade``: the strong model answers some rows, and the others agree with it."""
+
+import json
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nbagents
+from nbagents import AgentsError, AgentsWarning, Cascade
+from nbagents.testing import ScriptedModel
+
+ASK, SCHEMA = "Even? {text}", {"even": bool}
+
+
+def table(size=800, noise=0.1):
+    numbers = np.arange(size)
+    vectors = np.eye(4)[numbers % 2] + np.random.default_rng(0).normal(0, noise, (size, 4))
+    return pd.DataFrame({"text": [f"n {n}" for n in numbers], "vector": list(vectors)})
+
+
+def is_even(prompt):
+    return int(prompt.split("n ")[-1].split()[0]) % 2 == 0
+
+
+def strong():
+    return ScriptedModel(lambda turn: {"even": is_even(turn.prompt)}, name="strong")
+
+
+def run(frame, model, **options):
+    cascade = Cascade(model, embedder="vector", agreement=0.9)
+    return frame.agents.map(ASK, output_schema=SCHEMA, model=cascade, **options)
+
+
+def test_a_cascade_saves_reports_and_is_reused_only_as_itself(folder):
+    frame, model = table(), strong()
+    cascade = Cascade(model, embedder="vector", agreement=0.9)
+    pilot = frame.agents.pilot(ASK, output_schema=SCHEMA, model=cascade, n=5)
+    assert (len(model.turns), pilot.remaining) == (5, 795)
+    out = run(frame, model)
+    job, asked = out.agents.job, len(model.turns)
+    assert (out.even == frame.text.map(is_even)).mean() >= 0.9
+    assert asked == job.cascade.asked == job.usage.requests + 5 < 400
+    assert out.result_model.value_counts().to_dict() == {"classifier": 800 - asked, "strong": asked}
+    assert {t.prompt[6:] for t in model.turns} == set(out.text[out.result_model == "strong"])
+    assert job.cascade.agreement_low >= 0.9
+    assert job.cascade.by_class.rows.sum() == 800
+    assert "not accuracy" in repr(job.cascade)
+    assert "audit" in job.cascade._repr_html_()
+    for path in (job.to_csv(folder / "a.csv"), job.export(folder / "b.csv")):
+        assert pd.read_csv(path).result_model.tolist() == out.result_model.tolist()
+
+    for same in (frame, frame.sample(frac=1, random_state=0), out):
+        again = run(same, model).sort_index()
+        assert again.columns.equals(out.columns)
+        assert again.result_model.equals(out.result_model)
+        assert again.agents.job.cascade.asked == asked == len(model.turns)
+    assert frame.agents.pilot(ASK, output_schema=SCHEMA, model=cascade, n=0).remaining == 0
+
+    plain = out.agents.map(ASK, output_schema=SCHEMA, model=model)
+    assert (len(model.turns), plain.agents.job.progress.reused) == (800, asked)
+    assert "result_model" not in plain
+    assert plain.agents.job.cascade is None
+    assert set(run(frame[1:], model).result_model) == {"strong"}
+    assert len(model.turns) == 800
+
+
+def test_a_cap_holds_over_rounds_and_another_process_resumes(server):
+    server.script = lambda seen: {"even": is_even(seen.prompt)}
+    model = nbagents.OpenAIModel("standin", price=(1, 1), max_tokens=20)
+    with pytest.warns(AgentsWarning, match="max_cost"):
+        job = run(table(), model, max_cost=0.004).agents.job
+    assert (job.status, job.cascade) == ("paused", None)
+    assert 0 < job.usage.cost <= 0.004
+    assert job.progress.completed == job.usage.requests == len(server.requests)
+    code = f"import nbagents; nbagents.job({job.id!r}).resume(max_cost=1).result()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    job = nbagents.job(job.id)
+    assert (job.status, job.progress.completed) == ("completed", 800)
+    assert job.cascade.asked == job.usage.requests == len(server.prompts) < 400
+    assert len(set(server.prompts)) == len(server.prompts)
+
+
+def test_cancel_stops_the_round_and_a_failed_row_is_retried():
+    began, free, broken = threading.Event(), threading.Event(), []
+
+    class Strong(ScriptedModel):
+        def identity(self):
+            return {"model": "strong"}
+
+    def answer(turn):
+        began.set()
+        free.wait(30)
+        broken[:] = broken or [turn.prompt]
+        return ValueError("no") if turn.prompt in broken else {"even": is_even(turn.prompt)}
+
+    cascade = Cascade(Strong(answer), embedder="vector", agreement=0.9)
+    job = table().agents.submit(ASK, output_schema=SCHEMA, model=cascade, max_concurrency=1)
+    assert began.wait(60)
+    assert job.cancel().status == "cancelled"
+    assert set(nbagents.jobs().status) == {"cancelled"}
+    free.set()
+    with pytest.warns(AgentsWarning, match="1 of 800 rows failed"):
+        assert job.resume().result().result_model.isna().sum() == 1
+    broken[:] = ["nothing"]
+    assert job.retry().result().result_model.notna().all()
+
+
+def test_a_filter_with_recall_and_a_run_that_cannot_save():
+    model = ScriptedModel(lambda turn: {"keep": is_even(turn.prompt)})
+    kept = table().agents.filter(ASK, model=Cascade(model, embedder="vector", recall=0.9))
+    assert kept.text.map(is_even).sum() >= 360
+    assert kept.agents.job.cascade.recall_low >= 0.9
+    assert len(model.turns) < 800
+
+    frame, model = table(40).assign(result_model="mine"), strong()
+    with pytest.warns(AgentsWarning, match="saved nothing"):
+        out = frame.agents.map("Even?", output_schema=SCHEMA, model=Cascade(
+            ScriptedModel({"even": True}), embedder="vector"))
+    assert set(out.result_model) == {"mine"}
+    assert set(out.result_result_model) == {"scripted"}
+    assert "vector" not in json.dumps(nbagents.sql("SELECT data FROM events").data.tolist())
+
+
+def test_what_a_cascade_cannot_do_is_refused_before_any_request():
+    frame, model = table(5), strong()
+    cascade = Cascade(model, embedder="vector")
+
+    def lookup() -> str:
+        """Look it up."""
+
+    for options, reason in [
+        ({"output_schema": {"even": bool, "why": str}}, "'why' is neither"),
+        ({"output_schema": None}, "has none"),
+        ({"tools": [lookup]}, "would not run"),
+        ({"confidence": True}, "confidence="),
+        ({"model": Cascade(model, embedder="vectr")}, "vector"),
+        ({"model": Cascade(model, embedder="text")}, "must hold vectors"),
+        ({"model": Cascade(model, recall=0.9), "output_schema": {"a": ["x", "y"]}}, "recall="),
+    ]:
+        with pytest.raises(AgentsError, match=reason):
+            frame.agents.map(ASK, **{"output_schema": SCHEMA, "model": cascade} | options)
+    for verb in (frame.agents.reduce, frame.agents.discover, nbagents.chat):
+        with pytest.raises(AgentsError, match="only as model= of map"):
+            verb(*([] if verb is nbagents.chat else [ASK]), model=cascade)
+    with pytest.raises(AgentsError, match="at most 1"):
+        Cascade(model, agreement=95)
+    assert not model.turns
