@@ -1,0 +1,1 @@
+"""The statistics of a cascade: which rows to ask about, and what holds for the rest."""
