@@ -47,6 +47,8 @@ def spawn_agents_on_csv(
     on_missing: Literal["warn", "skip", "ask"] = "warn",
     attachments: str | Sequence[str] | None = None,
     split: str | None = None,
+    confidence: bool = False,
+    samples: int = 1,
 ) -> Job:
     """Give each row of a file to an agent, wait, and export the rows with their results.
 

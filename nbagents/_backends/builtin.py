@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nbagents._backends.conversation import conversation, record
-from nbagents._core import limits
+from nbagents._core import confidence, limits, logprobs
 from nbagents._core.faults import Fault, InvalidAnswer, MalformedAnswer, RowFault, ToolError
 from nbagents._core.fields import subschemas
 from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Model, Request, ToolCall, ToolSpec
@@ -28,6 +28,7 @@ class BuiltIn(Backend):
     """The default backend, which asks the job's model and runs its tools."""
 
     name = "built-in"
+    logprobs = 0  # the ``Request.logprobs`` of a row's answer
 
     def default_model(self, choose: Callable[[], Model]) -> Model:
         return choose()
@@ -83,7 +84,9 @@ class BuiltIn(Backend):
             specs = [tool.spec for tool in tools.values()]
             specs += [_report_spec(task.schema)] if task.reports else []
             schema = task.schema.json if task.schema and not specs else None
-            said = (await context.ask(Request(system, [*messages], specs, schema, effort))).message
+            listed = self.logprobs if schema and task.of_row else 0
+            reply = await context.ask(Request(system, [*messages], specs, schema, effort, listed))
+            said = reply.message
             marks = record(said, endpoint, context.emit)
             messages.append(said.with_valid_calls() if said.calls else said)
             if said.calls:
@@ -92,9 +95,15 @@ class BuiltIn(Backend):
                     return result
             elif not task.reports:
                 try:
-                    return context.check(said.text)
+                    result = context.check(said.text)
                 except InvalidAnswer as problem:
                     messages.append(Message("user", str(problem), nudge=True))
+                    result = None
+                if result is not None:
+                    if listed and task.schema:
+                        found = logprobs.confidences(reply, result, task.schema.fields)
+                        context.keep(confidence.entries(found))
+                    return result
             elif (reminders := reminders + 1) <= _REMINDERS:
                 context.emit("reminder", text=_REMINDER)
                 messages.append(Message("user", _REMINDER, nudge=True))

@@ -114,6 +114,8 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("--on-missing", choices=["warn", "skip", "ask"], default="warn", help="for empty rows")
     add("--attachment", action="append", metavar="NAME", help="a column of files; repeatable")
     add("--split", metavar="NAME", help="a column or attachment to read in parts, if it is long")
+    add("--confidence", action="store_true", help="add a confidence to each choice and boolean")
+    add("--samples", type=int, default=1, metavar="N", help="ask each row N times, and vote")
     add("--no-reuse", action="store_true", help="run every row afresh")
 
 
@@ -179,6 +181,8 @@ def call_of(options: argparse.Namespace) -> Call:
         on_missing=options.on_missing,
         attachments=options.attachment,
         split=options.split,
+        confidence=options.confidence,
+        samples=options.samples,
         reuse=not options.no_reuse,
         escape_formulas=not options.no_escape_formulas,
         **worker_options(options),

@@ -23,7 +23,7 @@ Kind = (
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
-    | Literal["thread", "raw", "checkpoint", "reused", "part"]
+    | Literal["thread", "raw", "checkpoint", "reused", "part", "sample"]
 )
 
 
@@ -75,6 +75,12 @@ class CompletedData(TypedDict):
     reused: NotRequired[bool]
     skipped: NotRequired[bool]  # It had nothing to read, so this is no answer.
     files: NotRequired[Mapping[str, str]]  # the digest of each path that the result rests on
+
+
+class SampleData(TypedDict):
+    """A row's samples so far, as a JSON list. An interrupted vote goes on from them."""
+
+    results: str
 
 
 class FailedData(TypedDict):
@@ -312,6 +318,8 @@ class Emitter:
     def __call__(self, kind: Literal["handoff"], /, **data: Unpack[HandoffData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["thread"], /, **data: Unpack[ThreadData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["sample"], /, **data: Unpack[SampleData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["raw"], /, **data: Unpack[RawData]) -> None: ...
     def __call__(self, kind: Kind, /, **data: Any) -> None:

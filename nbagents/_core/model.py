@@ -92,6 +92,16 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     schema: Json | None = None
     effort: str | None = None
+    logprobs: int = 0  # how many alternatives to list for each token; 0 asks for no logprobs
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """One token of a reply, with the likeliest tokens at its place. Logarithms are natural."""
+
+    text: bytes
+    logprob: float
+    top: Sequence[tuple[bytes, float]] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +131,8 @@ class Reply:
     cost: float | None = None  # dollars, if the reply states them or a tier with its own price
     passing: bool = False  # The fault is the server's, so another try may work.
     notices: Sequence[str] = ()  # to tell the user, once
+    logprobs: Sequence[Token] = ()
+    no_logprobs: bool = False  # They were wanted, and the server refuses them.
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from nbagents._core import unread_files
+from nbagents._core import confidence, unread_files
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
 
@@ -89,6 +89,7 @@ class JobState:
         self.results: list[str | None] = [None] * size
         self.errors: dict[int, str] = {}
         self.unread: dict[int, str] = {}  # why a completed row's worker could not read its files
+        self.confidences: dict[int, confidence.Confidences] = {}
         self.interrupted: dict[int, str] = {}  # why each row stopped that began and has not ended
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
@@ -109,6 +110,8 @@ class JobState:
             self.statuses[row], self.reused[row] = COMPLETED, True
             if answer.files and unread_files.UNREAD in answer.files:
                 self._note_unread(row, json.loads(answer.files))
+            if answer.files and confidence.CONFIDENCE in answer.files:
+                self.confidences[row] = confidence.stored(json.loads(answer.files))
         self.finished.extend(reused)
         self._counts[PENDING] -= len(reused)
         self._counts[COMPLETED] = self._reused = len(reused)
@@ -127,7 +130,9 @@ class JobState:
     def notices(self) -> list[str]:
         """What the user must be told of the latest run, and of answers that lack their file."""
         unread = dict(self.unread)
-        return self._notices + ([unread_files.notice(unread, self.items.ids)] if unread else [])
+        files = [unread_files.notice(unread, self.items.ids)] if unread else []
+        rated = [] if self.status == "running" else list(self.confidences.values())
+        return self._notices + files + confidence.notice(rated, len(self.items))
 
     @property
     def usage(self) -> Usage:
@@ -228,6 +233,8 @@ class JobState:
     def _on_completed(self, event: Event) -> None:
         reused = event.data.get("reused", False)
         self.errors.pop(event.row, None)
+        if found := confidence.stored(event.data.get("files")):
+            self.confidences[event.row] = found
         self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
         self._note_unread(event.row, event.data.get("files"))
         self._ran += not reused
@@ -244,6 +251,7 @@ class JobState:
         if self.statuses[event.row] == RUNNING:
             self.interrupted[event.row] = event.data["reason"]
         self._move(event.row, PENDING)
+        self.confidences.pop(event.row, None)
         self.unread.pop(event.row, None)
         self.errors.pop(event.row, None)
         self.results[event.row], self.finished_at[event.row] = None, 0

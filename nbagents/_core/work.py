@@ -58,6 +58,7 @@ class Task:
     attachments: Sequence[Json] = ()  # what the store knows of them, for the prompt's event
     split: Splitting | None = None
     whole: Task | None = None  # the row's task, if this one is about a part of it
+    sampled: Mapping[str, str] = field(default_factory=dict)  # the ``files`` of earlier samples
 
 
 @dataclass(frozen=True)
@@ -223,6 +224,9 @@ class Context(Protocol):
 
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         """Note that the result depends on what a query found, by file."""
+
+    def keep(self, entries: Mapping[str, str]) -> None:
+        """Store these with the row's answer. The keys are those of ``_core.confidence``."""
 
     def hide(self, text: str) -> str:
         """Redact the keys that are not part of the task, and tell the user if there are any."""

@@ -7,7 +7,7 @@ import contextlib
 import math
 import random
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -69,6 +69,7 @@ class RowContext:
     denied: str | None = None  # the latest denial, which may be why the row fails
     asking_since: float | None = None  # the clock's reading, while a server owes a reply
     part: str = ""  # what a row that is read in parts is at
+    kept: dict[str, str] = field(default_factory=dict)  # to store with the answer
 
 
 class Team(Protocol):
@@ -139,6 +140,8 @@ class LocalExecutor:
                 await agent.team.disband()
         writes = agent.profile.sandbox != "read-only"
         entries = await loop.in_thread(files.entries, writes=writes) if files else None
+        if kept := agent.row_context.kept:
+            entries = kept | (entries or {})
         return Outcome("completed", agent.hide(result), entries)
 
 
@@ -295,6 +298,9 @@ class Agent:
 
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         self.row_context.files.found(query, findings)
+
+    def keep(self, entries: Mapping[str, str]) -> None:
+        self.row_context.kept.update(entries)
 
     def hide(self, text: str) -> str:
         if secrets.MARK not in text and not secrets.occurs_in(text):

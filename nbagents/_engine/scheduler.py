@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import json
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -39,6 +39,7 @@ class Question:
     reports: bool
     load: Callable[[int], Awaitable[Sequence[Part]]]  # a row's attachments
     split: Callable[[int], Splitting] | None = None  # It reads the store.
+    sampled: Callable[[int], Mapping[str, str]] | None = None  # So does this.
 
     def task(self, row_json: str) -> Task:
         row, template = json.loads(row_json), self.template
@@ -186,6 +187,9 @@ class Scheduler:
         if self._question.split:
             split = await loop.in_thread(self._question.split, assignment.row)
             assignment = replace(assignment, task=replace(assignment.task, split=split))
+        if self._question.sampled:
+            sampled = await loop.in_thread(self._question.sampled, assignment.row)
+            assignment = replace(assignment, task=replace(assignment.task, sampled=sampled))
         if assignment.task.attachments:
             try:
                 parts = await self._question.load(assignment.row)

@@ -48,6 +48,7 @@ def columns_of(state: JobState, corrected: Corrected) -> Columns:
     for field, values in merge.field_values(state, corrections, results).items():
         name = placed.get(field) or free_name(field, prefix, taken)
         columns[name] = values
+        columns |= merge.confidence_columns(state, field, corrections, results)
         taken.add(name)
     if corrections:
         marks = [dumps(corrections[r]) if r in corrections else None for r in range(len(results))]

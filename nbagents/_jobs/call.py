@@ -37,6 +37,8 @@ class Call:
     on_missing: str = "warn"
     attachments: Any = None
     split: Any = None
+    confidence: bool = False
+    samples: int = 1
 
     # The frame came from this file: names match loosely, and there is always an export.
     input_csv_path: str | None = None

@@ -204,6 +204,8 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "max_runtime_seconds": config.max_runtime_seconds,
         "reuse": bool(call.reuse),
         "lead": call.lead,
+        **({"confidence": True} if call.confidence else {}),
+        **({"samples": call.samples} if call.samples > 1 else {}),
     }
     return {
         "call": arguments if storable else None,

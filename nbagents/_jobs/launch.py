@@ -48,7 +48,7 @@ def start(
     with _launching:
         job, answers = None, {}
         if plan.call.reuse:
-            store.update_index(plan.identities)
+            store.update_index((*plan.identities, *plan.lenders))
             earlier = store.ask(lookups.in_use, plan.identities[1:])
             info = dataclasses.replace(info, earlier_identities=earlier)
             if (job := earlier_jobs.unfinished(prepared, info)) and job.running:

@@ -152,7 +152,10 @@ class LiveJob:
             executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
             splits = plan.call.split is not None
             split = SavedParts(plan, self.state, self._row_events) if splits else None
-            question = Question(self.template, plan.schema, plan.reports, self.parts, split)
+            sampled = reuse.earlier_samples(plan, self.state, self._row_events)
+            question = Question(
+                self.template, plan.schema, plan.reports, self.parts, split, sampled
+            )
             async with executor.opened():
                 with self._limit(coordinator, len(rows)) as limit:
                     claim = functools.partial(

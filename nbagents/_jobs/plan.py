@@ -20,7 +20,7 @@ from nbagents._core.work import Backend
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import identity, kinds
+from nbagents._jobs import confidence, identity, kinds
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.released_identities import Claim
@@ -45,12 +45,14 @@ class Plan:
     parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
     reuse_notices: list[str]  # the warnings to give if a row is reused
     claim: Claim
+    lenders: tuple[str, ...] = ()  # the task's identities under other confidence= and samples=
 
     @classmethod
     def of(cls, call: Call, environment: Environment) -> Plan:
         secrets.remember_environment()
         schema = None if call.output_schema is None else Schema(call.output_schema)
         concurrency, config = _concurrency(call), _config(call, environment)
+        config = confidence.configured(config, call, schema)
         config.backend.accept(config.profile, environment.approval())
         resolved = dataclasses.replace(
             call,
@@ -63,7 +65,8 @@ class Plan:
         task = identity.Identity.of(config, schema, environment.profiles, environment.store.folder)
         if schema and task.claim.is_first:
             schema.doubt_results()
-        digests, notices = task.digests, _reuse_notices(task.uncompared)
+        way = confidence.method(config.backend)
+        digests, notices = confidence.identities(task.digests, way), _reuse_notices(task.uncompared)
         return cls(
             resolved,
             environment,
@@ -71,9 +74,10 @@ class Plan:
             schema,
             digests[0],
             digests,
-            task.parts,
+            task.parts | ({"confidence= or samples=": way} if way else {}),
             notices,
             task.claim,
+            lenders=confidence.lenders(task.digests, way),
         )
 
     @classmethod

@@ -19,7 +19,7 @@ from nbagents._core.state import COMPLETED
 from nbagents._core.values import dumps, encodable, plain
 from nbagents._core.work import Task
 from nbagents._engine.dependencies import named_files
-from nbagents._jobs import attachments, identity, registry, reuse, splitting
+from nbagents._jobs import attachments, confidence, identity, registry, reuse, splitting
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
@@ -46,6 +46,7 @@ class PreparedCall:
             frame,
             call.instruction,
             fields=[field.name for field in fields],
+            rated=confidence.fields(call, plan.schema),
             columns=call.columns,
             files=call.attachments,
             id_column=call.id_column,

@@ -6,11 +6,12 @@ import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 
+from nbagents._core.confidence import CONFIDENCE, SAMPLES
 from nbagents._core.events import CompletedData, Emitter, Event
 from nbagents._core.records import Answer, Items
 from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
-from nbagents._core.values import Json
+from nbagents._core.values import Json, dumps
 from nbagents._engine.shared_rows import Claimed
 from nbagents._jobs.dependency_check import checker
 from nbagents._jobs.plan import Plan
@@ -24,7 +25,7 @@ def stored_answers(
     """Return the newest answer for each row, unless a file that it rests on has changed."""
     if not plan.call.reuse:
         return {}
-    plan.environment.store.update_index(plan.identities)
+    plan.environment.store.update_index((*plan.identities, *plan.lenders))
     return indexed_answers(plan, items, template, range(len(items)), attended)
 
 
@@ -44,9 +45,56 @@ def indexed_answers(
 ) -> dict[int, Answer]:
     store, keys = plan.environment.store, items.keys
     answers = store.ask(lookups.answers, plan.identities, [keys[row] for row in rows])
-    if not answers:
-        return {}
+    if plan.call.samples == 1 and (lenders := store.ask(lookups.in_use, plan.lenders)):
+        lacking = [keys[row] for row in rows if keys[row] not in answers]
+        for key, lent in store.ask(lookups.answers, lenders, lacking).items():
+            files = json.loads(lent.files or "{}")
+            files.pop(CONFIDENCE, None)
+            answers[key] = Answer(lent.result, dumps(files) if files else None)
+    return _holding(plan, items, template, rows, answers, attended) if answers else {}
 
+
+def earlier_samples(
+    plan: Plan, state: JobState, events: Callable[[int], Sequence[Event]]
+) -> Callable[[int], Mapping[str, str]] | None:
+    """For a vote, return a function that gives the ``Task.sampled`` of a row."""
+    if plan.call.samples == 1:
+        return None
+    store, items, template = plan.environment.store, state.items, Layout.of(state.info).template
+    lenders = functools.cache(lambda: store.ask(lookups.in_use, plan.lenders))
+
+    def holds(row: int, result: Json, files: str | None) -> Json | None:
+        answers = {items.keys[row]: Answer(dumps(result), files)}
+        found = _holding(plan, items, template, [row], answers, attended=True).get(row)
+        return json.loads(found.result) if found else None
+
+    def sampled(row: int) -> Mapping[str, str]:
+        offers: list[tuple[str, str | None]] = []  # samples, with what they rest on
+        if state.attempts[row] > 1 and not plan.config.reads_files:
+            offers += [(e.data["results"], None) for e in events(row) if e.kind == "sample"][-1:]
+        key = items.keys[row]
+        for result, files in store.ask(lookups.every_answer, lenders(), key) * plan.call.reuse:
+            offers.append((json.loads(files or "{}").get(SAMPLES, f"[{result}]"), files))
+        best: list[Json] = []
+        rests_on = None
+        for text, files in offers:
+            if len(samples := json.loads(text)) > len(best):
+                valid = [found for sample in samples if (found := holds(row, sample, files))]
+                best, rests_on = (valid, files) if len(valid) > len(best) else (best, rests_on)
+        return {**json.loads(rests_on or "{}"), SAMPLES: dumps(best)}
+
+    return sampled
+
+
+def _holding(
+    plan: Plan,
+    items: Items,
+    template: Template,
+    rows: Sequence[int],
+    answers: Mapping[str, Answer],
+    attended: bool,
+) -> dict[int, Answer]:
+    store, keys = plan.environment.store, items.keys
     if not (plan.schema and plan.schema.rechecks) and not any(a.files for a in answers.values()):
         return {row: answer for row in rows if (answer := answers.get(keys[row]))}
 

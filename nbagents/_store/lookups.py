@@ -59,6 +59,13 @@ def answers(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dic
     return {text[:_KEY]: unpacked(text[_KEY:]) for text in texts}
 
 
+def every_answer(db: Database, identities: Sequence[str], key: str) -> list[Answer]:
+    """Return all the answers to one task, the newest first."""
+    query = f"SELECT result, files {_ANSWERS} AND identity {_IN} ORDER BY paid DESC, at DESC"
+    found = db.execute(query, [json.dumps([key]), json.dumps(identities)])
+    return [Answer(restore(result), files and restore(files)) for result, files in found]
+
+
 def _unpacked(text: str) -> Answer:
     result, _, files = text.partition("\n")
     return Answer(restore(result), restore(files) or None)

@@ -30,11 +30,14 @@ class Layout:
     dtypes: list[str]  # of the input's columns
     index_names: list[str | None]
     index_dtypes: list[str]
+    confidences: dict[str, str] = dataclasses.field(default_factory=dict)  # columns, by field
 
     def stored(self) -> Json:
         stored = dataclasses.asdict(self)
         if not self.template.files:  # A call without attachments keeps its released fingerprint.
             del stored["template"]["files"]
+        if not self.confidences:
+            del stored["confidences"]
         return stored
 
     @classmethod

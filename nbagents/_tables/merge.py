@@ -54,6 +54,26 @@ def field_values(
     return found
 
 
+def confidence_of(state: JobState, row: int, field: str, corrected: Json) -> float | None:
+    """Return the confidence in a value. One that a person has corrected has none."""
+    found = state.confidences.get(row, {}).get(field)
+    return None if isinstance(found, str) or field in corrected else found
+
+
+def confidence_columns(
+    state: JobState, field: str, corrections: Mapping[int, Json], results: list[str | None]
+) -> dict[str, list[Any]]:
+    """Return the column that goes after a field's, if the call asked for its confidence."""
+    if (name := state.info.layout.get("confidences", {}).get(field)) is None:
+        return {}
+    return {
+        name: [
+            confidence_of(state, row, field, corrections.get(row, {})) if result else None
+            for row, result in enumerate(results)
+        ]
+    }
+
+
 def merged(
     frame: pd.DataFrame,
     state: JobState,
@@ -76,7 +96,11 @@ def merged(
     errors = dict(state.errors)
     values = field_values(state, corrections, results)
     placed = _placed(list(values), layout, cells.headers(frame))
-    new = {placed[n]: _typed(v, field_for(state.info, n, v)) for n, v in values.items()}
+    new = {}
+    for field, column in values.items():
+        new[placed[field]] = _typed(column, field_for(state.info, field, column))
+        for name, numbers in confidence_columns(state, field, corrections, results).items():
+            new[name] = pd.Series(numbers, dtype="Float64")
     owners = layout.owners | dict.fromkeys(new, state.info.id)
     rows = range(len(frame))
     texts = [results, statuses, [errors.get(row) for row in rows]]

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from nbagents._core.confidence import SUFFIX
 from nbagents._core.values import Json, as_text, dumps
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, names_for
@@ -37,6 +38,11 @@ def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written)
         for prefix in _prefixes(list(frame.columns))
         for name in _matching_result_json(frame, prefix, fields)
     }
+    for name, after in itertools.pairwise(frame.columns):
+        if name in ours and after == name + SUFFIX and not remembered:
+            numbers = pd.to_numeric(frame[after].dropna().replace("", "0"), errors="coerce")
+            if numbers.between(0, 1).all():  # A file has lost its attrs.
+                ours[after] = ""
     # An earlier call in a chain has lost its result_json, so its job is asked.
     for name, job_id in remembered.items():
         record = written(job_id, name) if name in frame and name not in ours else None

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core import limits
+from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Items
 from nbagents._core.template import ATTACHMENTS, Template, find_column
@@ -58,6 +59,7 @@ class Table:
         written: ownership.Written,
         files: Any = None,
         text_only: str | None = None,
+        rated: Sequence[str] = (),
     ) -> Table:
         """``text_only`` names a verb that must refuse images and PDFs."""
         if not isinstance(prefix, str):
@@ -82,7 +84,13 @@ class Table:
         inputs = {*template.seen, id_column}
         replaceable = [name for name in ours if name not in inputs]
         placed, notices = _place(fields, prefix, set(names) - set(replaceable))
-        replaced = {*placed.values(), *(prefix + name for name in BOOKKEEPING)} - inputs
+        wanted = [placed[field].removeprefix(prefix) + SUFFIX for field in rated]
+        beside, moved = _place(wanted, prefix, {*names} - {*replaceable} | {*placed.values()})
+        notices += moved
+        # The confidence of an answer goes when the answer does.
+        stale = {name + SUFFIX for name in placed.values()}.intersection(replaceable)
+        written_now = {*placed.values(), *beside.values(), *(prefix + n for n in BOOKKEEPING)}
+        replaced = (written_now | stale) - inputs
         kept = frame.iloc[:, [at for at, name in enumerate(names) if name not in replaced]].copy()
         index, remembered = kept.index, frame.attrs.get(ATTRS_KEY, {}).get("columns", {})
         layout = Layout(
@@ -94,6 +102,7 @@ class Table:
             [str(dtype) for dtype in kept.dtypes],
             [None if name is None else str(name) for name in index.names],
             [str(index.get_level_values(level).dtype) for level in range(index.nlevels)],
+            dict(zip(rated, beside.values(), strict=True)),
         )
         return cls(kept, layout, id_column, notices, [*ours, *remembered], named_files)
 

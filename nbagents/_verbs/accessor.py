@@ -68,6 +68,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> pd.DataFrame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
@@ -118,6 +120,10 @@ class Agents:
             Columns of images, PDFs or text files: as paths, bytes, PIL images, image URLs or lists.
         split
             A column or an attachment that may be too long for one request, to be read in parts.
+        confidence
+            Add ``<field>_confidence``, from 0 to 1, for each choice and boolean, from logprobs.
+        samples
+            Ask each row this many times and vote. The confidence is the share that agree.
 
         Returns
         -------
@@ -159,6 +165,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
@@ -197,6 +205,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 

@@ -7,7 +7,7 @@ from typing import Any
 from nbagents._core.model import Message, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
 from nbagents._models import content
-from nbagents._models.openai import formats, wire
+from nbagents._models.openai import formats, logprobs, wire
 from nbagents._models.thinking import split_thinking
 from nbagents._models.turns import alternating
 
@@ -33,6 +33,8 @@ def body(request: Request, form: formats.Format, hosted: bool) -> Json:
         sent["response_format"] = {"type": kind, **({kind: answer} if answer else {})}
     if request.effort:
         sent["reasoning_effort"] = request.effort
+    if request.logprobs:
+        sent |= {"logprobs": True, "top_logprobs": request.logprobs}
     return sent
 
 
@@ -82,7 +84,8 @@ def reply(received: Json) -> Reply:
         fault, passing = native, may_pass
     if message.get("refusal"):
         fault, passing = f"refusal: {message['refusal']}", False
-    return Reply(_said(message, whole=not fault), fault=fault, passing=passing)
+    written = logprobs.tokens(choice.get("logprobs"))
+    return Reply(_said(message, whole=not fault), fault=fault, passing=passing, logprobs=written)
 
 
 def _said(message: Json, whole: bool) -> Message:

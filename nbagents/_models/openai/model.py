@@ -15,7 +15,7 @@ from nbagents._core.faults import PassingFault, RowFault
 from nbagents._core.model import Endpoint, Message, Model, Part, Price, Reply, Request, Tokens
 from nbagents._core.values import Json, plain
 from nbagents._models import attachment_refusals, content, prices, vision
-from nbagents._models.openai import chat_api, formats, responses_api, step_down, wire
+from nbagents._models.openai import chat_api, formats, logprobs, responses_api, step_down, wire
 from nbagents._models.openai.address import OPENAI_URL as OPENAI_URL
 from nbagents._models.openai.address import locate
 from nbagents._models.openai.formats import Format
@@ -115,6 +115,7 @@ class OpenAIModel(Model):
         if self._form is not None:
             self._given["answer_format"] = answer_format
         self._sort(request_params)
+        self._logprobs = logprobs.Allowance()
 
     def _check_api(self, given: Json) -> None:
         if self._api == "responses" and self._address.azure and self._address.lacks_responses:
@@ -237,7 +238,7 @@ class OpenAIModel(Model):
         return await step_down.remembered((server, schemas), round_trip).ask(request, self._ask)
 
     async def _ask(self, request: Request, form: Format) -> Reply:
-        send = partial(self._send, form=form)
+        send = partial(self._logprobs.ask, send=partial(self._send, form=form))
         return await attachment_refusals.ask(self, self._api, request, send)
 
     async def _send(self, request: Request, form: Format) -> Reply:
@@ -281,6 +282,8 @@ class OpenAIModel(Model):
         for key, value in responses_api.body(request, form, self._address.hosted).items():
             nested = key in ("text", "reasoning")
             body[key] = body.get(key, {}) | value if nested else body.get(key, value)
+        if request.logprobs and logprobs.INCLUDE not in body["include"]:
+            body["include"] = [*body["include"], logprobs.INCLUDE]
         if request.tools and ("reasoning" in body or _REASONS.match(self.name)):
             body.setdefault("include", ["reasoning.encrypted_content"])
         return body

@@ -8,7 +8,7 @@ from typing import Any
 from nbagents._core.model import Message, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
 from nbagents._models.content import pieces
-from nbagents._models.openai import formats, wire
+from nbagents._models.openai import formats, logprobs, wire
 from nbagents._models.thinking import split_thinking
 from nbagents._models.turns import alternating
 
@@ -32,6 +32,8 @@ def body(request: Request, form: formats.Format, hosted: bool) -> Json:
             sent["input"].insert(0, {"role": "system", "content": "Answer in JSON."})
     if request.effort:
         sent["reasoning"] = {"effort": request.effort}
+    if request.logprobs:
+        sent |= {"include": [logprobs.INCLUDE], "top_logprobs": request.logprobs}
     return sent
 
 
@@ -89,7 +91,9 @@ def reply(received: Json) -> Reply:
         for part in _parts(item) if item["type"] == "message" else ():
             if part["type"] == "refusal":
                 fault, passing = f"refusal: {part['refusal']}", False
-    return Reply(_said(output), fault=fault, passing=passing)
+    parts = [part for item in output if item["type"] == "message" for part in _parts(item)]
+    written = [token for part in parts for token in logprobs.tokens(part.get("logprobs"))]
+    return Reply(_said(output), fault=fault, passing=passing, logprobs=written)
 
 
 def _parts(item: Json) -> list[Json]:
