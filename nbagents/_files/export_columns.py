@@ -48,6 +48,7 @@ def columns_of(state: JobState, corrected: Corrected) -> Columns:
     for field, values in merge.field_values(state, corrections, results).items():
         name = placed.get(field) or free_name(field, prefix, taken)
         columns[name] = values
+        columns |= merge.confidence_columns(state, field, corrections, results)
         taken.add(name)
     if (models := merge.answering_models(state, results)) is not None:
         columns[_aside(prefix + MODEL, columns)] = models

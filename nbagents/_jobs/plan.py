@@ -20,7 +20,7 @@ from nbagents._core.work import Backend
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import cascade_terms, identity, kinds
+from nbagents._jobs import cascade_terms, confidence, identity, kinds
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.released_identities import Claim
@@ -46,6 +46,7 @@ class Plan:
     parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
     reuse_notices: list[str]  # the warnings to give if a row is reused
     claim: Claim
+    lenders: tuple[str, ...] = ()  # the task's identities under other confidence= and samples=
     cascade: CascadePlan | None = None
 
     @classmethod
@@ -53,6 +54,7 @@ class Plan:
         secrets.remember_environment()
         schema = None if call.output_schema is None else Schema(call.output_schema)
         concurrency, config = _concurrency(call), _config(call, environment)
+        config = confidence.configured(config, call, schema)
         config.backend.accept(config.profile, environment.approval())
         resolved = dataclasses.replace(
             call,
@@ -65,7 +67,8 @@ class Plan:
         task = identity.Identity.of(config, schema, environment.profiles, environment.store.folder)
         if schema and task.claim.is_first:
             schema.doubt_results()
-        digests, notices = task.digests, _reuse_notices(task.uncompared)
+        way = confidence.method(config.backend)
+        digests, notices = confidence.identities(task.digests, way), _reuse_notices(task.uncompared)
         return cls(
             resolved,
             environment,
@@ -73,9 +76,10 @@ class Plan:
             schema,
             digests[0],
             digests,
-            task.parts,
+            task.parts | ({"confidence= or samples=": way} if way else {}),
             notices,
             task.claim,
+            lenders=confidence.lenders(task.digests, way),
         )
 
     @classmethod
@@ -106,7 +110,7 @@ class Plan:
         tasks = digest("".join(sorted(keys)))
         own = tuple(digest(one + settings + tasks) for one in self.cascade.strong.identities)
         parts = self.parts | {"the cascade": settings}
-        return dataclasses.replace(self, identity=own[0], identities=own, parts=parts)
+        return dataclasses.replace(self, identity=own[0], identities=own, parts=parts, lenders=())
 
     @classmethod
     def again(cls, state: JobState, call: Call | None, environment: Environment) -> Plan:

@@ -69,6 +69,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> pd.DataFrame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
@@ -119,6 +121,10 @@ class Agents:
             Columns of images, PDFs or text files: as paths, bytes, PIL images, image URLs or lists.
         split
             A column or an attachment that may be too long for one request, to be read in parts.
+        confidence
+            Add ``<field>_confidence``, from 0 to 1, for each choice and boolean, from logprobs.
+        samples
+            Ask each row this many times and vote. The confidence is the share that agree.
 
         Returns
         -------
@@ -160,6 +166,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
@@ -198,6 +206,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 
