@@ -174,10 +174,13 @@ class Job:
     def cancel(self) -> Job:
         """Stop now. Finished rows are kept, and the others go back to pending.
 
+        Batches are cancelled at the provider, which can take ten minutes to deliver their rows.
+
         Examples
         --------
         >>> job.cancel().to_frame()
         """
+        launch.follow_batches(self._job, self._environment)
         waiting.stop(self._job, CANCELLED)
         return self
 

@@ -34,5 +34,10 @@ def run(prepared: PreparedCall, shared: Budget | None = None) -> LiveJob:
             f"{job.state.progress.completed:,} finished rows are kept in job {job.id}. "
             f"{again} to go on."
         )
+        if out := len(job.state.batches.out):
+            interrupt.add_note(
+                f"{out:,} rows are still being answered in a batch, and will be billed. "
+                f'nbagents.job("{job.id[:8]}").cancel() stops that.'
+            )
         raise
     return job

@@ -98,6 +98,7 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("-o", "--output-csv-path", "--output", metavar="PATH", help="default: beside the input")
     add("--id-column", metavar="NAME", help="the column that names each row")
     add("--column", action="append", metavar="NAME", help="also show the model this; repeatable")
+    add("--batch", action="store_true", help="use the Batch API: half price, within 24 hours")
     add("--prefix", default="", help="goes before the name of each result field")
     add("--encoding", help="if the file is not UTF-8 or UTF-16")
     add(

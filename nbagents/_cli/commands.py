@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
 import shlex
 import subprocess
@@ -13,23 +14,33 @@ from nbagents._api import running
 from nbagents._api.workspace import environment_of
 from nbagents._cli import arguments
 from nbagents._cli.following import COMPLETE, conclude, follow, print_json
-from nbagents._core.errors import missing_extra
+from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.state import FAILED, PENDING
 from nbagents._core.values import Json, plain
 from nbagents._jobs import from_file, launch, redacted_rows, registry
+from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._models.openai.model import OpenAIModel
 from nbagents._ui import waiting
 from nbagents._ui.markup import one_line
 
 
 def run(options: Namespace) -> int:
     call, environment = arguments.call_of(options), _environment(options)
+    call = _batched(call, environment) if options.batch else call
     frame, call = from_file.load(options.file, call, options.encoding, options.header)
     job = running.start(PreparedCall.of(frame, call, environment), blocking=True)
     ended = follow(job, options.progress)
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
+
+
+def _batched(call: Call, environment: Environment) -> Call:
+    if not isinstance(model := Plan.of(call, environment).call.model, OpenAIModel):
+        raise AgentsError("--batch needs a model at OpenAI or Azure. Name one with --model.")
+    return dataclasses.replace(call, model=model.with_batch(True))
 
 
 def resume(options: Namespace) -> int:
@@ -38,7 +49,7 @@ def resume(options: Namespace) -> int:
     redacted_rows.sendable(job)
     wanted = [PENDING, FAILED] if options.retry else [PENDING]
     ended = True
-    for status in [status for status in wanted if job.state.rows(status)]:
+    for status in [s for s in wanted if job.state.rows(s) or job.state.batches.open]:
         launch.restart(job, status, environment, options.max_cost)
         job.approvals.attended = waiting.can_ask(environment)
         waiting.started(job)

@@ -23,7 +23,7 @@ Kind = (
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
-    | Literal["thread", "raw", "checkpoint", "reused", "part"]
+    | Literal["thread", "raw", "checkpoint", "reused", "part", "batch"]
 )
 
 
@@ -180,6 +180,7 @@ class HeldData(TypedDict):
     job: NotRequired[str]
     reserved: NotRequired[float]  # the part of that job's cost which is only a reservation
     priced: NotRequired[bool]  # False if it also made calls of unknown cost
+    batch: NotRequired[str]
 
 
 class UsageData(TypedDict):
@@ -191,6 +192,26 @@ class UsageData(TypedDict):
     cost: float | None
     held: NotRequired[float]  # the reservation that this replaces
     reserved: NotRequired[float]  # the reservation that stays held, as no cost was reported
+    batch: NotRequired[str]
+
+
+class BatchData(TypedDict):
+    """New values for the fields of a ``Batch``, which ``batch`` names by its token.
+
+    The events that hold, spend or end a row for a batch have the key ``batch`` too.
+    """
+
+    batch: str
+    rows: NotRequired[list[int]]
+    api: NotRequired[str]
+    form: NotRequired[int]
+    tokens: NotRequired[int]
+    status: NotRequired[str]
+    file: NotRequired[str]
+    id: NotRequired[str]
+    done: NotRequired[int]
+    cancel: NotRequired[bool]
+    closed: NotRequired[bool]
 
 
 class ApprovalData(TypedDict):
@@ -296,6 +317,8 @@ class Emitter:
     def __call__(self, kind: Literal["tool_result"], /, **data: Unpack[ToolResultData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["retry"], /, **data: Unpack[RetryData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["batch"], /, **data: Unpack[BatchData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["held"], /, **data: Unpack[HeldData]) -> None: ...
     @overload

@@ -173,6 +173,7 @@ class Model(ABC):
 
     name: str
     remote = True  # A server answers, so a request can wait in its queue or get lost.
+    batch = False  # A job's rows go through the provider's Batch API.
     concurrency: int = 64  # rows at once, unless the call says otherwise
     image_pixels: int = 2500 * 32 * 32  # A larger image is scaled down before it is sent.
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from nbagents._core import unread_files
+from nbagents._core.batches import Batches
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
 
@@ -96,6 +97,7 @@ class JobState:
 
         self.agents: list[AgentInfo] = []  # only ever appended to
         self.live: dict[str, AgentInfo] = {}
+        self.batches = Batches()
 
         self.spent = 0.0  # dollars, of the calls with a known price
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
@@ -119,7 +121,7 @@ class JobState:
         active = self.status == "running"
         elapsed = (time.time() if active else self.updated_at) - self.started_at
         rate = self._ran / elapsed if self._ran and elapsed > 0 else None
-        eta = (pending + running) / rate if rate and active else None
+        eta = (pending + running) / rate if rate and active and not self.batches.out else None
         total = len(self.statuses)
         return Progress(total, completed, self._reused, failed, running, pending, rate, eta)
 
@@ -173,6 +175,8 @@ class JobState:
         self.version += 1
         if change := self.CHANGES.get(event.kind):
             change(self, event)
+            if "batch" in event.data:
+                self.batches.apply(event)
 
     def _move(self, row: int, status: int, *, reused: bool = False) -> None:
         self._counts[self.statuses[row]] -= 1
@@ -329,6 +333,7 @@ class JobState:
         "retry": _on_tried_again,
         "repair": _on_tried_again,
         "held": _on_held,
+        "batch": lambda state, event: None,  # ``apply`` hands it to the batches.
         "usage": _on_usage,
         "approval": _on_approval,
         "decision": _on_approval,

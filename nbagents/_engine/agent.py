@@ -194,7 +194,7 @@ class Agent:
     async def ask(self, request: Request) -> Reply:
         assert self.profile.model is not None
         model = await self.resources.connect(self.profile.model)
-        size = _size(request, model)
+        size = size_of(request, model)
         patience = iter(_PATIENCE)
         waits = next(patience)
         self.row_context.asking_since = self.row_context.clock.used if model.remote else None
@@ -367,7 +367,7 @@ def _outcome(error: Exception, denied: str | None) -> Outcome:
     return Outcome("failed", secrets.redact(f"{text} (denied: {denied})" if denied else text))
 
 
-def _size(request: Request, model: Model) -> int:
+def size_of(request: Request, model: Model) -> int:
     """Return an upper bound on the bytes that the model reads, at four to an attachment's token."""
     parts = [part for message in request.messages for part in message.parts]
     fixed = _FRAMING_BYTES + sum(4 * model.tokens_of(part) + _MESSAGE_BYTES for part in parts)

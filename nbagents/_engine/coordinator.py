@@ -83,7 +83,7 @@ class LocalCoordinator:
         self.caller_loop = caller_loop
         self.halted: StopReason | None = None
         self.changed = asyncio.Event()  # set when the job halts, or another row may have room
-        self.funding = Funding(self.state, budgets)
+        self.funding, self.budgets = Funding(self.state, budgets), budgets
         self._recorder, self._approvals, self._nicknames = recorder, approvals, nicknames
         self._slots, self._budgets, self._time_limit = slots, budgets, time_limit
         self._refusing = False  # No more is spent, even by rows that are under way.
@@ -94,12 +94,13 @@ class LocalCoordinator:
         self._instructions: set[str] = set()
         self._budget_turn = asyncio.Lock()
         self._longest_output = _OUTPUT_GUESS
+        self.trouble: str | None = None  # what keeps a run from its batches
         self._pacers: dict[str, Pacer] = {}
         self._failing: tuple[float, str] | None = None  # since when, and the latest error
 
     def hindrance(self) -> str | None:
         """Say why the job is slower than its concurrency allows. Any thread may ask."""
-        found = [pacer.hindrance() for pacer in [*self._pacers.values()]]
+        found = [pacer.hindrance() for pacer in [*self._pacers.values()]] + [self.trouble]
         if (failing := self._failing) and time.time() - failing[0] > _FAILING_SECONDS:
             found.append(f"Requests are failing, and are being tried again: {failing[1][:300]}")
         return " ".join(filter(None, found)) or None

@@ -12,6 +12,7 @@ from nbagents._core.records import Answer, JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._engine.budget import Budget
 from nbagents._jobs import earlier_jobs, redacted_rows, registry, reuse
+from nbagents._jobs.batches import holders
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan, checked_cap
@@ -69,6 +70,7 @@ def start(
         plan.claim.record()
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
+        job.collect_from = holders.collect
         job.start(executor, answers, rows, [shared] if shared else [])
         registry.started(job)
     return job, True
@@ -145,7 +147,9 @@ def restart(
         if job.running and status == FAILED:
             raise AgentsError("The job is still running. Retry its failed rows when it has ended.")
         job.file.refresh(job.state)
-        if rows := [] if job.running else redacted_rows.sendable(job, job.state.rows(status)):
+        rows = [] if job.running else redacted_rows.sendable(job, job.state.rows(status))
+        collects = status == PENDING and not job.running and job.state.batches.open
+        if rows or collects:
             job.move_to(environment)
         if max_cost is not None and (rows or job.running):
             job.set_cap(checked_cap(max_cost, job.plan().config))
@@ -153,10 +157,20 @@ def restart(
             job.set_cap(limits.positive_number("max_cost", max_cost))
         if job.running:  # After the cap, which must hold even if this is refused.
             job.move_to(environment)
-        if not rows:
+        if not (rows or collects):
             return False
+        job.collect_from = holders.collect
         plan, job.approvals.attended = job.plan(), True
         answers = reuse.stored_answers(plan, job.state.items, job.template)
         job.start(plan.executor(), answers, rows)
         registry.started(job)
     return True
+
+
+def follow_batches(job: LiveJob, environment: Callable[[], Environment]) -> None:
+    """Start a run that sends nothing, if the job has stopped with batches at its provider."""
+    with _launching:
+        if job.state.batches.open and not job.running:
+            job.move_to(environment())
+            job.start(None, {}, [])
+            registry.started(job)

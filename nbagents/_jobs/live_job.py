@@ -14,13 +14,13 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core import forks, loop
-from nbagents._core.errors import AgentsError
+from nbagents._core.errors import AgentsError, tell
 from nbagents._core.events import Emitter, Event, JobData
 from nbagents._core.faults import JobFault
 from nbagents._core.model import Part
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
-from nbagents._core.state import AgentInfo, JobState
+from nbagents._core.state import PENDING, AgentInfo, JobState
 from nbagents._core.values import Json, encodable
 from nbagents._engine import file_handles
 from nbagents._engine.approvals import Approval, Approvals
@@ -29,6 +29,7 @@ from nbagents._engine.coordinator import LocalCoordinator, Recorder, StopReason
 from nbagents._engine.nicknames import Nicknames
 from nbagents._engine.protocols import Coordinator, Executor
 from nbagents._engine.scheduler import Question, Scheduler
+from nbagents._engine.shared_rows import Claim, Claimed
 from nbagents._engine.slots import slots_for
 from nbagents._jobs import attachments, job_corrections, reuse
 from nbagents._jobs.call import Call
@@ -67,6 +68,8 @@ class LiveJob:
         self.led: list[LiveJob] = []  # the latest jobs that a conversation's lead has started
         self.warned = -1  # the version of the state that the user was last warned about
         self._corrected: tuple[list[Json], corrections.Corrected] | None = None
+        # What has a stopped job collect the batches that hold rows of this one.
+        self.collect_from: Callable[[LiveJob, str, set[str]], None] | None = None
         self._call = call
         self._plan: Plan | None = None
         self._coordinator: LocalCoordinator | None = None
@@ -144,7 +147,7 @@ class LiveJob:
         new_executor: Callable[[Coordinator], Executor] | None,
         rows: Sequence[int],
     ) -> None:
-        if not rows:
+        if not (rows or self.state.batches.open):
             return
         try:
             plan = self.plan()
@@ -153,20 +156,57 @@ class LiveJob:
             splits = plan.call.split is not None
             split = SavedParts(plan, self.state, self._row_events) if splits else None
             question = Question(self.template, plan.schema, plan.reports, self.parts, split)
+            if plan.batch or self.state.batches.open:
+                rows = await self._run_batches(coordinator, question, rows)
+            if not rows:
+                return
             async with executor.opened():
                 with self._limit(coordinator, len(rows)) as limit:
-                    claim = functools.partial(
-                        loop.in_thread, reuse.claim, plan, self.state, self.approvals.attended
-                    )
                     scheduler = Scheduler(
                         *(coordinator, executor, plan.config, question, limit),
-                        claim if plan.call.reuse else None,
+                        self._claim(plan),
                         self._row_events,
                     )
                     await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
         except Exception as error:
             text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
             coordinator.halt(StopReason("failed", redact(text), fatal=True))
+
+    async def _run_batches(
+        self, coordinator: LocalCoordinator, question: Question, rows: Sequence[int]
+    ) -> Sequence[int]:
+        """Collect open batches, send the rows if the model says so, and return the live rows."""
+        from nbagents._jobs.batches import runner
+
+        async def save() -> None:
+            writer = self.file.writer
+            assert writer is not None
+            await loop.in_thread(writer.publish)
+            if writer.failure:
+                raise JobFault(writer.failure)
+
+        plan, out = self.plan(), len(self.state.batches.out)
+        if rows and out and not plan.batch:
+            tell(
+                f"Job {self.id[:8]} has {out:,} rows out in a batch. This call waits for them, so "
+                f'as not to pay twice. To ask now, call nbagents.job("{self.id[:8]}").cancel().'
+            )
+        sent = rows if plan.batch else []
+        await runner.run(coordinator, plan, question, sent, self._claim(plan), save)
+        done = plan.batch or coordinator.halted
+        return [] if done else [row for row in rows if self.state.statuses[row] == PENDING]
+
+    def _claim(self, plan: Plan) -> Claim | None:
+        started: set[str] = set()
+
+        def claim(rows: Sequence[int], again: bool) -> Claimed:
+            claimed = reuse.claim(plan, self.state, self.approvals.attended, rows, again)
+            for holder in set(claimed.elsewhere.values()):
+                if self.collect_from:
+                    self.collect_from(self, holder, started)
+            return claimed
+
+        return functools.partial(loop.in_thread, claim) if plan.call.reuse else None
 
     async def parts(self, row: int) -> list[Part]:
         return await attachments.load(self.plan(), self.state, self.input, row)
@@ -198,7 +238,9 @@ class LiveJob:
         def act() -> None:
             if self._coordinator and self._working and not self._working.cancelling():
                 self._coordinator.halt(reason)
-                self._working.cancel()
+                # A run with batches cancels them, and goes on until it has what they finished.
+                if reason is not CANCELLED or not self.state.batches.open:
+                    self._working.cancel()
             for task in self.follow_ups:
                 task.cancel()
 

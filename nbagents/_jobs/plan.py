@@ -12,7 +12,7 @@ from nbagents._backends.split.backend import Split
 from nbagents._config.roles import Role
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.model import Model
+from nbagents._core.model import REPORT_TOOL, Model
 from nbagents._core.schema import Schema
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, encodable, plain
@@ -25,6 +25,7 @@ from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.released_identities import Claim
 from nbagents._models import choose
+from nbagents._models.openai.model import OpenAIModel
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
 
@@ -52,6 +53,7 @@ class Plan:
         schema = None if call.output_schema is None else Schema(call.output_schema)
         concurrency, config = _concurrency(call), _config(call, environment)
         config.backend.accept(config.profile, environment.approval())
+        _check_batch(call, config, environment)
         resolved = dataclasses.replace(
             call,
             model=config.profile.model,
@@ -88,6 +90,20 @@ class Plan:
         return plan
 
     @property
+    def batch(self) -> bool:
+        return bool(self.config.profile.model and self.config.profile.model.batch)
+
+    def live(self) -> Plan:
+        """Return the same plan without the Batch API."""
+        model = self.config.profile.model
+        if not (isinstance(model, OpenAIModel) and model.batch):
+            return self
+        profile = dataclasses.replace(self.config.profile, model=model.with_batch(False))
+        config = dataclasses.replace(self.config, profile=profile)
+        call = dataclasses.replace(self.call, model=profile.model)
+        return dataclasses.replace(self, call=call, config=config)
+
+    @property
     def reports(self) -> bool:
         return self.config.backend.reports(self.config.profile, str(self.call.instruction))
 
@@ -121,6 +137,25 @@ def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") 
             "OpenAIModel(name, price=(input, output))."
         )
     return cap
+
+
+def _check_batch(call: Call, config: WorkerConfig, environment: Environment) -> None:
+    """A batch has one request for a row, and this process sends it."""
+    profile, backend = config.profile, config.backend
+    if not (profile.model and profile.model.batch):
+        return
+    obstacles = {
+        "split=": call.split is not None,
+        f"the backend {backend.name}": not isinstance(backend, BuiltIn),
+        "tools or sub-agents": profile.acts,
+        f"an instruction that names {REPORT_TOOL}": REPORT_TOOL in str(call.instruction),
+        "a workspace's executor": environment.executor is not None,
+    }
+    for obstacle in (name for name, present in obstacles.items() if present):
+        raise AgentsError(
+            f"batch=True does not work with {obstacle}: a batch is one file, with a single "
+            "request for each row. Leave out one of the two."
+        )
 
 
 def _reuse_notices(uncompared: list[str]) -> list[str]:

@@ -102,7 +102,7 @@ def extend(path: Path, state: JobState, changes: Changes, events: range, *, writ
             released = [(key, n) for key in changes.ended]
             db.executemany("DELETE FROM claims WHERE key = ? AND job = ?", released)
             if changes.run_ended:
-                db.execute("DELETE FROM claims WHERE job = ?", [n])
+                _give_up_claims(db, n, state)
             _describe(db, n, path, state, events.stop, writing=writing)
     return bool(found)
 
@@ -206,8 +206,15 @@ def _describe(db: Database, n: int, path: Path, state: JobState, seq: int, writi
         values["unfinished"] = dumps(sample) if sample and seq else None
     if not writing:
         values["ceiling"] = None
-        db.execute("DELETE FROM claims WHERE job = ?", [n])
+        _give_up_claims(db, n, state)
     _set(db, n, values)
+
+
+def _give_up_claims(db: Database, n: int, state: JobState) -> None:
+    """Rows that are out in a batch are being paid for, so they stay claimed without a process."""
+    db.execute("DELETE FROM claims WHERE job = ?", [n])
+    out = [(state.items.keys[row], state.info.identity, n) for row in state.batches.out.copy()]
+    db.executemany("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", out)
 
 
 def _set(db: Database, n: int, values: dict[str, Any]) -> None:

@@ -76,6 +76,7 @@ class Controls:
         return f'nbagents{given and f".Workspace({given})"}.job("{self.job.id[:8]}")'
 
     def cancel(self) -> None:
+        launch.follow_batches(self.job, self.environment)
         self.job.stop(CANCELLED)
 
     def resume(self, max_cost: float | None) -> None:

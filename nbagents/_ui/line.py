@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import sys
 import threading
+from collections import Counter
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -38,11 +39,21 @@ def describe(state: JobState) -> str:
         f"{progress.failed:,} failed",
         f"{progress.reused:,} reused",
     ]
+    parts += _batches(state)
     parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
     parts += [markup.spending(usage)]
     parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
     parts += [state.status] * (state.status != "running")
     return ", ".join([*parts, markup.count(usage.input_tokens + usage.output_tokens, "token")])
+
+
+def _batches(state: JobState) -> list[str]:
+    if not (batches := state.batches.open):
+        return []
+    states = Counter(batch.status.replace("_", " ") for batch in batches)
+    done, sent = sum(b.done for b in batches), sum(len(b.rows) for b in batches)
+    listed = [f"{n} batch{'es' * (n > 1)} {status}" for status, n in states.items()]
+    return [f"{', '.join(listed)} ({done:,}/{sent:,} answered)"]
 
 
 def _redraw(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:

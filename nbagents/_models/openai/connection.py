@@ -54,6 +54,10 @@ class Connection:
                     await route.close()
                 await client.close()
 
+    @property
+    def client(self) -> Any:
+        return self._client
+
     async def post(self, path: str, body: Json, options: Json) -> tuple[Any, Mapping[str, str]]:
         """Send a request, and return the reply's JSON and headers. Raises a fault for any other."""
         try:

@@ -60,6 +60,8 @@ class OpenAIModel(Model):
         Dollars for a million tokens: ``(input, output)`` or ``(input, output, cached)``.
     rpm, tpm
         Requests and tokens a minute to stay under, besides the limits that the server announces.
+    batch
+        Send a job's rows through the Batch API, at half of ``price``. Answers can take 24 hours.
     **request_params
         Sent with each request, such as ``temperature``, ``max_tokens`` or ``reasoning_effort``.
 
@@ -81,6 +83,7 @@ class OpenAIModel(Model):
         price: Sequence[float] | Mapping[str, float] | None = None,
         rpm: float | None = None,
         tpm: float | None = None,
+        batch: bool = False,
         **request_params: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -99,7 +102,9 @@ class OpenAIModel(Model):
             )
         if reserved := sorted(_RESERVED & request_params.keys()):
             raise AgentsError(f"nbagents sets {reserved[0]!r} itself. Leave it out of OpenAIModel.")
-        self.name, self._client = name, client
+        if not isinstance(batch, bool):
+            raise AgentsError(f"batch must be True or False, not {batch!r:.80}.")
+        self.name, self._client, self.batch = name, client, batch
         self.image_pixels = vision.of(name).pixels
         self._key, self._own_key = api_key, api_key is not None
         self._address = locate(base_url, api_key, client, request_params.get("extra_query") or {})
@@ -114,6 +119,7 @@ class OpenAIModel(Model):
         self._given: Json = {"api": api, "price": price, "rpm": rpm, "tpm": tpm, **request_params}
         if self._form is not None:
             self._given["answer_format"] = answer_format
+        self._given |= {"batch": True} if batch else {}
         self._sort(request_params)
 
     def _check_api(self, given: Json) -> None:
@@ -156,7 +162,8 @@ class OpenAIModel(Model):
         return "max_completion_tokens" if newer else "max_tokens"
 
     def __repr__(self) -> str:
-        return f"OpenAIModel({self.name!r}, base_url={self._address.server!r})"
+        batch = ", batch=True" * self.batch
+        return f"OpenAIModel({self.name!r}, base_url={self._address.server!r}{batch})"
 
     def __getstate__(self) -> Json:
         own = self._client is not None or callable(self._key)
@@ -172,9 +179,14 @@ class OpenAIModel(Model):
 
     def sibling(self, name: str) -> OpenAIModel:
         """Return another model of the same server, with the same parameters but its own price."""
+        return self._changed(name, price=None)
+
+    def with_batch(self, batch: bool) -> OpenAIModel:
+        return self._changed(self.name, batch=batch)
+
+    def _changed(self, name: str, **changes: Any) -> OpenAIModel:
         where = {"client": self._client} if self._client else {"base_url": self._address.url}
-        given: Json = {**self._given, "price": None}
-        return OpenAIModel(name, api_key=self._key, **where, **given)
+        return OpenAIModel(name, api_key=self._key, **where, **self._given | changes)
 
     @cached_property
     def endpoint(self) -> Endpoint:
@@ -248,6 +260,9 @@ class OpenAIModel(Model):
         api = responses_api if self._api == "responses" else chat_api
         body = self._body(request, form)
         received, headers = await self._connection.post(api.PATH, body, self._options)
+        return self._read(api, received, headers)
+
+    def _read(self, api: Any, received: Any, headers: Mapping[str, str]) -> Reply:
         try:
             if isinstance(received, list):  # as Gemini wraps an error
                 received = received[0]

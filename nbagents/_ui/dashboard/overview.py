@@ -15,6 +15,7 @@ from nbagents._ui.dashboard.results import Results
 # JupyterLab and Notebook 7 run these for a button that names them, in saved output too.
 _ADD_AND_RUN = ["notebook:insert-cell-below", "notebook:replace-selection", "notebook:run-cell"]
 _BEAT_SECONDS = 2
+_CLOSED_BATCHES = 5
 _STILL_SECONDS = 5  # A job that has ended no row for this long, and for five rows' time, is still.
 
 
@@ -77,10 +78,25 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
     return (
         f'{bar}<div class="nba-spread">{legend} '
         f'<div class="nba-muted">{pace}{" · ".join(_spending(controls.state))}</div></div>'
+        f"{_batches(controls.state)}"
     ) + (f'<div class="nba-moving">{markup.note(hindrance, "warn")}</div>' if hindrance else "")
 
 
+def _batches(state: JobState) -> str:
+    """Return a line for each open batch, and for the latest of the others."""
+    batches = [*state.batches.by_token.values()]
+    lines = [
+        f"Batch {b.number}: {b.status.replace('_', ' ')}, {b.done:,} of {len(b.rows):,} answered"
+        + f" · {b.id}" * bool(b.id)
+        for b in batches
+        if not b.closed or b.number > len(batches) - _CLOSED_BATCHES
+    ]
+    return "".join(f'<div class="nba-muted">{markup.text(line)}</div>' for line in lines)
+
+
 def _pace(state: JobState) -> list[str]:
+    if state.batches.open:  # Their rows end all at once.
+        return []
     now, figures = state.progress, []
     if state.status == "running" and now.rate:
         elapsed = time.time() - state.started_at

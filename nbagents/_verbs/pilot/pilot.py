@@ -16,6 +16,7 @@ import pandas as pd
 from nbagents._api import running
 from nbagents._api.job import Job, handle
 from nbagents._core import limits
+from nbagents._core.batches import SHARE_OF_PRICE
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import starts_row
 from nbagents._core.records import Items
@@ -122,6 +123,10 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     unknown = bool(left) and plan.config.acts and not measured
     doubtful = sum(attached[row].of_pages for row in waiting)
     prompts = [template.render(json.loads(items.rows[row])) for row in rows]
+    cost = None if unknown else projection.cost(measured, left, shared, endpoint, doubtful)
+    seconds = projection.seconds(measured, len(left), plan.concurrency, endpoint)
+    if plan.batch and left:  # The provider takes what time it likes.
+        cost, seconds = cost and Range(*(SHARE_OF_PRICE * end for end in cost)), None
     return Pilot(
         answers,
         instructions,
@@ -129,8 +134,8 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
         flagged,
         len(items),
         len(left),
-        None if unknown else projection.cost(measured, left, shared, endpoint, doubtful),
-        projection.seconds(measured, len(left), plan.concurrency, endpoint),
+        cost,
+        seconds,
         handle(job) if job else None,
         job.state if job else None,
     )
@@ -138,16 +143,16 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
 
 def _subset(full: PreparedCall, rows: Sequence[int]) -> PreparedCall:
     """Keep the ids and keys that the rows have in the full run."""
-    items = full.items
+    items, live = full.items, full.plan.live()
     labels = [items.labels[row] if items.labels else str(row) for row in rows]
     name = f"pilot: {full.plan.call.name or ' '.join(full.plan.call.instruction.split())[:53]}"
-    call = dataclasses.replace(full.plan.call, output_csv_path=None, name=name)
+    call = dataclasses.replace(live.call, output_csv_path=None, name=name)
     place, unsent = {row: at for at, row in enumerate(rows)}, full.unsent
     blocked = {cause: [place[r] for r in rs if r in place] for cause, rs in unsent.blocked.items()}
     skipped = [place[row] for row in unsent.skipped if row in place]
     return PreparedCall(
         unsent=dataclasses.replace(unsent, skipped=skipped, blocked=blocked),
-        plan=dataclasses.replace(full.plan, call=call),
+        plan=dataclasses.replace(live, call=call),
         table=dataclasses.replace(full.table, frame=full.table.frame.iloc[list(rows)]),
         items=Items(
             [items.ids[row] for row in rows],
@@ -212,6 +217,7 @@ def _take(job: LiveJob, wanted: dict[str, int]) -> list[Measured]:
                 costs = [call["cost"] for call in used]
                 tokens = sum(call["input_tokens"] + call["output_tokens"] for call in used)
                 cost = None if None in costs else sum(costs)
+                cost = cost and cost / (SHARE_OF_PRICE if "batch" in used[0] else 1)
                 found.append(Measured(wanted.pop(key), tokens, cost, end - start))
     return found
 

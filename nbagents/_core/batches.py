@@ -1,0 +1,72 @@
+"""The batches that a job has at its provider, folded from the job's events."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nbagents._core.events import Event
+from nbagents._core.values import Json
+
+SHARE_OF_PRICE = 0.5
+
+
+@dataclass
+class Batch:
+    """One batch. Its ``status`` is "uploading", "creating" and then the provider's word."""
+
+    token: str  # ours, and stored before the provider hears of the batch
+    number: int
+    rows: list[int] = field(default_factory=list)  # in the order of the file's lines
+    api: str = ""
+    form: int = 0  # the answer format that it asks in
+    tokens: int = 0  # an estimate of its input
+    status: str = "uploading"
+    since: float = 0.0  # when it got that status
+    file: str = ""
+    id: str = ""
+    done: int = 0  # requests, as the provider counts them
+    cancel: bool = False  # The user has asked for that.
+    closed: bool = False  # Its results are stored, and its files removed.
+    held: float = 0.0
+    counted: set[int] = field(default_factory=set)  # rows whose usage is stored
+
+
+class Batches:
+    """A job's batches, the rows that are out in them, and what those rows have been through."""
+
+    def __init__(self) -> None:
+        self.by_token: dict[str, Batch] = {}
+        self.out: dict[int, Batch] = {}  # Such a row is pending, and must not be sent again.
+        self.tries: dict[int, list[Json]] = {}  # each an answer with its repair, or an error
+
+    @property
+    def open(self) -> list[Batch]:
+        return [batch for batch in [*self.by_token.values()] if not batch.closed]
+
+    def apply(self, event: Event) -> None:
+        """Take in an event whose data names a batch."""
+        data = dict(event.data)
+        token = data.pop("batch")
+        batch = self.by_token.setdefault(token, Batch(token, len(self.by_token) + 1))
+        if event.kind == "batch":
+            self._update(batch, data, event.at)
+        elif event.kind == "held":
+            batch.held += data["cost"]
+        elif event.kind == "usage":
+            batch.counted.add(event.row)
+        else:
+            self.out.pop(event.row, None)
+            if event.kind != "requeued":
+                self.tries.pop(event.row, None)
+            elif "tried" in data:
+                self.tries.setdefault(event.row, []).append(data["tried"])
+
+    def _update(self, batch: Batch, data: Json, at: float) -> None:
+        vars(batch).update(data)
+        batch.since = at if "status" in data else batch.since
+        self.out.update(dict.fromkeys(data.get("rows", ()), batch))
+        if batch.closed:
+            batch.counted.clear()
+            for row in batch.rows:
+                if self.out.get(row) is batch:
+                    del self.out[row]

@@ -1,0 +1,1 @@
+"""Sending a job's rows through a provider's Batch API."""

@@ -1,0 +1,171 @@
+"""One row of a batch: its request, and the events that its result becomes."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from nbagents._backends import conversation
+from nbagents._core.batches import SHARE_OF_PRICE, Batch
+from nbagents._core.events import Emitter, UsageData
+from nbagents._core.faults import Fault, InvalidAnswer, RowFault
+from nbagents._core.model import Message, Reply, Request, Tokens
+from nbagents._core.state import COMPLETED
+from nbagents._core.values import Json, dumps
+from nbagents._core.work import Task
+from nbagents._engine.answers import AnswerValidator
+from nbagents._engine.coordinator import LocalCoordinator
+from nbagents._engine.protocols import WorkerConfig
+from nbagents._engine.resources import Resources
+from nbagents._engine.scheduler import Question
+
+_OUTPUT_GUESS = 2048  # tokens reserved for a reply when the model has no output limit
+_UNRECORDED = Emitter(lambda event: None)
+
+
+class Rows:
+    """The rows of one run. ``queue`` has those to send, and ``equals`` those that follow them."""
+
+    def __init__(
+        self, coordinator: LocalCoordinator, config: WorkerConfig, question: Question
+    ) -> None:
+        self._coordinator, self._state = coordinator, coordinator.state
+        self._config, self._question = config, question
+        self.emitter = coordinator.emitter
+        self._endpoint = config.backend.endpoint(config.profile)
+        self._resources = Resources(config, coordinator)
+        self._longest_output = _OUTPUT_GUESS
+        self.queue: deque[int] = deque()
+        self.equals: dict[int, list[int]] = {}
+        self.wanted: set[int] = set()  # the rows that this run may send
+
+    def put_back(self, rows: Iterable[int]) -> None:
+        statuses = self._state.statuses
+        self.queue.extend(r for r in rows if r in self.wanted and statuses[r] != COMPLETED)
+
+    async def request(self, row: int) -> Request:
+        """Return what a live worker would send, with the row's repairs so far."""
+        task, profile = self._task(row), self._config.profile
+        parts = await self._question.load(row) if task.attachments else ()
+        messages = [Message("user", task.prompt, parts=parts)]
+        for tried in self._repaired(row):
+            messages.append(Message("assistant", tried["answer"]))
+            messages.append(Message("user", tried["repair"], nudge=True))
+        system = self._config.backend.instructions(task, profile)
+        return Request(system, messages, (), task.schema and task.schema.json, profile.effort)
+
+    def most(self, size: int) -> float:
+        """Return the most that a request of ``size`` bytes can cost."""
+        price, output = self._endpoint.price, self._endpoint.output_limit or self._longest_output
+        return SHARE_OF_PRICE * price.at_most(Tokens(size, output)) if price else 0.0
+
+    async def answered(self, batch: Batch, row: int, reply: Reply) -> None:
+        """Store a reply's usage, and complete its row, fail it or queue its repair."""
+        task = self._task(row)
+        if task.attachments and not reply.fault and not self._is_valid(task, reply):
+            with contextlib.suppress(Fault):  # A quotation may be from an attachment.
+                task = dataclasses.replace(task, parts=await self._question.load(row))
+        if self._state.statuses[row] == COMPLETED:  # by another job, meanwhile
+            emit = await self._agent(row)
+            self._account(emit, batch, row, reply)
+            return self.end(batch, row, "closed", emit, status="completed")
+        emit = await self._begin(row, task)
+        self._account(emit, batch, row, reply)
+        conversation.record(reply.message, self._endpoint.key, emit)
+        if reply.fault and reply.passing and self.has_tries(row):
+            return self.again(batch, row, reply.fault, emit, {"error": reply.fault})
+        if reply.fault:
+            return self.end(batch, row, "failed", emit, error=reply.fault)
+        validator = AnswerValidator(task, (), emit, {})
+        try:
+            for tried in self._repaired(row):  # They count against its repairs.
+                with contextlib.suppress(InvalidAnswer):
+                    validator.check(tried["answer"])
+            result = validator.check(reply.message.text)
+        except InvalidAnswer as problem:
+            emit("repair", text=str(problem))
+            tried = {"answer": reply.message.text, "repair": str(problem)}
+            self.again(batch, row, "its repair goes in the next batch", emit, tried)
+        except Exception as error:  # A validator of the user's may raise anything.
+            cause = str(error) if isinstance(error, RowFault) else repr(error)
+            self.end(batch, row, "failed", emit, error=str(RowFault(cause)))
+        else:
+            self.end(batch, row, "completed", emit, result=dumps(result))
+
+    async def failed(self, batch: Batch | None, row: int, cause: str) -> None:
+        if self._state.statuses[row] != COMPLETED:
+            self.end(batch, row, "failed", await self._begin(row, self._task(row)), error=cause)
+
+    async def retried(self, batch: Batch, row: int, cause: str) -> None:
+        if self._state.statuses[row] != COMPLETED:
+            emit = await self._begin(row, self._task(row))
+            self.again(batch, row, cause, emit, {"error": cause})
+
+    def has_tries(self, row: int) -> bool:
+        errors = sum("error" in tried for tried in self._state.batches.tries.get(row, ()))
+        return errors + 1 < self._config.max_attempts
+
+    def again(self, batch: Batch, row: int, reason: str, emit: Emitter, tried: Json) -> None:
+        self.end(batch, row, "requeued", emit, reason=reason, tried=tried)
+        self.put_back([row])
+
+    def end(self, batch: Batch | None, row: int, kind: Any, emit: Emitter, **data: Any) -> None:
+        """One event ends the row and takes it out of its batch, so no crash comes between."""
+        attempts = self._state.attempts
+        named: Any = {"batch": batch.token} if batch else {}
+        emit(kind, **data, **named, attempts=attempts[row])
+        for other in self.equals.pop(row, ()) if kind in ("completed", "failed") else ():
+            copy: Any = data | {"reused": True, "attempts": attempts[other]}
+            self._coordinator.emitter(other)(kind, **copy)
+
+    def keep_reserved(self, batch: Batch) -> None:
+        """Count one request's share against the cap, since its cost will never be reported."""
+        if batch.held > 0:
+            self._coordinator.emitter()("held", cost=batch.held / len(batch.rows))
+
+    def _task(self, row: int) -> Task:
+        return self._question.task(self._state.items.rows[row])
+
+    def _repaired(self, row: int) -> list[Json]:
+        return [tried for tried in self._state.batches.tries.get(row, ()) if "repair" in tried]
+
+    def _is_valid(self, task: Task, reply: Reply) -> bool:
+        with contextlib.suppress(Exception):
+            AnswerValidator(task, (), _UNRECORDED, {}).check(reply.message.text)
+            return True
+        return False
+
+    async def _agent(self, row: int, **leads: Any) -> Emitter:
+        agent, nickname = await self._coordinator.name(self._config.profile.nicknames)
+        emit = self._coordinator.emitter(row, agent)
+        emit("spawned", nickname=nickname, role=self._config.profile.role, **leads)
+        return emit
+
+    async def _begin(self, row: int, task: Task) -> Emitter:
+        tries = self._state.batches.tries.get(row)
+        counted = bool(tries and "repair" in tries[-1])  # Its repair event did that.
+        emit = await self._agent(row, attempts=self._state.attempts[row] + (not counted))
+        system = self._config.backend.instructions(task, self._config.profile)
+        attached: Json = {"attachments": [*task.attachments]} if task.attachments else {}
+        digest = self._resources.store_instructions(system)
+        emit("prompt", text=task.prompt, instructions=digest, **attached)
+        return emit
+
+    def _account(self, emit: Emitter, batch: Batch, row: int, reply: Reply) -> None:
+        if row in batch.counted:
+            return
+        tokens, price = reply.tokens or Tokens(), self._endpoint.price
+        self._longest_output = max(self._longest_output, tokens.output)
+        usage: UsageData = {
+            "input_tokens": tokens.input,
+            "output_tokens": tokens.output,
+            "cached_tokens": tokens.cached,
+            "cost": SHARE_OF_PRICE * price.of(tokens) if price and reply.tokens else None,
+            "batch": batch.token,
+        }
+        emit("usage", **usage)
+        if not reply.tokens:
+            self.keep_reserved(batch)
