@@ -91,11 +91,13 @@ class Job:
         --------
         >>> out = df.agents.submit("Summarise {text}").result()
         """
+        self._go_on_with_batches()
         waiting.wait(self._job, self._job.ended, timeout)
         announce(self._job)
         return self.to_frame()
 
     def __await__(self) -> Generator[Any, None, pd.DataFrame]:
+        self._go_on_with_batches()
         with waiting.awaited(self._job):
             while self._job.running:
                 yield from asyncio.shield(asyncio.wrap_future(self._job.ended)).__await__()
@@ -335,6 +337,11 @@ class Job:
         if launch.restart(self._job, status, self._environment(), max_cost):
             waiting.started(self._job)
         return self
+
+    def _go_on_with_batches(self) -> None:
+        """An interrupt only stopped the waiting for a batch, so a new wait takes it up."""
+        if self._state.batches.open and (self._state.error or "").startswith("interrupted"):
+            self.resume()
 
     def _for_talking(self) -> LiveJob:
         follow_ups.prepare(self._job, self._environment())

@@ -9,10 +9,12 @@ import socket
 import threading
 import zlib
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 from aiohttp import web
 
 from support import standin
+from support.batches import Batches
 
 SHARE_PORT = getattr(socket, "SO_REUSEPORT", socket.SO_REUSEADDR)  # Windows has only the second.
 
@@ -144,6 +146,7 @@ class Server:
         self.embedded = []
         self.models = ["standin"]
         self.in_flight = self.peak = 0
+        self.batches = Batches(self._answer_line, lambda body: Seen("", body, {}).prompt)
         self.configure()
         self._attempts = {}
         self._loop = asyncio.new_event_loop()
@@ -185,6 +188,7 @@ class Server:
 
     async def _start(self):
         app = web.Application(client_max_size=64 * 2**20)
+        self.batches.add_routes(app.router)
         app.router.add_post("/v1/embeddings", self._embed)
         app.router.add_post("/{path:.*}", self._generate)
         app.router.add_get("/v1/models", self._models)
@@ -206,6 +210,16 @@ class Server:
 
     async def _models(self, _):
         return web.json_response({"object": "list", "data": [{"id": m} for m in self.models]})
+
+    async def _answer_line(self, path, raw):
+        """Answer a line of a batch as a request, with the header ``batch``."""
+
+        async def read():
+            return raw
+
+        about = {"path": path, "headers": {"batch": "1"}, "query_string": "", "read": read}
+        transport = SimpleNamespace(is_closing=lambda: False)
+        return await self._generate(SimpleNamespace(**about, transport=transport))
 
     async def _generate(self, request):
         raw = await request.read()

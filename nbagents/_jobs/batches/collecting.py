@@ -135,7 +135,11 @@ class Collector:
         """The whole file was refused, which costs nothing."""
         errors = remote.errors or [(None, Fault("no reason given"))]
         for line, fault in errors:
-            own = isinstance(line, int) and 0 < line <= len(batch.rows) and len(errors) < len(batch.rows)
+            own = (
+                isinstance(line, int)
+                and 0 < line <= len(batch.rows)
+                and len(errors) < len(batch.rows)
+            )
             if isinstance(fault, QueueFull):
                 try:
                     return self._sender.lower_limit(batch, fault)
