@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from nbagents._core import confidence, unread_files
+from nbagents._core.batches import Batches
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.values import Json
@@ -98,9 +99,11 @@ class JobState:
 
         self.agents: list[AgentInfo] = []  # only ever appended to
         self.live: dict[str, AgentInfo] = {}
+        self.batches = Batches()
 
         self.cascade: Json = {}  # the data of its ``cascade`` events
         self.inner_jobs: dict[str, list[float]] = {}  # whose spending is not passed on yet
+        self.last_inner_job: str | None = None
 
         self.spent = 0.0  # dollars, of the calls with a known price
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
@@ -126,7 +129,7 @@ class JobState:
         active = self.status == "running"
         elapsed = (time.time() if active else self.updated_at) - self.started_at
         rate = self._ran / elapsed if self._ran and elapsed > 0 else None
-        eta = (pending + running) / rate if rate and active else None
+        eta = (pending + running) / rate if rate and active and not self.batches.out else None
         total = len(self.statuses)
         return Progress(total, completed, self._reused, failed, running, pending, rate, eta)
 
@@ -187,6 +190,8 @@ class JobState:
         self.version += 1
         if change := self.CHANGES.get(event.kind):
             change(self, event)
+            if "batch" in event.data:
+                self.batches.apply(event)
 
     def _move(self, row: int, status: int, *, reused: bool = False) -> None:
         self._counts[self.statuses[row]] -= 1
@@ -305,6 +310,7 @@ class JobState:
             self._hold(event.agent, data["cost"])
 
     def _on_inner_job(self, event: Event) -> None:
+        self.last_inner_job = event.data["job"]
         self.inner_jobs[event.data["job"]] = event.data["before"]
 
     def _on_cascade(self, event: Event) -> None:
@@ -358,6 +364,7 @@ class JobState:
         "held": _on_held,
         "inner_job": _on_inner_job,
         "cascade": _on_cascade,
+        "batch": lambda state, event: None,  # ``apply`` hands it to the batches.
         "usage": _on_usage,
         "approval": _on_approval,
         "decision": _on_approval,

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import pytest
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, Cascade
+from nbagents._jobs.live_job import INTERRUPTED
+from nbagents._ui import waiting
 from nbagents.testing import ScriptedModel
 
 ASK, SCHEMA = "Even? {text}", {"even": bool}
@@ -149,3 +152,39 @@ def test_what_a_cascade_cannot_do_is_refused_before_any_request():
     with pytest.raises(AgentsError, match="at most 1"):
         Cascade(model, agreement=95)
     assert not model.turns
+
+
+def test_a_cheap_model_answers_where_it_is_confident(server):
+    server.script = lambda seen: {"even": is_even(seen.prompt)}
+    model = strong()
+    cascade = Cascade(model, cheap="standin", agreement=0.9)
+    out = table(400).agents.map(ASK, output_schema=SCHEMA, model=cascade)
+    assert out.even.tolist() == out.text.map(is_even).tolist()
+    assert (out.result_model == "standin").sum() == 400 - len(model.turns) > 100
+    assert out.agents.job.usage.requests == 400 + len(model.turns)
+
+
+def test_embeddings_and_batches_are_steps_of_the_job_and_cancel_reaches_a_batch(server):
+    server.script = lambda seen: {"even": "cat" in seen.prompt}
+    frame = pd.DataFrame({"text": [f"{['cat', 'dog'][n % 2]} n {n}" for n in range(400)]})
+    model = nbagents.OpenAIModel("standin", batch=True, price=(1, 1))
+    embedder = nbagents.OpenAIModel("embed", price=(1, 0))
+    options = {"output_schema": SCHEMA, "model": Cascade(model, embedder=embedder, agreement=0.8)}
+    server.batches.hold = True
+    job, deadline = frame.agents.submit(ASK, **options), time.monotonic() + 60
+    while "round 1" not in (job._job.hindrance() or "") or not server.batches.batches:
+        assert job.status == "running"
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    waiting.stop(job._job, INTERRUPTED)
+    assert job.usage.cost > 0
+    assert job.cancel().status == "cancelled"
+    assert set(nbagents.jobs().status) == {"cancelled", "completed"}
+    server.batches.hold = False
+    out = frame.agents.map(ASK, **options)
+    assert out.even.eq(frame.text.str.contains("cat")).mean() >= 0.8
+    assert out.agents.job.id == job.id
+    assert 0 < job.cascade.asked < 400
+    steps = nbagents.jobs().query("name.str.startswith('cascade')")
+    assert job.usage.cost == pytest.approx(steps.cost.sum())
+    assert job.usage.reserved == pytest.approx(0)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from nbagents._core import loop
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Emitter
 from nbagents._core.state import JobState
 from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._jobs import registry
-from nbagents._jobs.live_job import INTERRUPTED, LiveJob
+from nbagents._jobs.live_job import CANCELLED, INTERRUPTED, LiveJob
 from nbagents._jobs.plan import checked_cap
 from nbagents._jobs.prepared_call import PreparedCall
 
@@ -37,7 +39,7 @@ class InnerJobs:
         self._current: LiveJob | None = None
         for job_id in [*job.state.inner_jobs]:  # Its process ended while these ran.
             with contextlib.suppress(AgentsError):  # It was deleted.
-                self._pass_on(registry.open_job(job.environment, job_id).state)
+                _pass_on(registry.open_job(job.environment, job_id).state, job.state, emit)
 
     def stage(self) -> str | None:
         if (inner := self._current) is None:
@@ -80,7 +82,7 @@ class InnerJobs:
                 concurrent.futures.wait([inner.ended])
             self._current = None
             self._job.budget.exclude(inner.state)
-            self._pass_on(inner.state)
+            _pass_on(inner.state, self._job.state, self._emit)
         if watch:
             watch(inner.state)
         for notice in inner.state.notices:
@@ -98,15 +100,30 @@ class InnerJobs:
             inner.adopt(inner.plan(), left)
         return cap
 
-    def _pass_on(self, inner: JobState) -> None:
-        if (before := self._job.state.inner_jobs.get(inner.info.id)) is None:
-            return
-        spent, held, *counts = (now - then for now, then in zip(inner.totals, before, strict=True))
-        self._emit(
-            "held",
-            cost=spent + held,
-            job=inner.info.id,
-            reserved=held,
-            priced=inner.usage.cost is not None,
-            counts=[round(count) for count in counts],
-        )
+
+async def cancel_batches(
+    inner: LiveJob, job: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]
+) -> None:
+    """Cancel the batches that a stopped cascade has left at its provider, and count their cost."""
+    emit = coordinator.emitter()
+    _pass_on(inner.state, job.state, emit)
+    emit("inner_job", job=inner.id, before=inner.state.totals)
+    await loop.in_thread(inner.move_to, job.environment)
+    await loop.in_thread(inner.start, None, {}, [])
+    inner.stop(CANCELLED)
+    await asyncio.wrap_future(inner.ended)
+    _pass_on(inner.state, job.state, emit)
+
+
+def _pass_on(inner: JobState, outer: JobState, emit: Emitter) -> None:
+    if (before := outer.inner_jobs.get(inner.info.id)) is None:
+        return
+    spent, held, *counts = (now - then for now, then in zip(inner.totals, before, strict=True))
+    emit(
+        "held",
+        cost=spent + held,
+        job=inner.info.id,
+        reserved=held,
+        priced=inner.usage.cost is not None,
+        counts=[round(count) for count in counts],
+    )

@@ -41,16 +41,11 @@ async def run(
 ) -> None:
     if not rows and ("report" in job.state.cascade or len(job.state.info.unsent) == len(job.state.items)):
         return
-    working = asyncio.ensure_future(
-        loop.in_thread(lambda: _Run(job, coordinator, start, rows).finish())
-    )
     try:
-        await asyncio.shield(working)
+        await loop.in_thread(lambda: _Run(job, coordinator, start, rows).finish())
     except Stopped as stopped:
         coordinator.halt(stopped.reason)
     finally:
-        with contextlib.suppress(Exception):  # It records events, so it must end before the run.
-            await working
         job.stage = None
 
 

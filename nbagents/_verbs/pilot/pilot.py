@@ -16,6 +16,7 @@ import pandas as pd
 from nbagents._api import running
 from nbagents._api.job import Job, handle
 from nbagents._core import limits
+from nbagents._core.batches import SHARE_OF_PRICE
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import starts_row
 from nbagents._core.records import Items
@@ -26,6 +27,8 @@ from nbagents._core.work import Task
 from nbagents._files import export
 from nbagents._jobs import origins, registry
 from nbagents._jobs.call import Call
+from nbagents._jobs.cascade import inputs
+from nbagents._jobs.plan import Plan
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
@@ -75,17 +78,19 @@ class Pilot:
     seconds: Range | None
     job: Job | None
     _state: JobState | None
+    _cascade: bool = False
 
     def __repr__(self) -> str:
         return (
-            f"<Pilot on {len(self.answers):,} of {self.rows:,} rows: {self.remaining:,} to send, "
+            f"<Pilot on {len(self.answers):,} of {self.rows:,} rows: "
+            f"{'at most ' * self._cascade}{self.remaining:,} to send, "
             f"cost {views.cost_range(self.cost)}, time {views.time_range(self.seconds)}, "
             f"{self.flagged.index.nunique():,} flagged>"
         )
 
     def _repr_html_(self) -> str:
         facts = {
-            "Rows still to send": f"{self.remaining:,} of {self.rows:,}",
+            "Rows still to send": f"{'at most ' * self._cascade}{self.remaining:,} of {self.rows:,}",
             "Projected cost": views.cost_range(self.cost),
             "Projected time": views.time_range(self.seconds),
         }
@@ -97,6 +102,10 @@ class Pilot:
 def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, seed: int) -> Pilot:
     n, seed = limits.whole_number("n", n, least=0), limits.whole_number("seed", seed, least=0)
     full = PreparedCall.of(frame, call, environment)
+    cascade, decided = full.plan.cascade, set[int]()
+    if cascade:  # The sample goes to its strong model, whose answers the full run reuses.
+        inputs.check(full)
+        decided, full = {*full.answers()}, dataclasses.replace(full, plan=cascade.strong)
     if call.output_csv_path is not None:
         export.check_path(Path(call.output_csv_path).expanduser().absolute(), None)
     plan, items, template = full.plan, full.items, full.table.layout.template
@@ -107,7 +116,7 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
 
     attached = attachment_tokens.count(full)
     sizes, flagged = _survey(full, attached)
-    answered = full.answers().keys() | unsent
+    answered = full.answers().keys() | unsent | decided
     waiting = [
         row for row in range(len(items)) if row not in answered and not attached[row].problem
     ]
@@ -122,6 +131,13 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     unknown = bool(left) and plan.config.acts and not measured
     doubtful = sum(attached[row].of_pages for row in waiting)
     prompts = [template.render(json.loads(items.rows[row])) for row in rows]
+    cost = None if unknown else projection.cost(measured, left, shared, endpoint, doubtful)
+    seconds = projection.seconds(measured, len(left), plan.concurrency, endpoint)
+    if plan.batch and left:  # The provider takes what time it likes.
+        cost, seconds = cost and Range(*(SHARE_OF_PRICE * end for end in cost)), None
+    if cascade:
+        cost = _with_cheap_model(cost, cascade.cheap, left, shared)
+        seconds = seconds and Range(0.0, seconds.high)
     return Pilot(
         answers,
         instructions,
@@ -129,34 +145,26 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
         flagged,
         len(items),
         len(left),
-        None if unknown else projection.cost(measured, left, shared, endpoint, doubtful),
-        projection.seconds(measured, len(left), plan.concurrency, endpoint),
+        cost,
+        seconds,
         handle(job) if job else None,
         job.state if job else None,
+        cascade is not None,
     )
 
 
 def _subset(full: PreparedCall, rows: Sequence[int]) -> PreparedCall:
     """Keep the ids and keys that the rows have in the full run."""
-    items = full.items
-    labels = [items.labels[row] if items.labels else str(row) for row in rows]
     name = f"pilot: {full.plan.call.name or ' '.join(full.plan.call.instruction.split())[:53]}"
-    call = dataclasses.replace(full.plan.call, output_csv_path=None, name=name)
-    place, unsent = {row: at for at, row in enumerate(rows)}, full.unsent
-    blocked = {cause: [place[r] for r in rs if r in place] for cause, rs in unsent.blocked.items()}
-    skipped = [place[row] for row in unsent.skipped if row in place]
-    return PreparedCall(
-        unsent=dataclasses.replace(unsent, skipped=skipped, blocked=blocked),
-        plan=dataclasses.replace(full.plan, call=call),
-        table=dataclasses.replace(full.table, frame=full.table.frame.iloc[list(rows)]),
-        items=Items(
-            [items.ids[row] for row in rows],
-            [items.source_ids[row] for row in rows],
-            [items.rows[row] for row in rows],
-            [items.keys[row] for row in rows],
-            labels,
-        ),
-    )
+    return dataclasses.replace(full, plan=full.plan.live()).subset(rows, name)
+
+
+def _with_cheap_model(cost: Range | None, cheap: Plan | None, sizes: Sequence[int], shared: int) -> Range | None:
+    """Range from a cascade that needs no more of the strong model to one that saves nothing."""
+    extra: Range | None = Range(0.0, 0.0)
+    if cheap:
+        extra = projection.cost([], sizes, shared, cheap.config.backend.endpoint(cheap.config.profile))
+    return cost and extra and Range(0.0, cost.high + extra.high)
 
 
 def _survey(full: PreparedCall, attached: Sequence[Counted]) -> tuple[list[int], pd.DataFrame]:
@@ -212,6 +220,7 @@ def _take(job: LiveJob, wanted: dict[str, int]) -> list[Measured]:
                 costs = [call["cost"] for call in used]
                 tokens = sum(call["input_tokens"] + call["output_tokens"] for call in used)
                 cost = None if None in costs else sum(costs)
+                cost = cost and cost / (SHARE_OF_PRICE if "batch" in used[0] else 1)
                 found.append(Measured(wanted.pop(key), tokens, cost, end - start))
     return found
 
