@@ -70,7 +70,9 @@ class PreparedCall:
                 call.examples, template, plan.schema, table.layout.fields
             )
             system = "\n\n".join(filter(None, [call.system, shown]))
-            plan = Plan.of_table(dataclasses.replace(call, system=system, examples=None), environment)
+            plan = Plan.of_table(
+                dataclasses.replace(call, system=system, examples=None), environment
+            )
         failed = _failed_before(named, table, environment)
         # For a file, reading it has told of empty rows in words that suit a file.
         quiet = call.input_csv_path is not None and call.on_missing == "warn"

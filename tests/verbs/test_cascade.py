@@ -121,8 +121,11 @@ def test_a_filter_with_recall_and_a_run_that_cannot_save():
 
     frame, model = table(40).assign(result_model="mine"), strong()
     with pytest.warns(AgentsWarning, match="saved nothing"):
-        out = frame.agents.map("Even?", output_schema=SCHEMA, model=Cascade(
-            ScriptedModel({"even": True}), embedder="vector"))
+        out = frame.agents.map(
+            "Even?",
+            output_schema=SCHEMA,
+            model=Cascade(ScriptedModel({"even": True}), embedder="vector"),
+        )
     assert set(out.result_model) == {"mine"}
     assert set(out.result_result_model) == {"scripted"}
     assert "vector" not in json.dumps(nbagents.sql("SELECT data FROM events").data.tolist())

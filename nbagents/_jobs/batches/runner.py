@@ -74,7 +74,7 @@ class _Runner:
             more = self._may_send() and (self._rows.queue or self._elsewhere)
             if not (more or self._followed()):
                 break
-            if sent or len(self._followed()) < before and not self._failed_sends:
+            if sent or (len(self._followed()) < before and not self._failed_sends):
                 wait = _FIRST_WAIT
                 continue
             with contextlib.suppress(TimeoutError):

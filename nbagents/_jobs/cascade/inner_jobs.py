@@ -96,7 +96,9 @@ class InnerJobs:
     def _follow_cap(self, inner: LiveJob, before: float | None) -> float | None:
         """An inner job stores its share of the cap, which must change with the whole."""
         if (cap := self._job.state.max_cost) != before:
-            left = None if cap is None else max(0.0, cap - self._job.budget.used + inner.budget.used)
+            left = (
+                None if cap is None else max(0.0, cap - self._job.budget.used + inner.budget.used)
+            )
             inner.adopt(inner.plan(), left)
         return cap
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import functools
@@ -11,7 +10,6 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from nbagents._cascade import method
 from nbagents._core import loop
@@ -39,7 +37,9 @@ STRONG = -1  # the choice of a task that gets the strong model's own answer
 async def run(
     start: Start, job: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]
 ) -> None:
-    if not rows and ("report" in job.state.cascade or len(job.state.info.unsent) == len(job.state.items)):
+    if not rows and (
+        "report" in job.state.cascade or len(job.state.info.unsent) == len(job.state.items)
+    ):
         return
     try:
         await loop.in_thread(lambda: _Run(job, coordinator, start, rows).finish())

@@ -28,9 +28,9 @@ from nbagents._files import export
 from nbagents._jobs import origins, registry
 from nbagents._jobs.call import Call
 from nbagents._jobs.cascade import inputs
-from nbagents._jobs.plan import Plan
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._ui.reports import views
 from nbagents._verbs.pilot import attachment_tokens, projection
@@ -159,11 +159,15 @@ def _subset(full: PreparedCall, rows: Sequence[int]) -> PreparedCall:
     return dataclasses.replace(full, plan=full.plan.live()).subset(rows, name)
 
 
-def _with_cheap_model(cost: Range | None, cheap: Plan | None, sizes: Sequence[int], shared: int) -> Range | None:
+def _with_cheap_model(
+    cost: Range | None, cheap: Plan | None, sizes: Sequence[int], shared: int
+) -> Range | None:
     """Range from a cascade that needs no more of the strong model to one that saves nothing."""
     extra: Range | None = Range(0.0, 0.0)
     if cheap:
-        extra = projection.cost([], sizes, shared, cheap.config.backend.endpoint(cheap.config.profile))
+        extra = projection.cost(
+            [], sizes, shared, cheap.config.backend.endpoint(cheap.config.profile)
+        )
     return cost and extra and Range(0.0, cost.high + extra.high)
 
 
