@@ -34,13 +34,22 @@ def answer(runner: Any, question: dict[str, Any]) -> dict[str, Any]:
     except ValueError as error:
         return {"error": str(error)}
     choice, usage = response.choices[0], response.usage
+    entries = (choice.logprobs and choice.logprobs.content) or ()
     return {
+        "logprobs": list(map(token, entries)),
         "text": choice.message.content or "",
         "finish": choice.finish_reason,
         "input": usage.prompt_tokens,
         "output": usage.completion_tokens,
         "cached": getattr(usage.prompt_tokens_details, "cached_tokens", 0),
     }
+
+
+def token(entry: Any) -> list[Any]:
+    """Return a token's bytes, its logprob and its alternatives, which come only as text."""
+    others = [[top.bytes or "", top.logprob] for top in entry.top_logprobs]
+    rivals = [other for other in others if other[0] != entry.token]
+    return [list(entry.bytes or entry.token.encode()), entry.logprob, rivals]
 
 
 def send(message: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from nbagents._core import limits, loop
 from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.faults import JobFault, Rejected, RowFault
-from nbagents._core.model import FREE, Endpoint, Message, Model, Reply, Request, Tokens
+from nbagents._core.model import FREE, Endpoint, Message, Model, Reply, Request, Token, Tokens
 from nbagents._core.values import Json
 from nbagents._models import content
 from nbagents._models.local import prompts
@@ -112,6 +112,8 @@ class LocalModel(Model):
             "max_tokens": self._max_tokens,
             "temperature": self._temperature,
         }
+        if request.logprobs:
+            question |= {"logprobs": True, "top_logprobs": request.logprobs}
         abandoned = threading.Event()
         try:
             answer = await loop.in_thread(self._engine().ask, question, abandoned)
@@ -134,7 +136,11 @@ class LocalModel(Model):
         if answer["finish"] == "stop":
             said = prompts.message(answer["text"], request)
             thinking, text = split_thinking(said.text)
-            return Reply(replace(said, text=text, thinking=thinking), tokens)
+            written = [
+                Token(bytes(own), logprob, [(other.encode(), p) for other, p in top])
+                for own, logprob, top in answer.get("logprobs", ())
+            ]
+            return Reply(replace(said, text=text, thinking=thinking), tokens, logprobs=written)
         if tokens.output >= self._max_tokens:
             cause = f"max_tokens={self._max_tokens}. Raise it, or ask for a shorter answer."
         else:

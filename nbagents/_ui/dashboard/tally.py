@@ -11,6 +11,7 @@ from nbagents._core.state import STATUS_NAMES
 from nbagents._core.values import Json, as_text
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import TOPIC
+from nbagents._tables.merge import confidence_of
 
 MISSING, NO_CLASS = "(missing)", "(none)"
 Group = tuple[str | None, str]  # a field and one of its classes, or None and a cause of failure
@@ -56,6 +57,9 @@ class Tally:
     def values(self, row: int) -> Json:
         answer = self.answer(row)
         return answer | self.corrections[row] if row in self.corrections else answer
+
+    def confidence(self, row: int, field: str) -> float | None:
+        return confidence_of(self.state, row, field, self.corrections.get(row, {}))
 
     def status(self, row: int) -> str:
         if row in self._skipped:

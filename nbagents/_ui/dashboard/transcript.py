@@ -57,7 +57,7 @@ def row_of(controls: Controls, agent: AgentInfo) -> str:
 
 
 def entries(agent: AgentInfo, events: Sequence[Event], began: float) -> str:
-    events = [event for event in events if event.kind != "checkpoint"]
+    events = [event for event in events if event.kind not in ("checkpoint", "sample")]
     if (extra := len(events) - _EVENTS) > 0:
         gap = _entry(f"{markup.count(extra, 'more event')} in job.transcript(...)", "idle", "")
         first, last = events[:20], events[20 + extra :]

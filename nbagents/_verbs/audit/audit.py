@@ -19,7 +19,7 @@ from nbagents._ui import kernel, reviews
 from nbagents._ui.markup import count
 from nbagents._ui.reports import audit_page, views
 from nbagents._ui.subset import show_subset
-from nbagents._verbs.audit import agreement, coders, segments
+from nbagents._verbs.audit import agreement, by_confidence, coders, segments
 from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
 from nbagents._verbs.audit.column import Column
@@ -294,7 +294,7 @@ class Audit:
             self._seed,
             [*self._coverage(), *self._evidence()[1]],
             evidence.shares(_MARGIN),
-            accuracy_html(evidence.accuracy()),
+            self._accuracy_html(evidence),
             agreement.agreement_html(agreed) if agreed else None,
             disagreements,
         )
@@ -318,8 +318,12 @@ class Audit:
         parts = [views.audit_heading(self._column.name, len(self._own()), len(self._rows))]
         parts += map(views.note, cautions)
         if len(evidence.rows) >= FEWEST_LABELS:
-            parts += views.shares(evidence.shares(_MARGIN)), accuracy_html(evidence.accuracy())
+            parts += views.shares(evidence.shares(_MARGIN)), self._accuracy_html(evidence)
         return views.card(*parts)
+
+    def _accuracy_html(self, evidence: Evidence) -> str:
+        bands = by_confidence.html(evidence, self._column.confidences)
+        return accuracy_html(evidence.accuracy()) + bands
 
     def _name(self, row: int) -> str:
         ids = self._column.item_ids

@@ -10,6 +10,7 @@ import pandas as pd
 
 from nbagents._api import listings
 from nbagents._api.workspace import Workspace, environment_of
+from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, digest, dumps
@@ -17,7 +18,7 @@ from nbagents._jobs import origins
 from nbagents._jobs.attachments import held
 from nbagents._store import database
 from nbagents._store.store import Store
-from nbagents._tables import attachments, cells, matching, ownership, row_identity
+from nbagents._tables import attachments, cells, matching, merge, ownership, row_identity
 from nbagents._tables.corrections import FILTER_PREFIX
 from nbagents._ui import thumbnails
 from nbagents._ui.reports.audit_page import Run
@@ -55,6 +56,7 @@ class Column:
         ours = {*result_columns.model_columns(named), *ownership.bookkeeping(list(named.columns))}
         if job is None and ours:
             ours |= _written_by_stored_jobs(self.store, set(named.columns))
+        ours |= {other + SUFFIX for other in (*ours, name)}
         self.visible = [other for other in named.columns if other not in ours and other != name]
         self.by = [other for other in seen if other != name] or self.visible
         self.shown = self.by if ours.isdisjoint(self.by) else self.visible
@@ -91,6 +93,18 @@ class Column:
     def item_ids(self) -> list[str]:
         """The names that ``job.correct`` takes, or none if the job lacks some of the rows."""
         return [self.job.state.items.ids[row] for row in self.job_rows or ()] if self.job else []
+
+    @functools.cached_property
+    def confidences(self) -> list[float | None]:
+        """The confidence in each of the model's own answers, also in those corrected since."""
+        if self.job and self.job_rows:
+            state, field = self.job.state, result_columns.field_of(self.job, self.name)
+            if field in state.info.layout.get("confidences", ()):
+                return [merge.confidence_of(state, row, field, {}) for row in self.job_rows]
+        if self.name + SUFFIX not in self.frame:
+            return []
+        numbers = pd.to_numeric(self.frame[self.name + SUFFIX].astype(object), errors="coerce")
+        return [None if pd.isna(number) else float(number) for number in numbers]
 
     def answers(self, classes: Classes) -> list[Coding | None]:
         """Return the classes that the model gave each row, or None where it gave no answer."""

@@ -121,6 +121,9 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     # Nothing but a run tells how many requests a worker with tools makes.
     unknown = bool(left) and plan.config.acts and not measured
     doubtful = sum(attached[row].of_pages for row in waiting)
+    cost = None if unknown else projection.cost(measured, left, shared, endpoint, doubtful)
+    if cost and not measured:
+        cost = Range(cost.low * call.samples, cost.high * call.samples)
     prompts = [template.render(json.loads(items.rows[row])) for row in rows]
     return Pilot(
         answers,
@@ -129,7 +132,7 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
         flagged,
         len(items),
         len(left),
-        None if unknown else projection.cost(measured, left, shared, endpoint, doubtful),
+        cost,
         projection.seconds(measured, len(left), plan.concurrency, endpoint),
         handle(job) if job else None,
         job.state if job else None,
@@ -211,8 +214,12 @@ def _take(job: LiveJob, wanted: dict[str, int]) -> list[Measured]:
             if used := [e.data for e in events if e.kind == "usage" and start <= e.at <= end]:
                 costs = [call["cost"] for call in used]
                 tokens = sum(call["input_tokens"] + call["output_tokens"] for call in used)
-                cost = None if None in costs else sum(costs)
-                found.append(Measured(wanted.pop(key), tokens, cost, end - start))
+                # Other rows may lack the stored samples that this row's vote began with.
+                drawn = [e.data["results"] for e in events if e.kind == "sample" and start <= e.at]
+                times = len(json.loads(drawn[-1])) / len(drawn) if drawn else 1
+                cost = None if None in costs else sum(costs) * times
+                seconds = (end - start) * times
+                found.append(Measured(wanted.pop(key), round(tokens * times), cost, seconds))
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from nbagents._core.confidence import SUFFIX
 from nbagents._core.values import Json, as_text
 from nbagents._ui import markup, thumbnails
 from nbagents._ui.controls import Controls
@@ -51,6 +52,10 @@ class Columns:
             elif not (at or values):
                 html = f'<span class="nba-muted">{tally.status(row)}</span>'
             cells.append(Cell(name, self._width(name, name), html))
+            if (title := name + SUFFIX) in self._listing.rated:
+                sure = tally.confidence(row, name)
+                html = self._value(title, None if sure is None else f"{sure:.3f}")
+                cells.append(Cell(title, min(len(title) + 1, _NAME), html))
         return cells
 
     def table(self, rows: Sequence[int], opened: int | None) -> str:

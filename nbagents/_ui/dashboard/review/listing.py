@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from nbagents._core.confidence import SUFFIX
 from nbagents._core.values import as_text, loads_in_batches
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.tally import Group, Tally
@@ -23,6 +24,8 @@ class Listing:
         self.rows: list[int] = []
         self.unsorted = 0  # rows that came after the sort, and stand at the end
         self.fields = [field.name for field in controls.state.info.fields]
+        # The field of each column of confidences.
+        self.rated = {n + SUFFIX: n for n in controls.state.info.layout.get("confidences", ())}
         self._listed, self._read = set[int](), 0
         self._texts: dict[int, str] = {}
         self._keys: dict[int, tuple[Any, ...] | None] = {}
@@ -79,11 +82,16 @@ class Listing:
     def _sorted(self, rows: list[int], field: str, descending: bool) -> list[int]:
         if field != self._keys_of:
             self._keys, self._keys_of = {}, field
-        keys, values = self._keys, self.tally.values
-        keys.update({row: _key(values(row).get(field)) for row in rows if row not in keys})
+        keys = self._keys
+        keys.update({row: _key(self._value(row, field)) for row in rows if row not in keys})
         given = [row for row in rows if keys[row]]
         given.sort(key=keys.__getitem__, reverse=descending)  # type: ignore[arg-type]
         return given + [row for row in rows if not keys[row]]
+
+    def _value(self, row: int, name: str) -> Any:
+        if name in self.rated:
+            return self.tally.confidence(row, self.rated[name])
+        return self.tally.values(row).get(name)
 
 
 def _searchable(value: Any) -> str:

@@ -220,10 +220,11 @@ class Review:
 
     def _draw_controls(self) -> None:
         listing, size = self._listing, len(self._listing.rows)
-        if len(self._order.options) <= 2 * len(listing.fields):
+        sortable = [*listing.fields, *listing.rated]
+        if len(self._order.options) <= 2 * len(sortable):
             orders = [
                 (f"{short}, {way}", (name, way == "descending"))
-                for name, short in shortened(listing.fields, 30).items()
+                for name, short in shortened(sortable, 30).items()
                 for way in ("ascending", "descending")
             ]
             with self._maker.quietly(), self._order.hold_sync():
