@@ -3,15 +3,16 @@
 import json
 import math
 import random
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
 from aiohttp import web
-from support import standin
+from support import standin, until
 from support.server import error
 
 import nbagents
-from nbagents._jobs.live_job import LiveJob
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.review.columns import Columns
 from nbagents._ui.dashboard.review.listing import Listing
@@ -120,10 +121,23 @@ def test_an_interrupted_vote_keeps_its_samples(server):
     broke = error(429, "no credit", code="insufficient_quota")
     server.script = lambda seen: broke if seen.attempt == 3 else {"urgent": True}
     job = frame(1).agents.submit("{text}", output_schema=URGENT, samples=4)
-    job.wait()
+    until(lambda: job.status != "running")
     assert job.status == "paused"
     assert ask(1, samples=4)["urgent_confidence"].tolist() == [1.0]
     assert len(server.requests) == 5
+
+
+def test_another_process_resumes_with_confidence(server):
+    broke = error(429, "no credit", code="insufficient_quota")
+    server.script = lambda seen: broke if seen.prompt == "ROW-1" and seen.attempt == 1 else None
+    job = frame(2).agents.submit("{text}", output_schema=URGENT, confidence=True, max_concurrency=1)
+    until(lambda: job.status != "running")
+    code = (
+        f"import nbagents; job = nbagents.job({job.id!r}); job.resume();"
+        "print(job.result().urgent_confidence.tolist())"
+    )
+    assert "[0.9, 0.9]" in subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert len(server.requests) == 3
 
 
 def test_calls_that_cannot_have_a_confidence(server):
@@ -147,7 +161,7 @@ def test_the_table_sorts_by_it_and_an_audit_scores_it(server, tmp_path):
 
     server.script = script
     out = ask(20, confidence=True)
-    [job] = [value for value in vars(out.agents.job).values() if isinstance(value, LiveJob)]
+    job = out.agents.job._job
     controls = Controls(job)
     listing = Listing(controls, Tally(job))
     listing.order = ("urgent_confidence", False)
