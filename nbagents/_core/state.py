@@ -103,7 +103,7 @@ class JobState:
 
         self.cascade: Json = {}  # the data of its ``cascade`` events
         self.inner_jobs: dict[str, list[float]] = {}  # whose spending is not passed on yet
-        self.last_inner_job: str | None = None
+        self.inner_job_ids: list[str] = []  # of all that it has started, the latest last
 
         self.spent = 0.0  # dollars, of the calls with a known price
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
@@ -310,7 +310,7 @@ class JobState:
             self._hold(event.agent, data["cost"])
 
     def _on_inner_job(self, event: Event) -> None:
-        self.last_inner_job = event.data["job"]
+        self.inner_job_ids.append(event.data["job"])
         self.inner_jobs[event.data["job"]] = event.data["before"]
 
     def _on_cascade(self, event: Event) -> None:

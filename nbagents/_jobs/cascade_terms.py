@@ -32,7 +32,7 @@ def check(cascade: Cascade, call: Call, config: WorkerConfig, schema: Schema | N
         found = f"{other[0]!r} is neither" if other else "this call has none"
         raise AgentsError(
             f"A Cascade needs choice or boolean fields, and {found}. It can only predict one of a "
-            'few known answers, as in output_schema={"team": ["billing", "other"], "urgent": bool}. '
+            'few known answers, as in output_schema={"team": ["billing", "other"]}. '
             "Ask for other fields in a call of their own."
         )
     if cascade.recall is not None and [field.kind for field in fields] != ["boolean"]:

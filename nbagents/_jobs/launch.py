@@ -43,12 +43,13 @@ def start(
     attended: bool = True,
     shared: Budget | None = None,
     within: Callable[[LiveJob], None] | None = None,
+    again: LiveJob | None = None,
 ) -> tuple[LiveJob, bool]:
     """Return a call's job, and whether a run has begun: it may have been running already.
 
     ``attended`` says that a person can answer requests. ``shared`` is a budget with other jobs.
     ``within`` is for a step of another job, which has given the warnings. It is called with the
-    job before that spends anything.
+    job before that spends anything. ``again`` is the job to go on with, if the call reuses nothing.
     """
     plan, store = prepared.plan, prepared.plan.environment.store
     info, unsent = prepared.info(), prepared.unsent.rows
@@ -71,6 +72,8 @@ def start(
                 return job, False
             template = prepared.table.layout.template
             answers = reuse.indexed_answers(plan, prepared.items, template, asked, attended)
+        elif job := again:
+            answers = {row: Answer(r, None) for row, r in enumerate(job.state.results) if r}
         redacted_rows.announce_results(info, prepared.items, answers)
         for notice in plan.reuse_notices if answers and not within else ():
             warn(notice)
@@ -207,8 +210,8 @@ def follow_batches(job: LiveJob, environment: Callable[[], Environment]) -> None
 
 
 def _inner_job_with_batches(job: LiveJob) -> LiveJob | None:
-    if job.state.last_inner_job:
+    if job.state.inner_job_ids:
         with contextlib.suppress(AgentsError):  # It was deleted.
-            inner = registry.open_job(job.environment, job.state.last_inner_job)
+            inner = registry.open_job(job.environment, job.state.inner_job_ids[-1])
             return inner if inner.state.batches.open and not inner.running else None
     return None

@@ -9,6 +9,8 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from aiohttp import web
+from support import standin
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, Cascade
@@ -128,7 +130,7 @@ def test_a_filter_with_recall_and_a_run_that_cannot_save():
         )
     assert set(out.result_model) == {"mine"}
     assert set(out.result_result_model) == {"scripted"}
-    assert "vector" not in json.dumps(nbagents.sql("SELECT data FROM events").data.tolist())
+    assert "vector" not in json.dumps(nbagents.sql("SELECT data_json FROM events").data_json.tolist())
 
 
 def test_what_a_cascade_cannot_do_is_refused_before_any_request():
@@ -158,33 +160,54 @@ def test_what_a_cascade_cannot_do_is_refused_before_any_request():
 
 
 def test_a_cheap_model_answers_where_it_is_confident(server):
-    server.script = lambda seen: {"even": is_even(seen.prompt)}
-    model = strong()
+    def confident(seen):
+        text = json.dumps({"even": is_even(seen.prompt)})
+        reply = standin.chat_reply(1, "standin", None, text, 10)
+        standin.add_logprobs(reply, text)
+        return web.json_response(reply)
+
+    server.script, model = confident, strong()
     cascade = Cascade(model, cheap="standin", agreement=0.9)
     out = table(400).agents.map(ASK, output_schema=SCHEMA, model=cascade)
     assert out.even.tolist() == out.text.map(is_even).tolist()
     assert (out.result_model == "standin").sum() == 400 - len(model.turns) > 100
     assert out.agents.job.usage.requests == 400 + len(model.turns)
+    server.script = lambda seen: {"even": True}
+    with pytest.warns(AgentsWarning, match="no logprobs.*saved nothing"):
+        table(400).agents.map("Is it " + ASK, output_schema=SCHEMA, model=cascade)
+    assert len(server.requests) == 420
 
 
-def test_embeddings_and_batches_are_steps_of_the_job_and_cancel_reaches_a_batch(server):
+def test_a_rare_class_gets_a_warning():
+    model = ScriptedModel(lambda turn: {"kind": "rare" if turn.prompt.endswith("00") else "usual"})
+    frame, options = table(), {"output_schema": {"kind": ["rare", "usual"]}}
+    frame[:1].assign(text="n 100").agents.map(ASK, model=model, **options)
+    with pytest.warns(AgentsWarning, match="cannot vouch for 'rare'"):
+        out = frame.agents.map(ASK, model=Cascade(model, embedder="vector", agreement=0.8), **options)
+    assert out.agents.job.cascade.by_class.too_rare.to_dict() == {"usual": False, "rare": True}
+
+
+@pytest.mark.parametrize("cancel", [True, False])
+def test_embeddings_and_batches_are_steps_of_the_job(server, cancel):
     server.script = lambda seen: {"even": "cat" in seen.prompt}
     frame = pd.DataFrame({"text": [f"{['cat', 'dog'][n % 2]} n {n}" for n in range(400)]})
     model = nbagents.OpenAIModel("standin", batch=True, price=(1, 1))
     embedder = nbagents.OpenAIModel("embed", price=(1, 0))
     options = {"output_schema": SCHEMA, "model": Cascade(model, embedder=embedder, agreement=0.8)}
     server.batches.hold = True
-    job, deadline = frame.agents.submit(ASK, **options), time.monotonic() + 60
+    job, deadline = frame.agents.submit(ASK, reuse=cancel, **options), time.monotonic() + 60
     while "round 1" not in (job._job.hindrance() or "") or not server.batches.batches:
         assert job.status == "running"
         assert time.monotonic() < deadline
         time.sleep(0.01)
     waiting.stop(job._job, INTERRUPTED)
     assert job.usage.cost > 0
-    assert job.cancel().status == "cancelled"
-    assert set(nbagents.jobs().status) == {"cancelled", "completed"}
+    if cancel:
+        assert job.cancel().status == "cancelled"
+        assert set(nbagents.jobs().status) == {"cancelled", "completed"}
     server.batches.hold = False
-    out = frame.agents.map(ASK, **options)
+    out = frame.agents.map(ASK, **options) if cancel else job.resume().result()
+    assert cancel or len(server.batches.submitted) == job.cascade.asked
     assert out.even.eq(frame.text.str.contains("cat")).mean() >= 0.8
     assert out.agents.job.id == job.id
     assert 0 < job.cascade.asked < 400

@@ -15,7 +15,7 @@ from nbagents._core.state import JobState
 from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._jobs import registry
 from nbagents._jobs.live_job import CANCELLED, INTERRUPTED, LiveJob
-from nbagents._jobs.plan import checked_cap
+from nbagents._jobs.plan import Plan, checked_cap
 from nbagents._jobs.prepared_call import PreparedCall
 
 Start = Callable[..., tuple[LiveJob, bool]]  # ``launch.start``
@@ -52,8 +52,19 @@ class InnerJobs:
         if reason := self._coordinator.halted:
             raise Stopped(reason)
 
+    def earlier(self, plan: Plan, keys: set[str]) -> LiveJob | None:
+        """Return the latest job that has these tasks, for a plan that finds none by reuse."""
+        environment = self._job.environment
+        for job_id in reversed(self._job.state.inner_job_ids):
+            with contextlib.suppress(AgentsError):  # It was deleted.
+                if environment.store.file(job_id).info().identity == plan.identity:
+                    inner = registry.open_job(environment, job_id)
+                    if keys.issubset(inner.state.items.keys):
+                        return inner
+        return None
+
     def run(
-        self, prepared: PreparedCall, watch: Callable[[JobState], None] | None = None
+        self, prepared: PreparedCall, watch: Callable[[JobState], None] | None = None, again: LiveJob | None = None
     ) -> LiveJob:
         """Run a job to its end. ``watch`` sees its state from time to time, and at the end."""
         plan = prepared.plan
@@ -66,6 +77,7 @@ class InnerJobs:
             prepared,
             attended=self._job.approvals.attended,
             shared=self._job.budget,
+            again=again,
             within=lambda new: self._emit("inner_job", job=new.id, before=new.state.totals),
         )
         self._current = inner

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import dataclasses
 import functools
 import json
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from nbagents._tables.rows import Table
 from nbagents._tables.unsent import Unsent
 
 STRONG = -1  # the choice of a task that gets the strong model's own answer
+_TRIED = 20  # tasks that show whether a cheap model gives a confidence, before it gets them all
 
 
 async def run(
@@ -60,7 +62,8 @@ class _Run:
         self, job: LiveJob, coordinator: LocalCoordinator, start: Start, rows: Sequence[int]
     ) -> None:
         self._job, self._state, self._rows, plan = job, job.state, rows, job.plan()
-        assert plan.cascade and job.file.writer
+        assert plan.cascade
+        assert job.file.writer
         self._cascade, self._record = plan.cascade, job.file.writer.record
         self._emit = Emitter(self._record)
         self._inner = InnerJobs(job, coordinator, self._emit, start)
@@ -172,24 +175,33 @@ class _Run:
     def _ask(self, indices: Iterable[int]) -> dict[int, Hashable]:
         """Run one round of the strong model, and return the labels that it gave."""
         self._inner.raise_if_stopped()
-        tasks, strong = sorted(map(int, indices)), self._job.plan().cascade
-        assert strong
+        tasks, cascade = sorted(map(int, indices)), self._job.plan().cascade
+        assert cascade
         self._rounds += 1
         if missing := [task for task in tasks if task not in self._strong]:
-            sent = tasks if strong.strong.call.reuse else missing
-            seen = 0
-
-            def take(inner: JobState) -> None:
-                nonlocal seen
-                ended = inner.finished[seen:]
-                seen += len(ended)
-                for at in ended:
-                    self._take(sent[at], inner, at)
-
-            name = self._name(f"round {self._rounds}")
-            rows = [self._first[task] for task in sent]
-            self._inner.run(self._whole(strong.strong).subset(rows, name), take)
+            sent = tasks if cascade.strong.call.reuse else missing
+            self._send(cascade.strong, sent, f"round {self._rounds}", self._take)
         return {task: self._label(self._strong[task]) for task in tasks if task in self._strong}
+
+    def _send(
+        self, plan: Plan, tasks: list[int], step: str, take: Callable[[int, JobState, int], None]
+    ) -> None:
+        """Run some tasks as a job. ``take`` gets each as it ends, with its row in that job."""
+        again, seen = None, 0
+        if not plan.call.reuse and (
+            again := self._inner.earlier(plan, {self._keys[task] for task in tasks})
+        ):
+            tasks = [bisect.bisect_left(self._keys, key) for key in again.state.items.keys]
+
+        def watch(inner: JobState) -> None:
+            nonlocal seen
+            ended = inner.finished[seen:]
+            seen += len(ended)
+            for at in ended:
+                take(tasks[at], inner, at)
+
+        rows = [self._first[task] for task in tasks]
+        self._inner.run(self._whole(plan).subset(rows, self._name(step)), watch, again)
 
     def _take(self, task: int, inner: JobState, at: int) -> None:
         if inner.statuses[at] == COMPLETED and (result := inner.results[at]):
@@ -206,14 +218,18 @@ class _Run:
     ) -> tuple[list[Hashable], np.ndarray]:
         """Return the cheap model's label for each task, and its least confidence in a field."""
         tasks = [task for task in range(len(self._keys)) if task not in known]
-        rows = [self._first[task] for task in tasks]
-        inner = self._inner.run(self._whole(plan).subset(rows, self._name("cheap model"))).state
         labels: list[Hashable] = [None] * len(self._keys)
         confidences = np.full(len(self._keys), np.nan)
-        for at, by_field in inner.confidences.items():
-            known_ones = [share for share in by_field.values() if not isinstance(share, str)]
-            if (result := inner.results[at]) and len(known_ones) == len(by_field):
-                labels[tasks[at]], confidences[tasks[at]] = self._label(result), min(known_ones)
+
+        def take(task: int, inner: JobState, at: int) -> None:
+            found = inner.confidences.get(at, {}).values()
+            shares = [share for share in found if not isinstance(share, str)]
+            if (result := inner.results[at]) and len(shares) == len(self._fields):
+                labels[task], confidences[task] = self._label(result), min(shares)
+
+        self._send(plan.live(), tasks[:_TRIED], "cheap model, first rows", take)
+        if tasks[_TRIED:] and not np.isnan(confidences).all():
+            self._send(plan, tasks[_TRIED:], "cheap model", take)
         return labels, confidences
 
     def _check(self, choices: np.ndarray, results: list[str]) -> None:

@@ -83,14 +83,17 @@ class Pilot:
     def __repr__(self) -> str:
         return (
             f"<Pilot on {len(self.answers):,} of {self.rows:,} rows: "
-            f"{'at most ' * self._cascade}{self.remaining:,} to send, "
+            f"{self._to_send()} to send, "
             f"cost {views.cost_range(self.cost)}, time {views.time_range(self.seconds)}, "
             f"{self.flagged.index.nunique():,} flagged>"
         )
 
+    def _to_send(self) -> str:
+        return f"{'at most ' * self._cascade}{self.remaining:,}"
+
     def _repr_html_(self) -> str:
         facts = {
-            "Rows still to send": f"{'at most ' * self._cascade}{self.remaining:,} of {self.rows:,}",
+            "Rows still to send": f"{self._to_send()} of {self.rows:,}",
             "Projected cost": views.cost_range(self.cost),
             "Projected time": views.time_range(self.seconds),
         }
@@ -130,8 +133,10 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     # Nothing but a run tells how many requests a worker with tools makes.
     unknown = bool(left) and plan.config.acts and not measured
     doubtful = sum(attached[row].of_pages for row in waiting)
-    prompts = [template.render(json.loads(items.rows[row])) for row in rows]
     cost = None if unknown else projection.cost(measured, left, shared, endpoint, doubtful)
+    if cost and not measured:
+        cost = Range(cost.low * call.samples, cost.high * call.samples)
+    prompts = [template.render(json.loads(items.rows[row])) for row in rows]
     seconds = projection.seconds(measured, len(left), plan.concurrency, endpoint)
     if plan.batch and left:  # The provider takes what time it likes.
         cost, seconds = cost and Range(*(SHARE_OF_PRICE * end for end in cost)), None
@@ -223,9 +228,13 @@ def _take(job: LiveJob, wanted: dict[str, int]) -> list[Measured]:
             if used := [e.data for e in events if e.kind == "usage" and start <= e.at <= end]:
                 costs = [call["cost"] for call in used]
                 tokens = sum(call["input_tokens"] + call["output_tokens"] for call in used)
-                cost = None if None in costs else sum(costs)
+                # Other rows may lack the stored samples that this row's vote began with.
+                drawn = [e.data["results"] for e in events if e.kind == "sample" and start <= e.at]
+                times = len(json.loads(drawn[-1])) / len(drawn) if drawn else 1
+                cost = None if None in costs else sum(costs) * times
                 cost = cost and cost / (SHARE_OF_PRICE if "batch" in used[0] else 1)
-                found.append(Measured(wanted.pop(key), tokens, cost, end - start))
+                seconds = (end - start) * times
+                found.append(Measured(wanted.pop(key), round(tokens * times), cost, seconds))
     return found
 
 
