@@ -61,7 +61,8 @@ def test_a_batch_sends_a_live_rows_request_at_half_price_and_shares_answers(serv
     job = submit([1], model=model(api=api), reuse=False)
     job.result()
     assert server.requests[0].body == server.requests[1].body
-    assert job.usage.cost == pytest.approx(live.usage.cost / 2) and not job.usage.reserved
+    assert job.usage.cost == pytest.approx(live.usage.cost / 2)
+    assert not job.usage.reserved
 
     assert submit([1, 2, 3, 2], model=model(api=api)).result().n.tolist() == [1, 2, 3, 2]
     assert submit([3, 2], model=model(False, api=api)).result().n.tolist() == [3, 2]
@@ -83,7 +84,8 @@ def test_no_fault_of_the_provider_loses_a_row(server, faults, twice):
     assert submit(4).result().n.tolist() == [0, 1, 2, 3]
     assert sorted(server.batches.submitted) == sorted(["0", "1", "2", "3", *twice])
     assert sorted(server.prompts) == ["0", "1", "2", "3"]
-    assert not server.batches.files and not server.batches.faults
+    assert not server.batches.files
+    assert not server.batches.faults
 
 
 def test_each_bad_row_is_repaired_or_fails_with_its_own_cause(server):
@@ -113,7 +115,9 @@ def test_a_fault_of_the_account_fails_no_row(server):
     server.script = lambda seen: error(429, "no credit", code="insufficient_quota")
     with pytest.warns(UserWarning, match="quota exhausted"):
         job.resume().result()
-    assert job.progress.pending == 2 and not job.usage.reserved and not server.batches.files
+    assert job.progress.pending == 2
+    assert not job.usage.reserved
+    assert not server.batches.files
 
 
 def test_batches_are_split_by_requests_bytes_and_the_queue(server, monkeypatch):
@@ -135,11 +139,14 @@ def test_batches_are_split_by_requests_bytes_and_the_queue(server, monkeypatch):
 
 def test_the_cap_reserves_for_the_whole_batch(server):
     job = out_in_a_batch(server, 40, model=model(max_tokens=10), max_cost=0.02)
-    assert 0.01 < job.usage.reserved <= 0.02 and len(server.batches.submitted) < 40
+    assert 0.01 < job.usage.reserved <= 0.02
+    assert len(server.batches.submitted) < 40
     server.batches.hold = False
     with pytest.warns(UserWarning, match="max_cost"):
         job.result()
-    assert job.usage.cost <= 0.02 and job.progress.pending and not job.usage.reserved
+    assert job.usage.cost <= 0.02
+    assert job.progress.pending
+    assert not job.usage.reserved
     assert len(job.resume(max_cost=1).result().n.dropna()) == len(server.batches.submitted) == 40
 
 
@@ -154,8 +161,10 @@ def test_a_workspaces_budget_holds(server):
 def test_cancel_keeps_the_finished_rows(server):
     job = out_in_a_batch(server, 4)
     assert "Batch 1: in progress, 0 of 4 answered" in job._repr_html_()
-    assert job.cancel().status == "cancelled" and job.progress.completed == 2
-    assert not server.batches.files and not job.usage.reserved
+    assert job.cancel().status == "cancelled"
+    assert job.progress.completed == 2
+    assert not server.batches.files
+    assert not job.usage.reserved
     server.batches.hold = False
     assert job.resume().result().n.tolist() == [0, 1, 2, 3]
     assert sorted(server.prompts) == ["0", "1", "2", "3"]
@@ -178,7 +187,8 @@ def test_a_batch_that_the_key_cannot_see_is_not_sent_again(server):
     with pytest.raises(nbagents.JobError, match="out in a batch"):
         submit(2, model=model(False), prefix="other_", id_column="x").result()
     server.batches.hidden = server.batches.hold = False
-    assert job.resume().result().n.tolist() == [0, 1] and server.batches.uploads == 1
+    assert job.resume().result().n.tolist() == [0, 1]
+    assert server.batches.uploads == 1
 
 
 def test_what_cannot_work_is_refused_before_any_upload(server):
@@ -191,7 +201,8 @@ def test_what_cannot_work_is_refused_before_any_upload(server):
     server.batches.enabled = False
     with pytest.raises(nbagents.AgentsError, match="no Batch API"):
         submit(1).result()
-    assert not server.batches.uploads and not server.requests
+    assert not server.batches.uploads
+    assert not server.requests
 
 
 def test_a_pilot_runs_live_and_projects_half(server):
@@ -200,8 +211,10 @@ def test_a_pilot_runs_live_and_projects_half(server):
         frame.agents.pilot("{x}", n=3, model=model(batch), output_schema=SCHEMA)
         for batch in (True, False)
     )
-    assert half.cost.high == pytest.approx(full.cost.high / 2) and half.seconds is None
-    assert len(server.requests) == 3 and not server.batches.uploads
+    assert half.cost.high == pytest.approx(full.cost.high / 2)
+    assert half.seconds is None
+    assert len(server.requests) == 3
+    assert not server.batches.uploads
 
 
 def test_azure_a_users_client_and_attachments(server, folder):
@@ -215,12 +228,14 @@ def test_azure_a_users_client_and_attachments(server, folder):
         for where in {"base_url": deployment, "api_key": "made-up"}, {"client": client}:
             options = {"attachments": "path", "output_schema": SCHEMA, "model": model(**where)}
             assert frame.agents.map("Count.", **options).n.tolist() == [1]
-    assert len(server.batches.batches) == 2 and not server.batches.files
+    assert len(server.batches.batches) == 2
+    assert not server.batches.files
 
 
-def test_the_command_line(server, folder, capsys):
+def test_the_command_line(server, folder, capsys, monkeypatch):
     (folder / "in.csv").write_text("x\n1\n2\n")
-    assert _cli.main(["run", "in.csv", "--instruction", "{x}", "--batch"]) == 0
+    monkeypatch.setattr("sys.argv", ["nbagents", "run", "in.csv", "--instruction={x}", "--batch"])
+    assert _cli.main() == 0
     assert json.loads(capsys.readouterr().out)["completed_items"] == 2
     assert server.batches.submitted == ["1", "2"]
 
@@ -234,6 +249,8 @@ def killed_at(step, work):
             if event.kind not in ("spawned", "prompt", "message") and next(steps) == step:
                 os._exit(9)
             record(writer, event)
+            if event.data.get("closed"):  # The batch of repairs has the same steps.
+                Writer.record = record
             if event.data.get("status") == "creating" and next(steps) == step:
                 os._exit(9)
 
@@ -267,6 +284,7 @@ def test_killed_at_every_step_each_row_is_submitted_once(server):
             job = nbagents.job(nbagents.jobs().id.iloc[0]).resume()
         assert job.result().n.tolist() == rows, step
         assert server.batches.submitted == [*map(str, rows), str(rows[1])], step
-        assert job.usage.cost == pytest.approx(0.003) and not job.usage.reserved, step
+        assert job.usage.cost == pytest.approx(0.003), step
+        assert not job.usage.reserved, step
         assert not server.batches.files, step
-    assert step > 20
+    assert step > 15

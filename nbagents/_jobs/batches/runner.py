@@ -16,7 +16,7 @@ from nbagents._jobs.batches.collecting import Collector
 from nbagents._jobs.batches.rows import Rows
 from nbagents._jobs.batches.sending import Sender
 from nbagents._jobs.plan import Plan
-from nbagents._models.openai.batch_api import FINAL, BatchApi, NotFound
+from nbagents._models.openai.batch_api import FINAL, NotFound
 from nbagents._models.openai.model import OpenAIModel
 
 _FIRST_WAIT, _LONGEST_WAIT, _GROWTH = 0.05, 30.0, 1.3  # seconds between two looks
@@ -54,7 +54,7 @@ class _Runner:
     ) -> None:
         self._coordinator, self._state = coordinator, coordinator.state
         self._rows, self._claim, self._emit = rows, claim, coordinator.emitter()
-        self._api = BatchApi(model)
+        self._api = model.batch_api()
         self._sender = Sender(coordinator, model, self._api, rows, save)
         self._collector = Collector(coordinator, self._api, rows, self._sender, save)
         self._elsewhere: list[int] = []  # rows that another job is at work on
@@ -67,6 +67,8 @@ class _Runner:
         while True:
             changed.clear()
             sent = self._may_send() and bool(self._rows.queue) and await self._send()
+            if (halted := self._coordinator.halted) and halted.status != "cancelled":
+                return
             before = len(self._followed())
             await self._look()
             if self._elsewhere and self._may_send():
@@ -74,11 +76,12 @@ class _Runner:
             more = self._may_send() and (self._rows.queue or self._elsewhere)
             if not (more or self._followed()):
                 break
-            if sent or len(self._followed()) < before and not self._failed_sends:
+            if sent or (len(self._followed()) < before and not self._failed_sends):
                 wait = _FIRST_WAIT
                 continue
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), wait)
+                async with asyncio.timeout(wait):
+                    await changed.wait()
             wait = _FIRST_WAIT if changed.is_set() else min(_LONGEST_WAIT, wait * _GROWTH)
         if stop := next(iter(self._unknown.values()), self._collector.stop):
             fatal = not isinstance(stop, Pause | PassingFault)
@@ -136,8 +139,6 @@ class _Runner:
             for batch in self._followed():
                 if not batch.cancel:
                     self._emit("batch", batch=batch.token, cancel=True)
-        elif halted:
-            raise Pause(halted.error or "the job has stopped")
         self._coordinator.trouble = None
         for batch in self._followed():
             try:

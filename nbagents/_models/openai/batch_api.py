@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import json
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -20,9 +20,9 @@ from nbagents._core.model import Reply, Request
 from nbagents._core.values import Json, encodable
 from nbagents._models.http_faults import classify
 from nbagents._models.openai import chat_api, payload, responses_api
+from nbagents._models.openai.address import Address
 from nbagents._models.openai.connection import lost
 from nbagents._models.openai.formats import Format
-from nbagents._models.openai.model import OpenAIModel
 
 MOST_REQUESTS, MOST_BYTES = 50_000, 190_000_000  # in one file
 FINAL = ("completed", "failed", "expired", "cancelled")
@@ -80,25 +80,33 @@ class Remote:
 
 
 class BatchApi:
-    """The batch calls of one model. Use it inside ``model.connected()``."""
+    """The batch calls of one model, which makes each line's ``body`` and can ``read`` a reply."""
 
-    def __init__(self, model: OpenAIModel) -> None:
-        self._model, self._address = model, model._address
-        self.api, self.fixed_form = model._api, model._form
-        self._url = ("" if self._address.azure else "/v1") + "/" + _APIS[self.api].PATH.lstrip("/")
-        self._client = model._connection.client
+    def __init__(
+        self,
+        client: Any,
+        address: Address,
+        options: Json,
+        api: str,
+        fixed_form: Format | None,
+        body: Callable[[Request, Format], Json],
+        read: Callable[[Any, Any, Mapping[str, str]], Reply],
+    ) -> None:
+        self._client, self._address, self._body, self._read = client, address, body, read
+        self.api, self.fixed_form = api, fixed_form
+        self._url = ("" if self._address.azure else "/v1") + _APIS[api].PATH
         root, deployment, _ = (self._address.dated_url or "").partition("/deployments/")
         if deployment:  # Files and batches belong to the resource.
             self._client = self._client.with_options(base_url=root)
         self._is_async = inspect.iscoroutinefunction(self._client.post)
         self._options = {
-            "extra_headers": model._options.get("headers"),
-            "extra_query": model._options.get("params"),
+            "extra_headers": options.get("headers"),
+            "extra_query": options.get("params"),
             "timeout": _SECONDS,
         }
 
     def line(self, name: str, request: Request, form: Format) -> bytes:
-        body = payload.spelled_out(self._model._body(request, form))
+        body = payload.spelled_out(self._body(request, form))
         line = {"custom_id": name, "method": "POST", "url": self._url, "body": body}
         text = json.dumps(line, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
         return encodable(text).encode() + b"\n"
@@ -121,7 +129,7 @@ class BatchApi:
         if not body:
             return name, PassingFault("empty result: the batch gave no reply and no cause")
         try:
-            return name, self._model._read(_APIS[api], body, {})
+            return name, self._read(_APIS[api], body, {})
         except Fault as fault:
             return name, fault
 

@@ -21,6 +21,7 @@ from nbagents._models.openai.address import locate
 from nbagents._models.openai.formats import Format
 
 if TYPE_CHECKING:
+    from nbagents._models.openai.batch_api import BatchApi
     from nbagents._models.openai.connection import Connection
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -239,6 +240,13 @@ class OpenAIModel(Model):
 
     def connected(self) -> AbstractAsyncContextManager[object]:
         return self._connection.held()
+
+    def batch_api(self) -> BatchApi:
+        """Call it inside ``connected``."""
+        from nbagents._models.openai.batch_api import BatchApi
+
+        where = self._connection.client, self._address, self._options
+        return BatchApi(*where, self._api, self._form, self._body, self._read)
 
     def tokens_of(self, part: Part) -> int:
         return vision.of(self.name).tokens_of(part)
