@@ -11,8 +11,7 @@ from nbagents._core.errors import AgentsError, tell, warn
 from nbagents._core.records import Answer, JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._engine.budget import Budget
-from nbagents._jobs import earlier_jobs, redacted_rows, registry, reuse
-from nbagents._jobs.batches import holders
+from nbagents._jobs import batch_holders, earlier_jobs, redacted_rows, registry, reuse
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan, checked_cap
@@ -70,7 +69,7 @@ def start(
         plan.claim.record()
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
-        job.collect_from = holders.collect
+        job.collect_from = batch_holders.collect
         job.start(executor, answers, rows, [shared] if shared else [])
         registry.started(job)
     return job, True
@@ -159,7 +158,7 @@ def restart(
             job.move_to(environment)
         if not (rows or collects):
             return False
-        job.collect_from = holders.collect
+        job.collect_from = batch_holders.collect
         plan, job.approvals.attended = job.plan(), True
         answers = reuse.stored_answers(plan, job.state.items, job.template)
         job.start(plan.executor(), answers, rows)
