@@ -130,7 +130,9 @@ def test_a_filter_with_recall_and_a_run_that_cannot_save():
         )
     assert set(out.result_model) == {"mine"}
     assert set(out.result_result_model) == {"scripted"}
-    assert "vector" not in json.dumps(nbagents.sql("SELECT data_json FROM events").data_json.tolist())
+    assert "vector" not in json.dumps(
+        nbagents.sql("SELECT data_json FROM events").data_json.tolist()
+    )
 
 
 def test_what_a_cascade_cannot_do_is_refused_before_any_request():
@@ -183,7 +185,9 @@ def test_a_rare_class_gets_a_warning():
     frame, options = table(), {"output_schema": {"kind": ["rare", "usual"]}}
     frame[:1].assign(text="n 100").agents.map(ASK, model=model, **options)
     with pytest.warns(AgentsWarning, match="cannot vouch for 'rare'"):
-        out = frame.agents.map(ASK, model=Cascade(model, embedder="vector", agreement=0.8), **options)
+        out = frame.agents.map(
+            ASK, model=Cascade(model, embedder="vector", agreement=0.8), **options
+        )
     assert out.agents.job.cascade.by_class.too_rare.to_dict() == {"usual": False, "rare": True}
 
 

@@ -64,7 +64,10 @@ class InnerJobs:
         return None
 
     def run(
-        self, prepared: PreparedCall, watch: Callable[[JobState], None] | None = None, again: LiveJob | None = None
+        self,
+        prepared: PreparedCall,
+        watch: Callable[[JobState], None] | None = None,
+        again: LiveJob | None = None,
     ) -> LiveJob:
         """Run a job to its end. ``watch`` sees its state from time to time, and at the end."""
         plan = prepared.plan
