@@ -19,6 +19,7 @@ class Batch:
     rows: list[int] = field(default_factory=list)  # in the order of the file's lines
     api: str = ""
     form: int = 0  # the answer format that it asks in
+    logprobs: int = 0  # the alternatives that it asks for with each token
     tokens: int = 0  # an estimate of its input
     status: str = "uploading"
     since: float = 0.0  # when it got that status

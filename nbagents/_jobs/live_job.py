@@ -155,7 +155,10 @@ class LiveJob:
             executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
             splits = plan.call.split is not None
             split = SavedParts(plan, self.state, self._row_events) if splits else None
-            question = Question(self.template, plan.schema, plan.reports, self.parts, split)
+            sampled = reuse.earlier_samples(plan, self.state, self._row_events)
+            question = Question(
+                self.template, plan.schema, plan.reports, self.parts, split, sampled
+            )
             if plan.batch or self.state.batches.open:
                 rows = await self._run_batches(coordinator, question, rows)
             if not rows:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import random
 import time
@@ -10,6 +11,8 @@ from collections import Counter
 import openai
 import pandas as pd
 import pytest
+from aiohttp import web
+from support import standin
 from support.server import Say, error
 
 import nbagents
@@ -203,6 +206,34 @@ def test_what_cannot_work_is_refused_before_any_upload(server):
         submit(1).result()
     assert not server.batches.uploads
     assert not server.requests
+
+
+def test_confidence_works_where_the_server_lists_few_alternatives(server):
+    def script(seen):
+        if seen.body["top_logprobs"] > 5:
+            return error(400, "top_logprobs must be at most 5")
+        reply = standin.chat_reply(1, "standin", None, '{"ok":true}', 10)
+        top = [{"token": t, "logprob": math.log(p)} for t, p in [("true", 0.8), ("false", 0.2)]]
+        around = [{"token": text, "logprob": 0} for text in ('{"ok":', "}")]
+        content = [around[0], top[0] | {"top_logprobs": top}, around[1]]
+        reply["choices"][0]["logprobs"] = {"content": content}
+        return web.json_response(reply)
+
+    server.script, schema = script, {"ok": bool}
+    out = submit([1, 1], output_schema=schema, confidence=True).result()
+    assert out.ok_confidence.tolist() == pytest.approx([0.8, 0.8])
+    with pytest.raises(nbagents.AgentsError, match="does not work with samples="):
+        submit(1, output_schema=schema, samples=3)
+
+
+def test_a_refused_schema_gives_way_to_a_plainer_format(server):
+    def script(seen):
+        refused = seen.body["response_format"]["type"] == "json_schema"
+        return error(400, "response_format json_schema is unsupported") if refused else number(seen)
+
+    server.script = script
+    with pytest.warns(UserWarning, match="plainer format"):
+        assert submit(2).result().n.tolist() == [0, 1]
 
 
 def test_a_pilot_runs_live_and_projects_half(server):

@@ -22,7 +22,7 @@ from nbagents._core.state import COMPLETED
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._jobs.batches.rows import Rows
 from nbagents._jobs.batches.sending import Sender
-from nbagents._models.openai import formats
+from nbagents._models.openai import formats, logprobs
 from nbagents._models.openai.batch_api import BatchApi, QueueFull, Remote, Unanswered
 from nbagents._models.openai.formats import Format
 
@@ -96,7 +96,13 @@ class Collector:
             fault = faults.get(row, absent)
             if fault.billed:
                 self._rows.keep_reserved(batch)
-            if isinstance(fault, FormatRefused):
+            if (
+                batch.logprobs
+                and isinstance(fault, JobFault | Rejected)
+                and "logprob" in str(fault)
+            ):
+                self._rows.logprobs = min(self._rows.logprobs, logprobs.fewer(batch.logprobs))
+            elif isinstance(fault, FormatRefused):
                 await self._step_down(batch, row, fault)
             elif isinstance(fault, Unanswered | RateLimited):
                 pass

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbagents._backends import conversation
+from nbagents._backends.confidence import WithLogprobs
+from nbagents._core import confidence, logprobs
 from nbagents._core.batches import SHARE_OF_PRICE, Batch
 from nbagents._core.events import Emitter, UsageData
 from nbagents._core.faults import Fault, InvalidAnswer, RowFault
@@ -38,6 +40,8 @@ class Rows:
         self._endpoint = config.backend.endpoint(config.profile)
         self._resources = Resources(config, coordinator)
         self._longest_output = _OUTPUT_GUESS
+        self._rated = isinstance(config.backend, WithLogprobs)
+        self.logprobs = logprobs.ALTERNATIVES if self._rated else 0  # fewer, once refused
         self.queue: deque[int] = deque()
         self.equals: dict[int, list[int]] = {}
         self.wanted: set[int] = set()  # the rows that this run may send
@@ -55,7 +59,8 @@ class Rows:
             messages.append(Message("assistant", tried["answer"]))
             messages.append(Message("user", tried["repair"], nudge=True))
         system = self._config.backend.instructions(task, profile)
-        return Request(system, messages, (), task.schema and task.schema.json, profile.effort)
+        schema = task.schema.json if task.schema else None
+        return Request(system, messages, (), schema, profile.effort, self.logprobs)
 
     def most(self, size: int) -> float:
         """Return the most that a request of ``size`` bytes can cost."""
@@ -93,7 +98,12 @@ class Rows:
             cause = str(error) if isinstance(error, RowFault) else repr(error)
             self.end(batch, row, "failed", emit, error=str(RowFault(cause)))
         else:
-            self.end(batch, row, "completed", emit, result=dumps(result))
+            kept: Json = {}
+            if self._rated and task.schema:
+                reply = dataclasses.replace(reply, no_logprobs=not batch.logprobs)
+                found = logprobs.confidences(reply, result, task.schema.fields)
+                kept["files"] = confidence.entries(found)
+            self.end(batch, row, "completed", emit, result=dumps(result), **kept)
 
     async def failed(self, batch: Batch | None, row: int, cause: str) -> None:
         if self._state.statuses[row] != COMPLETED:

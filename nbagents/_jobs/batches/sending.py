@@ -104,7 +104,13 @@ class Sender:
     async def _submit(self, content: IO[bytes], draft: _Draft) -> None:
         token, emit, form = uuid.uuid4().hex, self._emit, int(self.form)
         emit("batch", batch=token, rows=draft.rows, api=self._api.api, form=form)
-        emit("batch", batch=token, tokens=draft.tokens, status="uploading")
+        emit(
+            "batch",
+            batch=token,
+            tokens=draft.tokens,
+            logprobs=self._rows.logprobs,
+            status="uploading",
+        )
         if draft.most:
             emit("held", cost=draft.most, batch=token)
         batch = self._batches.by_token[token]
