@@ -230,6 +230,7 @@ class BatchData(TypedDict):
     rows: NotRequired[list[int]]
     api: NotRequired[str]
     form: NotRequired[int]
+    logprobs: NotRequired[int]
     tokens: NotRequired[int]
     status: NotRequired[str]
     file: NotRequired[str]

@@ -195,6 +195,7 @@ def _check_batch(call: Call, config: WorkerConfig, environment: Environment) -> 
     if not (profile.model and profile.model.batch):
         return
     obstacles = {
+        "samples= (confidence=True works)": call.samples > 1,
         "split=": call.split is not None,
         f"the backend {backend.name}": not isinstance(backend, BuiltIn),
         "tools or sub-agents": profile.acts,

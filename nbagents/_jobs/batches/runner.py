@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Awaitable, Callable, Sequence
 
 from nbagents._core.batches import Batch
@@ -115,7 +116,9 @@ class _Runner:
             for row in some:
                 if answer := claimed.answered.get(row):
                     emit = self._rows.emitter(row)
-                    self._rows.end(None, row, "completed", emit, result=answer.result, reused=True)
+                    data = {"files": json.loads(answer.files)} if answer.files else {}
+                    data |= {"result": answer.result, "reused": True}
+                    self._rows.end(None, row, "completed", emit, **data)
                 else:
                     (self._elsewhere if row in claimed.elsewhere else self._rows.queue).append(row)
 

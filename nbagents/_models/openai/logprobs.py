@@ -32,11 +32,15 @@ class Allowance:
             except (JobFault, Rejected) as refusal:
                 if not count or refusal.billed:
                     raise
-                count = _FEW if count > _FEW else 0
+                count = fewer(count)
             else:
                 if count < first:
                     self.most = count
                 return replace(reply, no_logprobs=not count)
+
+
+def fewer(refused: int) -> int:
+    return _FEW if refused > _FEW else 0
 
 
 def tokens(given: Any) -> list[Token]:
