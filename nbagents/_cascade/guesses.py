@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from nbagents._cascade.answers import NO_CLASS, Answers
 from nbagents._cascade.classifier import Classifier, finite
+from nbagents._cascade.target import Target
 
 _POOL = 30_000
 _ROUNDS = 8
@@ -34,17 +35,32 @@ def from_cheap_model(answers: Answers, order: np.ndarray, cheap: Cheap) -> Guess
     return Guesses(classes, np.clip(1 - np.nan_to_num(confidences), 0, 1))
 
 
+def training_pool(order: np.ndarray, earlier: Sequence[int] | np.ndarray | None) -> np.ndarray:
+    """The tasks to train on: an earlier run's, unless the table has outgrown them."""
+    fresh = order[:_POOL]
+    kept = order[np.isin(order, [] if earlier is None else earlier)][:_POOL]
+    return kept if 2 * len(kept) >= len(fresh) else fresh
+
+
 def from_vectors(
-    answers: Answers, order: np.ndarray, vectors: np.ndarray, weights: np.ndarray, allowed: float
+    answers: Answers,
+    order: np.ndarray,
+    pool: np.ndarray,
+    vectors: np.ndarray,
+    weights: np.ndarray,
+    target: Target,
 ) -> Guesses:
-    """Train on random tasks, then on the least sure, until about `allowed` of rows seem wrong."""
+    """Train on random tasks of `pool`, then on the least sure, until the target seems near."""
     guesses = Guesses(np.full(len(order), NO_CLASS), np.ones(len(order)))
-    pool = order[:_POOL]
     centre = finite(vectors[pool]).mean(axis=0)
     size = max(_SMALLEST_ROUND, round(len(pool) / 50))
     answers.call(pool[:size])
     if (answers.classes == NO_CLASS).all():
         return guesses
+    allowed = 1 - target.agreement
+    if target.recall is not None:
+        true = target.is_true(answers.classes[pool[:size]], answers.labels)
+        allowed = min(allowed, (1 - target.recall) * true.mean())
     # A table much larger than the pool repays every round, however good the classifier seems.
     enough = _ENOUGH * allowed * weights[pool].sum() * (len(order) < 3 * _POOL)
     trials = np.empty(0)

@@ -14,19 +14,13 @@ import numpy as np
 
 from nbagents._cascade.answers import NO_CLASS, Answers, Ask
 from nbagents._cascade.bound import Bet
-from nbagents._cascade.guesses import Cheap, Guesses, from_cheap_model, from_vectors
+from nbagents._cascade.guesses import Cheap, Guesses, from_cheap_model, from_vectors, training_pool
+from nbagents._cascade.target import Target
+
+__all__ = ["ClassAgreement", "Outcome", "Target", "run"]
 
 RISK = 0.05
 FEWEST_TASKS = 200
-
-
-@dataclass(frozen=True)
-class Target:
-    """The shares to guarantee. `recall` is over the rows whose label is among `true_labels`."""
-
-    agreement: float
-    recall: float | None = None
-    true_labels: Sequence[Hashable] = (True,)
 
 
 class ClassAgreement(NamedTuple):
@@ -51,7 +45,8 @@ class Outcome:
     """Every task's label, and what is guaranteed of them.
 
     A task on which the strong model failed has the label None and is not `asked`. It is reported
-    as a failure, so `low` and `recall_low` do not count it as a wrong answer.
+    as a failure, so `low` and `recall_low` do not count it as a wrong answer. `pool` is the tasks
+    from which the classifier chose its examples.
     """
 
     labels: list[Hashable | None]
@@ -60,6 +55,7 @@ class Outcome:
     recall_low: float | None
     by_class: list[ClassAgreement]
     saved_nothing: str | None
+    pool: Sequence[int] = ()
 
 
 class _Check(NamedTuple):
@@ -84,12 +80,14 @@ def run(
     *,
     vectors: np.ndarray | None = None,
     cheap: Cheap | None = None,
+    pool: Sequence[int] | None = None,
 ) -> Outcome:
     """Label every task, with 95% confidence that `target` is met.
 
     A task is a distinct prompt with the digest `keys[i]`, shared by `weights[i]` rows. `ask` puts
     tasks to the strong model in one round and leaves failures out of its reply. `known` answers
-    are never asked for again, and always replace a guess.
+    are never asked for again, and always replace a guess. For a table that has grown, pass the
+    tasks of the last outcome's `pool`: they train the same classifier, so few rows are asked.
     """
     rows = np.asarray(weights, float)
     answers = Answers(ask, known, len(keys))
@@ -99,10 +97,11 @@ def run(
         return _ask_all(answers, order, rows, target, reason)
     if target.agreement >= 1 or (target.recall or 0) >= 1:
         return _ask_all(answers, order, rows, target, "a guarantee of 100% allows no guess")
+    training = order[:0] if cheap is not None else training_pool(order, pool)
     if cheap is not None:
         guesses = from_cheap_model(answers, order, cheap)
     elif vectors is not None:
-        guesses = from_vectors(answers, order, vectors, rows, 1 - target.agreement)
+        guesses = from_vectors(answers, order, training, vectors, rows, target)
     else:
         raise TypeError("A cascade needs vectors or cheap answers.")
     if (guesses.classes == NO_CLASS).all():
@@ -136,6 +135,7 @@ def run(
         None if target.recall is None else float(recall_low[cut]),
         _by_class(check, cut, answers, classes, rows),
         None,
+        training.tolist(),
     )
 
 
@@ -148,11 +148,6 @@ def _draws(keys: Sequence[str] | Sequence[bytes], seed: int) -> tuple[np.ndarray
     )
     place, luck = np.frombuffer(digests, "<u8").reshape(-1, 2).T
     return np.argsort(place), -np.log((luck + 0.5) / 2.0**64)
-
-
-def _is_true(classes: np.ndarray, answers: Answers, target: Target) -> np.ndarray:
-    true = [n for n, label in enumerate(answers.labels) if label in target.true_labels]
-    return np.isin(classes, true)
 
 
 def _check(
@@ -169,7 +164,7 @@ def _check(
     harm = rows / allowed
     if target.recall is not None:
         likely = np.where(answers.called, answers.classes, guesses.classes)
-        true = _is_true(likely, answers, target)
+        true = target.is_true(likely, answers.labels)
         # Recall is met if misses and false finds, so weighed, stay within a share of all finds.
         loss = rows * np.where(true, 1 - target.recall, target.recall)
         allowed_loss = (1 - target.recall) * max(rows[true].sum(), 1)
@@ -205,10 +200,12 @@ def _bounds(
     low = 1 - _unseen(check, check.agreement, check.truth != check.guessed, risk) / rows.sum()
     if check.recall is None or not target.recall:
         return low, np.ones_like(low)
-    guessed_true = _is_true(check.guessed, answers, target)
-    wrong = (guessed_true != _is_true(check.truth, answers, target)) | (check.truth == NO_CLASS)
+    guessed_true = target.is_true(check.guessed, answers.labels)
+    wrong = (guessed_true != target.is_true(check.truth, answers.labels)) | (
+        check.truth == NO_CLASS
+    )
     loss = _unseen(check, check.recall, wrong, risk)
-    found = rows[_is_true(answers.classes, answers, target)].sum()
+    found = rows[target.is_true(answers.classes, answers.labels)].sum()
     found = found + _running(rows[check.tasks] * (guessed_true & ~check.drawn))
     recall = found / np.maximum(found + loss / target.recall, 1e-12)
     return low, np.where(loss > 0, recall, 1)
