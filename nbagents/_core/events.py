@@ -23,7 +23,8 @@ Kind = (
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
-    | Literal["thread", "raw", "checkpoint", "reused", "part"]
+    | Literal["thread", "raw", "checkpoint", "reused", "part", "sample", "batch"]
+    | Literal["cascade", "inner_job"]
 )
 
 
@@ -75,6 +76,12 @@ class CompletedData(TypedDict):
     reused: NotRequired[bool]
     skipped: NotRequired[bool]  # It had nothing to read, so this is no answer.
     files: NotRequired[Mapping[str, str]]  # the digest of each path that the result rests on
+
+
+class SampleData(TypedDict):
+    """A row's samples so far, as a JSON list. An interrupted vote goes on from them."""
+
+    results: str
 
 
 class FailedData(TypedDict):
@@ -180,6 +187,25 @@ class HeldData(TypedDict):
     job: NotRequired[str]
     reserved: NotRequired[float]  # the part of that job's cost which is only a reservation
     priced: NotRequired[bool]  # False if it also made calls of unknown cost
+    batch: NotRequired[str]
+    counts: NotRequired[list[int]]  # its requests, and its input, output and cached tokens
+
+
+class InnerJobData(TypedDict):
+    """A job that is about to run for this one. A ``held`` event later passes its spending on."""
+
+    job: str
+    before: list[float]  # ``JobState.totals`` of that job
+
+
+class CascadeData(TypedDict, total=False):
+    """What a cascade knew at its start, then what it decided. Arrays are packed as text."""
+
+    known: str  # by task: the strong model had answered it before
+    results: list[str]  # the answers that the classifier or the cheap model gave
+    choices: str  # by task: its place in those, or -1 for the strong model's own answer
+    cheap_rows: str  # by row: the strong model did not answer it
+    report: Json
 
 
 class UsageData(TypedDict):
@@ -191,6 +217,27 @@ class UsageData(TypedDict):
     cost: float | None
     held: NotRequired[float]  # the reservation that this replaces
     reserved: NotRequired[float]  # the reservation that stays held, as no cost was reported
+    batch: NotRequired[str]
+
+
+class BatchData(TypedDict):
+    """New values for the fields of a ``Batch``, which ``batch`` names by its token.
+
+    The events that hold, spend or end a row for a batch have the key ``batch`` too.
+    """
+
+    batch: str
+    rows: NotRequired[list[int]]
+    api: NotRequired[str]
+    form: NotRequired[int]
+    logprobs: NotRequired[int]
+    tokens: NotRequired[int]
+    status: NotRequired[str]
+    file: NotRequired[str]
+    id: NotRequired[str]
+    done: NotRequired[int]
+    cancel: NotRequired[bool]
+    closed: NotRequired[bool]
 
 
 class ApprovalData(TypedDict):
@@ -297,6 +344,8 @@ class Emitter:
     @overload
     def __call__(self, kind: Literal["retry"], /, **data: Unpack[RetryData]) -> None: ...
     @overload
+    def __call__(self, kind: Literal["batch"], /, **data: Unpack[BatchData]) -> None: ...
+    @overload
     def __call__(self, kind: Literal["held"], /, **data: Unpack[HeldData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["usage"], /, **data: Unpack[UsageData]) -> None: ...
@@ -313,7 +362,13 @@ class Emitter:
     @overload
     def __call__(self, kind: Literal["thread"], /, **data: Unpack[ThreadData]) -> None: ...
     @overload
+    def __call__(self, kind: Literal["sample"], /, **data: Unpack[SampleData]) -> None: ...
+    @overload
     def __call__(self, kind: Literal["raw"], /, **data: Unpack[RawData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["cascade"], /, **data: Unpack[CascadeData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["inner_job"], /, **data: Unpack[InnerJobData]) -> None: ...
     def __call__(self, kind: Kind, /, **data: Any) -> None:
         self._record(Event(time.time(), kind, self._row, self._agent, data))
 

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from nbagents._core import unread_files
+from nbagents._core import confidence, unread_files
+from nbagents._core.batches import Batches
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
+from nbagents._core.values import Json
 
 PENDING, RUNNING, COMPLETED, FAILED = range(4)
 STATUS_NAMES = ("pending", "running", "completed", "failed")
@@ -89,6 +91,7 @@ class JobState:
         self.results: list[str | None] = [None] * size
         self.errors: dict[int, str] = {}
         self.unread: dict[int, str] = {}  # why a completed row's worker could not read its files
+        self.confidences: dict[int, confidence.Confidences] = {}
         self.interrupted: dict[int, str] = {}  # why each row stopped that began and has not ended
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
@@ -96,6 +99,11 @@ class JobState:
 
         self.agents: list[AgentInfo] = []  # only ever appended to
         self.live: dict[str, AgentInfo] = {}
+        self.batches = Batches()
+
+        self.cascade: Json = {}  # the data of its ``cascade`` events
+        self.inner_jobs: dict[str, list[float]] = {}  # whose spending is not passed on yet
+        self.inner_job_ids: list[str] = []  # of all that it has started, the latest last
 
         self.spent = 0.0  # dollars, of the calls with a known price
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
@@ -109,6 +117,8 @@ class JobState:
             self.statuses[row], self.reused[row] = COMPLETED, True
             if answer.files and unread_files.UNREAD in answer.files:
                 self._note_unread(row, json.loads(answer.files))
+            if answer.files and confidence.CONFIDENCE in answer.files:
+                self.confidences[row] = confidence.stored(json.loads(answer.files))
         self.finished.extend(reused)
         self._counts[PENDING] -= len(reused)
         self._counts[COMPLETED] = self._reused = len(reused)
@@ -119,7 +129,7 @@ class JobState:
         active = self.status == "running"
         elapsed = (time.time() if active else self.updated_at) - self.started_at
         rate = self._ran / elapsed if self._ran and elapsed > 0 else None
-        eta = (pending + running) / rate if rate and active else None
+        eta = (pending + running) / rate if rate and active and not self.batches.out else None
         total = len(self.statuses)
         return Progress(total, completed, self._reused, failed, running, pending, rate, eta)
 
@@ -127,13 +137,20 @@ class JobState:
     def notices(self) -> list[str]:
         """What the user must be told of the latest run, and of answers that lack their file."""
         unread = dict(self.unread)
-        return self._notices + ([unread_files.notice(unread, self.items.ids)] if unread else [])
+        files = [unread_files.notice(unread, self.items.ids)] if unread else []
+        rated = [] if self.status == "running" else list(self.confidences.values())
+        return self._notices + files + confidence.notice(rated, len(self.items))
 
     @property
     def usage(self) -> Usage:
         cost = self.spent if self._priced else None
         reserved = max(0.0, round(self._reserved, 10))  # Holds that cancel out leave a remainder.
         return Usage(self._requests, self._input, self._output, self._cached, cost, reserved)
+
+    @property
+    def totals(self) -> list[float]:
+        """The dollars spent and held, the requests, and the input, output and cached tokens."""
+        return [self.spent, self.held, self._requests, self._input, self._output, self._cached]
 
     @property
     def name(self) -> str:
@@ -173,6 +190,8 @@ class JobState:
         self.version += 1
         if change := self.CHANGES.get(event.kind):
             change(self, event)
+            if "batch" in event.data:
+                self.batches.apply(event)
 
     def _move(self, row: int, status: int, *, reused: bool = False) -> None:
         self._counts[self.statuses[row]] -= 1
@@ -228,6 +247,8 @@ class JobState:
     def _on_completed(self, event: Event) -> None:
         reused = event.data.get("reused", False)
         self.errors.pop(event.row, None)
+        if found := confidence.stored(event.data.get("files")):
+            self.confidences[event.row] = found
         self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
         self._note_unread(event.row, event.data.get("files"))
         self._ran += not reused
@@ -244,6 +265,7 @@ class JobState:
         if self.statuses[event.row] == RUNNING:
             self.interrupted[event.row] = event.data["reason"]
         self._move(event.row, PENDING)
+        self.confidences.pop(event.row, None)
         self.unread.pop(event.row, None)
         self.errors.pop(event.row, None)
         self.results[event.row], self.finished_at[event.row] = None, 0
@@ -280,8 +302,19 @@ class JobState:
             self.spent += data["cost"] - data["reserved"]
             self._keep_reserved(data["reserved"])
             self._priced &= data["priced"]
+            requests, read, written, cached = data.get("counts", (0, 0, 0, 0))
+            self._requests, self._input = self._requests + requests, self._input + read
+            self._output, self._cached = self._output + written, self._cached + cached
+            self.inner_jobs.pop(data["job"], None)
         else:
             self._hold(event.agent, data["cost"])
+
+    def _on_inner_job(self, event: Event) -> None:
+        self.inner_job_ids.append(event.data["job"])
+        self.inner_jobs[event.data["job"]] = event.data["before"]
+
+    def _on_cascade(self, event: Event) -> None:
+        self.cascade = self.cascade | event.data
 
     def _on_usage(self, event: Event) -> None:
         data, agent = event.data, self.agent(event.agent)
@@ -329,6 +362,9 @@ class JobState:
         "retry": _on_tried_again,
         "repair": _on_tried_again,
         "held": _on_held,
+        "inner_job": _on_inner_job,
+        "cascade": _on_cascade,
+        "batch": lambda state, event: None,  # ``apply`` hands it to the batches.
         "usage": _on_usage,
         "approval": _on_approval,
         "decision": _on_approval,

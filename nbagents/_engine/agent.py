@@ -7,7 +7,7 @@ import contextlib
 import math
 import random
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -69,6 +69,7 @@ class RowContext:
     denied: str | None = None  # the latest denial, which may be why the row fails
     asking_since: float | None = None  # the clock's reading, while a server owes a reply
     part: str = ""  # what a row that is read in parts is at
+    kept: dict[str, str] = field(default_factory=dict)  # to store with the answer
 
 
 class Team(Protocol):
@@ -139,6 +140,8 @@ class LocalExecutor:
                 await agent.team.disband()
         writes = agent.profile.sandbox != "read-only"
         entries = await loop.in_thread(files.entries, writes=writes) if files else None
+        if kept := agent.row_context.kept:
+            entries = kept | (entries or {})
         return Outcome("completed", agent.hide(result), entries)
 
 
@@ -194,7 +197,7 @@ class Agent:
     async def ask(self, request: Request) -> Reply:
         assert self.profile.model is not None
         model = await self.resources.connect(self.profile.model)
-        size = _size(request, model)
+        size = size_of(request, model)
         patience = iter(_PATIENCE)
         waits = next(patience)
         self.row_context.asking_since = self.row_context.clock.used if model.remote else None
@@ -296,6 +299,9 @@ class Agent:
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         self.row_context.files.found(query, findings)
 
+    def keep(self, entries: Mapping[str, str]) -> None:
+        self.row_context.kept.update(entries)
+
     def hide(self, text: str) -> str:
         if secrets.MARK not in text and not secrets.occurs_in(text):
             return text
@@ -367,7 +373,7 @@ def _outcome(error: Exception, denied: str | None) -> Outcome:
     return Outcome("failed", secrets.redact(f"{text} (denied: {denied})" if denied else text))
 
 
-def _size(request: Request, model: Model) -> int:
+def size_of(request: Request, model: Model) -> int:
     """Return an upper bound on the bytes that the model reads, at four to an attachment's token."""
     parts = [part for message in request.messages for part in message.parts]
     fixed = _FRAMING_BYTES + sum(4 * model.tokens_of(part) + _MESSAGE_BYTES for part in parts)

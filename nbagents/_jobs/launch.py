@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nbagents._core import forks, limits
 from nbagents._core.errors import AgentsError, tell, warn
 from nbagents._core.records import Answer, JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._engine.budget import Budget
-from nbagents._jobs import earlier_jobs, redacted_rows, registry, reuse
+from nbagents._jobs import batch_holders, earlier_jobs, redacted_rows, registry, reuse
+from nbagents._jobs.cascade import inner_jobs, inputs
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan, checked_cap
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._models.cascade import NOT_HERE
 from nbagents._store import lookups
 
 _launching = threading.RLock()
@@ -33,22 +37,33 @@ def _unlock() -> None:
 
 
 def start(
-    prepared: PreparedCall, *, attended: bool = True, shared: Budget | None = None
+    prepared: PreparedCall,
+    *,
+    attended: bool = True,
+    shared: Budget | None = None,
+    within: Callable[[LiveJob], None] | None = None,
+    again: LiveJob | None = None,
 ) -> tuple[LiveJob, bool]:
     """Return a call's job, and whether a run has begun: it may have been running already.
 
     ``attended`` says that a person can answer requests. ``shared`` is a budget with other jobs.
+    ``within`` is for a step of another job, which has given the warnings. It is called with the
+    job before that spends anything. ``again`` is the job to go on with, if the call reuses nothing.
     """
     plan, store = prepared.plan, prepared.plan.environment.store
     info, unsent = prepared.info(), prepared.unsent.rows
     asked: Sequence[int] = range(len(prepared.items))
     asked = [row for row in asked if row not in unsent] if unsent else asked
-    for notice in prepared.notices():
+    if plan.cascade:
+        if shared:
+            raise AgentsError(NOT_HERE)
+        inputs.check(prepared)
+    for notice in () if within else prepared.notices():
         warn(notice)
     with _launching:
         job, answers = None, {}
         if plan.call.reuse:
-            store.update_index(plan.identities)
+            store.update_index((*plan.identities, *plan.lenders))
             earlier = store.ask(lookups.in_use, plan.identities[1:])
             info = dataclasses.replace(info, earlier_identities=earlier)
             if (job := earlier_jobs.unfinished(prepared, info)) and job.running:
@@ -56,8 +71,10 @@ def start(
                 return job, False
             template = prepared.table.layout.template
             answers = reuse.indexed_answers(plan, prepared.items, template, asked, attended)
+        elif job := again:
+            answers = {row: Answer(r, None) for row, r in enumerate(job.state.results) if r}
         redacted_rows.announce_results(info, prepared.items, answers)
-        for notice in plan.reuse_notices if answers else ():
+        for notice in plan.reuse_notices if answers and not within else ():
             warn(notice)
         executor = plan.executor() if len(answers) < len(asked) else None
         rows = None
@@ -69,9 +86,20 @@ def start(
         plan.claim.record()
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
+        job.collect_from = batch_holders.collect
+        _choose_runner(job)
+        if within:
+            within(job)
         job.start(executor, answers, rows, [shared] if shared else [])
         registry.started(job)
     return job, True
+
+
+def _choose_runner(job: LiveJob) -> None:
+    if job.plan().cascade:
+        from nbagents._jobs.cascade.run import run
+
+        job.runner = functools.partial(run, start)
 
 
 def _new(
@@ -145,7 +173,9 @@ def restart(
         if job.running and status == FAILED:
             raise AgentsError("The job is still running. Retry its failed rows when it has ended.")
         job.file.refresh(job.state)
-        if rows := [] if job.running else redacted_rows.sendable(job, job.state.rows(status)):
+        rows = [] if job.running else redacted_rows.sendable(job, job.state.rows(status))
+        collects = status == PENDING and not job.running and job.state.batches.open
+        if rows or collects:
             job.move_to(environment)
         if max_cost is not None and (rows or job.running):
             job.set_cap(checked_cap(max_cost, job.plan().config))
@@ -153,10 +183,34 @@ def restart(
             job.set_cap(limits.positive_number("max_cost", max_cost))
         if job.running:  # After the cap, which must hold even if this is refused.
             job.move_to(environment)
-        if not rows:
+        if not (rows or collects):
             return False
+        job.collect_from = batch_holders.collect
         plan, job.approvals.attended = job.plan(), True
         answers = reuse.stored_answers(plan, job.state.items, job.template)
+        _choose_runner(job)
         job.start(plan.executor(), answers, rows)
         registry.started(job)
     return True
+
+
+def follow_batches(job: LiveJob, environment: Callable[[], Environment]) -> None:
+    """Start a run that sends nothing, if the job has stopped with batches at its provider."""
+    with _launching:
+        if job.state.batches.open and not job.running:
+            job.move_to(environment())
+            job.start(None, {}, [])
+            registry.started(job)
+        elif not job.running and (inner := _inner_job_with_batches(job)):
+            job.move_to(environment())
+            job.runner = functools.partial(inner_jobs.cancel_batches, inner)
+            job.start(None, {}, [])
+            registry.started(job)
+
+
+def _inner_job_with_batches(job: LiveJob) -> LiveJob | None:
+    if job.state.inner_job_ids:
+        with contextlib.suppress(AgentsError):  # It was deleted.
+            inner = registry.open_job(job.environment, job.state.inner_job_ids[-1])
+            return inner if inner.state.batches.open and not inner.running else None
+    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from nbagents._backends.builtin import BuiltIn
@@ -12,19 +12,21 @@ from nbagents._backends.split.backend import Split
 from nbagents._config.roles import Role
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.model import Model
+from nbagents._core.model import REPORT_TOOL, Model
 from nbagents._core.schema import Schema
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, encodable, plain
+from nbagents._core.values import Json, digest, dumps, encodable, plain
 from nbagents._core.work import Backend
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import identity, kinds
+from nbagents._jobs import cascade_terms, confidence, identity, kinds
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.released_identities import Claim
 from nbagents._models import choose
+from nbagents._models.cascade import Cascade
+from nbagents._models.openai.model import OpenAIModel
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
 
@@ -45,13 +47,17 @@ class Plan:
     parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
     reuse_notices: list[str]  # the warnings to give if a row is reused
     claim: Claim
+    lenders: tuple[str, ...] = ()  # the task's identities under other confidence= and samples=
+    cascade: CascadePlan | None = None
 
     @classmethod
     def of(cls, call: Call, environment: Environment) -> Plan:
         secrets.remember_environment()
         schema = None if call.output_schema is None else Schema(call.output_schema)
         concurrency, config = _concurrency(call), _config(call, environment)
+        config = confidence.configured(config, call, schema)
         config.backend.accept(config.profile, environment.approval())
+        _check_batch(call, config, environment)
         resolved = dataclasses.replace(
             call,
             model=config.profile.model,
@@ -63,7 +69,8 @@ class Plan:
         task = identity.Identity.of(config, schema, environment.profiles, environment.store.folder)
         if schema and task.claim.is_first:
             schema.doubt_results()
-        digests, notices = task.digests, _reuse_notices(task.uncompared)
+        way = confidence.method(config.backend)
+        digests, notices = confidence.identities(task.digests, way), _reuse_notices(task.uncompared)
         return cls(
             resolved,
             environment,
@@ -71,21 +78,68 @@ class Plan:
             schema,
             digests[0],
             digests,
-            task.parts,
+            task.parts | ({"confidence= or samples=": way} if way else {}),
             notices,
             task.claim,
+            lenders=confidence.lenders(task.digests, way),
         )
+
+    @classmethod
+    def of_table(cls, call: Call, environment: Environment) -> Plan:
+        """Plan a call that may have a cascade. ``for_tasks`` then gives that its identity."""
+        if not isinstance(cascade := call.model, Cascade):
+            return cls.of(call, environment)
+        strong, cheap = cls.of(dataclasses.replace(call, model=cascade.model), environment), None
+        cascade_terms.check(cascade, call, strong.config, strong.schema)
+        if cascade.cheap is not None:
+            asking = dataclasses.replace(call, model=cascade.cheap, confidence=True)
+            cheap = cls.of(asking, environment)
+        cascade = dataclasses.replace(
+            cascade,
+            model=strong.config.profile.model or cascade.model,
+            cheap=cheap.config.profile.model if cheap else None,
+        )
+        resolved = dataclasses.replace(strong.call, model=cascade)
+        return dataclasses.replace(
+            strong, call=resolved, cascade=CascadePlan(cascade, strong, cheap)
+        )
+
+    def for_tasks(self, keys: Iterable[str]) -> Plan:
+        """A cascade's guarantee is for one table, so its answers count for that table alone."""
+        if self.cascade is None:
+            return self
+        settings = digest(dumps(cascade_terms.identity(self.cascade.settings)))
+        tasks = digest("".join(sorted(keys)))
+        own = tuple(digest(one + settings + tasks) for one in self.cascade.strong.identities)
+        parts = self.parts | {"the cascade": settings}
+        return dataclasses.replace(self, identity=own[0], identities=own, parts=parts, lenders=())
 
     @classmethod
     def again(cls, state: JobState, call: Call | None, environment: Environment) -> Plan:
         """Plan a job's call once more. Without ``call``, rebuild that from the store."""
-        plan = cls.of(call or _stored_call(state), environment)
+        unasked = state.info.unsent
+        keys = (key for row, key in enumerate(state.items.keys) if row not in unasked)
+        plan = cls.of_table(call or _stored_call(state), environment).for_tasks(keys)
         if state.info.identity not in plan.identities:
             raise AgentsError(
                 f"The role, instructions, sandbox, tools or validators of job {state.info.id[:8]} "
                 f"are not as they were. {_AGAIN}"
             )
         return plan
+
+    @property
+    def batch(self) -> bool:
+        return bool(self.config.profile.model and self.config.profile.model.batch)
+
+    def live(self) -> Plan:
+        """Return the same plan without the Batch API."""
+        model = self.config.profile.model
+        if not (isinstance(model, OpenAIModel) and model.batch):
+            return self
+        profile = dataclasses.replace(self.config.profile, model=model.with_batch(False))
+        config = dataclasses.replace(self.config, profile=profile)
+        call = dataclasses.replace(self.call, model=profile.model)
+        return dataclasses.replace(self, call=call, config=config)
 
     @property
     def reports(self) -> bool:
@@ -98,6 +152,9 @@ class Plan:
     @functools.cached_property
     def recipe(self) -> Json:
         stored: Json = plain(identity.recipe(self.call, self.config))
+        if self.cascade:
+            stored["cascade"] = cascade_terms.recipe(self.cascade.settings)
+            stored["call"] = stored["cascade"] and stored["call"]
         return stored
 
     def executor(self) -> Callable[[Coordinator], Executor]:
@@ -112,6 +169,15 @@ class Plan:
         return lambda coordinator: LocalExecutor(self.config, coordinator, SubAgents)
 
 
+@dataclass(frozen=True)
+class CascadePlan:
+    """A cascade's settings, and the plans of the ordinary jobs that it runs."""
+
+    settings: Cascade
+    strong: Plan
+    cheap: Plan | None
+
+
 def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") -> float:
     cap, backend = limits.positive_number("max_cost", max_cost), config.backend
     if backend.endpoint(config.profile).price is None:
@@ -121,6 +187,26 @@ def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") 
             "OpenAIModel(name, price=(input, output))."
         )
     return cap
+
+
+def _check_batch(call: Call, config: WorkerConfig, environment: Environment) -> None:
+    """A batch has one request for a row, and this process sends it."""
+    profile, backend = config.profile, config.backend
+    if not (profile.model and profile.model.batch):
+        return
+    obstacles = {
+        "samples= (confidence=True works)": call.samples > 1,
+        "split=": call.split is not None,
+        f"the backend {backend.name}": not isinstance(backend, BuiltIn),
+        "tools or sub-agents": profile.acts,
+        f"an instruction that names {REPORT_TOOL}": REPORT_TOOL in str(call.instruction),
+        "a workspace's executor": environment.executor is not None,
+    }
+    for obstacle in (name for name, present in obstacles.items() if present):
+        raise AgentsError(
+            f"batch=True does not work with {obstacle}: a batch is one file, with a single "
+            "request for each row. Leave out one of the two."
+        )
 
 
 def _reuse_notices(uncompared: list[str]) -> list[str]:
@@ -152,6 +238,8 @@ def _stored_call(state: JobState) -> Call:
         "system": state.recipe.get("system"),
         "split": state.recipe.get("split"),
     }
+    if cascade := state.recipe.get("cascade"):
+        parts["model"] = cascade_terms.rebuilt(cascade)
     return Call(state.info.instruction, state.info.schema, **recipe | parts)
 
 

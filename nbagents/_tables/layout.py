@@ -15,6 +15,7 @@ from nbagents._core.values import Json
 
 ATTRS_KEY = "nbagents"
 CORRECTED = "result_corrected"
+MODEL = "result_model"  # only for a cascade
 BOOKKEEPING = ("result_json", "result_status", "result_error", CORRECTED)
 
 
@@ -30,11 +31,14 @@ class Layout:
     dtypes: list[str]  # of the input's columns
     index_names: list[str | None]
     index_dtypes: list[str]
+    confidences: dict[str, str] = dataclasses.field(default_factory=dict)  # columns, by field
 
     def stored(self) -> Json:
         stored = dataclasses.asdict(self)
         if not self.template.files:  # A call without attachments keeps its released fingerprint.
             del stored["template"]["files"]
+        if not self.confidences:
+            del stored["confidences"]
         return stored
 
     @classmethod

@@ -19,6 +19,7 @@ from nbagents._core.work import Backend
 from nbagents._jobs import registry
 from nbagents._jobs.call import Call
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._models.cascade import Cascade
 from nbagents._tables.layout import ATTRS_KEY
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Agents:
         output_schema: Any = None,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,
@@ -68,6 +69,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> pd.DataFrame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
@@ -85,7 +88,7 @@ class Agents:
         role
             ``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.
         model
-            A name, ``"local"``, an ``OpenAIModel`` or a ``LocalModel``.
+            A name, ``"local"``, an ``OpenAIModel``, a ``LocalModel`` or a ``Cascade``.
         backend
             ``Codex(...)`` or ``AgentsSDK(agent)``, in place of the built-in worker.
         columns
@@ -118,6 +121,10 @@ class Agents:
             Columns of images, PDFs or text files: as paths, bytes, PIL images, image URLs or lists.
         split
             A column or an attachment that may be too long for one request, to be read in parts.
+        confidence
+            Add ``<field>_confidence``, from 0 to 1, for each choice and boolean, from logprobs.
+        samples
+            Ask each row this many times and vote. The confidence is the share that agree.
 
         Returns
         -------
@@ -141,7 +148,7 @@ class Agents:
         output_schema: Any = None,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,
@@ -159,6 +166,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
@@ -179,7 +188,7 @@ class Agents:
         output_schema: Any = None,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,
@@ -197,6 +206,8 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "warn",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        confidence: bool = False,
+        samples: int = 1,
     ) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 
@@ -222,7 +233,7 @@ class Agents:
         *,
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
-        model: str | Model | None = None,
+        model: str | Model | Cascade | None = None,
         backend: Backend | None = None,
         columns: Iterable[Hashable] | None = None,
         id_column: Hashable | None = None,
