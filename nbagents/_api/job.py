@@ -269,6 +269,11 @@ class Job:
         --------
         >>> nbagents.job(job_id).delete()
         """
+        if self._state.batches.out and not self._job.running:
+            raise AgentsError(
+                f"Job {self.id[:8]} has rows out in a batch, which would be billed and never "
+                "collected. Use cancel() or result() first."
+            )
         registry.delete(self._job.environment, self.id)
 
     def compare(self, other: Job | pd.DataFrame) -> Comparison:

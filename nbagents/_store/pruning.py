@@ -43,13 +43,15 @@ def prune(folder: Path, before: float, *, keep_answers: bool) -> Report:
         query = "SELECT id, kind, name, status, writer, updated_at FROM jobs ORDER BY updated_at"
         answering = "SELECT id FROM jobs WHERE n IN (SELECT job FROM answers)"
         with_answers = set() if keep_answers else {row[0] for row in db.execute(answering)}
+        claiming = "SELECT id FROM jobs WHERE n IN (SELECT job FROM claims)"
+        in_batches = {row[0] for row in db.execute(claiming)}
         for job_id, kind, name, status, writer, changed in db.execute(query).fetchall():
             if kind == "removed" and job_id not in with_answers:
                 continue
             if (changed or _path(folder, job_id).stat().st_mtime) > before:
                 continue
             resumable = status == "paused" and not lookups.is_continued(db, job_id)
-            if kind == "job" and (writer or resumable):
+            if kind == "job" and (writer or resumable or job_id in in_batches):
                 report.spared.append(job_id)
             else:
                 chosen[job_id] = name, {"job": status, "removed": "pruned"}.get(kind, kind)

@@ -141,6 +141,14 @@ class Store:
             status.replace(path, name)
         return retried(path.read_text, encoding="utf-8").strip()
 
+    def training_pool(self, identity: str) -> list[str]:
+        """Return the keys of the tasks that the last cascade on a question could learn from."""
+        path = self.folder / f"{identity}.pool"
+        return retried(path.read_text).split() if path.exists() else []
+
+    def keep_training_pool(self, identity: str, keys: Iterable[str]) -> None:
+        status.replace(self.folder / f"{identity}.pool", "\n".join(keys))
+
     def add_notes(self, topic: str, notes: Iterable[Json]) -> None:
         """Append what a person gave, such as labels. It outlives the jobs that it is about."""
         self._make_folder()

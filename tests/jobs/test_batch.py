@@ -319,3 +319,11 @@ def test_killed_at_every_step_each_row_is_submitted_once(server):
         assert not job.usage.reserved, step
         assert not server.batches.files, step
     assert step > 15
+
+
+def test_a_job_with_a_batch_out_is_neither_deleted_nor_pruned(server):
+    job = out_in_a_batch(server, 3)
+    with pytest.raises(nbagents.AgentsError, match="out in a batch"):
+        job.delete()
+    nbagents.prune("0s")
+    assert nbagents.jobs().id.tolist() == [job.id]

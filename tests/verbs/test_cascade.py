@@ -218,3 +218,12 @@ def test_embeddings_and_batches_are_steps_of_the_job(server, cancel):
     steps = nbagents.jobs().query("name.str.startswith('cascade')")
     assert job.usage.cost == pytest.approx(steps.cost.sum())
     assert job.usage.reserved == pytest.approx(0)
+
+
+def test_a_grown_table_asks_little():
+    frame, model = table(3300, noise=0.3), strong()
+    run(frame[:3000], model)
+    first = len(model.turns)
+    out = run(frame, model)
+    assert (out.even == frame.text.map(is_even)).mean() >= 0.9
+    assert len(model.turns) - first < first / 4

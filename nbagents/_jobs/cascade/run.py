@@ -116,6 +116,7 @@ class _Run:
     def _decide(self) -> Json:
         known, settings = self._known(), self._cascade.settings
         given: dict[str, Any] = {}
+        store, question = self._job.environment.store, self._cascade.strong.identity
         size, whole_guarantee = len(self._keys), 1 in (settings.agreement, settings.recall)
         if len(known) == size or size < method.FEWEST_TASKS or whole_guarantee:
             given["cheap"] = [None] * size, np.full(size, np.nan)  # No guess would be used.
@@ -124,11 +125,15 @@ class _Run:
         else:
             whole, name = self._whole(self._job.plan()), self._name("embedding")
             given["vectors"] = inputs.vectors(whole, self._first, self._inner.run, name)
+            if earlier := set(store.training_pool(question)):
+                given["pool"] = [task for task, key in enumerate(self._keys) if key in earlier]
         target = method.Target(settings.agreement, settings.recall, [(True,)])
         outcome = method.run(
             self._ask, self._keys, self._weights, known, target, settings.seed, **given
         )
         self._inner.raise_if_stopped()
+        if len(outcome.pool):
+            store.keep_training_pool(question, [self._keys[task] for task in outcome.pool])
         places: dict[Hashable, int] = {}
         choices = np.full(len(self._keys), STRONG)
         for task, label in enumerate(outcome.labels):
