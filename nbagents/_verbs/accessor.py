@@ -460,7 +460,8 @@ class Agents:
         Parameters
         ----------
         column
-            A column of choices, booleans or lists of choices, from any source.
+            A column of choices, booleans or lists of choices, from any source. With
+            ``"match_index"`` or ``"duplicate_group"``, it audits the linked pairs.
         n, seed
             With the same seed, a larger sample holds the smaller one and keeps its labels.
         labels
@@ -483,8 +484,117 @@ class Agents:
         >>> audit.shares()
         """
         from nbagents._verbs.audit.audit import Audit
+        from nbagents._verbs.match.pairs import for_audit
 
-        return Audit(self._frame, column, n, seed, workspace, labels, sampling, coder)
+        return Audit(*for_audit(self._frame, column), n, seed, workspace, labels, sampling, coder)
+
+    def match(
+        self,
+        right: pd.DataFrame,
+        instruction: str,
+        *,
+        on: Hashable | Sequence[Hashable] | None = None,
+        right_on: Hashable | Sequence[Hashable] | None = None,
+        candidates: int = 10,
+        many: bool = False,
+        block: Hashable | Sequence[Hashable] | None = None,
+        embedder: str | Model | None = None,
+        suffix: str = "_match",
+        system: str | None = None,
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+        name: str | None = None,
+    ) -> pd.DataFrame:
+        """Link each row to the row of another table for which the instruction holds.
+
+        A search finds a row's nearest candidates, and one request asks the model to pick among
+        them. The other options are those of ``map``.
+
+        Parameters
+        ----------
+        right
+            The table to look in.
+        instruction
+            The question about a row and a candidate, such as "Is it the same product?".
+        on, right_on
+            The columns to search by and to show. By default, all that hold text.
+        candidates
+            How many the model sees for each row, up to 100.
+        many
+            Let a row have several matches. The new columns then hold lists.
+        block
+            Columns that must be equal in both tables.
+        embedder
+            ``"local"``, a hosted model or a column of vectors, to search by meaning too.
+        suffix
+            Goes after the name of a right column that this table has too.
+        columns
+            More columns to show the model, from whichever table has them.
+
+        Returns
+        -------
+        DataFrame
+            This table, the matched row's columns, ``match_index``, ``result_status`` and
+            ``result_error``. ``attrs["missed_matches"]`` estimates what the candidates lacked.
+
+        Examples
+        --------
+        >>> orders = pd.DataFrame({"name": ["Sony PS-LX350H"]})
+        >>> products = pd.DataFrame({"name": ["Sony turntable PSLX350H"], "price": [199]})
+        >>> linked = orders.agents.match(products, "Is it the same product?", on="name")
+        """
+        call = _call(locals())
+        from nbagents._verbs.match.match import match
+
+        return match(self._frame, right, call, environment_of(workspace), on=on, right_on=right_on, candidates=candidates, many=many, block=block, embedder=embedder, suffix=suffix)
+
+    def dedupe(
+        self,
+        instruction: str,
+        *,
+        on: Hashable | Sequence[Hashable] | None = None,
+        candidates: int = 10,
+        block: Hashable | Sequence[Hashable] | None = None,
+        embedder: str | Model | None = None,
+        system: str | None = None,
+        role: str | Role | None = None,
+        model: str | Model | None = None,
+        columns: Iterable[Hashable] | None = None,
+        id_column: Hashable | None = None,
+        max_concurrency: int | None = None,
+        max_workers: int | None = None,
+        max_runtime_seconds: float | None = None,
+        max_cost: float | None = None,
+        reuse: bool = True,
+        workspace: Workspace | None = None,
+        name: str | None = None,
+    ) -> pd.DataFrame:
+        """Group the rows that stand for the same thing. The options are those of ``match``.
+
+        Returns
+        -------
+        DataFrame
+            Every row, with its ``duplicate_group``. ``is_duplicate`` is false for a group's first.
+
+        Examples
+        --------
+        >>> customers = pd.DataFrame({"name": ["Ann Lee", "Ann Lee"]})
+        >>> marked = customers.agents.dedupe("Is it the same person?", on="name")
+        >>> marked.is_duplicate.tolist()
+        [False, True]
+        """
+        call = _call(locals())
+        from nbagents._verbs.match.dedupe import dedupe
+
+        return dedupe(self._frame, call, environment_of(workspace), on=on, candidates=candidates, block=block, embedder=embedder)
 
     def explode(self, column: Hashable) -> pd.DataFrame:
         """Return a row for each item of a column of lists, beside the columns of its row.

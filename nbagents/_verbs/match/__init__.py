@@ -1,0 +1,1 @@
+"""``df.agents.match`` and ``df.agents.dedupe``."""

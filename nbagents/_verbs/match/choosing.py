@@ -1,0 +1,180 @@
+"""The jobs in which a model chooses among each record's candidates."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbagents._api.job import handle, keep_while_alive
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError, suggest
+from nbagents._core.state import STATUS_NAMES
+from nbagents._core.template import Template
+from nbagents._core.values import digest, dumps
+from nbagents._jobs import embeddings
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.plan import Plan
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
+from nbagents._tables.merge import field_values
+from nbagents._verbs.job_group import JobGroup
+from nbagents._verbs.match.records import NO_RECORD, Records, listed
+from nbagents._verbs.match.search import Search, Side
+
+PAIRS = "pairs"  # in attrs: what an audit needs to put the linked rows side by side
+
+_MOST_CANDIDATES, _ID_CHARACTERS = 100, 60
+_PREFIX, _FIELD, _NONE = "match_", "pick", "none"
+_LAYOUT = "\n\nRecord:\n{match_record}\n\nCandidates, in no order:\n{match_candidates}\n\n"
+_ONE = 'Set "pick" to the number of the candidate for which that holds, or to "none".'
+_SEVERAL = 'Set "pick" to the numbers of all candidates for which that holds. It may be empty.'
+
+Offered = Mapping[int, Sequence[int]]  # by record, its candidates in the order that they are shown
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What became of one row. ``picked`` has records, and is None without an answer."""
+
+    status: str
+    picked: Sequence[int] | None = None
+    error: str | None = None
+    corrected: bool = False
+
+
+class Chooser:
+    """One call's search and jobs, under one cap. Without ``right``, a table meets itself."""
+
+    def __init__(
+        self,
+        left: Records,
+        right: Records | None,
+        call: Call,
+        environment: Environment,
+        candidates: int,
+        embedder: Any,
+    ) -> None:
+        if (size := limits.whole_number("candidates", candidates)) > _MOST_CANDIDATES:
+            raise AgentsError(f"candidates can be at most {_MOST_CANDIDATES}, not {size:,}.")
+        self.left, self.right, self.size = left, right or left, size
+        known = {*left.frame.columns, *self.right.frame.columns}
+        for name in set(listed(call.columns)) - known:
+            raise AgentsError(f"{name!r} in columns= names no column. {suggest(name, known)}")
+        Template.parse(call.instruction, list(left.frame.columns))
+        self._call, self._environment = dataclasses.replace(call, columns=None), environment
+        same_call = digest(dumps([call.instruction, left.shown, self.right.shown]))[:6]
+        words = call.name or " ".join(call.instruction.split())[:40]
+        self._name = f"{'match' if right else 'dedupe'} {same_call}: {words}"
+        self._jobs = JobGroup(self._name, Plan.of(self._call, environment))
+        self._search: Search | None = None
+        if left.texts and self.right.texts:
+            self._search = Search(self._side(left, embedder), right and self._side(right, embedder))
+
+    def _side(self, records: Records, embedder: Any) -> Side:
+        vectors = None
+        if isinstance(embedder, str) and embedder in self.left.frame:
+            if embedder not in records.frame:
+                raise AgentsError(f"The right table needs the column of vectors {embedder!r} too.")
+            first = [rows[0] for rows in records.rows]
+            vectors = embeddings.of_column(records.frame[embedder].iloc[first])
+        elif embedder is not None:
+            name, run = f"{self._name}, embedding", self._jobs.run
+            vectors = embeddings.vectors(records.texts, embedder, self._environment, run, name)
+        return Side(records.texts, records.blocks, vectors)
+
+    def nearest(self, records: Sequence[int], size: int) -> dict[int, list[int]]:
+        """Return the nearest candidates of some records, best first."""
+        found = self._search.nearest(records, size) if self._search and records else None
+        lists = [[]] * len(records) if found is None else found.tolist()
+        return {r: [at for at in near if at >= 0] for r, near in zip(records, lists, strict=True)}
+
+    def choose(
+        self, nearest: Offered, rows: Sequence[int], size: int, *, many: bool, step: str = ""
+    ) -> tuple[dict[int, Choice], LiveJob]:
+        """Ask about those of these rows that have candidates, in one job."""
+        left, shown = self.left, self.right.shown
+        offered = {  # The search's ranking would sway the model.
+            record: sorted(near, key=lambda at: digest(f"{left.shown[record]}\0{shown[at]}"))
+            for record, near in nearest.items()
+        }
+        choices = {
+            row: Choice("skipped") if left.of_row[row] == NO_RECORD else Choice("completed", [])
+            for row in rows
+        }
+        asked = [row for row in rows if offered.get(left.of_row[row])]
+        job = self._jobs.run(self._prepared(asked, offered, size, many, step))
+        state, corrections = job.state, job.corrections()
+        for at, pick in enumerate(field_values(state, corrections)[_FIELD]):
+            near = offered[left.of_row[asked[at]]]
+            numbers = [int(n) for n in (pick if many else [pick]) or () if n not in (None, _NONE)]
+            if pick is None:
+                choice = Choice(STATUS_NAMES[state.statuses[at]], None, state.errors.get(at))
+            elif (highest := max(numbers, default=0)) > len(near):
+                error = f"no such candidate: {highest} was picked, of {len(near)}. Correct the row."
+                choice = Choice("failed", None, error)
+            else:
+                choice = Choice("completed", [near[n - 1] for n in numbers], None, at in corrections)
+            choices[asked[at]] = choice
+        return choices, job
+
+    def _prepared(
+        self, rows: Sequence[int], offered: Offered, size: int, many: bool, step: str
+    ) -> PreparedCall:
+        left, shown, call = self.left, self.right.shown, self._call
+        records = [left.of_row[row] for row in rows]
+        frame = left.frame.take(np.array(rows, int)).assign(
+            match_item=[left.texts[record][:_ID_CHARACTERS] for record in records],
+            match_record=[left.shown[record] for record in records],
+            match_candidates=[
+                "\n".join(f"{n}. {shown[at]}" for n, at in enumerate(offered[record], 1))
+                for record in records
+            ],
+        )
+        numbers = [str(number) for number in range(1, size + 1)]
+        several = {"type": "array", "items": {"type": "string", "enum": numbers}}
+        pick = several if many else {"type": "string", "enum": [*numbers, _NONE]}
+        asking = dataclasses.replace(
+            call,
+            instruction=call.instruction + _LAYOUT + (_SEVERAL if many else _ONE),
+            output_schema={"type": "object", "properties": {_FIELD: pick}, "required": [_FIELD]},
+            # With an id, a correction is reported when its row's candidates have changed.
+            id_column="match_item" if call.id_column is None else call.id_column,
+            prefix=_PREFIX,
+            name=self._name + step,
+        )
+        return PreparedCall.of(frame, asking, self._environment)
+
+
+def with_columns(
+    frame: pd.DataFrame,
+    new: Mapping[str, pd.Series[Any]],
+    choices: Sequence[Choice],
+    job: LiveJob,
+    pairs: Mapping[str, Any],
+) -> pd.DataFrame:
+    """Return a frame with new columns and each row's status beside it, by position."""
+    outcome = {
+        "result_status": pd.Series([choice.status for choice in choices], dtype="string"),
+        "result_error": pd.Series([choice.error for choice in choices], dtype="string"),
+    }
+    kept = frame.loc[:, [str(name) not in {*BOOKKEEPING, *new} for name in frame.columns]]
+    added = pd.DataFrame({**new, **outcome}, pd.RangeIndex(len(frame)))
+    out = pd.concat([kept.reset_index(drop=True), added], axis=1).set_axis(frame.index)
+    out.columns.name = frame.columns.name
+    ours = {**frame.attrs.get(ATTRS_KEY, {}), "job": job.id, PAIRS: {**pairs}}
+    out.attrs = {**frame.attrs, ATTRS_KEY: ours}
+    keep_while_alive(out, handle(job))
+    return out
+
+
+def misnumbered(choices: Sequence[Choice]) -> list[str]:
+    """The job counts these rows as answered, so its own warning leaves them out."""
+    count = sum((choice.error or "").startswith("no such candidate") for choice in choices)
+    return [f"{count:,} rows failed: their pick was no candidate. See result_error."] * bool(count)

@@ -1,0 +1,154 @@
+"""``df.agents.match``: the rows of another table that each row belongs with."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbagents._api.job import announce
+from nbagents._core.errors import AgentsError, warn
+from nbagents._core.values import Json, digest, dumps, plain
+from nbagents._jobs.call import Call
+from nbagents._jobs.environment import Environment
+from nbagents._tables import cells
+from nbagents._tables.layout import BOOKKEEPING
+from nbagents._verbs.audit.intervals import proportion
+from nbagents._verbs.match.choosing import Choice, Chooser, misnumbered, with_columns
+from nbagents._verbs.match.records import Records, listed
+
+_SAMPLE, _DEEPER = 30, 3  # unmatched rows that see this many times as many further candidates
+
+
+def match(
+    frame: pd.DataFrame,
+    other: Any,
+    call: Call,
+    environment: Environment,
+    *,
+    on: Any,
+    right_on: Any,
+    candidates: int,
+    many: bool,
+    block: Any,
+    embedder: Any,
+    suffix: str,
+) -> pd.DataFrame:
+    if not isinstance(other, pd.DataFrame):
+        raise AgentsError(f"match takes the other table first, as a DataFrame, not {other!r:.60}.")
+    if not (isinstance(suffix, str) and suffix):
+        raise AgentsError(f'suffix must be text, such as "_match", not {suffix!r}.')
+    more = listed(call.columns)
+    left = Records.of(frame, "left", on, block, more, embedder)
+    right = Records.of(other, "right", on if right_on is None else right_on, block, more, embedder)
+    chooser = Chooser(left, right, call, environment, candidates, embedder)
+    nearest = chooser.nearest(range(len(left.texts)), chooser.size)
+    chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=many)
+    choices = list(chosen.values())
+    announce(job)
+    missed = _missed(chooser, choices) if not job.state.progress.pending else None
+
+    found = [_rows(right, choice, many) for choice in choices]
+    names = _names(cells.headers(frame), cells.headers(other), suffix)
+    labels = other.index.to_flat_index().to_series()
+    columns = [*(other.iloc[:, at] for at in range(other.shape[1])), labels]
+    new = {names[name]: _taken(c, found, many) for name, c in zip(names, columns, strict=True)}
+    pairs = {
+        "question": call.instruction,
+        "by": [*names.values()][-1],
+        "left": left.columns,
+        "right": [names[name] for name in right.columns],
+        "many": many,
+    }
+    out = with_columns(frame, new, choices, job, pairs)
+    out.attrs["missed_matches"] = missed
+    notices = [*misnumbered(choices), *_doubts(right, choices, found, many)]
+    if missed and missed["found"]:
+        notices.append(
+            f"The candidates lacked about {missed['share']:.1%} of the matches "
+            f"({missed['low']:.1%} to {missed['high']:.1%}): a deeper search found one for "
+            f"{missed['found']} of {missed['sampled']} unmatched rows. Raise candidates=, or pass "
+            "embedder=."
+        )
+    if notices:
+        warn(" ".join(notices))
+    return out
+
+
+def _rows(right: Records, choice: Choice, many: bool) -> list[int] | None:
+    """Return the right rows of a choice. Of several equal ones, a single match takes one."""
+    if choice.picked is None:
+        return None
+    rows = sorted({row for record in choice.picked for row in right.rows[record]})
+    if many or len(rows) < 2:
+        return rows
+    # By content, so that the order of the right table does not decide.
+    return [min(rows, key=lambda row: dumps(plain(right.frame.iloc[row].tolist())))]
+
+
+def _names(ours: Sequence[str], theirs: Sequence[str], suffix: str) -> dict[Any, str]:
+    """Return the new name of each right column, and then that of its index."""
+    taken, names = {*ours, *BOOKKEEPING}, dict[Any, str]()
+    for name in [None, *theirs]:
+        names[name] = "match_index" if name is None else name
+        while names[name] in taken or (names[name] != name and names[name] in theirs and name):
+            names[name] += suffix
+        taken.add(names[name])
+    return {name: names[name] for name in [*theirs, None]}
+
+
+def _taken(column: pd.Series[Any], found: Sequence[list[int] | None], many: bool) -> pd.Series[Any]:
+    if many:
+        values = column.tolist()
+        return pd.Series([rows and [values[row] for row in rows] for rows in found], dtype=object)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
+        column = column.convert_dtypes()  # A missing row would turn large integers into floats.
+    places = pd.Index([rows[0] if rows else -1 for rows in found], dtype=int)
+    return column.reset_index(drop=True).reindex(places).reset_index(drop=True)
+
+
+def _doubts(
+    right: Records, choices: Sequence[Choice], found: Sequence[list[int] | None], many: bool
+) -> list[str]:
+    claims, index, notices = Counter(row for rows in found for row in rows or ()), right.frame.index, []
+    if (shared := [row for row, count in claims.items() if count > 1]) and not many:
+        notices.append(
+            f"Several rows claim the same right row. That holds for {len(shared):,} of them, such "
+            f"as {plain(index[shared[0]])!r}."
+        )
+    equal = sum(len(right.rows[c.picked[0]]) > 1 for c in choices if c.picked and not many)
+    if equal:
+        notices.append(
+            f"{equal:,} rows matched a text that several right rows have, and got one of those. "
+            "Tell them apart with columns=, or pass many=True."
+        )
+    if claims and not index.is_unique:
+        notices.append("The right table's index has repeats, so match_index does not name one row.")
+    return notices
+
+
+def _missed(chooser: Chooser, choices: Sequence[Choice]) -> Json | None:
+    """Estimate the share of matches that the candidates lacked, from a deeper search of a sample."""
+    left, size = chooser.left, chooser.size
+    unmatched = [row for row, choice in enumerate(choices) if choice.picked == []]
+    matched = sum(bool(choice.picked) for choice in choices)
+    first = {left.of_row[row]: row for row in reversed(unmatched)}
+    sample = sorted(first, key=lambda record: digest(left.shown[record]))[:_SAMPLE]
+    near = chooser.nearest(sample, size * (1 + _DEEPER))
+    deeper = {record: found[size:] for record, found in near.items()}
+    answers = [choices[first[record]] for record in sample]
+    if any(deeper.values()):
+        rows, step = [first[record] for record in sample], ", deeper search"
+        answers = [*chooser.choose(deeper, rows, size * _DEEPER, many=False, step=step)[0].values()]
+    picks = [answer.picked for answer in answers if answer.picked is not None]
+    if unmatched and not picks:
+        return None
+    found = sum(map(bool, picks))
+    rates = proportion(found, len(picks)) if picks else (0.0, 0.0, 0.0)
+    rates = (rates[0],) * 3 if len(picks) == len(first) else rates  # It was no sample, but all.
+    lacked = [rate * len(unmatched) for rate in rates]
+    share, low, high = (float(rows / (rows + matched)) if rows else 0.0 for rows in lacked)
+    return {"share": share, "low": low, "high": high, "sampled": len(picks), "found": found}

@@ -1,0 +1,85 @@
+"""A table's rows as records: the text to search by, and the text that the model reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.template import find_column
+from nbagents._core.values import as_text, blank, dumps
+from nbagents._tables import attachments, cells, matching, ownership
+
+NO_RECORD = -1
+
+
+@dataclass(frozen=True)
+class Records:
+    """The distinct rows of a table, sorted by their content so that its order does not matter.
+
+    A row with an empty key or block has no record.
+    """
+
+    frame: pd.DataFrame  # with its columns named by text
+    columns: list[str]  # those that the model reads
+    texts: list[str]
+    shown: list[str]
+    blocks: list[str]
+    rows: list[list[int]]  # of each record
+    of_row: list[int]
+
+    @classmethod
+    def of(
+        cls, frame: pd.DataFrame, side: str, on: Any, block: Any, more: Sequence[str], vectors: Any
+    ) -> Records:
+        """``more`` are columns to show besides ``on``, where this table has them."""
+        names = cells.headers(frame)
+        frame = frame.set_axis(names, axis=1)
+        blocking = _found(block, names, f"in block= (the {side} table)")
+        keys = _found(on, names, f"in the {side} table")
+        if on is None:
+            left_out = {*blocking, str(vectors), *ownership.bookkeeping(names)}
+            keys = [name for name in names if name not in left_out and _is_text(frame[name])]
+        if not keys and len(frame):
+            raise AgentsError(f"The {side} table has no text to search by. Name columns with on=.")
+        columns = list(dict.fromkeys([*keys, *(name for name in more if name in names)]))
+        for name in columns:
+            if attachments.holds_media(name, frame[name]):
+                raise AgentsError(f"{name!r} holds images or PDFs. Use map to get their text first.")
+        values = {name: cells.values(frame[name]) for name in (*columns, *blocking)}
+        found: dict[tuple[str, str, str], list[int]] = {}
+        for row in range(len(frame)):
+            said = {n: _one_line(values[n][row]) for n in columns if not blank(values[n][row])}
+            text = " ".join(said[name] for name in keys if name in said)
+            within = [matching.comparable(values[name][row]).strip() for name in blocking]
+            if text and all(within):
+                shown = text if len(columns) == 1 else dumps(said)
+                found.setdefault((text, shown, "\0".join(within)), []).append(row)
+        ordered, of_row = sorted(found), [NO_RECORD] * len(frame)
+        for record, key in enumerate(ordered):
+            for row in found[key]:
+                of_row[row] = record
+        texts, shown_texts, blocks = ([key[at] for key in ordered] for at in range(3))
+        return cls(frame, columns, texts, shown_texts, blocks, [found[k] for k in ordered], of_row)
+
+
+def listed(given: Any) -> list[str]:
+    names = () if given is None else given if pd.api.types.is_list_like(given) else [given]
+    return list(map(str, names))
+
+
+def _found(given: Any, names: list[str], where: str) -> list[str]:
+    return [find_column(name, names, f"{name!r} {where}") for name in listed(given)]
+
+
+def _is_text(column: pd.Series[Any]) -> bool:
+    return any(isinstance(cell, str) for cell in column.dropna().iloc[:100])
+
+
+def _one_line(cell: Any) -> str:
+    """A line break in a cell could pass for the start of another candidate."""
+    whole = isinstance(cell, float) and cell.is_integer()  # One blank makes integers floats.
+    return " ".join(as_text(int(cell) if whole else cell).split())

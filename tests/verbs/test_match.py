@@ -1,0 +1,190 @@
+"""``match`` and ``dedupe``."""
+
+import random
+import re
+
+import pandas as pd
+import pytest
+from support import ROOT
+from support.server import Say
+
+import nbagents
+from nbagents import AgentsError, AgentsWarning
+from nbagents._verbs.match.groups import groups
+
+SAME = "Is it the same?"
+
+
+def code(text):
+    return re.findall(r"\d{3,}", text)[:1]
+
+
+def offered(seen):
+    return dict(re.findall(r"^(\d+)\. (.*)$", seen.prompt, re.M))
+
+
+@pytest.fixture(autouse=True)
+def _by_code(server):
+    """A model for which two texts are the same if they have the same number."""
+
+    def script(seen):
+        record = re.search("Record:\n(.*)", seen.prompt)[1]
+        if "refuse" in record:
+            return Say("", finish="content_filter")
+        picks = [number for number, text in offered(seen).items() if code(text) == code(record)]
+        return {"pick": picks if "numbers" in seen.prompt else [*picks, "none"][0]}
+
+    server.script = script
+
+
+def tables(size=40):
+    chance = random.Random(0)
+    words = ["".join(chance.choices("abcdefghijklmnop", k=7)) for _ in range(size)]
+    names = [f"{word} lamp {100 + n}" for n, word in enumerate(words)]
+    right = pd.DataFrame({"name": names, "sku": [2**60 + n for n in range(size)]})
+    left = pd.DataFrame({"name": [name.upper().replace(" ", "-") for name in names]})
+    return left.set_axis(range(size, 0, -1)), right.set_axis([f"r{n}" for n in range(size)])
+
+
+def test_the_left_frame_gets_the_matched_rows_and_no_match_is_not_failure(server):
+    left, right = tables()
+    more = pd.DataFrame({"name": ["lamp 999", None, " ", "refuse lamp"]}, [1, 1, 1, 1])
+    left, right = pd.concat([left, more]), pd.concat([right, right[:1].assign(name="").rename({"r0": "x"})])
+    with pytest.warns(AgentsWarning, match="content_filter"):
+        out = left.agents.match(right, SAME, on="name")
+    assert list(out) == ["name", "name_match", "sku", "match_index", "result_status", "result_error"]
+    assert out.index.equals(left.index)
+    assert out.match_index[:40].tolist() == [f"r{n}" for n in range(40)]
+    assert out.sku[:40].tolist() == [2**60 + n for n in range(40)]
+    assert out.match_index[40:].isna().all()
+    assert out.result_status[40:].tolist() == ["completed", "skipped", "skipped", "failed"]
+    assert len(server.requests) == 42 + 1
+    assert out.attrs["missed_matches"] == {"share": 0, "low": 0, "high": 0, "sampled": 1, "found": 0}
+    assert out.agents.job.to_frame().match_pick.nunique() > 6  # The best is not always first.
+
+
+def test_a_shuffle_asks_nothing_and_a_changed_right_row_only_the_rows_that_see_it(server):
+    left, right = tables()
+    first = left.agents.match(right, SAME, on="name", candidates=3)
+    again = left.sample(frac=1).agents.match(right.sample(frac=1), SAME, on="name", candidates=3)
+    assert again.match_index.loc[left.index].equals(first.match_index)
+    assert len(server.requests) == 40
+    old, new = right.name["r5"], f"{right.name['r5']} red"
+    saw = {seen.prompt for seen in server.requests if old in seen.prompt}
+    left.agents.match(right.replace(old, new), SAME, on="name", candidates=3)
+    assert 0 < len(server.requests[40:]) <= len(saw | {p for p in server.prompts if new in p})
+
+
+def test_blocks_several_matches_and_rows_that_claim_one():
+    left = pd.DataFrame({"text": ["a 100", "b 100", "c 100"], "land": [1.0, 1.0, None]})
+    right = pd.DataFrame({"title": ["x 100", "y 100", "a 100"], "land": [1, 1, 2]})
+    options = {"on": "text", "right_on": "title", "block": "land"}
+    out = left.agents.match(right, SAME, many=True, **options)
+    assert out.match_index.tolist() == [[0, 1], [0, 1], None]
+    assert out.agents.audit("match_index").sample.title.sort_values().tolist() == ["x 100"] * 2 + ["y 100"] * 2
+    with pytest.warns(AgentsWarning, match="claim the same right row"):
+        left.agents.match(right[:1], SAME, **options)
+
+
+def test_a_deeper_search_tells_what_the_candidates_lacked():
+    left = pd.DataFrame({"name": ["blue desk lamp 100", "oak table 200"]})
+    right = pd.DataFrame({"name": ["blue desk lamp 101", "lamp 100", "oak table 200"]})
+    with pytest.warns(AgentsWarning, match=r"lacked about 50\.0%"):
+        out = left.agents.match(right, SAME, candidates=1)
+    assert out.attrs["missed_matches"]["found"] == 1
+
+
+def test_an_embedder_finds_a_candidate_by_meaning_and_embeds_each_text_once(server):
+    left, right = tables()
+    left["v"], right["v"] = ([[n == at for at in range(40)] for n in range(40)],) * 2
+    server.script = lambda seen: {"pick": "1"}
+    out = left.assign(name=[f"#{chr(0x4E00 + n)}" for n in range(40)]).agents.match(
+        right, SAME, on="name", candidates=1, embedder="v"
+    )
+    assert out.match_index.tolist() == right.index.tolist()
+    hosted = nbagents.OpenAIModel("text-embedding-3-small")
+    for _ in range(2):
+        left[:1].agents.match(right, SAME, on="name", embedder=hosted)
+    assert len(server.embedded) == 41
+    assert nbagents.jobs().cost.max() == pytest.approx(400 * 0.02e-6)
+
+
+def test_a_correction_holds_through_a_shuffle_and_is_reported_when_its_candidates_change():
+    left, right = tables(5)
+    job = left.agents.match(right, SAME, on="name").agents.job
+    job.correct(job.items().item_id[0], pick="none")
+    out = left[::-1].agents.match(right[::-1], SAME, on="name")
+    assert out.match_index.isna().tolist() == [False] * 4 + [True]
+    with pytest.warns(AgentsWarning, match="not applied"):
+        left.agents.match(right.replace(right.name["r3"], "other 103"), SAME, on="name")
+
+
+def test_an_audit_shows_pairs_and_gives_precision():
+    left, right = tables()
+    audit = left.agents.match(right, SAME, on="name").agents.audit("match_index")
+    assert list(audit.sample) == ["name", "name_match"]
+    audit.record({label: label > 10 for label in audit.sample.index})
+    assert audit.accuracy().estimate == 0.75
+
+
+def test_a_batch_and_a_cap(server):
+    left, right = tables(6)
+    model = nbagents.OpenAIModel("standin", price=(1000, 0), batch=True, max_tokens=20)
+    with pytest.warns(AgentsWarning, match="max_cost"):
+        out = left.agents.match(right, SAME, on="name", model=model, max_cost=0.01)
+    assert set(out.result_status) == {"pending"}
+    out = left.agents.match(right, SAME, on="name", model=model, max_cost=99)
+    assert out.match_index.notna().all()
+
+
+def test_empty_tables_and_bad_arguments(server):
+    left, right = tables(3)
+    assert left[:0].agents.match(right, SAME, on="name").empty
+    assert left.agents.match(right[:0], SAME, on="name").match_index.isna().all()
+    assert left[:0].agents.dedupe(SAME).empty
+    for options, words in (
+        ({"on": "nme"}, "'nme' in the left table"),
+        ({"on": "name", "right_on": "title"}, "'title' in the right table"),
+        ({"block": "sku"}, "block="),
+        ({"columns": ["x"]}, "columns="),
+        ({"candidates": 101}, "at most 100"),
+    ):
+        with pytest.raises(AgentsError, match=words):
+            left.agents.match(right, SAME, **options)
+    assert not server.requests
+
+
+def test_dedupe_marks_groups_and_drops_nothing():
+    names = ["Ann 100", "Bo 200", "ann lee 100", None, None, "Ann 100", "refuse 300"]
+    with pytest.warns(AgentsWarning, match="content_filter"):
+        out = pd.DataFrame({"name": names}).agents.dedupe(SAME)
+    assert out.duplicate_group.tolist() == [0, 1, 0, 2, 3, 0, 4]
+    assert out.is_duplicate.tolist()[:6] == [False, False, True, False, False, True]
+    assert out.is_duplicate.isna()[6]
+    assert out.agents.audit("duplicate_group").sample.name_other.tolist() == ["Ann 100"] * 2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_one_wrong_link_never_chains_two_groups(seed):
+    chance = random.Random(seed)
+    records = chance.sample(range(16), 16)
+    halves = records[: (cut := chance.randint(3, 13))], records[cut:]
+    votes = {(a, b): 1 for half in halves for a in half for b in half if a != b}
+    one, other = map(chance.choice, halves)
+    votes |= {(one, other): 1, (other, one): 1}
+    found = groups(16, votes)
+    assert [len({found[record] for record in half}) for half in halves] == [1, 1]
+    assert found[one] != found[other]
+
+
+def test_the_page_on_matching_runs():
+    left, right = tables(12)
+    left.to_csv("orders.csv", index=False)
+    right.to_csv("products.csv", index=False)
+    people = {"name": ["Ann Lee", "A. Lee", "Bo"], "address": ["100 Elm", "Elm 100", "200 Oak"]}
+    pd.DataFrame(people).to_csv("customers.csv", index=False)
+    names = {}
+    for step in re.findall(r"```python\n(.*?)```", (ROOT / "docs/match.md").read_text(), re.S):
+        exec(step, names)
+    assert names["linked"].match_index.isna().tolist() == [True] + [False] * 11
+    assert names["unique"].name.tolist() == ["Ann Lee", "Bo"]
