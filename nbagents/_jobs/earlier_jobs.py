@@ -78,6 +78,8 @@ def carried(prepared: PreparedCall) -> dict[str, float]:
 def one_difference(prepared: PreparedCall) -> str | None:
     """Name the one thing that keeps a call without answers from those of an earlier job."""
     plan, store = prepared.plan, prepared.plan.environment.store
+    if plan.cascade or plan.call.samples > 1:  # These find their earlier answers as they run.
+        return None
     for job in store.ask(lookups.answering, prepared.items.keys[:_PROBED_ROWS]):
         theirs = job.about.get("parts", {})
         changed = [n for n in plan.parts | theirs if plan.parts.get(n) != theirs.get(n)]

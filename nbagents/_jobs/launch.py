@@ -118,9 +118,8 @@ def _new(
                 f"This call goes on from the unfinished job {[*carried][-1][:8]}, so the "
                 f"${sum(carried.values()):.4g} spent so far counts against max_cost."
             )
-        elif not answers and alone and not (plan.cascade or plan.call.samples > 1):
-            if line := earlier_jobs.one_difference(prepared):  # Those two reuse as they run.
-                tell(line)
+        elif not answers and alone and (line := earlier_jobs.one_difference(prepared)):
+            tell(line)
     state = JobState(info, prepared.items, answers)
     plan.environment.store.create(state, answers)
     return registry.add(state, plan.environment)

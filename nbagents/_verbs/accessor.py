@@ -554,7 +554,19 @@ class Agents:
         call = _call(locals())
         from nbagents._verbs.match.match import match
 
-        return match(self._frame, right, call, environment_of(workspace), on=on, right_on=right_on, candidates=candidates, many=many, block=block, embedder=embedder, suffix=suffix)
+        return match(
+            self._frame,
+            right,
+            call,
+            environment_of(workspace),
+            on=on,
+            right_on=right_on,
+            candidates=candidates,
+            many=many,
+            block=block,
+            embedder=embedder,
+            suffix=suffix,
+        )
 
     def dedupe(
         self,
@@ -594,7 +606,15 @@ class Agents:
         call = _call(locals())
         from nbagents._verbs.match.dedupe import dedupe
 
-        return dedupe(self._frame, call, environment_of(workspace), on=on, candidates=candidates, block=block, embedder=embedder)
+        return dedupe(
+            self._frame,
+            call,
+            environment_of(workspace),
+            on=on,
+            candidates=candidates,
+            block=block,
+            embedder=embedder,
+        )
 
     def explode(self, column: Hashable) -> pd.DataFrame:
         """Return a row for each item of a column of lists, beside the columns of its row.

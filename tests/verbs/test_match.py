@@ -49,17 +49,33 @@ def tables(size=40):
 def test_the_left_frame_gets_the_matched_rows_and_no_match_is_not_failure(server):
     left, right = tables()
     more = pd.DataFrame({"name": ["lamp 999", None, " ", "refuse lamp"]}, [1, 1, 1, 1])
-    left, right = pd.concat([left, more]), pd.concat([right, right[:1].assign(name="").rename({"r0": "x"})])
+    left, right = (
+        pd.concat([left, more]),
+        pd.concat([right, right[:1].assign(name="").rename({"r0": "x"})]),
+    )
     with pytest.warns(AgentsWarning, match="content_filter"):
         out = left.agents.match(right, SAME, on="name")
-    assert list(out) == ["name", "name_match", "sku", "match_index", "result_status", "result_error"]
+    assert list(out) == [
+        "name",
+        "name_match",
+        "sku",
+        "match_index",
+        "result_status",
+        "result_error",
+    ]
     assert out.index.equals(left.index)
     assert out.match_index[:40].tolist() == [f"r{n}" for n in range(40)]
     assert out.sku[:40].tolist() == [2**60 + n for n in range(40)]
     assert out.match_index[40:].isna().all()
     assert out.result_status[40:].tolist() == ["completed", "skipped", "skipped", "failed"]
     assert len(server.requests) == 42 + 1
-    assert out.attrs["missed_matches"] == {"share": 0, "low": 0, "high": 0, "sampled": 1, "found": 0}
+    assert out.attrs["missed_matches"] == {
+        "share": 0,
+        "low": 0,
+        "high": 0,
+        "sampled": 1,
+        "found": 0,
+    }
     assert out.agents.job.to_frame().match_pick.nunique() > 6  # The best is not always first.
 
 
@@ -81,7 +97,10 @@ def test_blocks_several_matches_and_rows_that_claim_one():
     options = {"on": "text", "right_on": "title", "block": "land"}
     out = left.agents.match(right, SAME, many=True, **options)
     assert out.match_index.tolist() == [[0, 1], [0, 1], None]
-    assert out.agents.audit("match_index").sample.title.sort_values().tolist() == ["x 100"] * 2 + ["y 100"] * 2
+    assert (
+        out.agents.audit("match_index").sample.title.sort_values().tolist()
+        == ["x 100"] * 2 + ["y 100"] * 2
+    )
     with pytest.warns(AgentsWarning, match="claim the same right row"):
         left.agents.match(right[:1], SAME, **options)
 

@@ -75,7 +75,8 @@ class Chooser:
         self._jobs = JobGroup(self._name, Plan.of(self._call, environment))
         self._search: Search | None = None
         if left.texts and self.right.texts:
-            self._search = Search(self._side(left, embedder), right and self._side(right, embedder))
+            queries = self._side(left, embedder)
+            self._search = Search(queries, self._side(right, embedder) if right else None)
 
     def _side(self, records: Records, embedder: Any) -> Side:
         vectors = None
@@ -120,7 +121,9 @@ class Chooser:
                 error = f"no such candidate: {highest} was picked, of {len(near)}. Correct the row."
                 choice = Choice("failed", None, error)
             else:
-                choice = Choice("completed", [near[n - 1] for n in numbers], None, at in corrections)
+                choice = Choice(
+                    "completed", [near[n - 1] for n in numbers], None, at in corrections
+                )
             choices[asked[at]] = choice
         return choices, job
 

@@ -26,7 +26,9 @@ def groups(size: int, votes: Votes) -> list[int]:
     group, members = list(range(size)), {record: [record] for record in range(size)}
 
     def belong_together(small: int, large: int) -> bool:
-        said = [(a, b, v) for a in members[small] for b, v in between[a].items() if group[b] == large]
+        said = [
+            (a, b, v) for a in members[small] for b, v in between[a].items() if group[b] == large
+        ]
         total, ends = sum(vote for *_, vote in said), [(a, b) for a, b, vote in said if vote > 0]
         reach = min(len({a for a, _ in ends}), len({b for _, b in ends}))
         return total > 0 and (len(members[small]) == 1 or reach > 1 or total > BY_A_PERSON / 2)

@@ -86,7 +86,7 @@ def _rows(right: Records, choice: Choice, many: bool) -> list[int] | None:
     if many or len(rows) < 2:
         return rows
     # By content, so that the order of the right table does not decide.
-    return [min(rows, key=lambda row: dumps(plain(right.frame.iloc[row].tolist())))]
+    return [min(rows, key=lambda row: dumps(plain(right.frame.iloc[[row]])))]
 
 
 def _names(ours: Sequence[str], theirs: Sequence[str], suffix: str) -> dict[Any, str]:
@@ -113,7 +113,11 @@ def _taken(column: pd.Series[Any], found: Sequence[list[int] | None], many: bool
 def _doubts(
     right: Records, choices: Sequence[Choice], found: Sequence[list[int] | None], many: bool
 ) -> list[str]:
-    claims, index, notices = Counter(row for rows in found for row in rows or ()), right.frame.index, []
+    claims, index, notices = (
+        Counter(row for rows in found for row in rows or ()),
+        right.frame.index,
+        [],
+    )
     if (shared := [row for row, count in claims.items() if count > 1]) and not many:
         notices.append(
             f"Several rows claim the same right row. That holds for {len(shared):,} of them, such "
@@ -131,7 +135,7 @@ def _doubts(
 
 
 def _missed(chooser: Chooser, choices: Sequence[Choice]) -> Json | None:
-    """Estimate the share of matches that the candidates lacked, from a deeper search of a sample."""
+    """Search deeper for a sample, to estimate the share of matches that the candidates lacked."""
     left, size = chooser.left, chooser.size
     unmatched = [row for row, choice in enumerate(choices) if choice.picked == []]
     matched = sum(bool(choice.picked) for choice in choices)

@@ -48,7 +48,9 @@ class Records:
         columns = list(dict.fromkeys([*keys, *(name for name in more if name in names)]))
         for name in columns:
             if attachments.holds_media(name, frame[name]):
-                raise AgentsError(f"{name!r} holds images or PDFs. Use map to get their text first.")
+                raise AgentsError(
+                    f"{name!r} holds images or PDFs. Use map to get their text first."
+                )
         values = {name: cells.values(frame[name]) for name in (*columns, *blocking)}
         found: dict[tuple[str, str, str], list[int]] = {}
         for row in range(len(frame)):
