@@ -17,6 +17,8 @@ from nbagents._core.errors import missing_extra
 _SCORES_AT_ONCE = 16_000_000
 _SMALL_BLOCKS_AT_ONCE = 512  # Counted in targets.
 _VECTOR_STEPS = 2048
+_COMMON_SHARE, _COMMON_ROWS = 1 / 32, 8
+_DIGIT = re.compile(r"\d")
 _PUNCTUATION = re.compile(r"[^\w\s]|_")
 _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]+")
 
@@ -110,23 +112,28 @@ class Search:
 
 
 def _ngrams(text: str) -> list[str]:
-    """Return each word's trigrams, without case, accents or punctuation: "A-1" reads as "a1"."""
+    """Return each word's n-grams, without case, accents or punctuation: "A-1" reads as "a1"."""
     plain = unicodedata.normalize("NFKD", text).casefold()
     if not plain.isascii():
         plain = "".join(c for c in plain if unicodedata.category(c) not in ("Mn", "Cs"))
     words = _PUNCTUATION.sub("", plain).split() or plain.split()
     padded = [f" {word} " for word in words]
     ngrams = [word[i : i + 3] for word in padded for i in range(len(word) - 2)]
+    for word in filter(_DIGIT.search, padded):  # Codes and numbers tell similar rows apart.
+        ngrams += [word[i : i + 4] for i in range(len(word) - 3)]
     for run in _CJK.findall(plain):  # These words have one or two characters, and no spaces.
         ngrams += [*run, *(run[i : i + 2] for i in range(len(run) - 1))]
     return ngrams or [" "]
 
 
 def _weights(ngrams: Any) -> np.ndarray:
-    """Weigh each n-gram by how rare it is among the queries, in steps that new rows seldom cross."""
+    """Weigh down what many queries share, such as "Limited".
+
+    There are only two weights, since a changed weight changes candidates, which are paid for again.
+    """
     counts = np.bincount(ngrams.indices, minlength=ngrams.shape[1])
-    rows = max(256, 2 ** int(np.log2(ngrams.shape[0])))
-    return np.select([counts > rows / 8, counts > rows / 64], [1, 2], 4).astype(np.float32)
+    common = counts > max(_COMMON_ROWS, _COMMON_SHARE * ngrams.shape[0])
+    return np.where(common, 1, 4).astype(np.float32)
 
 
 def _whole(vectors: np.ndarray) -> np.ndarray:
