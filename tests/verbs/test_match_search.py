@@ -20,7 +20,7 @@ def test_spelling_finds_any_script_and_ignores_case_and_accents():
         "PS-LX350H": "pslx350h",
         "Kora Engineering Incorporated": "Kora",
     }
-    firms = [f"{n} Engineering Incorporated" for n in range(20)]
+    firms = [f"{c * 4} Engineering Incorporated" for c in "bcdfghjlmn"]
     search = Search(side([*pairs, "zzz", *firms]), side([*pairs.values(), *firms]))
     assert search.nearest(range(7), 1).ravel().tolist() == [0, 1, 2, 3, 4, 5, -1]
 
