@@ -18,7 +18,7 @@ def test_spelling_finds_any_script_and_ignores_case_and_accents():
         "北京": "在北京大学",
         "?!": "?!",
         "PS-LX350H": "pslx350h",
-        "Kora Engineering Incorporated": "Kora",
+        "Kuzo Engineering Incorporated": "Kuzo",
     }
     firms = [f"{c * 4} Engineering Incorporated" for c in "bcdfghjlmn"]
     search = Search(side([*pairs, "zzz", *firms]), side([*pairs.values(), *firms]))
