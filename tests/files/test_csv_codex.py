@@ -1,4 +1,4 @@
-"""Codex's own jobs, replayed. docs/csv.md states each difference that is asserted here."""
+"""Codex's own jobs, replayed. docs/codex.md states each difference that is asserted here."""
 
 import asyncio
 import csv

@@ -1,0 +1,87 @@
+"""The recipes that label a column, audit files and run daily, with what a person does between."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import ROOT
+from support.server import Say, calls, reports
+
+import nbagents
+
+
+def blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def team(text):
+    return "billing" if "charged" in text else "shipping"
+
+
+def write_tickets(count):
+    first = ["I was charged twice.", "My parcel has not moved for a week."]
+    bodies = first + [f"{first[n % 2]} Order {n}." for n in range(2, count)]
+    pd.DataFrame({"body": bodies}).to_csv("tickets.csv", index=False)
+
+
+def test_a_column_is_labelled_audited_and_corrected(server, capsys):
+    server.script = lambda seen: {"team": team(seen.prompt), "urgent": "charged" in seen.prompt}
+    write_tickets(120)
+    pilot, label, draw, measure, finish = blocks("label.md")
+    names = {}
+    exec(pilot + label + draw, names)
+    assert blocks("label.md", "text")[0] in capsys.readouterr().out
+    sample = pd.read_csv("to_label.csv", index_col=0)
+    assert "team" not in sample
+    sample.assign(label=sample.body.map(team)).to_csv("to_label.csv")
+    exec(measure + finish, names)
+
+    assert len(server.requests) == 120  # The pilot's 20 are among them.
+    assert names["audit"].accuracy().estimate == 1
+    assert pd.read_csv("labelled.csv").urgent[:4].tolist() == [True, True, True, False]
+
+
+def test_files_are_audited_and_only_a_mended_one_is_read_again(server, capsys):
+    def script(seen):
+        if not seen.tools:
+            cited = "services/search.ini"
+            return {"summary": f"Debug logging [{cited}].", "citations": [cited]}
+        if not seen.tool_results:
+            return calls("read_file", path=re.search(r"Read (\S+)", seen.prompt)[1])
+        line = re.search("log_level = debug", seen.tool_results[0])
+        return reports({"evidence": line and line[0], "compliant": not line})
+
+    server.script = script
+    Path("services").mkdir()
+    Path("services/billing.ini").write_text("log_level = info\n")
+    Path("services/search.ini").write_text("log_level = debug\n")
+    check, summarise, again = blocks("audit-files.md")
+    names = {}
+    exec(check + summarise, names)
+    printed = capsys.readouterr().out
+    assert blocks("audit-files.md", "text")[0] in printed
+    assert "read_file" in printed
+    assert "Debug logging [services/search.ini]" in printed
+
+    Path("services/search.ini").write_text("log_level = warning\n")
+    exec(again, names)
+    assert names["findings"].compliant.tolist() == [True, True]
+    assert names["findings"].agents.job.progress.reused == 1
+
+
+def test_a_daily_run_pays_for_new_rows_and_exits_if_some_have_no_answer(server, monkeypatch):
+    monkeypatch.setenv("NBAGENTS_MODEL", "gpt-5-mini")  # A budget needs a price.
+    server.script = lambda seen: Say(
+        {"team": "nobody" if "Order 8" in seen.prompt else team(seen.prompt)}, tokens=(90, 9)
+    )
+    script = "".join(blocks("daily.md"))
+    for count in 5, 8:
+        write_tickets(count)
+        exec(script, {})
+        assert len(server.requests) == count
+    assert pd.read_csv("triaged.csv").team.tolist() == ["billing", "shipping"] * 4
+
+    write_tickets(9)
+    with pytest.warns(nbagents.AgentsWarning), pytest.raises(SystemExit, match="1 rows have no"):
+        exec(script, {})
