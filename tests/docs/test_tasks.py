@@ -76,9 +76,9 @@ def test_a_daily_run_pays_for_new_rows_and_exits_if_some_have_no_answer(server, 
         {"team": "nobody" if "Order 8" in seen.prompt else team(seen.prompt)}, tokens=(90, 9)
     )
     script = "".join(blocks("daily.md"))
-    for count in 5, 8:
+    for count, day in (5, "dt.date.min"), (8, "dt.date.today()"):
         write_tickets(count)
-        exec(script, {})
+        exec(script.replace("dt.date.today()", day), {})
         assert len(server.requests) == count
     assert pd.read_csv("triaged.csv").team.tolist() == ["billing", "shipping"] * 4
 
