@@ -8,7 +8,6 @@ from nbagents._core.errors import tell
 from nbagents._core.faults import JobFault
 from nbagents._jobs import registry
 from nbagents._jobs.live_job import LiveJob
-from nbagents._store.job_file import Running
 
 
 def collect(job: LiveJob, holder_id: str, started: set[str]) -> None:
@@ -16,6 +15,8 @@ def collect(job: LiveJob, holder_id: str, started: set[str]) -> None:
 
     It sends nothing new. ``started`` has the jobs that this run has done that for.
     """
+    from nbagents._store.job_file import Running  # DuckDB loads at first use.
+
     environment = job.environment
     file = environment.store.file(holder_id)
     if not file.path.exists() or file.status().writer:
