@@ -275,7 +275,9 @@ class OpenAIModel(Model):
         try:
             if isinstance(received, list):  # as Gemini wraps an error
                 received = received[0]
-            tokens = api.tokens(received)
+            tokens, price = api.tokens(received), self.endpoint.price
+            if tokens and not tokens.input and (price is None or price.input):
+                tokens = None  # No prompt is empty, so the server did not count what is billed.
             cost = self._cost(received, tokens)
             if error := api.error(received):
                 fault = wire.inner_fault(error, headers)

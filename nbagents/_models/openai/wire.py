@@ -83,9 +83,9 @@ def text_of(content: Any) -> str:
 
 def tokens(usage: Json | None, read: str, written: str) -> Tokens | None:
     """Read the counts, whose keys start with ``read`` and ``written``."""
-    if not usage or not usage.get(f"{read}_tokens"):
+    if not usage or not (usage.get(f"{read}_tokens") or usage.get(f"{written}_tokens")):
         return None
-    sent, output = int(usage[f"{read}_tokens"]), int(usage.get(f"{written}_tokens") or 0)
+    sent, output = int(usage.get(f"{read}_tokens") or 0), int(usage.get(f"{written}_tokens") or 0)
     thought = int((usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens") or 0)
     # Some servers count thinking only in the total, or beside the output. It is billed as output.
     beside = output + thought if thought > output else output
