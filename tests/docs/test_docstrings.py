@@ -193,6 +193,7 @@ def test_every_public_function_and_class_has_an_example_among_those_that_run(fol
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.filterwarnings("ignore:The cascade saved nothing")  # The examples have 20 rows.
 @pytest.mark.parametrize("text", DOCSTRINGS)
 def test_the_example_runs(text, server, folder, monkeypatch, capsys, request):
     if "nbagents.Codex(" in text:
