@@ -207,3 +207,16 @@ def test_the_page_on_matching_runs():
         exec(step, names)
     assert names["linked"].match_index.isna().tolist() == [True] + [False] * 11
     assert names["unique"].name.tolist() == ["Ann Lee", "Bo"]
+
+
+@pytest.mark.filterwarnings("ignore:Several rows claim")
+def test_one_of_two_equal_rows_is_corrected_and_a_second_run_replaces_the_first():
+    left, right = tables(3)
+    left = pd.concat([left, left[:1]], ignore_index=True)
+    job = left.agents.match(right, SAME).agents.job
+    job.correct(job.items().item_id[0], pick="none")
+    out = left.agents.match(right, SAME)
+    assert out.match_index.isna().tolist() == [True, False, False, False]
+    assert list(out.agents.match(right, SAME)) == list(out)
+    with pytest.warns(AgentsWarning, match="this match is in 'match_index_match'"):
+        out[1:].agents.match(right[1:], "Is it alike?", on="name")

@@ -15,9 +15,9 @@ from nbagents._core.values import Json, digest, dumps, plain
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells
-from nbagents._tables.layout import BOOKKEEPING
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
 from nbagents._verbs.audit.intervals import proportion
-from nbagents._verbs.match.choosing import Choice, Chooser, misnumbered, with_columns
+from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered, with_columns
 from nbagents._verbs.match.records import Records, listed
 
 _SAMPLE, _DEEPER = 30, 3  # unmatched rows that see this many times as many further candidates
@@ -41,7 +41,7 @@ def match(
         raise AgentsError(f"match takes the other table first, as a DataFrame, not {other!r:.60}.")
     if not (isinstance(suffix, str) and suffix):
         raise AgentsError(f'suffix must be text, such as "_match", not {suffix!r}.')
-    more = listed(call.columns)
+    frame, more = _less_earlier_match(frame, other, call.instruction), listed(call.columns)
     left = Records.of(frame, "left", on, block, more, embedder)
     right = Records.of(other, "right", on if right_on is None else right_on, block, more, embedder)
     chooser = Chooser(left, right, call, environment, candidates, embedder)
@@ -62,10 +62,14 @@ def match(
         "left": left.columns,
         "right": [names[name] for name in right.columns],
         "many": many,
+        "added": names[None] == "match_index" and [*new],
+        "theirs": cells.headers(other),
     }
     out = with_columns(frame, new, choices, job, pairs)
     out.attrs["missed_matches"] = missed
     notices = [*misnumbered(choices), *_doubts(right, choices, found, many)]
+    if names[None] != "match_index":
+        notices.append(f"The column 'match_index' is kept, and this match is in {names[None]!r}.")
     if missed and missed["found"]:
         notices.append(
             f"The candidates lacked about {missed['share']:.1%} of the matches "
@@ -76,6 +80,14 @@ def match(
     if notices:
         warn(" ".join(notices))
     return out
+
+
+def _less_earlier_match(frame: pd.DataFrame, other: pd.DataFrame, question: str) -> pd.DataFrame:
+    """The same question about a table with the same columns replaces its earlier result."""
+    earlier = frame.attrs.get(ATTRS_KEY, {}).get(PAIRS, {})
+    if (earlier.get("question"), earlier.get("theirs")) != (question, cells.headers(other)):
+        return frame
+    return frame.drop(columns=earlier["added"] or [], errors="ignore")
 
 
 def _rows(right: Records, choice: Choice, many: bool) -> list[int] | None:
