@@ -219,4 +219,4 @@ def test_one_of_two_equal_rows_is_corrected_and_a_second_run_replaces_the_first(
     assert out.match_index.isna().tolist() == [True, False, False, False]
     assert list(out.agents.match(right, SAME)) == list(out)
     with pytest.warns(AgentsWarning, match="this match is in 'match_index_match'"):
-        out[1:].agents.match(right[1:], "Is it alike?", on="name")
+        out[1:3].agents.match(right, "Is it alike?", on="name")

@@ -138,7 +138,7 @@ def _weights(ngrams: Any) -> np.ndarray:
 
 def _whole(vectors: np.ndarray) -> np.ndarray:
     """Return unit vectors scaled and rounded to whole numbers."""
-    scaled = np.multiply(vectors, _VECTOR_STEPS, dtype=np.float32)
+    scaled: np.ndarray = np.multiply(vectors, _VECTOR_STEPS, dtype=np.float32)
     np.rint(scaled, out=scaled)
     return scaled
 
