@@ -6,24 +6,49 @@ Examples
 >>> out = df.agents.map("Is this urgent? {body}", output_schema={"urgent": bool})
 """
 
-from nbagents._api.chat import chat
-from nbagents._api.codebook import Codebook
-from nbagents._api.csv import spawn_agents_on_csv
-from nbagents._api.files import files
-from nbagents._api.job import Job
-from nbagents._api.workspace import Workspace, configure, job, jobs, prune, sql
-from nbagents._backends.agents_sdk.backend import AgentsSDK
-from nbagents._backends.codex.backend import Codex
-from nbagents._config.roles import Role
-from nbagents._core.errors import AgentsError, AgentsWarning, JobError
-from nbagents._core.schema import Quote
-from nbagents._models.cascade import Cascade
-from nbagents._models.local.model import LocalModel
-from nbagents._models.openai.model import OpenAIModel
-from nbagents._models.provider import ProviderModel
-from nbagents._tools.functions import tool
+import importlib
+import typing
+
 from nbagents._verbs import accessor as _accessor  # noqa: F401 - registers df.agents
 from nbagents._verbs import series as _series  # noqa: F401 - registers series.agents
+
+if typing.TYPE_CHECKING:
+    from nbagents._api.chat import chat
+    from nbagents._api.codebook import Codebook
+    from nbagents._api.csv import spawn_agents_on_csv
+    from nbagents._api.files import files
+    from nbagents._api.job import Job
+    from nbagents._api.workspace import Workspace, configure, job, jobs, prune, sql
+    from nbagents._backends.agents_sdk.backend import AgentsSDK
+    from nbagents._backends.codex.backend import Codex
+    from nbagents._config.roles import Role
+    from nbagents._core.errors import AgentsError, AgentsWarning, JobError
+    from nbagents._core.schema import Quote
+    from nbagents._models.cascade import Cascade
+    from nbagents._models.local.model import LocalModel
+    from nbagents._models.openai.model import OpenAIModel
+    from nbagents._models.provider import ProviderModel
+    from nbagents._tools.functions import tool
+
+# Each name loads at its first use, which keeps the import quick.
+_HOMES = {
+    "_api.chat": ("chat",),
+    "_api.codebook": ("Codebook",),
+    "_api.csv": ("spawn_agents_on_csv",),
+    "_api.files": ("files",),
+    "_api.job": ("Job",),
+    "_api.workspace": ("Workspace", "configure", "job", "jobs", "prune", "sql"),
+    "_backends.agents_sdk.backend": ("AgentsSDK",),
+    "_backends.codex.backend": ("Codex",),
+    "_config.roles": ("Role",),
+    "_core.errors": ("AgentsError", "AgentsWarning", "JobError"),
+    "_core.schema": ("Quote",),
+    "_models.cascade": ("Cascade",),
+    "_models.local.model": ("LocalModel",),
+    "_models.openai.model": ("OpenAIModel",),
+    "_models.provider": ("ProviderModel",),
+    "_tools.functions": ("tool",),
+}
 
 __all__ = [
     "AgentsError",
@@ -50,3 +75,17 @@ __all__ = [
     "sql",
     "tool",
 ]
+
+
+def __dir__() -> list[str]:
+    return [*__all__]
+
+
+if not typing.TYPE_CHECKING:  # A type checker should still find a misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                found = globals()[name] = getattr(importlib.import_module(f"nbagents.{home}"), name)
+                return found
+        raise AttributeError(f"module 'nbagents' has no attribute {name!r}")

@@ -9,27 +9,23 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from nbagents._api import running
-from nbagents._api.job import Job, handle
-from nbagents._api.workspace import Workspace, environment_of
-from nbagents._config.roles import Role
 from nbagents._core.errors import AgentsError
-from nbagents._core.model import Model
-from nbagents._core.work import Backend
-from nbagents._jobs import registry
-from nbagents._jobs.call import Call
-from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._models.cascade import Cascade
-from nbagents._tables.layout import ATTRS_KEY
 
+# Every import of nbagents loads this module, so each verb loads what it needs when it is called.
 if TYPE_CHECKING:
     from nbagents._api.codebook import Codebook
+    from nbagents._api.job import Job
+    from nbagents._api.workspace import Workspace
+    from nbagents._config.roles import Role
+    from nbagents._core.model import Model
+    from nbagents._core.work import Backend
+    from nbagents._jobs.call import Call
+    from nbagents._jobs.environment import Environment
+    from nbagents._models.cascade import Cascade
     from nbagents._verbs.audit.audit import Audit
     from nbagents._verbs.evaluate.evaluation import Evaluation
     from nbagents._verbs.pilot.pilot import Pilot
     from nbagents._verbs.reduce.summary import Summaries, Summary
-
-_OPTIONS = {field.name for field in dataclasses.fields(Call)}
 
 
 @pd.api.extensions.register_dataframe_accessor("agents")
@@ -138,8 +134,7 @@ class Agents:
         ...     output_schema={"team": ["billing", "shipping", "other"], "urgent": bool},
         ... )
         """
-        prepared = PreparedCall.of(self._frame, _call(locals()), environment_of(workspace))
-        return handle(running.run(prepared)).result()
+        return _job(self._frame, _call(locals()), workspace, wait=True).result()
 
     def submit(
         self,
@@ -176,8 +171,7 @@ class Agents:
         >>> job = df.agents.submit("Summarise {text}")
         >>> out = await job
         """
-        prepared = PreparedCall.of(self._frame, _call(locals()), environment_of(workspace))
-        return handle(running.start(prepared))
+        return _job(self._frame, _call(locals()), workspace, wait=False)
 
     def pilot(
         self,
@@ -225,7 +219,7 @@ class Agents:
         call = _call(locals())
         from nbagents._verbs.pilot.pilot import pilot
 
-        return pilot(self._frame, call, environment_of(workspace), n, seed)
+        return pilot(self._frame, call, _environment(workspace), n, seed)
 
     def filter(
         self,
@@ -263,7 +257,7 @@ class Agents:
         call = _call(locals())
         from nbagents._verbs.filter import filter_rows
 
-        return filter_rows(self._frame, call, environment_of(workspace))
+        return filter_rows(self._frame, call, _environment(workspace))
 
     def reduce(
         self,
@@ -312,7 +306,7 @@ class Agents:
         call = _call(locals())
         from nbagents._verbs.reduce.reduce import reduce
 
-        return reduce(self._frame, call, environment_of(workspace), by, context_tokens)
+        return reduce(self._frame, call, _environment(workspace), by, context_tokens)
 
     def discover(
         self,
@@ -370,7 +364,7 @@ class Agents:
         return discover(
             self._frame,
             call,
-            environment_of(workspace),
+            _environment(workspace),
             classes=classes,
             multiple=multiple,
             n=n,
@@ -439,7 +433,7 @@ class Agents:
         call = _call({**locals(), "instruction": ""})
         from nbagents._verbs.evaluate.evaluate import evaluate
 
-        return evaluate(self._frame, call, environment_of(workspace), instructions, truth, models)
+        return evaluate(self._frame, call, _environment(workspace), instructions, truth, models)
 
     def audit(
         self,
@@ -558,7 +552,7 @@ class Agents:
             self._frame,
             right,
             call,
-            environment_of(workspace),
+            _environment(workspace),
             on=on,
             right_on=right_on,
             candidates=candidates,
@@ -609,7 +603,7 @@ class Agents:
         return dedupe(
             self._frame,
             call,
-            environment_of(workspace),
+            _environment(workspace),
             on=on,
             candidates=candidates,
             block=block,
@@ -629,7 +623,7 @@ class Agents:
         """
         from nbagents._verbs.explode import explode
 
-        return explode(self._frame, column, environment_of())
+        return explode(self._frame, column, _environment())
 
     @property
     def job(self) -> Job:
@@ -639,13 +633,35 @@ class Agents:
         --------
         >>> out.agents.job.usage.cost
         """
+        from nbagents._api.job import handle
+        from nbagents._jobs import registry
+        from nbagents._tables.layout import ATTRS_KEY
+
         if not (job_id := self._frame.attrs.get(ATTRS_KEY, {}).get("job")):
             raise AgentsError(
                 "This frame is not the result of a job, or has lost its attrs. "
                 "Find the job in nbagents.jobs(), and open it with nbagents.job(id)."
             )
-        return handle(registry.find(job_id, environment_of()))
+        return handle(registry.find(job_id, _environment()))
 
 
 def _call(arguments: dict[str, Any]) -> Call:
-    return Call(**{name: value for name, value in arguments.items() if name in _OPTIONS})
+    from nbagents._jobs.call import Call
+
+    options = {field.name for field in dataclasses.fields(Call)}
+    return Call(**{name: value for name, value in arguments.items() if name in options})
+
+
+def _environment(workspace: Workspace | None = None) -> Environment:
+    from nbagents._api.workspace import environment_of
+
+    return environment_of(workspace)
+
+
+def _job(frame: pd.DataFrame, call: Call, workspace: Workspace | None, *, wait: bool) -> Job:
+    from nbagents._api import running
+    from nbagents._api.job import handle
+    from nbagents._jobs.prepared_call import PreparedCall
+
+    prepared = PreparedCall.of(frame, call, _environment(workspace))
+    return handle(running.run(prepared) if wait else running.start(prepared))

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from nbagents._api.job import Job, keep_while_alive
 from nbagents._verbs.accessor import Agents
 
 if TYPE_CHECKING:
+    from nbagents._api.job import Job
     from nbagents._verbs.reduce.summary import Summaries, Summary
 
 _UNNAMED = "value"
@@ -54,6 +54,8 @@ class SeriesAgents:
         --------
         >>> refunds = df["body"].agents.filter("The customer asks for a refund.")
         """
+        from nbagents._api.job import keep_while_alive
+
         rows = self._as_frame().filter(instruction, **self._reading(options))
         kept = rows.iloc[:, 0].copy()
         kept.name, kept.attrs = self._series.name, rows.attrs
