@@ -49,6 +49,8 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
     out = pd.concat([flat.iloc[:, :at], pd.DataFrame(new), flat.iloc[:, at + 1 :]], axis=1)
     for position, dtype in enumerate(out.dtypes):
         if isinstance(dtype, pd.DatetimeTZDtype):  # A workbook cannot hold a zone.
+            if str(dtype.tz) != "UTC":
+                warn(f"{out.columns[position]!r} keeps its times in {dtype.tz}, without the zone.")
             out.isetitem(position, out.iloc[:, position].dt.tz_localize(None).array)
     out.index, out.columns.name = rows.index, frame.columns.name
     out.attrs = {**frame.attrs}

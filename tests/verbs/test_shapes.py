@@ -96,3 +96,10 @@ def test_reduce_fills_a_schema_and_pays_only_for_what_is_missing():
     assert frame.text[:2].agents.reduce("Count", model=model).text == "2 rows"
     with pytest.raises(AgentsError, match="cannot check a Quote"):
         frame.agents.reduce("Count", output_schema={"why": nbagents.Quote}, model=model)
+
+
+def test_explode_says_when_a_time_loses_its_zone():
+    frame = pd.DataFrame({"at": pd.to_datetime(["2030-01-01"]).tz_localize("Asia/Tokyo")})
+    with pytest.warns(AgentsWarning, match="Asia/Tokyo"):
+        out = frame.assign(items=[[1]]).agents.explode("items")
+    assert out["at"].tolist() == [pd.Timestamp("2030-01-01")]
