@@ -44,7 +44,7 @@ def spawn_agents_on_csv(
     name: str | None = None,
     system: str | None = None,
     examples: pd.DataFrame | None = None,
-    on_missing: Literal["warn", "skip", "ask"] = "warn",
+    on_missing: Literal["warn", "skip", "ask"] = "skip",
     attachments: str | Sequence[str] | None = None,
     split: str | None = None,
     confidence: bool = False,

@@ -35,7 +35,7 @@ class Call:
     name: str | None = None
     system: str | None = None
     examples: Any = None  # a frame
-    on_missing: str = "warn"
+    on_missing: str = "skip"
     attachments: Any = None
     split: Any = None
     confidence: bool = False

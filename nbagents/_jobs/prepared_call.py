@@ -74,9 +74,7 @@ class PreparedCall:
                 dataclasses.replace(call, system=system, examples=None), environment
             )
         failed = _failed_before(named, table, environment)
-        # For a file, reading it has told of empty rows in words that suit a file.
-        quiet = call.input_csv_path is not None and call.on_missing == "warn"
-        left_out = unsent.of(named, template, failed, "ask" if quiet else call.on_missing)
+        left_out = unsent.of(named, template, failed, call.on_missing)
         beside = Path(call.input_csv_path).parent if call.input_csv_path else None
         items, unasked = table.items(distinct=plan.config.acts, beside=beside), left_out.rows
         plan = plan.for_tasks(key for row, key in enumerate(items.keys) if row not in unasked)

@@ -62,7 +62,7 @@ class Agents:
         name: str | None = None,
         system: str | None = None,
         examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "warn",
+        on_missing: Literal["warn", "skip", "ask"] = "skip",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
         confidence: bool = False,
@@ -112,7 +112,7 @@ class Agents:
         examples
             Rows with their right answers, in columns named as the fields. They follow ``system``.
         on_missing
-            For empty text: ``"warn"`` and ask, ``"ask"`` without a warning, or ``"skip"`` the row.
+            For a row with nothing to read: ``"skip"`` it, ``"ask"`` anyway, or ``"warn"`` and ask.
         attachments
             Columns of images, PDFs or text files: as paths, bytes, PIL images, image URLs or lists.
         split
@@ -158,7 +158,7 @@ class Agents:
         name: str | None = None,
         system: str | None = None,
         examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "warn",
+        on_missing: Literal["warn", "skip", "ask"] = "skip",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
         confidence: bool = False,
@@ -197,7 +197,7 @@ class Agents:
         name: str | None = None,
         system: str | None = None,
         examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "warn",
+        on_missing: Literal["warn", "skip", "ask"] = "skip",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
         confidence: bool = False,
@@ -241,7 +241,7 @@ class Agents:
         name: str | None = None,
         system: str | None = None,
         examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "warn",
+        on_missing: Literal["warn", "skip", "ask"] = "skip",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
     ) -> pd.DataFrame:
@@ -381,7 +381,7 @@ class Agents:
         models: str | Model | Sequence[str | Model] | None = None,
         system: str | None = None,
         examples: pd.DataFrame | None = None,
-        on_missing: str = "warn",
+        on_missing: Literal["warn", "skip", "ask"] = "skip",
         tools: Sequence[Callable[..., Any]] = (),
         role: str | Role | None = None,
         backend: Backend | None = None,
