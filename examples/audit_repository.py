@@ -1,4 +1,4 @@
-"""Audit the source files of this repository, and summarise the findings.
+"""Audit 20 source files of this repository, and summarise the findings.
 
     python examples/audit_repository.py [FILES]
 
@@ -14,7 +14,7 @@ import pandas as pd
 import nbagents
 
 root = Path(__file__).resolve().parents[1]
-count = int(sys.argv[1]) if len(sys.argv) > 1 else None
+count = int(sys.argv[1]) if len(sys.argv) > 1 else 20
 paths = sorted(path for path in root.glob("nbagents/**/*.py") if path.name != "__init__.py")
 files = pd.DataFrame({"path": [path.relative_to(root).as_posix() for path in paths[:count]]})
 

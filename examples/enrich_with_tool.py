@@ -1,4 +1,4 @@
-"""Enrich 2,000 orders through a lookup tool. The orders and suppliers are made up.
+"""Enrich 30 orders through a lookup tool. The orders and suppliers are made up.
 
     python examples/enrich_with_tool.py [ROWS]
 
@@ -31,7 +31,7 @@ def look_up(supplier: str) -> dict:
     return REGISTER[supplier]
 
 
-count = int(sys.argv[1]) if len(sys.argv) > 1 else 2_000
+count = int(sys.argv[1]) if len(sys.argv) > 1 else 30
 suppliers = list(itertools.islice(itertools.cycle(REGISTER), count))
 orders = pd.DataFrame({"order": range(count), "supplier": suppliers})
 

@@ -1,4 +1,4 @@
-"""Label 50,000 support tickets and export them. The tickets are made up.
+"""Label 30 support tickets and export them. The tickets are made up.
 
     python examples/label_tickets.py [ROWS]
 
@@ -20,7 +20,7 @@ PROBLEMS = [
     "Please send an invoice for order {}.",
 ]
 
-count = int(sys.argv[1]) if len(sys.argv) > 1 else 50_000
+count = int(sys.argv[1]) if len(sys.argv) > 1 else 30
 bodies = [text.format(1000 + n) for n, text in zip(range(count), itertools.cycle(PROBLEMS))]
 tickets = pd.DataFrame({"ticket": [f"T{n}" for n in range(count)], "body": bodies})
 
@@ -29,7 +29,7 @@ task = {
     "output_schema": {"team": ["billing", "shipping", "other"], "urgent": bool},
     "id_column": "ticket",
 }
-print(tickets.agents.pilot(**task))  # 20 rows: the answers, and what the rest will cost
+print(tickets.agents.pilot(**task, n=5))  # 5 rows: the answers, and what the rest will cost
 
 out = tickets.agents.map(**task, output_csv_path="tickets.labelled.csv")
 print(out.team.value_counts())

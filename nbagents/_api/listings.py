@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from nbagents._core.events import NO_ROW, Event, readable
-from nbagents._core.state import COMPLETED, STATUS_NAMES, JobState
+from nbagents._core.state import JobState
+from nbagents._core.unread_files import FAILURE
 from nbagents._core.values import Json
 
 if TYPE_CHECKING:
@@ -35,22 +36,30 @@ def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
             tokens[1, agent.row] += agent.output_tokens
             costs[agent.row] += np.nan if agent.cost is None else agent.cost
             threads[agent.row] = agent.id if agent.leads_row else threads[agent.row]
-    errors = dict(state.errors)
-    own = (np.array(state.statuses) == COMPLETED) & (np.array(state.reused) == 0)
+    errors, statuses = dict(state.errors), state.status_names()
+    answered = np.array([status == "completed" for status in statuses], dtype=bool)
+    own = answered & (np.array(state.reused) == 0)
     answered_by: list[str | None] = [state.info.id if mine else None for mine in own]
     original = np.where(own, costs, np.nan)
     for row, origin in origins.items():
         answered_by[row], original[row] = origin.job, np.nan if origin.cost is None else origin.cost
+    unread = state.unread | {
+        row: error.removeprefix(FAILURE)
+        for row, error in errors.items()
+        if error.startswith(FAILURE)
+    }
     return pd.DataFrame(
         {
             "item_id": _text(state.items.ids),
             "row_index": np.arange(size),
             "source_id": _text(state.items.source_ids),
-            "status": _text([STATUS_NAMES[status] for status in state.statuses]),
+            "status": _text(statuses),
             "reused": np.array(state.reused, dtype=bool),
             "attempt_count": np.array(state.attempts, dtype="int64"),
             "assigned_thread_id": _text(threads),
-            "result_json": _text(state.results[:]),
+            "result_json": _text(
+                [state.results[row] if answered[row] else None for row in range(size)]
+            ),
             "last_error": _text([errors.get(row) for row in range(size)]),
             "input_tokens": tokens[0],
             "output_tokens": tokens[1],
@@ -58,7 +67,7 @@ def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
             "completed_at": _times([at or None for at in state.finished_at]),
             "answered_by": _text(answered_by),
             "original_cost": _dollars(original),
-            "unread_files": _text([state.unread.get(row) for row in range(size)]),
+            "unread_files": _text([unread.get(row) for row in range(size)]),
         }
     )
 

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._api import listings
+from nbagents._core import limits
 from nbagents._core.errors import AgentsError, tell
 from nbagents._jobs import registry
 from nbagents._jobs.environment import Environment
@@ -26,8 +27,7 @@ _SECONDS |= {"month": 31 * 86_400, "y": 366 * 86_400, "year": 366 * 86_400}
 
 
 def prune(environment: Environment, older_than: Age, keep_answers: bool) -> pd.DataFrame:
-    if not isinstance(keep_answers, bool):
-        raise AgentsError(f"keep_answers must be True or False, not {keep_answers!r}.")
+    keep_answers = limits.flag("keep_answers", keep_answers)
     report = environment.store.prune(_cutoff(older_than), keep_answers=keep_answers)
     registry.forget(environment, [job.id for job in report.removed])
     answers = sum(job.answers for job in report.removed)

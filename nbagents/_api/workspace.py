@@ -14,7 +14,7 @@ from nbagents._api import listings, pruning
 from nbagents._api.job import DamagedJob, Job, handle
 from nbagents._config.profiles import Profiles
 from nbagents._core import limits
-from nbagents._core.errors import AgentsError, Damaged, suggest, warn
+from nbagents._core.errors import AgentsError, Damaged, suggest
 from nbagents._core.model import Model
 from nbagents._core.work import POLICIES, SANDBOXES, Sandbox
 from nbagents._engine.approvals import Policy
@@ -104,7 +104,7 @@ class Workspace:
         self.__environment__ = Environment(
             profiles=Profiles(self._path, folder, sandbox, trust, overrides),
             approval=ApprovalSetting(_checked(approval)),
-            progress=progress,
+            progress=limits.flag("progress", progress),
             executor=executor,
             model=model,
             max_attempts=limits.whole_number("max_attempts", max_attempts),
@@ -175,7 +175,7 @@ class Workspace:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED:
-            warn(f"Setting {name} on a workspace has no effect. Make a new Workspace({name}=...).")
+            raise AgentsError(f"A workspace's {name} is fixed. Make a new Workspace({name}=...).")
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:

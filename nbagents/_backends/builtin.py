@@ -9,7 +9,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nbagents._backends.conversation import conversation, record
 from nbagents._core import confidence, limits, logprobs
-from nbagents._core.faults import Fault, InvalidAnswer, MalformedAnswer, RowFault, ToolError
+from nbagents._core.faults import (
+    Fault,
+    InvalidAnswer,
+    MalformedAnswer,
+    PassingFault,
+    RowFault,
+    ToolBroken,
+    ToolError,
+    ToolOutage,
+    Unusable,
+)
 from nbagents._core.fields import subschemas
 from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Model, Request, ToolCall, ToolSpec
 from nbagents._core.schema import Schema, parse_answer
@@ -82,7 +92,7 @@ class BuiltIn(Backend):
         for turn in range(done + 1, context.max_turns + 1):
             tools = {tool.spec.name: tool for tool in await context.tools()}
             specs = [tool.spec for tool in tools.values()]
-            specs += [_report_spec(task.schema)] if task.reports else []
+            specs += [_report_spec(task.schema, task.may_stop)] if task.reports else []
             schema = task.schema.json if task.schema and not specs else None
             listed = self.logprobs if schema and task.of_row else 0
             reply = await context.ask(Request(system, [*messages], specs, schema, effort, listed))
@@ -108,7 +118,7 @@ class BuiltIn(Backend):
                 context.emit("reminder", text=_REMINDER)
                 messages.append(Message("user", _REMINDER, nudge=True))
             else:
-                raise RowFault(_why_unreported(messages))
+                raise Unusable(_why_unreported(messages), said.text)
             # Sub-agents would be touching files meanwhile, and cannot be taken up again.
             if saves := saves and all(call.name != "spawn_agent" for call in said.calls):
                 await context.checkpoint(turn)
@@ -144,26 +154,37 @@ async def _act(
         try:
             if call.name == REPORT_TOOL and task.reports:
                 accepted = result is None
-                result = _report(call, context) if result is None else result
+                result = _report(call, task, context) if result is None else result
                 output = as_text({"accepted": accepted})
             else:
-                output = await _call(call, tools, context)
-            failed = False
+                output = await _call(call, tools, task, context)
+            how: Json = {"failed": False}
         except Fault:
             raise
         except Exception as error:
             plain = isinstance(error, ToolError | InvalidAnswer)
-            output, failed = f"Error: {error if plain else repr(error)}", True
+            output = f"Error: {error if plain else repr(error)}"
+            how = {"failed": True, "broken": isinstance(error, ToolBroken)}
         output = encodable(limits.cut(context.hide(output)))
-        context.emit("tool_result", id=call.id, name=call.name, output=output, failed=failed)
+        context.emit("tool_result", id=call.id, name=call.name, output=output, **how)
         messages.append(Message("tool", output, call_id=call.id))
     return result
 
 
-async def _call(call: ToolCall, tools: Mapping[str, Tool], context: Context) -> str:
+async def _call(call: ToolCall, tools: Mapping[str, Tool], task: Task, context: Context) -> str:
     if call.name not in tools:
         raise ToolError(f"There is no tool {call.name!r}. The tools: {', '.join(tools) or 'none'}.")
-    return await tools[call.name].run(_arguments(call), context)
+    retries = 0
+    while True:
+        try:
+            return await tools[call.name].run(_arguments(call), context)
+        except ToolBroken as failure:
+            if (retries := retries + 1) > failure.retries:
+                raise
+            try:
+                await context.retry(PassingFault(f"tool failed: {call.name}: {failure}"))
+            except PassingFault as fault:  # A person or a parent can be told. A row cannot.
+                raise ToolOutage(str(fault)) if task.of_row else failure from None
 
 
 def _arguments(call: ToolCall) -> Json:
@@ -176,19 +197,19 @@ def _arguments(call: ToolCall) -> Json:
     return arguments
 
 
-def _report(call: ToolCall, context: Context) -> Json:
+def _report(call: ToolCall, task: Task, context: Context) -> Json:
     arguments = _arguments(call)
     if arguments.get("result") is None:
         raise ToolError('Put your answer in the argument "result".')
     answer = arguments["result"]
     result = context.check(answer if isinstance(answer, dict | str) else {"result": answer})
-    if arguments.get("stop") is True:
+    if task.may_stop and arguments.get("stop") is True:
         context.stop_job()
     return result
 
 
 @functools.lru_cache(maxsize=64)
-def _report_spec(schema: Schema | None) -> ToolSpec:
+def _report_spec(schema: Schema | None, may_stop: bool) -> ToolSpec:
     result = copy.deepcopy(schema.json) if schema else {"type": "object"}
     for node in subschemas(result):  # References start at the root, which is now one level up.
         if "$ref" in node and not node["$ref"].startswith("#/$defs/"):
@@ -197,5 +218,6 @@ def _report_spec(schema: Schema | None) -> ToolSpec:
         result.pop(key, None)
     shared = {"$defs": result.pop("$defs")} if "$defs" in result else {}
     stop = {"type": "boolean", "description": "true cancels all remaining items. Normally false."}
-    parameters = {"type": "object", "properties": {"result": result, "stop": stop}, **shared}
+    properties = {"result": result} | ({"stop": stop} if may_stop else {})
+    parameters = {"type": "object", "properties": properties, **shared}
     return ToolSpec(REPORT_TOOL, "Report your result.", {**parameters, "required": ["result"]})

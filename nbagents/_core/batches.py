@@ -20,6 +20,7 @@ class Batch:
     api: str = ""
     form: int = 0  # the answer format that it asks in
     logprobs: int = 0  # the alternatives that it asks for with each token
+    limit: int = 0  # the output limit that a cap has put on its lines
     tokens: int = 0  # an estimate of its input
     status: str = "uploading"
     since: float = 0.0  # when it got that status
@@ -38,7 +39,7 @@ class Batches:
     def __init__(self) -> None:
         self.by_token: dict[str, Batch] = {}
         self.out: dict[int, Batch] = {}  # Such a row is pending, and must not be sent again.
-        self.tries: dict[int, list[Json]] = {}  # each an answer with its repair, or an error
+        self.tries: dict[int, list[Json]] = {}  # each an answer with its repair, an error or a cut
 
     @property
     def open(self) -> list[Batch]:

@@ -53,6 +53,7 @@ class JobData(TypedDict):
 
     status: str
     error: NotRequired[str | None]
+    checked: NotRequired[bool]  # From here on, as ``JobInfo.checked``.
 
 
 class TermsData(TypedDict):
@@ -169,6 +170,7 @@ class ToolResultData(TypedDict):
     name: str
     output: str
     failed: bool
+    broken: NotRequired[bool]  # Of a failed call: the fault was the tool's, and not the call's.
 
 
 class RetryData(TypedDict):
@@ -231,6 +233,7 @@ class BatchData(TypedDict):
     api: NotRequired[str]
     form: NotRequired[int]
     logprobs: NotRequired[int]
+    limit: NotRequired[int]
     tokens: NotRequired[int]
     status: NotRequired[str]
     file: NotRequired[str]

@@ -45,6 +45,18 @@ class Rejected(RowFault):
     """
 
 
+class Unusable(RowFault):
+    """The fault of a row whose paid answers were of no use. The job stops if all begin so."""
+
+    def __init__(self, message: str, answer: str = "") -> None:
+        super().__init__(message)
+        self.answer = redact(answer)
+
+
+class ToolOutage(Fault):
+    """The fault of a row whose tool stayed broken. The job pauses if that happens to every row."""
+
+
 class JobFault(Fault):
     """A fault that every row would meet, so the job stops: a bad key, an unknown model."""
 
@@ -67,3 +79,15 @@ class MalformedAnswer(InvalidAnswer):
 
 class ToolError(Exception):
     """The error of a tool call that failed or was denied. The text goes back to the model."""
+
+
+class ToolBroken(ToolError):
+    """The error of a tool that did not work, through no fault of the arguments.
+
+    ``retries`` is how often the same call is worth making again. A row gets no answer unless a
+    later call of that tool works.
+    """
+
+    def __init__(self, message: str, retries: float = 0) -> None:
+        super().__init__(message)
+        self.retries = retries

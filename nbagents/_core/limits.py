@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import numbers
 
+import numpy as np
+
 from nbagents._core.errors import AgentsError
 
 CELL_CHARACTERS = 4_000_000
@@ -24,6 +26,13 @@ def cut(output: str, limit: int = TOOL_OUTPUT_CHARACTERS) -> str:
         return output
     half = limit // 2
     return f"{output[:half]}\n[{len(output) - 2 * half:,} characters cut]\n{output[-half:]}"
+
+
+def flag(name: str, value: object) -> bool:
+    """Any text is true to Python, so ``reuse="no"`` would mean the opposite of what it says."""
+    if not (isinstance(value, numbers.Integral | np.bool_) and int(value) in (0, 1)):
+        raise AgentsError(f"{name} must be True or False, not {value!r:.80}.")
+    return bool(value)
 
 
 def whole_number(name: str, value: object, *, least: int = 1) -> int:

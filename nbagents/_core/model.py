@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from nbagents._core.values import Json
 
@@ -93,6 +93,7 @@ class Request:
     schema: Json | None = None
     effort: str | None = None
     logprobs: int = 0  # how many alternatives to list for each token; 0 asks for no logprobs
+    max_tokens: int | None = None  # an output limit of the engine's, in place of the model's
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +135,10 @@ class Reply:
     logprobs: Sequence[Token] = ()
     no_logprobs: bool = False  # They were wanted, and the server refuses them.
 
+    @property
+    def truncated(self) -> bool:
+        return self.fault is not None and self.fault.startswith("truncated")
+
 
 @dataclass(frozen=True, slots=True)
 class Price:
@@ -157,6 +162,11 @@ class Price:
         rate = self._for(tokens.input)
         dearest = max(rate.input, rate.cached or 0, rate.cache_written or 0)
         return (tokens.input * dearest + tokens.output * rate.output) / 1e6
+
+    def output_for(self, dollars: float, size: int) -> float:
+        """Return the output tokens that some dollars surely buy, beside ``size`` input tokens."""
+        left = dollars - self.at_most(Tokens(size))
+        return left * 1e6 / rate - 1 if (rate := self._for(size).output) else math.inf
 
     def _for(self, size: int) -> Price:
         return next((price for start, price in reversed(self.tiers) if size > start), self)
@@ -185,6 +195,7 @@ class Model(ABC):
 
     name: str
     remote = True  # A server answers, so a request can wait in its queue or get lost.
+    may_cut = False  # Its server may read only part of a long prompt, and not say so.
     batch = False  # A job's rows go through the provider's Batch API.
     concurrency: int = 64  # rows at once, unless the call says otherwise
     image_pixels: int = 2500 * 32 * 32  # A larger image is scaled down before it is sent.
@@ -200,6 +211,11 @@ class Model(ABC):
     @abstractmethod
     def identity(self) -> Json:
         """Return all that shapes an answer, for reuse: no limit, timeout or key."""
+
+    def setting(self, name: str) -> Any:
+        """Return a sampling parameter that the user gave, or None."""
+        identity = self.identity()
+        return identity.get("parameters", identity).get(name)
 
     def recipe(self) -> Json | None:
         """Return what rebuilds this model in another process, if anything storable does."""

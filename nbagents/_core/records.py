@@ -37,6 +37,7 @@ class JobInfo:
     # Rows that are never sent: those with nothing to read, and by cause those that must fail.
     skipped: list[int] = field(default_factory=list)
     blocked: dict[str, list[int]] = field(default_factory=dict)
+    checked: bool = False  # All its answers had their input: see ``_jobs/unchecked_answers.py``.
 
     @property
     def unsent(self) -> set[int]:

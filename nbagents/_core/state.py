@@ -21,7 +21,7 @@ STATUS_NAMES = ("pending", "running", "completed", "failed")
 
 @dataclass(frozen=True)
 class Progress:
-    """Counts of rows. ``completed`` includes the ``reused``.
+    """Counts of rows. ``completed`` includes the ``reused`` and the ``skipped``.
 
     ``rate`` is rows a second and ``eta`` seconds left; both are None until a row has run.
     """
@@ -34,6 +34,11 @@ class Progress:
     pending: int
     rate: float | None
     eta: float | None
+    skipped: int = 0
+
+    @property
+    def answered(self) -> int:
+        return self.completed - self.skipped
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,7 @@ class JobState:
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
         self._reserved = 0.0  # the second of those
         self._counts = [size, 0, 0, 0]
-        self._reused = self._ran = self._requests = 0
+        self._reused = self._skipped = self._ran = self._requests = 0
         self._input = self._output = self._cached = 0
         self._priced = True
         for row, answer in reused.items():
@@ -130,8 +135,8 @@ class JobState:
         elapsed = (time.time() if active else self.updated_at) - self.started_at
         rate = self._ran / elapsed if self._ran and elapsed > 0 else None
         eta = (pending + running) / rate if rate and active and not self.batches.out else None
-        total = len(self.statuses)
-        return Progress(total, completed, self._reused, failed, running, pending, rate, eta)
+        counts = len(self.statuses), completed, self._reused, failed, running, pending
+        return Progress(*counts, rate, eta, self._skipped)
 
     @property
     def notices(self) -> list[str]:
@@ -163,6 +168,13 @@ class JobState:
         """The cap that the user gave last. The first release stored it only inside the call."""
         cap: float | None = self.recipe.get("max_cost", (self.recipe["call"] or {}).get("max_cost"))
         return cap
+
+    def status_names(self) -> list[str]:
+        """Return each row's status as users see it."""
+        names = [STATUS_NAMES[status] for status in bytes(self.statuses)]
+        for row in self.info.skipped:
+            names[row] = "skipped"
+        return names
 
     def rows(self, status: int) -> list[int]:
         return [row for row, current in enumerate(self.statuses) if current == status]
@@ -251,7 +263,8 @@ class JobState:
             self.confidences[event.row] = found
         self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
         self._note_unread(event.row, event.data.get("files"))
-        self._ran += not reused
+        self._skipped += (skipped := event.data.get("skipped", False))
+        self._ran += not (reused or skipped)
         self._close(event.agent, "completed")
 
     def _on_failed(self, event: Event) -> None:

@@ -13,6 +13,7 @@ from typing import Any, Literal, Protocol
 from nbagents._core.events import Emitter, Event, PartData
 from nbagents._core.faults import PassingFault
 from nbagents._core.model import Endpoint, Model, Part, Reply, Request, Tokens, ToolSpec
+from nbagents._core.output_limits import OutputLimit
 from nbagents._core.schema import Schema
 from nbagents._core.template import Template
 from nbagents._core.values import Json
@@ -59,6 +60,7 @@ class Task:
     split: Splitting | None = None
     whole: Task | None = None  # the row's task, if this one is about a part of it
     sampled: Mapping[str, str] = field(default_factory=dict)  # the ``files`` of earlier samples
+    may_stop: bool = False  # Its report may cancel the job.
 
 
 @dataclass(frozen=True)
@@ -189,8 +191,13 @@ class Context(Protocol):
     async def ask(self, request: Request) -> Reply:
         """Ask the profile's model: paced, budgeted, retried and accounted for."""
 
-    def metered(self, endpoint: Endpoint, size: int) -> AbstractAsyncContextManager[CallUsage]:
-        """Pace, budget and account for one call of ``size`` bytes that a backend makes itself."""
+    def metered(
+        self, endpoint: Endpoint, size: int, limit: OutputLimit | None = None
+    ) -> AbstractAsyncContextManager[CallUsage]:
+        """Pace, budget and account for one call of ``size`` bytes that a backend makes itself.
+
+        A backend that can limit the reply passes ``limit``, and sends its ``tokens`` if it has any.
+        """
 
     async def retry(self, fault: PassingFault) -> None:
         """Wait until another try is due, or raise if none is."""
@@ -198,7 +205,8 @@ class Context(Protocol):
     def check(self, answer: str | Json) -> Json:
         """Return the valid result of an answer (text, or an object already parsed).
 
-        Raises ``InvalidAnswer`` with the text to send back, or ``RowFault`` once repairs run out.
+        Raises ``InvalidAnswer`` with the text to send back. Raises a ``Fault`` once repairs run
+        out, or if the worker lacked its row's file or a tool.
         """
 
     async def approve(self, permission: Permission) -> Decision:
@@ -220,7 +228,7 @@ class Context(Protocol):
         """
 
     def unread(self, path: str, cause: str) -> None:
-        """Note that a file could not be read, or not all of it. A row that names it is flagged."""
+        """Note that a file could not be read, or not all of it. A row that names it fails."""
 
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         """Note that the result depends on what a query found, by file."""

@@ -107,5 +107,5 @@ class Link:
             self._line.send("reply", number, None, sent)
             return
         if method == "admit":
-            self._tickets[number], value = value, number
+            self._tickets[number], value = value[0], (number, value[1])
         self._line.send("reply", number, value, None)

@@ -16,6 +16,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.events import Event
 from nbagents._core.faults import Fault, Pause
 from nbagents._core.model import Endpoint
+from nbagents._core.output_limits import OutputLimit
 from nbagents._core.schema import Schema
 from nbagents._core.secrets import redact
 from nbagents._core.values import dumps
@@ -166,9 +167,11 @@ class _RemoteCoordinator:
     def stop(self) -> None:
         self._line.send("stop")
 
-    async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
-        ticket: int = await self._call("admit", row, agent, endpoint, size)
-        return ticket
+    async def admit(
+        self, row: int, agent: str, endpoint: Endpoint, size: int, limit: OutputLimit | None
+    ) -> tuple[int, int | None]:
+        ticket, tokens = await self._call("admit", row, agent, endpoint, size, limit)
+        return ticket, tokens
 
     async def outlook(self, ticket: int) -> Outlook | None:
         found: Outlook | None = await self._call("outlook", ticket)

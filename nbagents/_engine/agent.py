@@ -24,18 +24,23 @@ from nbagents._core.faults import (
     Rejected,
     RowFault,
     Stalled,
+    ToolOutage,
     Unreachable,
+    Unusable,
 )
 from nbagents._core.model import Endpoint, Model, Reply, Request
-from nbagents._core.values import Json, dumps
+from nbagents._core.output_limits import LONGER, OutputLimit
+from nbagents._core.values import Json, as_text, dumps
 from nbagents._core.work import CallUsage, Decision, Permission, Query, Task, Tool
-from nbagents._engine import checkpoints, rate_headers
+from nbagents._engine import checkpoints, cut_prompts, rate_headers
 from nbagents._engine.answers import AnswerValidator
 from nbagents._engine.clock import Clock
 from nbagents._engine.dependencies import Dependencies
 from nbagents._engine.protocols import Assignment, CallResult, Coordinator, Outcome, WorkerConfig
 from nbagents._engine.request_watch import RequestWatch
+from nbagents._engine.required_input import RequiredInput
 from nbagents._engine.resources import Resources
+from nbagents._engine.tool_record import ToolRecord
 
 # How an exiting Python refuses new threads. That is no fault of the row that meets it.
 _EXITING = ("interpreter shutdown", "atexit after shutdown")
@@ -47,11 +52,11 @@ _STALLED = (
     "Some requests got no reply for far longer than the others, and were sent again. The provider "
     "may bill for both. Their rows' transcripts have a retry that says 'stalled'."
 )
-_SILENT_CUT = (
-    "The server counted far fewer tokens than were sent, so it has probably cut long prompts and "
-    "answered from part of the row. Raise its context size (num_ctx on Ollama), then pass "
-    "reuse=False."
+_CUT = (
+    "context overflow: the server read only {:,} tokens of the prompt, and cut off the rest. Raise "
+    "its context size (on Ollama, num_ctx or OLLAMA_CONTEXT_LENGTH), or pass split=."
 )
+_PROBE_TOKENS = 16  # the lowest output limit that every API takes
 _HIDDEN = (
     "A key, or the value of an environment variable named like a key, token, secret or password, "
     "was replaced by [redacted] in a tool's output or a result. If that value is ordinary text, "
@@ -66,6 +71,7 @@ class RowContext:
     row: int
     clock: Clock
     files: Dependencies
+    tools: ToolRecord = field(default_factory=ToolRecord)
     denied: str | None = None  # the latest denial, which may be why the row fails
     asking_since: float | None = None  # the clock's reading, while a server owes a reply
     part: str = ""  # what a row that is read in parts is at
@@ -138,8 +144,7 @@ class LocalExecutor:
             agent.row_context.clock.end()
             if agent.team:
                 await agent.team.disband()
-        writes = agent.profile.sandbox != "read-only"
-        entries = await loop.in_thread(files.entries, writes=writes) if files else None
+        entries = await agent.dependencies() if files else None
         if kept := agent.row_context.kept:
             entries = kept | (entries or {})
         return Outcome("completed", agent.hide(result), entries)
@@ -162,10 +167,13 @@ class Agent:
         self.id, self.nickname = assignment.agent, assignment.nickname
         self.profile = assignment.profile or resources.config.profile
         self.transcript = list(assignment.task.earlier)
-        self.emit = Emitter(_recorder(self.transcript, resources), row_context.row, self.id)
+        record = _recorder(self.transcript, resources, row_context.tools)
+        self.emit = Emitter(record, row_context.row, self.id)
         self._coordinator, self._config = resources.coordinator, resources.config
         self._new_team, self._failures, self._task = new_team, 0, assignment.task
         self._quotable: dict[str, str] = {}
+        self._required: RequiredInput | None = None
+        self._writes = self.profile.sandbox != "read-only"
         self.team = new_team(self) if self.profile.delegate else None
 
     def child(self, assignment: Assignment) -> Agent:
@@ -182,7 +190,13 @@ class Agent:
 
     async def turn(self, task: Task) -> Json:
         self._validator = AnswerValidator(task, self.transcript, self.emit, self._quotable)
-        self._failures = 0
+        self._failures, self._required = 0, None
+        self._reading: cut_prompts.Reading | None = None
+        if task.of_row and self._config.acts:
+            files, tools = self.row_context.files, self.row_context.tools
+            self._required = RequiredInput(
+                task, files, tools, self.profile.folder, writes=self._writes
+            )
         instructions = self.resources.store_instructions(
             self._config.backend.instructions(task, self.profile)
         )
@@ -197,32 +211,61 @@ class Agent:
     async def ask(self, request: Request) -> Reply:
         assert self.profile.model is not None
         model = await self.resources.connect(self.profile.model)
-        size = size_of(request, model)
-        patience = iter(_PATIENCE)
-        waits = next(patience)
-        self.row_context.asking_since = self.row_context.clock.used if model.remote else None
-        while True:
-            try:
-                reply = await self._ask_once(model, request, size, waits)
-                break
-            except PassingFault as fault:
-                if isinstance(fault, Stalled):
-                    self.emit("notice", text=_STALLED)
-                    waits = next(patience)
-                await self.retry(fault)
-        self.row_context.asking_since = None
-        self._failures = 0
-        if size > 4000 and reply.tokens and 0 < reply.tokens.input < _fewest_tokens(request):
-            self.emit("notice", text=_SILENT_CUT)
+        reply = await self._reply(model, request)
+        if model.may_cut and reply.tokens and reply.tokens.input > cut_prompts.SMALLEST_CONTEXT:
+            await self._refuse_if_cut(model, request, reply.tokens.input)
         if reply.fault:
             self.emit("message", text=reply.message.text)
             raise RowFault(reply.fault)
         return reply
 
-    async def _ask_once(self, model: Model, request: Request, size: int, waits: float) -> Reply:
-        async with self._admitted(model.endpoint, size, timed=model.remote) as (ticket, usage):
-            clock, limit = self.row_context.clock, self._config.max_runtime_seconds
-            watch = RequestWatch(self._coordinator, ticket, clock, limit, waits)
+    async def _refuse_if_cut(self, model: Model, request: Request, counted: int) -> None:
+        async def count(probe: Request) -> int | None:
+            with contextlib.suppress(RowFault):
+                reply = await self._reply(model, replace(probe, max_tokens=_PROBE_TOKENS))
+                return reply.tokens.input if reply.tokens else None
+            return None
+
+        before, now = self._reading, cut_prompts.Reading(counted, cut_prompts.estimate(request))
+        self._reading = now
+        if await self.resources.cut_prompts[model.endpoint.key].is_cut(request, now, before, count):
+            raise RowFault(_CUT.format(counted))
+
+    async def _reply(self, model: Model, request: Request) -> Reply:
+        size, limit = size_of(request, model), OutputLimit()
+        patience = iter(_PATIENCE)
+        waits = next(patience)
+        self.row_context.asking_since = self.row_context.clock.used if model.remote else None
+        while True:
+            try:
+                reply = await self._ask_once(model, request, size, limit, waits)
+            except PassingFault as fault:
+                if isinstance(fault, Stalled):
+                    self.emit("notice", text=_STALLED)
+                    waits = next(patience)
+                await self.retry(fault)
+            except Fault as fault:
+                if not limit.lowered(fault):
+                    raise
+            else:
+                if not (reply.truncated and limit.raised(reply.tokens)):
+                    break
+                self.emit("error", text=LONGER.format(limit.cut))
+        self.row_context.asking_since = None
+        self._failures = 0
+        return reply
+
+    async def _ask_once(
+        self, model: Model, request: Request, size: int, limit: OutputLimit, waits: float
+    ) -> Reply:
+        endpoint = model.endpoint
+        if request.max_tokens:
+            endpoint = replace(endpoint, output_limit=request.max_tokens)
+        async with self._admitted(endpoint, size, limit, timed=model.remote) as (ticket, usage):
+            if limit.tokens:
+                request = replace(request, max_tokens=limit.tokens)
+            clock, seconds = self.row_context.clock, self._config.max_runtime_seconds
+            watch = RequestWatch(self._coordinator, ticket, clock, seconds, waits)
             async with watch if model.remote else contextlib.nullcontext():
                 reply = await model.reply(request)
             usage.tokens, usage.headers, usage.cost = reply.tokens, reply.headers, reply.cost
@@ -233,17 +276,21 @@ class Agent:
         return reply
 
     @contextlib.asynccontextmanager
-    async def metered(self, endpoint: Endpoint, size: int) -> AsyncIterator[CallUsage]:
-        async with self._admitted(endpoint, size, timed=False) as (_, usage):
+    async def metered(
+        self, endpoint: Endpoint, size: int, limit: OutputLimit | None = None
+    ) -> AsyncIterator[CallUsage]:
+        async with self._admitted(endpoint, size, limit, timed=False) as (_, usage):
             yield usage
 
     @contextlib.asynccontextmanager
     async def _admitted(
-        self, endpoint: Endpoint, size: int, *, timed: bool
+        self, endpoint: Endpoint, size: int, limit: OutputLimit | None, *, timed: bool
     ) -> AsyncIterator[tuple[int, CallUsage]]:
-        coordinator, usage = self._coordinator, CallUsage()
+        coordinator, row, usage = self._coordinator, self.row_context.row, CallUsage()
         with self.off_clock():
-            ticket = await coordinator.admit(self.row_context.row, self.id, endpoint, size)
+            ticket, tokens = await coordinator.admit(row, self.id, endpoint, size, limit)
+        if limit:
+            limit.tokens = tokens
         try:
             yield ticket, usage
         except RateLimited as fault:
@@ -270,10 +317,14 @@ class Agent:
 
     def check(self, answer: str | Json) -> Json:
         try:
+            if self._required:
+                self._required.check()
             return self._validator.check(answer)
         except InvalidAnswer as problem:
             self.emit("repair", text=str(problem))
             raise
+        except RowFault as fault:
+            raise Unusable(str(fault), as_text(answer)) from None
 
     async def approve(self, permission: Permission) -> Decision:
         with self.off_clock():
@@ -316,13 +367,15 @@ class Agent:
         quoted = any(secrets.MARKER_START in part for part in given)
         return hidden if quoted else secrets.without_markers(hidden)
 
+    async def dependencies(self) -> dict[str, str]:
+        files, tools = self.row_context.files, self.row_context.tools
+        return await loop.in_thread(files.entries, tools, writes=self._writes)
+
     async def _digests(self) -> dict[str, str]:
-        digests: dict[str, str] = {}
-        if self.row_context.files:
-            with self.off_clock():
-                writes = self.profile.sandbox != "read-only"
-                digests = await loop.in_thread(self.row_context.files.entries, writes=writes)
-        return digests
+        if not (files := self.row_context.files):
+            return {}
+        with self.off_clock():
+            return await self.dependencies() | files.unread_entries()
 
     async def checkpoint(self, turns: int) -> None:
         digests = await self._digests()
@@ -349,11 +402,14 @@ class Agent:
 _jitter = random.Random()  # not the user's, who may have seeded theirs
 
 
-def _recorder(transcript: list[Event], resources: Resources) -> Callable[[Event], None]:
+def _recorder(
+    transcript: list[Event], resources: Resources, tools: ToolRecord
+) -> Callable[[Event], None]:
     """Not a method of the agent: that cycle would keep each transcript until a full collection."""
 
     def record(event: Event) -> None:
         transcript.append(event)
+        tools.take(event)
         resources.coordinator.record(event)
 
     return record
@@ -368,9 +424,14 @@ def _outcome(error: Exception, denied: str | None) -> Outcome:
         return Outcome("fatal", str(error))
     if isinstance(error, PassingFault | Rejected):
         return Outcome("rejected" if isinstance(error, Rejected) else "exhausted", str(error))
+    if isinstance(error, ToolOutage):
+        return Outcome("broken", str(error))
     known = isinstance(error, RowFault | AgentsError)
     text = str(error) if known else f"{type(error).__name__}: {error}"
-    return Outcome("failed", secrets.redact(f"{text} (denied: {denied})" if denied else text))
+    text = secrets.redact(f"{text} (denied: {denied})" if denied else text)
+    if isinstance(error, Unusable):
+        return Outcome("unusable", text, answer=error.answer)
+    return Outcome("failed", text)
 
 
 def size_of(request: Request, model: Model) -> int:
@@ -385,10 +446,3 @@ def size_of(request: Request, model: Model) -> int:
     texts += [tool.name + tool.description + dumps(tool.parameters) for tool in request.tools]
     texts += [dumps(request.schema)] * 2 if request.schema else []
     return fixed + sum(len(t.encode("utf-8", "replace")) + _MESSAGE_BYTES for t in texts)
-
-
-def _fewest_tokens(request: Request) -> float:
-    """Real text has about four characters a token, and hardly ever ten."""
-    characters = sum(len(message.text) for message in request.messages)
-    characters += sum(len(p.text) for m in request.messages for p in m.parts if p.kind == "text")
-    return characters / 10 if characters > 4000 else 0

@@ -1,4 +1,4 @@
-"""Whose fault it is when the server fails a row: the other rows tell."""
+"""Whose fault it is when the server, a tool or the question fails a row: the other rows tell."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from nbagents._engine.protocols import Assignment, Outcome
 # are taken from elsewhere in the table. If those fail too, the server gets the blame.
 _DOUBT, _PROBES = 3, 2
 _STREAK = _DOUBT + _PROBES
+UNUSABLE_ROWS = 10  # with no usable answer in the job, before the question gets the blame
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,21 @@ class Blame:
         self.suspects: list[SuspectRow] = []
         self._clock = clock
         self._streak = self._probes = 0
+        self._unusable: list[Outcome] = []
         self._last_success = 0  # the turn of the latest row to start that has completed
         self._succeeded_at: float | None = None
         self._second_chances: set[int] = set()
         self._random = random.Random()
 
     @property
-    def blames_server(self) -> bool:
-        return self._streak >= _STREAK and self._probes == _PROBES
+    def blames_job(self) -> bool:
+        many = self._streak >= _STREAK or len(self._unusable) >= UNUSABLE_ROWS
+        return many and self._probes == _PROBES
 
     def next_position(self, waiting: int) -> int:
         """Return which of the waiting rows to start: the first, unless the server is in doubt."""
-        if self._streak < _DOUBT or self._probes == _PROBES:
+        doubt = self._streak >= _DOUBT or len(self._unusable) >= UNUSABLE_ROWS - _PROBES
+        if not doubt or self._probes == _PROBES:
             return 0
         self._probes += 1
         return waiting - 1 if self._probes == 1 else self._random.randrange(waiting)
@@ -62,9 +66,14 @@ class Blame:
         self._streak += 1
         return []
 
+    def unusable(self, outcome: Outcome) -> None:
+        """Take a row whose answers were of no use, while the job has no other."""
+        self._unusable.append(outcome)
+
     def succeeded(self, turn: int) -> list[Verdict]:
         """Take a completed row. It shows that the server works now, but not that it did before."""
         self._streak, self._probes, self._succeeded_at = 0, 0, self._clock()
+        self._unusable.clear()
         self._last_success = max(self._last_success, turn)
         if not self.suspects:
             return []
@@ -89,6 +98,10 @@ class Blame:
         suspects, self.suspects = self.suspects, []
         unexplained = [row for row in suspects if row.turn > self._last_success]
         reason = None
+        if rows_left and len(self._unusable) >= UNUSABLE_ROWS:
+            first = self._unusable[0]
+            text = all_unusable(len(self._unusable), first.text, first.answer)
+            return [(row, "pending") for row in suspects], StopReason("failed", text, fatal=True)
         if suspects and (rows_left or unexplained):
             reason = self._against_server(unexplained or suspects, rows_left, any_done)
         paused = reason is not None and reason.status == "paused"
@@ -99,6 +112,9 @@ class Blame:
     ) -> StopReason | None:
         kind, text = rows[-1].outcome.kind, rows[-1].outcome.text
         many = rows_left or len(rows) >= _DOUBT
+        if kind == "broken":
+            text = f"A tool keeps failing ({text})"
+            return StopReason("paused", text) if many or not any_done else None
         if kind != "rejected" and many and any_done and not (rows_left or self._last_success):
             # As on a rerun: only the rows without an answer were asked, so none shows it working.
             return StopReason(
@@ -117,3 +133,11 @@ class Blame:
         if kind == "rejected" and (rows_left or (self._last_success and len(rows) >= _STREAK)):
             return StopReason("paused", f"The server refuses one row after another ({text})")
         return None
+
+
+def all_unusable(rows: int, cause: str, answer: str) -> str:
+    return (
+        f"None of the first {rows:,} rows got a usable answer, so the others were not asked. One "
+        f"answer was {answer[:500]!r}, and its row failed with: {cause[:600].rstrip('.')}. Mend "
+        "the instruction, the schema or the rows, and run the call again."
+    )

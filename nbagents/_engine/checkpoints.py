@@ -11,6 +11,7 @@ from nbagents._core.secrets import MARK
 from nbagents._core.values import Json, dumps
 from nbagents._core.work import SavedTurns, Task
 from nbagents._engine.dependencies import Dependencies
+from nbagents._engine.tool_record import is_breakage
 
 
 def latest(events: Sequence[Event]) -> SavedTurns | None:
@@ -38,11 +39,13 @@ def latest(events: Sequence[Event]) -> SavedTurns | None:
 def _ends_saving(event: Event) -> bool:
     """Say if turns from here on cannot be taken up again.
 
-    Sub-agents end with their parent, a denied request must be asked again, and the store does not
-    hold what a model said if that had a key in it.
+    Sub-agents end with their parent, a denied request or a broken tool must be asked again, and the
+    store does not hold what a model said if that had a key in it.
     """
     if event.kind in ("message", "tool_call"):
         return MARK in dumps(event.data)
+    if event.kind == "tool_result":
+        return is_breakage(event.data)
     if event.kind == "decision":
         return not event.data["approved"]
     return event.kind in ("interaction", "part")

@@ -7,13 +7,15 @@ import contextlib
 import itertools
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from nbagents._core.events import NO_ROW, Emitter, Event, UsageData
 from nbagents._core.faults import Pause
 from nbagents._core.model import Endpoint, Tokens
+from nbagents._core.output_limits import OutputLimit, ReplyLengths
 from nbagents._core.state import JobState
 from nbagents._core.work import Decision, Permission
 from nbagents._engine.approvals import NOBODY, Approvals
@@ -25,7 +27,6 @@ from nbagents._engine.protocols import CallResult
 from nbagents._engine.reply_times import Outlook
 from nbagents._engine.slots import Slots
 
-_OUTPUT_GUESS = 2048  # tokens reserved for a reply when the model has no output limit
 _FAILING_SECONDS = 1.5  # of failures with no answer between, before they are worth a word
 
 
@@ -53,6 +54,8 @@ class _Hold:
 
     most: float
     recorded: float
+    usual: float  # the most with a reply of the usual length
+    limit: OutputLimit | None  # the one that holds the reply to ``most``
 
 
 @dataclass(slots=True)
@@ -93,7 +96,8 @@ class LocalCoordinator:
         self._turns: set[asyncio.Timeout] = set()  # those of them that are for the pacer
         self._instructions: set[str] = set()
         self._budget_turn = asyncio.Lock()
-        self._longest_output = _OUTPUT_GUESS
+        self._lengths = defaultdict[str, ReplyLengths](ReplyLengths)  # by endpoint
+        self._holds = 0
         self.trouble: str | None = None  # what keeps a run from its batches
         self._pacers: dict[str, Pacer] = {}
         self._failing: tuple[float, str] | None = None  # since when, and the latest error
@@ -153,11 +157,13 @@ class LocalCoordinator:
     async def pace(self, name: str, gap: float) -> None:
         await spacer_for(asyncio.get_running_loop(), name).wait(gap)
 
-    async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
+    async def admit(
+        self, row: int, agent: str, endpoint: Endpoint, size: int, limit: OutputLimit | None
+    ) -> tuple[int, int | None]:
         pacer = self._pacers[endpoint.key] = pacer_for(asyncio.get_running_loop(), endpoint.key)
         tokens = size // 4 + (endpoint.output_limit or 0)
         while not self._refusing:
-            hold = await self._reserve(row, agent, endpoint, size)
+            hold = await self._reserve(row, agent, endpoint, size, limit)
             try:
                 sent = pacer.try_send(endpoint, tokens) or await self._turn(pacer, endpoint, tokens)
             except BaseException:
@@ -166,7 +172,7 @@ class LocalCoordinator:
             if sent:
                 ticket = next(self._tickets)
                 self._calls[ticket] = _Call(row, agent, hold, pacer, sent)
-                return ticket
+                return ticket, hold.limit.tokens if hold.limit else None
             self._release(row, agent, hold)
         raise self._pause()
 
@@ -190,20 +196,35 @@ class LocalCoordinator:
     def _capped(self) -> bool:
         return any(budget.cap is not None for budget in self._budgets)
 
-    async def _reserve(self, row: int, agent: str, endpoint: Endpoint, size: int) -> _Hold:
+    async def _reserve(
+        self, row: int, agent: str, endpoint: Endpoint, size: int, limit: OutputLimit | None
+    ) -> _Hold:
         """Hold the most that a call can cost: no token is shorter than a byte."""
-        largest = Tokens(size, endpoint.output_limit or self._longest_output)
-        most = endpoint.price.at_most(largest) if endpoint.price else 0.0
+        price, lengths, ours = endpoint.price, self._lengths[endpoint.key], None
+        largest = Tokens(size, endpoint.output_limit or lengths.usual)
+        most = usual = price.at_most(largest) if price else 0.0
         if self._capped():
-            if endpoint.price is None:
+            if price is None:
                 raise Pause(
                     f"max_cost: {endpoint.model} has no known price. Give the model a price=."
                 )
             await self._after_older_rows(row, agent, most)
             async with self._unless_halted(), self._budget_turn:
-                while full := next((b for b in self._budgets if not b.has_room(most)), None):
-                    await full.wait(most)
-        hold = _Hold(most, most if self._capped() else 0.0)
+                while True:
+                    room = most
+                    if limit and price.output and not endpoint.output_limit:
+                        affordable = price.output_for(self.funding.left(), size)
+                        tokens, calls = lengths.choose(limit, affordable, self._holds)
+                        ours, most = (
+                            replace(limit, tokens=tokens),
+                            price.at_most(Tokens(size, tokens)),
+                        )
+                        room = most * calls
+                    if not (full := next((b for b in self._budgets if not b.has_room(room)), None)):
+                        break
+                    await full.wait(room)
+        hold = _Hold(most, most if self._capped() else 0.0, usual, ours)
+        self._holds += 1
         for budget in self._budgets:
             budget.call_began(hold.most - hold.recorded)
         if hold.recorded:
@@ -224,6 +245,7 @@ class LocalCoordinator:
             await self.take_slot(agent)
 
     def _release(self, row: int, agent: str, hold: _Hold, *, used: bool = False) -> None:
+        self._holds -= 1
         for budget in self._budgets:
             budget.call_ended(hold.most - hold.recorded)
         if hold.recorded and not used:
@@ -241,12 +263,12 @@ class LocalCoordinator:
         if answered and result.timed:
             call.pacer.timed(call.sent, self._time_limit)
         call.pacer.ended(call.sent, result.headers, used)
-        counts = (
-            answered
-            or bool(result.tokens)
-            or (result.ending == "unanswered" and call.hold.recorded > 0)
-        )
-        self._release(call.row, call.agent, call.hold, used=counts)
+        hold, unreported = call.hold, result.ending == "unanswered" and not result.tokens
+        counts = answered or bool(result.tokens) or (unreported and hold.most > 0)
+        self._release(call.row, call.agent, hold, used=counts)
+        if unreported and hold.most > hold.recorded:  # It may be billed, cap or no cap.
+            hold.recorded = hold.most
+            self.emitter(call.row, call.agent)("held", cost=hold.recorded)
         if counts:
             self._account(call, result)
         self.funding.review()
@@ -258,7 +280,8 @@ class LocalCoordinator:
 
     def _account(self, call: _Call, result: CallResult) -> None:
         price, tokens, cost = call.sent.endpoint.price, result.tokens or Tokens(), result.cost
-        self._longest_output = max(self._longest_output, tokens.output)
+        if result.ending == "answered":
+            self._lengths[call.sent.endpoint.key].take(tokens, call.hold.limit)
         if cost is None and price and (result.tokens or not (price.input or price.output)):
             cost = price.of(tokens)
         data: UsageData = {
@@ -273,7 +296,7 @@ class LocalCoordinator:
                 data["cost"] = 0.0
         elif call.hold.recorded:
             data["held"] = call.hold.recorded
-        self.funding.paid(call.row, call.hold.recorded if cost is None else cost, call.hold.most)
+        self.funding.paid(call.row, call.hold.recorded if cost is None else cost, call.hold.usual)
         self.emitter(call.row, call.agent)("usage", **data)
 
     async def approve(self, row: int, agent: str, permission: Permission) -> Decision:

@@ -10,16 +10,17 @@ import contextlib
 import dataclasses
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nbagents._core.faults import ToolError
 from nbagents._core.unread_files import UNREAD
 from nbagents._core.values import dumps, file_digest
 from nbagents._core.work import Decision, Permission, Query, Task
+from nbagents._engine import named_files
+from nbagents._engine.tool_record import ToolRecord
 from nbagents._tools.findings import SingleUseFinder
-from nbagents._tools.folder import Folder
+from nbagents._tools.folder import FILE_BYTES, Folder
 
 FOUND = "./found "  # then a query, with what it found in each file
 WROTE = "./wrote "  # then a path, with the digest that the row left it with
@@ -27,10 +28,7 @@ DENIED = "./denied "  # then how a request was denied
 WRITES = "./writes"  # The row could change files. Its value is EDITED if it is known to have.
 EDITED = "edited"
 
-_PATH = re.compile(r"[\w~./\\-]*\w")
-_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,7}")
-_NO_PATH = re.compile(r"[*?:\x00-\x1f](?<!^.:)")  # as in a pattern or a sentence, but for a drive
-_MOST_WORDS = 500
+_NO_TASK = Task("")
 
 
 class Dependencies:
@@ -42,7 +40,8 @@ class Dependencies:
         self._found: dict[Query, tuple[Folder, Mapping[str, str]]] = {}
         self._denied: set[str] = set()
         self._unread: dict[Path, str] = {}  # with the cause
-        self._task = Task("")
+        self._task = _NO_TASK
+        self.inputs: Sequence[Path] = ()  # what the row names for its worker to look at
         self._edited = False
         self._wrote: set[str] = set()  # in turns that an earlier worker of the row took
 
@@ -55,9 +54,14 @@ class Dependencies:
             self._stamps[path] = None if created else _stamp(path)
 
     def touch_named(self, task: Task) -> None:
-        self._task = task
-        for path in (*named_files(task, self._folder), *_missing_files(task, self._folder)):
+        self._task, self.inputs = task, named_files.inputs(task, self._folder)
+        absent = (path for path in self.inputs if not os.path.exists(path))
+        for path in (*named_files.existing(task, self._folder), *absent):
             self.touch(path)
+
+    @property
+    def tried_input(self) -> bool:
+        return any(path in self._unread for path in self.inputs)
 
     def unread(self, path: str, cause: str) -> None:
         self._unread[Path(os.path.normpath(self._folder / path))] = cause
@@ -73,7 +77,7 @@ class Dependencies:
         ):
             self._edited = True
 
-    def entries(self, *, writes: bool) -> dict[str, str]:
+    def entries(self, tools: ToolRecord, *, writes: bool) -> dict[str, str]:
         """Return the mapping to store, at the end of the row.
 
         A worker that ``writes``, or was allowed to, may have changed a file itself, so the files
@@ -83,7 +87,10 @@ class Dependencies:
         entries = dict.fromkeys((DENIED + how for how in sorted(self._denied)), "")
         for path, stamp in self._stamps.items():
             name, same = self._name(path), stamp == _stamp(path)
-            entries[name] = file_digest(path) if writes or same else "changed"
+            ours = writes or (
+                stamp is None and path in self.inputs and tools.given(path, shell=False)
+            )
+            entries[name] = file_digest(path) if ours or same else "changed"
             if (writes and not same) or name in self._wrote:
                 entries[WROTE + name] = entries[name]
         edited = self._edited or any(key.startswith(WROTE) for key in entries)
@@ -94,32 +101,39 @@ class Dependencies:
             for name in differing(before, now):
                 entries[WROTE + name] = file_digest(self._folder / name)
             entries[FOUND + dumps(dataclasses.astuple(query)[:-1])] = dumps(now)
-        entries |= self._unread_entries(writes)
         if writes and entries:
             entries[WRITES] = EDITED if edited else ""
         return entries
 
-    def _unread_entries(self, writes: bool) -> dict[str, str]:
-        """Leave out the worker's own guesses, and files that it then made or found elsewhere."""
-        absent = [path for path, stamp in self._stamps.items() if stamp is None]
-        causes = {p: f"{self._name(p)} does not exist." for p in absent if p.suffix} | self._unread
-        if not causes:
-            return {}
-        read = [p.as_posix() for p, stamp in self._stamps.items() if stamp and p not in causes]
-        return {
-            UNREAD + self._name(path): cause
-            for path, cause in causes.items()
-            if self._is_named(path)
-            and not (writes and _stamp(path) != self._stamps.get(path, _stamp(path)))
-            and not (path in absent and any(p.endswith(f"/{self._name(path)}") for p in read))
-        }
+    def unread_entries(self) -> dict[str, str]:
+        """Return what a row that is interrupted must remember besides its ``entries``."""
+        return {UNREAD + self._name(path): cause for path, cause in self._unread.items()}
 
-    def _is_named(self, path: Path) -> bool:
-        names = _cells(self._task) + _words(self._task)
-        if any(Path(os.path.normpath(self._folder / name)) == path for name in names):
-            return True
-        spaced = " " in (name := self._name(path))  # No single word of the prompt holds it.
-        return spaced and name in self._task.prompt
+    def unread_inputs(self, tools: ToolRecord, *, writes: bool) -> list[str]:
+        """Say why each file that the row names was not read.
+
+        That leaves out the worker's own guesses, and files that it made or read in another way.
+        """
+        absent = [path for path, stamp in self._stamps.items() if stamp is None and path.suffix]
+        causes = {path: f"{self._name(path)} does not exist." for path in absent} | self._unread
+        read = [p for p, stamp in self._stamps.items() if stamp and p not in causes]
+
+        def is_excused(path: Path) -> bool:
+            now, tried = _stamp(path), path in self._unread
+            if path not in absent:  # A command can read a text that is too large for read_file.
+                large = bool(now and now[1] > FILE_BYTES and path.suffix.lower() != ".pdf")
+                changed = writes and now != self._stamps.get(path, now)
+                return changed or bool(now and tools.given(path, shell=large))
+            elsewhere = any(p.as_posix().endswith(f"/{self._name(path)}") for p in read)
+            left_unwritten = writes and not tried and any(p in self.inputs for p in read)
+            opened = not tried and tools.given(path, shell=True)  # from another working folder
+            return bool(now) or elsewhere or left_unwritten or opened
+
+        return [
+            cause
+            for path, cause in causes.items()
+            if named_files.is_named(path, self._task, self._folder) and not is_excused(path)
+        ]
 
     def take_up(self, saved: Mapping[str, str], store: Path) -> bool:
         """Go on from the ``entries`` of earlier turns, or say that what they saw has changed.
@@ -152,8 +166,7 @@ class Dependencies:
         return True
 
     def _name(self, path: Path) -> str:
-        inside = path.is_relative_to(self._folder)
-        return (path.relative_to(self._folder) if inside else path).as_posix()
+        return named_files.name_of(path, self._folder)
 
 
 def query_of(key: str) -> Query:
@@ -162,32 +175,6 @@ def query_of(key: str) -> Query:
 
 def differing(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return [name for name in {**before, **now} if before.get(name) != now.get(name)]
-
-
-def named_files(task: Task, folder: Path) -> Iterator[Path]:
-    """Yield the files that a cell, or a word of the prompt, is the path of."""
-    for name in dict.fromkeys(_cells(task) + _words(task)):
-        if os.path.isfile(path := os.path.join(folder, name)):
-            yield Path(os.path.normpath(path))
-
-
-def _missing_files(task: Task, folder: Path) -> Iterator[Path]:
-    """Yield the cells that are surely a file's path, since its folder is there, and name none."""
-    for name in _cells(task):
-        path = Path(os.path.normpath(folder / name))
-        in_folder = os.path.dirname(name) and os.path.isdir(path.parent)
-        if in_folder and _SUFFIX.fullmatch(path.suffix) and not _NO_PATH.search(name):
-            yield from () if os.path.exists(path) else [path]
-
-
-def _cells(task: Task) -> list[str]:
-    cells = [cell.strip() for cell in task.cells.values() if isinstance(cell, str)]
-    return [cell for cell in cells if len(cell) < 1024]
-
-
-def _words(task: Task) -> list[str]:
-    words = [word for word in _PATH.findall(task.prompt[:50_000]) if "." in word or "/" in word]
-    return [word for word in words[:_MOST_WORDS] if len(word) < 1024]
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -31,7 +31,7 @@ class Funding:
         self._waiting: dict[asyncio.Future[None], tuple[int, float]] = {}
 
     def may_start(self) -> bool:
-        if not self._spent or self._left() == math.inf:
+        if not self._spent or self.left() == math.inf:
             return True
         if self._waiting or self._first_call is None:
             return False
@@ -61,7 +61,7 @@ class Funding:
             return True
         if not self._spent[row]:
             self._first_call = most
-        return self._left() == math.inf or self._covers(
+        return self.left() == math.inf or self._covers(
             [*self._spent].index(row), self._spent[row], most
         )
 
@@ -80,14 +80,15 @@ class Funding:
             if not turn.done() and self.may_call(row, most):
                 turn.set_result(None)
 
-    def _left(self) -> float:
+    def left(self) -> float:
+        """Return the dollars under the nearest cap."""
         left = (b.cap - b.used for b in self._budgets if b.cap is not None)
         return max(0.0, min(left, default=math.inf))
 
     def _covers(self, older: int, spent: float, most: float) -> bool:
         if not older:
             return True
-        rows, left, state = older + 1, self._left(), self._state
+        rows, left, state = older + 1, self.left(), self._state
         stake = spent + most * (self._paid / self._most if self._most else 1)
         # Unfinished rows count in the sum, since the rows that end first are the cheap ones.
         if self._finished and spent < self._dearest:

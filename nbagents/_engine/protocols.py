@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 
 from nbagents._core.events import Event
 from nbagents._core.model import Endpoint, Tokens
+from nbagents._core.output_limits import OutputLimit
 from nbagents._core.work import Backend, Decision, Permission, Profile, RoleResolver, Task
 from nbagents._engine.reply_times import Outlook
 
@@ -55,16 +56,18 @@ class Assignment:
 class Outcome:
     """How a turn ended. ``text`` is the result's JSON, or the error.
 
-    ``rejected``, ``exhausted`` and ``stalled`` may be the row's fault or the server's, and the
-    other rows tell which.
+    ``rejected``, ``exhausted``, ``stalled`` and ``broken`` may be the row's fault, or that of the
+    server or a tool, and the other rows tell which. An ``unusable`` row fails, with its ``answer``.
     ``paused`` and ``fatal`` halt the job. A ``lost`` row runs again.
     """
 
-    kind: Literal[
-        "completed", "failed", "rejected", "exhausted", "stalled", "paused", "fatal", "lost"
-    ]
+    kind: (
+        Literal["completed", "failed", "unusable", "paused", "fatal", "lost"]
+        | Literal["rejected", "exhausted", "stalled", "broken"]
+    )
     text: str
     files: Mapping[str, str] | None = None
+    answer: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +91,13 @@ class Coordinator(Protocol):
     def stop(self) -> None:
         """Start no more rows."""
 
-    async def admit(self, row: int, agent: str, endpoint: Endpoint, size: int) -> int:
-        """Wait for the rate limits and the budget, and return a ticket. Raises ``Pause``."""
+    async def admit(
+        self, row: int, agent: str, endpoint: Endpoint, size: int, limit: OutputLimit | None
+    ) -> tuple[int, int | None]:
+        """Wait for the rate limits and the budget. Raises ``Pause``.
+
+        Return a ticket and, if the caller can send one and a cap needs it, an output limit.
+        """
 
     async def outlook(self, ticket: int) -> Outlook | None:
         """Say how a call that is still unanswered stands, or None if it has ended."""

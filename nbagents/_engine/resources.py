@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -13,6 +14,7 @@ from nbagents._core.events import Emitter
 from nbagents._core.model import Model
 from nbagents._core.values import digest
 from nbagents._core.work import Profile, Tool
+from nbagents._engine.cut_prompts import CutPrompts
 from nbagents._engine.protocols import Coordinator, WorkerConfig
 
 
@@ -24,6 +26,7 @@ class Resources:
         self.role_descriptions = functools.cache(config.roles.descriptions)
         # Children in one role share a profile, and with it a model and its connections.
         self.child_profile = functools.cache(config.roles.child)
+        self.cut_prompts = defaultdict[str, CutPrompts](CutPrompts)  # by endpoint
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
         self._keepers: list[asyncio.Task[None]] = []
         self._closing = asyncio.Event()

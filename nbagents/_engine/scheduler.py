@@ -37,6 +37,7 @@ class Question:
     template: Template
     schema: Schema | None
     reports: bool
+    may_stop: bool
     load: Callable[[int], Awaitable[Sequence[Part]]]  # a row's attachments
     split: Callable[[int], Splitting] | None = None  # It reads the store.
     sampled: Callable[[int], Mapping[str, str]] | None = None  # So does this.
@@ -45,7 +46,7 @@ class Question:
         row, template = json.loads(row_json), self.template
         attachments = row[ATTACHMENTS] if template.files else ()
         asked = template.render(row), self.schema, template.cells(row), self.reports
-        return Task(*asked, of_row=True, attachments=attachments)
+        return Task(*asked, of_row=True, attachments=attachments, may_stop=self.may_stop)
 
 
 class Scheduler:
@@ -151,7 +152,7 @@ class Scheduler:
                 await asyncio.sleep(0)
 
     def _may_start(self) -> bool:
-        stopped = self._coordinator.halted or self._blame.blames_server
+        stopped = self._coordinator.halted or self._blame.blames_job
         return not stopped and self._funding.may_start()
 
     def _done(self, task: asyncio.Task[None]) -> None:
@@ -209,9 +210,11 @@ class Scheduler:
             files = {"files": outcome.files} if outcome.files else {}
             self._end("completed", assignment, result=outcome.text, **files)
             self._follow(self._blame.succeeded(turn))
-        elif outcome.kind == "failed":
+        elif outcome.kind in ("failed", "unusable"):
             self._end("failed", assignment, error=outcome.text)
-        elif outcome.kind in ("rejected", "exhausted", "stalled"):
+            if outcome.kind == "unusable" and not self._state.progress.answered:
+                self._blame.unusable(outcome)
+        elif outcome.kind in ("rejected", "exhausted", "stalled", "broken"):
             suspect = SuspectRow(assignment, outcome, turn, self._turns)
             self._follow(self._blame.suspect(suspect, began))
         elif outcome.kind == "lost":
@@ -236,7 +239,7 @@ class Scheduler:
     def _settle_suspects(self) -> None:
         if not self._coordinator.halted:
             verdicts, reason = self._blame.conclude(
-                rows_left=bool(self._queue), any_done=self._state.progress.completed > 0
+                rows_left=bool(self._queue), any_done=self._state.progress.answered > 0
             )
             self._follow(verdicts)
             if reason:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbagents._config.roles import Role
+from nbagents._core import limits
+from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model
 from nbagents._core.work import Backend
 from nbagents._models.cascade import Cascade
@@ -45,3 +47,11 @@ class Call:
     input_csv_path: str | None = None
     escape_formulas: bool = True
     lead: bool = False  # The agent leads a conversation: it can delegate, and start jobs.
+
+    def __post_init__(self) -> None:
+        for name in ("reuse", "escape_formulas"):
+            limits.flag(name, getattr(self, name))
+        if self.on_missing not in ("warn", "skip", "ask"):
+            raise AgentsError(
+                f'on_missing must be "warn", "skip" or "ask", not {self.on_missing!r:.80}.'
+            )

@@ -67,9 +67,8 @@ def _check_vote(config: WorkerConfig, built_in: bool) -> None:
         raise AgentsError(
             'Each sample would change files again. Pass role="explorer", or leave out samples=.'
         )
-    settings = config.profile.model.identity() if config.profile.model else {}
-    settings = settings.get("parameters", settings)
-    if settings.get("temperature") == 0 or settings.get("seed") is not None:
+    model = config.profile.model
+    if model and (model.setting("temperature") == 0 or model.setting("seed") is not None):
         raise AgentsError(
             "At temperature 0 or with a seed, all samples agree whatever the model knows. Give "
             "the model temperature=1 and no seed, or pass confidence=True in place of samples=."

@@ -15,7 +15,6 @@ from nbagents._core.work import Query
 from nbagents._engine.dependencies import DENIED, EDITED, FOUND, WRITES, WROTE, differing, query_of
 from nbagents._engine.policy_state import state_of
 from nbagents._jobs.plan import Plan
-from nbagents._tools import pdf_text
 from nbagents._tools.findings import Finder
 from nbagents._tools.folder import Folder
 
@@ -78,7 +77,7 @@ class _Check:
         if not key.startswith("./"):
             return [] if self._digest(key) == value else [key]
         if key.startswith(UNREAD):
-            return [""] if pdf_text.is_mended(value) else []
+            return [""]
         if not key.startswith(FOUND):
             return []
         query = query_of(key)

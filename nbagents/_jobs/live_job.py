@@ -110,7 +110,7 @@ class LiveJob:
             writer = self.file.acquire(self.state)
             emit = Emitter(writer.record)
             try:
-                emit("job", status="running")
+                emit("job", status="running", checked=True)
                 waiting = reuse.queue(self.state, rows, answers, writer.record)
                 writer.publish()
             except BaseException:
@@ -165,7 +165,7 @@ class LiveJob:
             split = SavedParts(plan, self.state, self._row_events) if splits else None
             sampled = reuse.earlier_samples(plan, self.state, self._row_events)
             question = Question(
-                self.template, plan.schema, plan.reports, self.parts, split, sampled
+                self.template, plan.schema, plan.reports, plan.may_stop, self.parts, split, sampled
             )
             if plan.batch or self.state.batches.open:
                 rows = await self._run_batches(coordinator, question, rows)
@@ -394,6 +394,7 @@ def _verdict(state: JobState, reason: StopReason | None) -> JobData:
         return {"status": reason.status, "error": reason.error}
     if progress.pending:  # A retry of the failed rows leaves the others as they were.
         return {"status": "paused", "error": "some rows have not run yet."}
-    if progress.failed and progress.failed == progress.total:
-        return {"status": "failed", "error": f"every row failed; {state.errors[0]}"}
+    if progress.failed and not progress.answered:
+        first = state.errors[min(state.errors)]
+        return {"status": "failed", "error": f"every row failed; {first}"}
     return {"status": "completed", "error": None}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -29,6 +30,15 @@ from nbagents._models.cascade import Cascade
 from nbagents._models.openai.model import OpenAIModel
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
+_ASKS_TO_STOP = re.compile(
+    rf"{REPORT_TOOL}.*\bstop\b|`stop`|\b(set|with|pass)\W+stop\W*(flag|to|as|if|when|and|$)"
+    r"|\bstop(\W{1,6}| is )true|\b(stop|cancel|halt|abort) ((all|the|this|whole|entire) )+"
+    r"(job|run|batch|(remaining|other) (rows|items))\b",
+    re.IGNORECASE | re.DOTALL,
+)
+_FORBIDS_STOP = re.compile(
+    r"(\bnot|\bnever|n['’]t) (\w+ )?\W?(stop|cancel|halt|abort)\b", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -144,6 +154,18 @@ class Plan:
     @property
     def reports(self) -> bool:
         return self.config.backend.reports(self.config.profile, str(self.call.instruction))
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether the user's own text asks workers to stop the job. A row's text never counts."""
+        texts = (str(self.call.instruction), self.config.profile.role_instructions)
+        return any(_ASKS_TO_STOP.search(_FORBIDS_STOP.sub("", text)) for text in texts)
+
+    @property
+    def draws_answers(self) -> bool:
+        """Whether the user has set a temperature above 0, so that equal rows should vary."""
+        temperature = (model := self.config.profile.model) and model.setting("temperature")
+        return isinstance(temperature, int | float) and temperature > 0
 
     @functools.cached_property
     def concurrency(self) -> int:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import os
 import time
 import uuid
 from collections.abc import Sequence
@@ -17,9 +18,7 @@ import pandas as pd
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items, JobInfo, default_name
 from nbagents._core.state import COMPLETED
-from nbagents._core.values import dumps, encodable, plain
-from nbagents._core.work import Task
-from nbagents._engine.dependencies import named_files
+from nbagents._core.values import digest, dumps, encodable, plain
 from nbagents._jobs import attachments, confidence, identity, registry, reuse, splitting
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
@@ -28,6 +27,9 @@ from nbagents._tables import cells, examples, matching, unsent
 from nbagents._tables.layout import known_fields
 from nbagents._tables.rows import Table
 from nbagents._tables.unsent import Unsent
+
+_SAMPLED_ROWS = 10
+_CONTENT_CHARACTERS = 200  # A cell this long beside a path is taken for the file's text.
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,10 @@ class PreparedCall:
         failed = _failed_before(named, table, environment)
         left_out = unsent.of(named, template, failed, call.on_missing)
         beside = Path(call.input_csv_path).parent if call.input_csv_path else None
-        items, unasked = table.items(distinct=plan.config.acts, beside=beside), left_out.rows
+        items = table.items(distinct=plan.config.acts or plan.draws_answers, beside=beside)
+        unasked = left_out.rows
+        if call.role is None and not plan.config.acts:
+            _refuse_unreadable_files(table, items, environment.folder)
         plan = plan.for_tasks(key for row, key in enumerate(items.keys) if row not in unasked)
         return cls(plan, table, items, left_out)
 
@@ -106,35 +111,7 @@ class PreparedCall:
 
     def notices(self) -> list[str]:
         """Return what the user should know before the first row starts."""
-        ours = [*self.unsent.notices, *self._unread_files(), *self._merged_samples()]
-        return [*self.table.notices, *self.plan.config.profile.notices, *ours]
-
-    def _merged_samples(self) -> list[str]:
-        """Copies of a row that share one answer would pass for samples that agree."""
-        model = self.plan.config.profile.model
-        settings = model.identity() if model and self.plan.call.reuse else {}
-        temperature = settings.get("parameters", settings).get("temperature")
-        if not (isinstance(temperature, int | float) and temperature > 0):
-            return []
-        if not (copies := len(self.items) - len(set(self.items.keys))):
-            return []
-        return [
-            f"{copies:,} of {len(self.items):,} rows repeat an earlier row's task and share its "
-            f"answer, so they agree even at temperature {temperature:g}. To ask for each row, "
-            "pass reuse=False."
-        ]
-
-    def _unread_files(self) -> list[str]:
-        """A worker without tools would invent the contents of the files that its rows name."""
-        for text in () if self.plan.config.acts else self.items.rows[:10]:
-            seen = self.table.layout.template.cells(json.loads(text))
-            seen = {name: cell for name, cell in seen.items() if name not in self.table.named_files}
-            for path in named_files(Task("", cells=seen), self.plan.environment.folder):
-                return [
-                    f"The rows name files, such as {path.name}, but this role cannot read them and "
-                    'may invent their contents. Pass role="explorer", or attachments=.'
-                ]
-        return []
+        return [*self.table.notices, *self.plan.config.profile.notices, *self.unsent.notices]
 
     def info(self) -> JobInfo:
         """Describe a new job for this call, or refuse an export that could not be written."""
@@ -171,6 +148,7 @@ class PreparedCall:
             parts=plan.parts,
             skipped=self.unsent.skipped,
             blocked=self.unsent.blocked,
+            checked=True,
         )
 
     def fingerprint(self, task_identity: str) -> str:
@@ -178,11 +156,40 @@ class PreparedCall:
         call, output = self.plan.call, self._given_output()
         if self.unsent.rows:
             layout["unsent"] = [self.unsent.skipped, self.unsent.blocked]
+        if self.plan.draws_answers and not self.plan.config.acts and self._has_equal_rows():
+            layout["drawn"] = True  # A job in which they shared a key cannot be taken up.
         return identity.fingerprint(task_identity, call, headers, layout, self.items, output)
+
+    def _has_equal_rows(self) -> bool:
+        return not set(self.items.keys).isdisjoint(digest(f"{key} 2") for key in self.items.keys)
 
     def _given_output(self) -> Path | None:
         given = self.plan.call.output_csv_path
         return None if given is None else Path(given).expanduser().absolute()
+
+
+def _refuse_unreadable_files(table: Table, items: Items, folder: Path) -> None:
+    """A worker without tools would invent the contents of the files that its rows name."""
+    for row in map(json.loads, items.rows[:_SAMPLED_ROWS]):
+        names = (name for name in table.layout.template.seen if name not in table.named_files)
+        texts = {name: row[name].strip() for name in names if isinstance(row[name], str)}
+        for name, text in texts.items():
+            if os.path.splitext(text)[1] and os.path.isfile(path := os.path.join(folder, text)):
+                if any(_may_be_content(other, path) for other in texts.values() if other != text):
+                    return
+                raise AgentsError(
+                    f"{name!r} names files, such as {text}, but a worker without tools cannot "
+                    f"read them and would invent their contents. Pass attachments={name!r} or "
+                    'role="explorer". If the names alone are meant, pass role="default".'
+                )
+
+
+def _may_be_content(text: str, path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start = file.read(10 * _CONTENT_CHARACTERS).decode(errors="replace")
+        if text and text.split() == start.split():
+            return True
+    return len(text) >= _CONTENT_CHARACTERS
 
 
 def _failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -> dict[int, str]:

@@ -35,6 +35,7 @@ def summary(state: JobState) -> Json:
         "model": state.info.model,
         "cost": state.usage.cost,
         "reserved": state.usage.reserved,
+        "skipped_items": progress.skipped,
     }
 
 
@@ -47,9 +48,10 @@ def final_summary(job: LiveJob) -> Json:
 def headline(state: JobState) -> str:
     progress = state.progress
     named = "" if state.name == default_name(state.info.instruction) else f" {state.name!r}"
+    skipped = f"{progress.skipped:,} skipped, " * bool(progress.skipped)
     return (
         f"<Job {state.info.id[:8]}{named} {state.status}: {progress.completed:,} of "
-        f"{progress.total:,} rows done, {progress.reused:,} reused, "
+        f"{progress.total:,} rows done, {progress.reused:,} reused, {skipped}"
         f"{progress.failed:,} failed, {state.info.model}>"
     )
 

@@ -13,6 +13,7 @@ from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
 from nbagents._core.values import Json, dumps
 from nbagents._engine.shared_rows import Claimed
+from nbagents._jobs import unchecked_answers
 from nbagents._jobs.dependency_check import checker
 from nbagents._jobs.plan import Plan
 from nbagents._store import claims, lookups
@@ -95,6 +96,8 @@ def _holding(
     attended: bool,
 ) -> dict[int, Answer]:
     store, keys = plan.environment.store, items.keys
+    if doubted := unchecked_answers.doubted(plan, items, template, rows, answers):
+        rows = [row for row in rows if row not in doubted]
     if not (plan.schema and plan.schema.rechecks) and not any(a.files for a in answers.values()):
         return {row: answer for row in rows if (answer := answers.get(keys[row]))}
 

@@ -66,7 +66,9 @@ WITH latest AS (
     SELECT job.id, items.*, agent_id, data,
         CASE coalesce(kind, CASE WHEN reused_json IS NULL THEN 'requeued' ELSE 'completed' END)
             WHEN 'spawned' THEN 'running' WHEN 'requeued' THEN 'pending'
-            WHEN 'failed' THEN 'failed' ELSE 'completed' END AS status,
+            WHEN 'failed' THEN 'failed'
+            ELSE CASE WHEN (data ->> 'skipped') IS NULL THEN 'completed' ELSE 'skipped' END
+        END AS status,
         make_timestamp((job.created_at * 1e6)::BIGINT) AS created_at,
         make_timestamp((coalesce(time, job.created_at) * 1e6)::BIGINT) AS updated_at
     FROM job, items LEFT JOIN latest USING (row_index)
@@ -78,7 +80,7 @@ SELECT
     CASE WHEN status = 'completed' THEN coalesce(data ->> 'result', reused_json) END AS result_json,
     data ->> 'error' AS last_error,
     created_at, updated_at,
-    CASE WHEN status IN ('completed', 'failed') THEN updated_at END AS completed_at,
+    CASE WHEN status IN ('completed', 'failed', 'skipped') THEN updated_at END AS completed_at,
     CASE WHEN status = 'completed' THEN updated_at END AS reported_at
 FROM merged ORDER BY row_index;
 

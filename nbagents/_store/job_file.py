@@ -10,7 +10,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -165,6 +165,10 @@ class JobFile:
             if event.kind == "prompt":
                 event.data["instructions"] = texts.get(event.data.get("instructions"), "")
         return found
+
+    def events_of_kinds(self, kinds: Sequence[str]) -> Iterator[Event]:
+        with self.reading() as db:
+            yield from database.events(db, "list_contains(?, kind)", [list(kinds)])
 
     def refuse_if_running(self) -> None:
         if self._writer or (self.path.exists() and self._held_elsewhere()):

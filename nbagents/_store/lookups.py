@@ -85,6 +85,30 @@ def origins(
     return found
 
 
+def unchecked(
+    db: Database, identities: Sequence[str], keys: Sequence[str]
+) -> dict[str, tuple[str, int] | None]:
+    """Return the tasks whose newest answer is from a job that is not ``JobInfo.checked``.
+
+    Each has the job and row that paid for it, or None if their transcript is gone.
+    """
+    earlier = "NOT coalesce(json_extract(about, '$.checked'), 0)"
+    named = json.dumps(identities)
+    if not db.execute(f"SELECT 1 FROM jobs WHERE identity {_IN} AND {earlier}", [named]).fetchone():
+        return {}
+    newest = {
+        key: rest
+        for key, *rest in db.execute(
+            f"SELECT key, {earlier}, paid AND kind = 'job', id, row {_ANSWERS} "
+            f"AND identity {_IN} ORDER BY paid, at",
+            [json.dumps(keys), named],
+        )
+    }
+    return {
+        key: (job, row) if kept else None for key, (old, kept, job, row) in newest.items() if old
+    }
+
+
 def in_use(db: Database, identities: Sequence[str]) -> list[str]:
     """Return those of the identities that some job has."""
     query = "SELECT 1 FROM jobs WHERE identity = ?"

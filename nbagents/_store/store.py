@@ -32,6 +32,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _FOR_GIT = ("corrections.jsonl", "labels.jsonl", ".gitattributes")
+_PRIVATE = 0o700  # A job holds every column of its table.
 
 
 class Store:
@@ -184,11 +185,13 @@ class Store:
 
     def _make_folder(self) -> None:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
             with os.scandir(self.folder) as entries:
                 new = all(entry.name in _FOR_GIT for entry in entries)  # which a clone has
             if new:  # In a folder of the user's, this would hide their own files from git.
                 rules = "".join(f"!{name}\n" for name in _FOR_GIT)
                 (self.folder / ".gitignore").write_bytes(f"*\n{rules}".encode())
+                with contextlib.suppress(PermissionError):  # It is someone else's, who shares it.
+                    self.folder.chmod(_PRIVATE)
         except OSError as error:
             raise AgentsError(unwritable(self.folder, error)) from None

@@ -14,7 +14,7 @@ import pandas as pd
 from nbagents._core.fields import Field, fields_of
 from nbagents._core.packed import unpack
 from nbagents._core.records import JobInfo
-from nbagents._core.state import STATUS_NAMES, JobState
+from nbagents._core.state import JobState
 from nbagents._core.values import Json, dumps, loads_in_batches
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, MODEL, Layout, free_name
@@ -88,9 +88,7 @@ def merged(
     frame = _with_corrected_input(frame, earlier)
     layout = Layout.of(state.info)
     # A running job moves on meanwhile. Results are set before statuses, so read them after.
-    statuses = [STATUS_NAMES[status] for status in bytes(state.statuses)]
-    for row in state.info.skipped:
-        statuses[row] = "skipped"
+    statuses = state.status_names()
     results = [
         r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
     ]

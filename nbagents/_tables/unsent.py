@@ -8,12 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from nbagents._core.errors import AgentsError
 from nbagents._core.template import Template
 from nbagents._core.values import blank
-from nbagents._tables import cells, ownership
+from nbagents._tables import attachments, cells, ownership
 
-_ON_MISSING = ("warn", "skip", "ask")
 _CAUSE = "its earlier job gave no result: "
 
 
@@ -34,8 +32,6 @@ def of(
     frame: pd.DataFrame, template: Template, failed: Mapping[int, str], on_missing: str
 ) -> Unsent:
     """``failed`` has the cause for each row that an earlier job left without an input."""
-    if on_missing not in _ON_MISSING:
-        raise AgentsError(f'on_missing must be "warn", "skip" or "ask", not {on_missing!r}.')
     blocked: dict[str, list[int]] = {}
     for row, cause in sorted(failed.items()):
         blocked.setdefault(cause, []).append(row)
@@ -43,8 +39,8 @@ def of(
         return Unsent([], blocked)
     blanks = {name: _blank_rows(frame[name]) - failed.keys() for name in template.seen}
     for name in template.files:
-        lists = ((row, cell) for row, cell in enumerate(frame[name]) if isinstance(cell, list))
-        blanks[name] |= {row for row, cell in lists if not cell} - failed.keys()
+        found = (list(attachments.sources(cell, named=True)) for cell in frame[name])
+        blanks[name] |= {row for row, files in enumerate(found) if not files} - failed.keys()
     empty = set.intersection(*blanks.values())
     skipped = empty if on_missing == "skip" else set()
     # A blank in a row of many columns is usual, and one in a sentence is not.
@@ -54,10 +50,9 @@ def of(
     if not sent:
         return Unsent(sorted(skipped), blocked)
     count = len(set().union(*sent.values()))
-    advice = 'on_missing="skip" sends no row that is all empty, and ' * bool(empty - skipped)
-    notice = (
-        f"{count:,} of {len(frame):,} rows have nothing in {', '.join(map(repr, sent))}, and the "
-        f'model answers them all the same. {advice}on_missing="ask" sends them with no warning.'
+    notice = f"{count:,} of {len(frame):,} rows have nothing in {', '.join(map(repr, sent))}, "
+    notice += (
+        "and are sent all the same." if empty - skipped else "and are sent with what they have."
     )
     return Unsent(sorted(skipped), blocked, [notice])
 
@@ -66,7 +61,7 @@ def _blank_rows(column: pd.Series[Any]) -> set[int]:
     missing = set(column.isna().to_numpy().nonzero()[0].tolist())
     if column.dtype.kind in "biufmM":
         return missing
-    return missing | {row for row, cell in enumerate(column) if type(cell) is str and blank(cell)}
+    return missing | {row for row, cell in enumerate(column) if blank(cell)}
 
 
 def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[str, str]]:

@@ -15,10 +15,11 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from nbagents._core import limits, loop
 from nbagents._core.errors import AgentsError
-from nbagents._core.faults import ToolError
+from nbagents._core.faults import ToolBroken
 from nbagents._core.secrets import SECRET_NAME, redact
 from nbagents._core.values import Json, digest, dumps, plain, source_of
 from nbagents._core.work import Context, Permission, Tool
+from nbagents._tools import failures
 from nbagents._tools.consent import require
 from nbagents._tools.signatures import Signature, code_of, core_of, name_of
 
@@ -94,7 +95,7 @@ def tool(
     cache : bool
         Rows of a job that pass the same arguments share one call. Failures are not kept.
     timeout : float, optional
-        Seconds after which the model is told that the call failed.
+        Seconds after which a call counts as failed. It is made once more before the model is told.
     caller_loop : bool
         Run an async tool on the event loop that started the job, where its client lives.
 
@@ -112,11 +113,11 @@ def tool(
     >>> df.agents.map("How large is {company}?", tools=[headcount])
     """
     options = Options(
-        bool(approval),
+        limits.flag("approval", approval),
         None if rpm is None else limits.positive_number("rpm", rpm),
-        bool(cache),
+        limits.flag("cache", cache),
         None if timeout is None else limits.positive_number("timeout", timeout),
-        bool(caller_loop),
+        limits.flag("caller_loop", caller_loop),
     )
     return functools.partial(_mark, options=options) if fn is None else _mark(fn, options)
 
@@ -222,16 +223,21 @@ class _Calls:
                     return await _on_loop(context.caller_loop, call)
                 return await _outcome(call)
         except TimeoutError:
-            raise ToolError(f"{self._name} timed out after {self._options.timeout:g} s.") from None
+            text = f"{self._name} timed out after {self._options.timeout:g} s."
+            raise ToolBroken(text, retries=not self._options.approval) from None
+        except ToolBroken as failure:
+            if self._options.approval:  # It may have had its effect, and was allowed only once.
+                failure.retries = 0
+            raise
 
 
 async def _on_loop(target: asyncio.AbstractEventLoop, call: Callable[[], Any]) -> str:
     if target.is_closed():
-        raise ToolError("The event loop that this tool runs on has closed.")
+        raise ToolBroken("The event loop that this tool runs on has closed.")
     try:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_outcome(call), target))
     except KeyboardInterrupt:  # It was meant for the caller. Here it would end every job.
-        raise ToolError("The user interrupted this call.") from None
+        raise ToolBroken("The user interrupted this call.") from None
 
 
 def _text(result: Any) -> Any:
@@ -249,8 +255,8 @@ async def _outcome(call: Callable[[], Any]) -> str:
             result = _text(await result)
         return str(result)
     except (Exception, SystemExit) as error:
-        raise ToolError(f"{type(error).__name__}: {error}") from error
+        raise failures.of_exception(error) from error
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        raise ToolError("CancelledError: something that the tool awaited was cancelled.") from None
+        raise ToolBroken("CancelledError: something that the tool awaited was cancelled.") from None

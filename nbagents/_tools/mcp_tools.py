@@ -14,13 +14,16 @@ from importlib import import_module
 from typing import Any, TextIO
 
 from nbagents._core import loop
-from nbagents._core.faults import JobFault, ToolError
+from nbagents._core.faults import JobFault, ToolBroken, ToolError
 from nbagents._core.model import ToolSpec
 from nbagents._core.values import Json, digest, dumps
 from nbagents._core.work import Context, Permission, Tool
+from nbagents._tools import failures
 from nbagents._tools.consent import require
 from nbagents._tools.mcp_elicitation import Calls
 from nbagents._tools.mcp_transport import Address
+
+_INVALID_PARAMS = -32602  # JSON-RPC's code
 
 
 @dataclass(frozen=True)
@@ -118,16 +121,17 @@ class _Connection:
                 result = await client.call_tool(tool, arguments)
         except TimeoutError:
             problem = f"{name} timed out after {server.tool_seconds:g} s."
-            raise ToolError("\n".join([*denials, problem])) from None
+            raise ToolBroken("\n".join([*denials, problem]), retries=1) from None
         except Exception as error:
             problem = f"The MCP server {server.name!r} failed: {self.fault or _cause(error)}"
-            raise ToolError("\n".join([*denials, problem])) from None
+            mistaken = denials or getattr(error, "code", None) == _INVALID_PARAMS
+            raise (ToolError if mistaken else ToolBroken)("\n".join([*denials, problem])) from None
         text = "\n".join(map(_text, result.content))
         if not text and result.structured_content is not None:
             text = dumps(result.structured_content)
         text = "\n".join([*denials, text])
         if result.is_error:
-            raise ToolError(text)
+            raise ToolError(text) if denials else failures.of_report(text)
         return text
 
 

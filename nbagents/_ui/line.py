@@ -39,6 +39,7 @@ def describe(state: JobState) -> str:
         f"{progress.failed:,} failed",
         f"{progress.reused:,} reused",
     ]
+    parts += [f"{progress.skipped:,} skipped"] * bool(progress.skipped)
     parts += _batches(state)
     parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
     parts += [markup.spending(usage)]

@@ -18,19 +18,10 @@ def stored(request, folder):
     shutil.unpack_archive(STORES / f"format-{request.param}.zip", folder)
 
 
-def known_then(now, then):
-    """Leave out the columns and fields that later releases have added."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: known_then(now[key], then[key]) for key in then if key in now}
-    if isinstance(now, list) and isinstance(then, list):
-        return [known_then(*pair) for pair in zip(now, then, strict=True)]
-    return now
-
-
 def test_every_job_reads_as_it_did():
     then = json.loads(Path("contents.json").read_text())
     assert len(then) == 4
-    assert known_then(released_jobs.contents(), then) == then
+    assert released_jobs.known_then(released_jobs.contents(), then) == then
 
 
 def test_answers_corrections_and_labels_hold(server):

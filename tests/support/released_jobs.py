@@ -103,6 +103,15 @@ def contents():
     return json.loads(json.dumps(found, default=str))
 
 
+def known_then(now, then):
+    """Leave out the columns and fields that later releases have added."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: known_then(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list):
+        return [known_then(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
 def write_store(server):
     nbagents.configure(progress=False, approval=lambda request: True)
     label(server.url, TICKETS[:5])

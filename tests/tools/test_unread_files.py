@@ -1,53 +1,138 @@
-"""``read_file`` on PDFs, and the rows whose files could not be read."""
+"""A row gets no answer unless its worker has read the files that the row names."""
 
 import importlib.util
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import run_python
+from support import require, run_python
+from support.acting import sh, workspace
 from support.documents import scanned_pdf, text_pdf, write
 
-from nbagents import AgentsWarning
+from nbagents import AgentsError, JobError
 from nbagents.testing import ScriptedModel, call
 
-pytestmark = pytest.mark.filterwarnings("error::nbagents.AgentsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
+OK = {"ok": True}
 
 
-def review(paths, steps=lambda path: [call("read_file", path=path)]):
+def review(paths, steps=lambda path: [call("read_file", path=path)], **options):
     """Return the job, and the paths of the rows that ran."""
-    model = ScriptedModel(lambda turn: [*steps(turn.prompt[5:]), {"ok": True}][turn.number])
-    frame = pd.DataFrame({"path": paths})
-    out = frame.agents.map("Read {path}", output_schema={"ok": bool}, role="explorer", model=model)
+    model = ScriptedModel(lambda turn: [*steps(turn.prompt[5:]), OK, OK][turn.number])
+    options = {"output_schema": {"ok": bool}, "role": "explorer", "model": model} | options
+    out = pd.DataFrame({"path": paths}).agents.map("Read {path}", **options)
     return out.agents.job, sorted({turn.prompt[5:] for turn in model.turns})
 
 
-def flagged(job):
-    return job.items().unread_files.dropna().to_dict()
+def failed(job):
+    items = job.items()
+    assert items.unread_files.notna().equals(items.status == "failed")
+    assert job.to_frame().ok.isna().tolist() == (items.status == "failed").tolist()
+    return items.unread_files.dropna().to_dict()
 
 
-def test_a_mistyped_path_is_flagged_until_its_file_exists():
+def test_a_mistyped_path_fails_until_its_file_exists():
     paths = [write("a.txt", b"fine"), "my notes.txt"]
-    for rows, runs in ((paths, paths), (paths, []), (paths[::-1], [])):
-        with pytest.warns(AgentsWarning, match="1 of 2 rows were answered though a file"):
-            job, ran = review(rows)
-        assert (ran, flagged(job)) == (runs, {rows.index(paths[1]): "my notes.txt does not exist."})
-        if runs or rows != paths:
-            code = f"print(nbagents.job({job.id!r}).items().unread_files.count())"
-            assert run_python(code).strip() == "1"
+    for runs in (paths, paths[1:]):
+        job, ran = review(paths)
+        assert (ran, failed(job)) == (runs, {1: "my notes.txt does not exist."})
+    assert run_python(f"print(nbagents.job({job.id!r}).items().unread_files.count())") == "1\n"
     write(paths[1], b"here now")
     job, ran = review(paths)
-    assert (ran, flagged(job)) == (paths[1:], {})
-    assert "here now" in str(job.transcript("row-2"))
+    assert (ran, failed(job)) == (paths[1:], {})
 
 
-def test_a_guess_is_no_fault_but_a_missing_file_that_nobody_opened_is():
+def test_a_guess_or_a_word_is_no_fault():
     write("docs/a.txt", b"fine")
     tries = [call("read_file", path=p) for p in ("README.md", "a.txt", "docs", "docs/a.txt")]
-    assert not flagged(review(["a.txt", "docs", "and/or e.g. Node.js"], lambda _: tries)[0])
-    with pytest.warns(AgentsWarning, match="docs/b.txt does not exist"):
-        review(["docs/b.txt"], lambda _: [])
-    write("docs/b.txt", b"here now")
-    assert review(["docs/b.txt"], lambda _: [])[1] == ["docs/b.txt"]
+    assert not failed(review(["a.txt", "docs"], lambda _: tries)[0])
+    words = ["Node.js", "and/or e.g. this", "/index.html", f"it crashed in {__file__} again"]
+    job, _ = review(words, lambda _: [])
+    assert (failed(job), job.usage.requests) == ({}, 4)
+
+
+@pytest.mark.parametrize("path", ["docs/b.txt", "gone/b.txt", "b.ini"])
+def test_a_missing_file_fails_though_nobody_tried_to_open_it(path):
+    write("docs/a.txt", b"fine"), write("a.ini", b"fine")
+    assert failed(review([path], lambda _: [])[0]) == {0: f"{path} does not exist."}
+
+
+@pytest.mark.parametrize(
+    ("steps", "passes"),
+    [
+        ([], False),
+        ([call("list_files")], False),
+        ([OK, call("read_file", path="a.ini")], True),
+        ([call("search_files", text="debug", path="a.ini")], True),
+    ],
+)
+def test_a_worker_that_looks_at_no_file_is_reminded_once(steps, passes):
+    job, _ = review([write("a.ini", b"level = debug")], lambda _: steps)
+    reminders = [e for e in job.transcript("row-1") if "not looked" in e.get("text", "")]
+    assert (not failed(job), len(reminders)) == (passes, int(steps[:1] == [OK] or not passes))
+
+
+@pytest.mark.posix
+def test_a_command_counts_if_it_opened_a_file():
+    require("bwrap")
+    paths = [write("a.ini", b"fine"), write("large.log", b"fine\n" * 2_100_000), "b.ini"]
+    job, _ = review(paths, lambda path: [call("read_file", path=path), sh(f"grep bad {path}")])
+    assert [*failed(job)] == [2]
+    for command, passes in ("grep bad a.ini", True), ("ls", False), ("cat no.txt | head", False):
+        job, _ = review(paths[:1], lambda _, c=command: [sh(c)], reuse=False)
+        assert (not failed(job)) == passes
+
+
+def test_a_tool_of_the_users_may_read_or_create_the_file():
+    def caption(path: str) -> str:
+        """Describe a picture, and make it if it is missing."""
+        return str(Path(path).touch())
+
+    def steps(path):
+        return [call("read_file", path=path), call("caption", path=path)]
+
+    paths = [write("a.png", b"\x89PNG\0\0"), "b.png"]
+    job, ran = review(paths, steps, tools=[caption])
+    assert (ran, failed(job)) == (paths, {})
+    assert review(paths, steps, tools=[caption])[1] == []
+
+
+def test_a_file_that_the_worker_creates_is_no_fault():
+    def steps(path):
+        create = call("apply_patch", path=path, new="made")
+        return [call("read_file", path=path), *[create] * (path == "docs/new.md")]
+
+    write("docs/a.txt", b"fine")
+    where = workspace(sandbox="workspace-write", approval=lambda request: True)
+    job, _ = review(["docs/new.md", "docs/forgot.md"], steps, role="worker", workspace=where)
+    assert failed(job) == {1: "docs/forgot.md does not exist."}
+
+
+def test_each_sample_of_a_vote_must_look():
+    answers = iter([call("read_file", path=write("a.ini", b"fine")), OK, OK, OK])
+    job, _ = review(["a.ini"], samples=2, model=ScriptedModel(lambda turn: next(answers)))
+    assert "without looking" in failed(job)[0]
+
+
+def test_an_attached_file_needs_no_look():
+    job, _ = review([write("a.txt", b"fine")], lambda _: [], attachments="path")
+    assert (failed(job), job.usage.requests) == ({}, 1)
+
+
+def test_a_table_of_missing_files_stops_early():
+    with pytest.raises(JobError, match="does not exist") as stopped:
+        review([f"gone/{n}.txt" for n in range(200)], max_concurrency=2)
+    assert stopped.value.job.progress.pending > 180
+
+
+def test_a_worker_without_tools_is_not_asked_about_a_file_by_its_name():
+    frame, model = pd.DataFrame({"path": [write("a.txt", b"All well")]}), ScriptedModel("x")
+    with pytest.raises(AgentsError, match="attachments='path'"):
+        frame.agents.map("Summarise {path}", model=model)
+    assert not model.turns
+    frame.agents.map("What type is {path}?", model=model, role="default")
+    frame.assign(text="All well\n").agents.map("Summarise {path}: {text}", model=model)
+    assert len(model.turns) == 2
 
 
 def test_pdfs_are_read_and_scans_or_a_missing_extra_are_named(monkeypatch):
@@ -59,14 +144,12 @@ def test_pdfs_are_read_and_scans_or_a_missing_extra_are_named(monkeypatch):
     real = importlib.util.find_spec
     with monkeypatch.context() as patch:
         patch.setattr(importlib.util, "find_spec", lambda n, *a: n != "pypdfium2" and real(n, *a))
-        with pytest.warns(AgentsWarning, match="needs the 'documents' extra"):
-            review(paths)
-    with pytest.warns(AgentsWarning, match="2 of 3 rows"):
-        job, ran = review(paths)
+        assert "needs the 'documents' extra" in failed(review(paths)[0])[0]
+    job, ran = review(paths)
     assert ran == sorted(paths)
-    assert flagged(job) == {
-        1: "scan.pdf is a scan with no text. Only attachments= shows it to a model.",
-        2: "cut.pdf cannot be read as a PDF.",
-    }
+    causes = failed(job)
+    assert [*causes] == [1, 2]
+    assert "attachments=" in causes[1]
+    assert causes[2] == "cut.pdf cannot be read as a PDF."
     said = str(job.transcript("row-1"))
     assert all(text in said for text in ("Total 41", "[Page 3]", "Paid"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import AsyncIterator
 from typing import Any
@@ -16,6 +17,7 @@ from nbagents._backends.external import without_keys
 from nbagents._core import secrets
 from nbagents._core.faults import Fault, PassingFault, RowFault
 from nbagents._core.model import Endpoint, Price, Tokens
+from nbagents._core.output_limits import LONGER, OutputLimit
 from nbagents._core.values import Json
 from nbagents._core.work import CallUsage, Context
 from nbagents._models import prices
@@ -55,34 +57,47 @@ class Call:
         self._endpoint = endpoint(model, price, request["model_settings"].max_tokens)
 
     async def response(self, context: Context) -> agents.ModelResponse:
-        size = self._size()
+        size, limit = self._size(), OutputLimit()
         while True:
             try:
-                async with context.metered(self._endpoint, size) as usage:
-                    return await self._once(usage)
+                async with context.metered(self._endpoint, size, limit) as usage:
+                    if response := await self._once(usage, limit.tokens):
+                        return response
             except PassingFault as fault:
                 await context.retry(fault)
+            except Fault as fault:
+                if not limit.lowered(fault):
+                    raise
+            else:
+                if not limit.raised(usage.tokens):
+                    raise RowFault(_TRUNCATED)
+                context.emit("error", text=LONGER.format(limit.cut))
 
-    async def _once(self, usage: CallUsage) -> agents.ModelResponse:
+    def _limited(self, tokens: int | None) -> Json:
+        settings = dataclasses.replace(self._request["model_settings"], max_tokens=tokens)
+        return self._request | {"model_settings": settings} if tokens else self._request
+
+    async def _once(self, usage: CallUsage, tokens: int | None) -> agents.ModelResponse | None:
+        """Return None for a reply that was cut off."""
         try:
-            response = await self._model.get_response(**self._request)
+            response = await self._model.get_response(**self._limited(tokens))
         except _FAILURES as error:
             raise self._fault(error) from None
         except agents.ModelBehaviorError as error:
             usage.tokens = _tokens(getattr(error, "_terminal_usage", None))
-            cut = "'max_output_tokens'" in str(error) or "'length'" in str(error)
-            raise RowFault(_TRUNCATED if cut else f"no reply: {error}", billed=True) from None
-        usage.tokens, limit = _tokens(response.usage), self._endpoint.output_limit
+            if "'max_output_tokens'" in str(error) or "'length'" in str(error):
+                return None
+            raise RowFault(f"no reply: {error}", billed=True) from None
+        usage.tokens, limit = _tokens(response.usage), tokens or self._endpoint.output_limit
         # On Chat Completions the SDK passes a cut reply on as if it were whole.
-        if limit and usage.tokens and usage.tokens.output == limit:
-            raise RowFault(_TRUNCATED, billed=True)
-        return response
+        return None if usage.tokens and usage.tokens.output == limit else response
 
     async def stream(self, context: Context) -> AsyncIterator[Any]:
         """An agent that serves as a tool streams if it has ``on_stream``. It is not retried."""
-        async with context.metered(self._endpoint, self._size()) as usage:
+        limit = OutputLimit()
+        async with context.metered(self._endpoint, self._size(), limit) as usage:
             try:
-                async for event in self._model.stream_response(**self._request):
+                async for event in self._model.stream_response(**self._limited(limit.tokens)):
                     if event.type == "response.completed":
                         usage.tokens = _tokens(event.response.usage)
                     yield event

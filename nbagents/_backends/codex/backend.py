@@ -11,7 +11,7 @@ from nbagents._backends import external
 from nbagents._backends.codex import config, subprocesses
 from nbagents._backends.codex.options import ThreadOptions
 from nbagents._backends.codex.thread import Thread
-from nbagents._core import secrets
+from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import Endpoint
 from nbagents._core.values import Json, plain, source_of
@@ -92,7 +92,8 @@ class Codex(Backend):
             if function is not None and not callable(function):
                 raise AgentsError(f"Codex's {option} must be a function, not {function!r:.80}.")
         self._on_raw, self._build_prompt = on_raw, build_prompt
-        self._store_raw, self._resume = bool(store_raw), bool(resume)
+        self._store_raw = limits.flag("store_raw", store_raw)
+        self._resume = limits.flag("resume", resume)
         self._price = None if price is None else prices.stated(price)
         self._stated_price = plain(price)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -13,18 +14,19 @@ from nbagents._backends.confidence import WithLogprobs
 from nbagents._core import confidence, logprobs
 from nbagents._core.batches import SHARE_OF_PRICE, Batch
 from nbagents._core.events import Emitter, UsageData
-from nbagents._core.faults import Fault, InvalidAnswer, RowFault
+from nbagents._core.faults import Fault, InvalidAnswer, JobFault, RowFault
 from nbagents._core.model import Message, Reply, Request, Tokens
+from nbagents._core.output_limits import LONGER, OutputLimit, ReplyLengths
 from nbagents._core.state import COMPLETED
 from nbagents._core.values import Json, dumps
 from nbagents._core.work import Task
 from nbagents._engine.answers import AnswerValidator
+from nbagents._engine.blame import UNUSABLE_ROWS, all_unusable
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._engine.protocols import WorkerConfig
 from nbagents._engine.resources import Resources
 from nbagents._engine.scheduler import Question
 
-_OUTPUT_GUESS = 2048  # tokens reserved for a reply when the model has no output limit
 _UNRECORDED = Emitter(lambda event: None)
 
 
@@ -39,7 +41,10 @@ class Rows:
         self.emitter = coordinator.emitter
         self._endpoint = config.backend.endpoint(config.profile)
         self._resources = Resources(config, coordinator)
-        self._longest_output = _OUTPUT_GUESS
+        self._lengths = ReplyLengths()
+        self._ceiling = OutputLimit().ceiling
+        self._invalid = 0  # answers in this run
+        self._unusable: list[tuple[str, str]] = []  # each cause, with the answer
         self._rated = isinstance(config.backend, WithLogprobs)
         self.logprobs = logprobs.ALTERNATIVES if self._rated else 0  # fewer, once refused
         self.queue: deque[int] = deque()
@@ -62,9 +67,48 @@ class Rows:
         schema = task.schema.json if task.schema else None
         return Request(system, messages, (), schema, profile.effort, self.logprobs)
 
-    def most(self, size: int) -> float:
+    def room(self) -> float:
+        """Return how many rows the next batch may have. Raises if none is worth sending.
+
+        While every answer is invalid, a few rows go through their repairs ahead of the others.
+        """
+        if self._invalid < UNUSABLE_ROWS or self._state.progress.answered:
+            return math.inf
+        if len(self._unusable) >= UNUSABLE_ROWS:
+            raise JobFault(all_unusable(len(self._unusable), *self._unusable[0]))
+        ahead = sorted(self.queue, key=lambda row: -len(self._repaired(row)))
+        self.queue.clear()
+        self.queue.extend(ahead)
+        return 0 if self._state.batches.open else UNUSABLE_ROWS
+
+    def limit(self, size: int, dollars: float) -> int | None:
+        """Return the output limit that a cap puts on the next batch, given its first request."""
+        price = self._endpoint.price
+        if dollars == math.inf or self._endpoint.output_limit or not (price and price.output):
+            return None
+        # Half is left for the rows that are longer than this one.
+        each = price.output_for(dollars / SHARE_OF_PRICE / len(self.queue) / 2, size)
+        limit = OutputLimit(cut=max(map(self._cut, self.queue)), ceiling=self._ceiling)
+        alone = price.output_for(dollars / SHARE_OF_PRICE, size)
+        return int(
+            max(self._lengths.least(limit), min(self._lengths.for_batch(limit, each), alone))
+        )
+
+    def lowered(self, batch: Batch, row: int, refusal: Fault) -> bool:
+        """Say if a line's fault is about the cap's output limit, and a lower one is left to try."""
+        limit = OutputLimit(batch.limit, self._cut(row))
+        if lowered := limit.lowered(refusal):
+            self._ceiling = min(self._ceiling, limit.ceiling)
+        return lowered
+
+    def _cut(self, row: int) -> int:
+        tries = self._state.batches.tries.get(row, ())
+        return max((int(tried.get("cut", 0)) for tried in tries), default=0)
+
+    def most(self, size: int, limit: int | None) -> float:
         """Return the most that a request of ``size`` bytes can cost."""
-        price, output = self._endpoint.price, self._endpoint.output_limit or self._longest_output
+        price = self._endpoint.price
+        output = limit or self._endpoint.output_limit or self._lengths.usual
         return SHARE_OF_PRICE * price.at_most(Tokens(size, output)) if price else 0.0
 
     async def answered(self, batch: Batch, row: int, reply: Reply) -> None:
@@ -82,6 +126,8 @@ class Rows:
         conversation.record(reply.message, self._endpoint.key, emit)
         if reply.fault and reply.passing and self.has_tries(row):
             return self.again(batch, row, reply.fault, emit, {"error": reply.fault})
+        if reply.truncated and OutputLimit(batch.limit, ceiling=self._ceiling).raised(reply.tokens):
+            return self.again(batch, row, LONGER.format(batch.limit), emit, {"cut": batch.limit})
         if reply.fault:
             return self.end(batch, row, "failed", emit, error=reply.fault)
         validator = AnswerValidator(task, (), emit, {})
@@ -91,11 +137,14 @@ class Rows:
                     validator.check(tried["answer"])
             result = validator.check(reply.message.text)
         except InvalidAnswer as problem:
+            self._invalid += 1
             emit("repair", text=str(problem))
             tried = {"answer": reply.message.text, "repair": str(problem)}
             self.again(batch, row, "its repair goes in the next batch", emit, tried)
         except Exception as error:  # A validator of the user's may raise anything.
             cause = str(error) if isinstance(error, RowFault) else repr(error)
+            self._invalid += 1
+            self._unusable.append((cause, reply.message.text))
             self.end(batch, row, "failed", emit, error=str(RowFault(cause)))
         else:
             kept: Json = {}
@@ -168,7 +217,7 @@ class Rows:
         if row in batch.counted:
             return
         tokens, price = reply.tokens or Tokens(), self._endpoint.price
-        self._longest_output = max(self._longest_output, tokens.output)
+        self._lengths.take(tokens, OutputLimit(batch.limit))
         usage: UsageData = {
             "input_tokens": tokens.input,
             "output_tokens": tokens.output,

@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 from nbagents._core.batches import Batch
@@ -33,6 +33,7 @@ class _Draft:
     rows: list[int] = field(default_factory=list)
     tokens: int = 0
     most: float = 0.0
+    limit: int | None = None
 
 
 class Sender:
@@ -72,16 +73,23 @@ class Sender:
     async def _fill(self, content: IO[bytes], draft: _Draft) -> None:
         queue, others = self._rows.queue, self._batches.open
         tokens, dollars = self._queue_limit - sum(batch.tokens for batch in others), math.inf
-        while queue and len(draft.rows) < batch_api.MOST_REQUESTS:
+        room = min(self._rows.room(), batch_api.MOST_REQUESTS)
+        while queue and len(draft.rows) < room:
             try:
                 request = await self._rows.request(row := queue[0])
+                size = size_of(request, self._model)
+                if not draft.rows:
+                    draft.limit = self._rows.limit(
+                        size, await self._afford(self._rows.most(size, 1))
+                    )
+                request = replace(request, max_tokens=draft.limit)
                 line = self._api.line(f"row-{row}", request, self.form)
                 if len(line) > batch_api.MOST_BYTES:
                     raise RowFault(f"request too large: its {len(line):,} bytes fit in no batch.")
             except RowFault as fault:
                 await self._rows.failed(None, queue.popleft(), str(fault))
                 continue
-            most = self._rows.most(size := size_of(request, self._model))
+            most = self._rows.most(size, draft.limit)
             if not draft.rows:
                 dollars = await self._afford(most)
             elif draft.most + most > dollars or content.tell() + len(line) > batch_api.MOST_BYTES:
@@ -99,7 +107,7 @@ class Sender:
         budgets = self._coordinator.budgets
         while most and (full := next((b for b in budgets if not b.has_room(most)), None)):
             await full.wait(most)
-        return min((b.cap - b.used for b in budgets if b.cap is not None), default=math.inf)
+        return self._coordinator.funding.left()
 
     async def _submit(self, content: IO[bytes], draft: _Draft) -> None:
         token, emit, form = uuid.uuid4().hex, self._emit, int(self.form)
@@ -109,6 +117,7 @@ class Sender:
             batch=token,
             tokens=draft.tokens,
             logprobs=self._rows.logprobs,
+            limit=draft.limit or 0,
             status="uploading",
         )
         if draft.most:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.faults import PassingFault, RowFault
+from nbagents._core.faults import JobFault, PassingFault, Rejected, RowFault
 from nbagents._core.model import Endpoint, Message, Model, Part, Price, Reply, Request, Tokens
 from nbagents._core.values import Json, plain
 from nbagents._models import attachment_refusals, content, prices, vision
@@ -29,6 +29,7 @@ _TRANSPORT = {"extra_headers": "headers", "extra_query": "params", "timeout": "t
 _RESERVED = {"model", "messages", "input", "tools", "response_format", "stream", "n", "max_retries"}
 _NO_EFFECT = ("service_tier", "metadata", "user", "safety_identifier", "prompt_cache_key", "store")
 _REASONS = re.compile(r"gpt-([5-9]|\d\d)(?!.*chat)|o\d|codex")
+_NEWER_NAME = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
 _IGNORES_PDFS = "https://api.anthropic.com"  # Its copy of this API drops them without an error.
 _ANSWER_FORMATS = ("auto", "json_schema", "json_object", "prompt")
 _ONLY_ON = {
@@ -111,6 +112,7 @@ class OpenAIModel(Model):
         self._address = locate(base_url, api_key, client, request_params.get("extra_query") or {})
         for secret in (api_key, getattr(client, "api_key", None)):
             secrets.remember(secret)
+        self.may_cut = not self._address.hosted
         self._api = api or self._address.default_api
         self._check_api(request_params)
         self._form = None if answer_format == "auto" else Format[answer_format.upper()]
@@ -151,6 +153,7 @@ class OpenAIModel(Model):
             k: plain(v) for k, v in params.items() if k not in left_out and v is not None
         }
         self._limit: dict[str, int] = {}
+        self._limit_name = self._limit_key("max_tokens")  # for a limit of the engine's
         for key in _OUTPUT_LIMITS:
             if params.get(key) is not None:
                 self._limit = {self._limit_key(key): limits.whole_number(key, params[key])}
@@ -268,7 +271,14 @@ class OpenAIModel(Model):
     async def _send(self, request: Request, form: Format) -> Reply:
         api = responses_api if self._api == "responses" else chat_api
         body = self._body(request, form)
-        received, headers = await self._connection.post(api.PATH, body, self._options)
+        try:
+            received, headers = await self._connection.post(api.PATH, body, self._options)
+        except (JobFault, Rejected) as refusal:
+            ours = "max_tokens" in body and not self._limit
+            if not (ours and _NEWER_NAME.search(str(refusal))):
+                raise
+            self._limit_name = "max_completion_tokens"  # A gateway leads to a reasoning model.
+            return await self._send(request, form)
         return self._read(api, received, headers)
 
     def _read(self, api: Any, received: Any, headers: Mapping[str, str]) -> Reply:
@@ -302,6 +312,8 @@ class OpenAIModel(Model):
 
     def _body(self, request: Request, form: Format) -> Json:
         body = {"model": self.name, **self._params, **self._limit}
+        if request.max_tokens:
+            body[next(iter(self._limit), self._limit_name)] = request.max_tokens
         if self._api == "chat":
             return body | chat_api.body(request, form, self._address.hosted)
         if effort := body.pop("reasoning_effort", None):

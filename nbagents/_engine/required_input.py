@@ -1,0 +1,46 @@
+"""A row's answer counts only if its worker had the row's files, and tools that work."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nbagents._core.faults import InvalidAnswer, RowFault, ToolOutage
+from nbagents._core.unread_files import FAILURE
+from nbagents._core.work import Task
+from nbagents._engine import named_files
+from nbagents._engine.dependencies import Dependencies
+from nbagents._engine.tool_record import ToolRecord
+
+_LISTED = 3
+
+
+class RequiredInput:
+    """The check on one conversation of a row's worker."""
+
+    def __init__(
+        self, task: Task, files: Dependencies, tools: ToolRecord, folder: Path, *, writes: bool
+    ) -> None:
+        self._files, self._tools, self._folder, self._writes = files, tools, folder, writes
+        # Each sample of a vote must look for itself. The parts of a long row read as one.
+        self._since = 0 if task.whole and task.whole.split else len(tools.worked)
+        self._reminded = False
+
+    def check(self) -> None:
+        """Raise a fault that ends the row, or once an ``InvalidAnswer`` that reminds the worker."""
+        files, tools = self._files, self._tools
+        for name, error in tools.broken.items():
+            raise ToolOutage(f"tool failed: {name}: {error[:600]}")
+        blind = files.inputs and not tools.looked(files.inputs, self._since)
+        named = ", ".join(named_files.name_of(p, self._folder) for p in files.inputs[:_LISTED])
+        if blind and not (self._reminded or files.tried_input):
+            self._reminded = True
+            raise InvalidAnswer(
+                f"You have not looked at any file. Use your tools on {named}, then answer again."
+            )
+        if causes := files.unread_inputs(tools, writes=self._writes):
+            raise RowFault(FAILURE + " ".join(causes[:_LISTED]))
+        if blind:
+            raise RowFault(
+                f"{FAILURE}the worker answered without looking at {named}, even after a reminder. "
+                'Use a model that calls tools, attachments=, or for the name alone role="default".'
+            )

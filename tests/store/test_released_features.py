@@ -1,0 +1,76 @@
+"""All that format 2 can store opens whole. Only the answers of its faults are paid for again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import released_features as released
+from support.released_jobs import known_then
+
+import nbagents
+
+pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
+
+
+@pytest.fixture(autouse=True)
+def _stored(server, folder):
+    shutil.unpack_archive(Path(__file__).parents[1] / "stores" / "format-2-features.zip", folder)
+    server.script = released.script
+
+
+def test_every_job_reads_as_it_did():
+    then = json.loads(Path("contents.json").read_text())
+    for job in then.values():  # That release listed a skipped row as completed.
+        for row, status in job["frame"]["result_status"].items():
+            if status == "skipped":
+                for column in ("result_json", "answered_by", "original_cost"):
+                    job["items"][column][row] = None
+                job["items"]["status"][row] = status
+    assert len(then) == 18
+    assert known_then(released.contents(), then) == then
+
+
+@pytest.mark.parametrize("index", ["kept", "lost"])
+def test_sound_answers_corrections_and_labels_hold(server, index):
+    if index == "lost":
+        Path(".nbagents/index.sqlite").unlink()
+    url = server.url
+    assert released.pruned(url).team[:3].tolist() == ["billing", "shipping", "billing"]
+    out = released.labelled(url)
+    assert out.team[:3].tolist() == ["billing", "billing", "shipping"]
+    for coder, team in ("ann", "billing"), ("bo", "shipping"):
+        assert out.agents.audit("team", n=5, coder=coder).labels.tolist() == [team] * 5
+    assert released.validated(url).team[:5].str.isupper().all()
+    assert released.rated(url).team_confidence.count() == 5
+    assert released.voted(url).team_confidence[:5].tolist() == [1] * 5
+    assert len(released.in_parts(url).lines[0]) == 300
+    assert released.cascaded(url).even.tolist() == [True, False] * 200
+    assert released.matched(url).match_index.tolist() == [3, 2, 1, 0]
+    assert (server.requests, server.embedded) == ([], [])
+
+
+def test_the_open_batch_is_collected_and_the_half_read_row_goes_on(server):
+    released.restore_batches(server)
+    assert released.batched(server.url).team.count() == 5
+    assert not server.batches.submitted
+    server.requests.clear()
+    assert len(released.half_read(server.url).lines[0]) == 300
+    assert ["n299" in prompt for prompt in server.prompts] == [True]
+
+
+@pytest.mark.parametrize(
+    ("call", "asked", "statuses"),
+    [
+        (released.audited, [1, 2], ["completed", "completed", "failed"]),
+        (released.enriched, [2], ["completed"] * 3),
+        (released.enriched_and_pruned, [1, 2], ["completed"] * 3),  # No null can be told apart.
+        (released.long_rows, [1], ["completed", "failed"]),
+        (released.attached, [3, 4], ["completed"] * 5),
+    ],
+)
+def test_answers_that_lacked_their_input_are_asked_again_once(server, call, asked, statuses):
+    out = call(server.url)
+    assert out.agents.job.items().query("not reused").row_index.tolist() == asked
+    assert out.result_status.tolist() == statuses
+    assert call(server.url).agents.job.progress.reused == statuses.count("completed")
