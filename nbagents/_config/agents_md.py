@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nbagents._config.files import Layer, codex_home, entry, project_folders, read_text
+from nbagents._core.errors import AgentsError
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
 
@@ -19,17 +20,20 @@ def read_agents_md(folder: Path, layers: Sequence[Layer], trust: bool) -> tuple[
     home = _first(codex_home(), _NAMES)
     texts, notices = [read_text(home)] if home else [], []
     steps = project_folders(folder) if budget > 0 else []
+    size = 0
     for step in steps:
         if not (path := _first(step, (*_NAMES, *map(str, fallbacks)))) or path == home:
             continue
         if not trust and not path.resolve().is_relative_to(steps[0]):
             notices.append(f"{path} leads out of the project, so only trust=True reads it.")
             continue
-        content = read_text(path).encode()
-        if len(content) > budget:
-            notices.append(f"{path} was cut. Raise project_doc_max_bytes in .codex/config.toml.")
-        texts.append(content[:budget].decode(errors="ignore"))
-        budget = max(0, budget - len(content))
+        texts.append(read_text(path))
+        size += len(texts[-1].encode())
+        if size > budget:
+            raise AgentsError(
+                f"With {path}, the project's instructions have {size:,} bytes, past the limit of "
+                f"{budget:,}. Shorten them, or raise project_doc_max_bytes in .codex/config.toml."
+            )
     return "\n\n".join(filter(None, map(str.strip, texts))), notices
 
 
