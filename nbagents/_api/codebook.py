@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 
@@ -58,8 +58,17 @@ class Codebook:
         return self._multiple
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Codebook:
+    def read(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        encoding: str | None = None,
+        header: int | Sequence[int] | Sequence[str] | Literal["infer"] = "infer",
+        sheet: str | int | None = None,
+    ) -> Codebook:
         """Read a file that ``save`` wrote, or any table with a column of class names.
+
+        ``encoding``, ``header`` and ``sheet`` are those of ``spawn_agents_on_csv``.
 
         Examples
         --------
@@ -70,7 +79,7 @@ class Codebook:
         from nbagents._files import codebook_file
 
         source = Path(path).expanduser().absolute()
-        stored = codebook_file.read(source)
+        stored = codebook_file.read(source, encoding, header, sheet)
         try:
             book = cls(_checked(stored.classes), multiple=stored.multiple)
         except AgentsError as error:

@@ -31,6 +31,7 @@ def spawn_agents_on_csv(
     max_runtime_seconds: float | None = None,
     encoding: str | None = None,
     header: int | Sequence[int] | Sequence[str] | Literal["infer"] | None = "infer",
+    sheet: str | int | None = None,
     escape_formulas: bool = True,
     tools: Sequence[Callable[..., Any]] = (),
     role: str | Role | None = "explorer",
@@ -64,11 +65,15 @@ def spawn_agents_on_csv(
         By default ``<stem>.agent-job-<job id>.csv``, beside the input. A name that ends in
         ``.tsv``, ``.xlsx``, ``.parquet`` or ``.jsonl`` gives that format.
     encoding
-        Needed only for a file that is not UTF-8 or UTF-16. Without it, such a file is read as
-        Windows-1252, with a warning.
+        Needed only if the encoding that is detected is wrong. A warning names it, unless the file
+        is Unicode.
     header
         The header's row, counted from 0 as in pandas, or a list of its rows. For a file without
-        a header, a list of names, or None for ``column_1``, ``column_2`` and so on.
+        a header, a list of names, or None for ``column_1``, ``column_2`` and so on. By default
+        it is found, and a file in which it could be mistaken is refused.
+    sheet
+        A workbook's sheet, by its name or its position from 0. Needed only if several have the
+        columns that you name.
     escape_formulas
         False exports text such as ``=1+1`` as it is, for a spreadsheet to run.
     role
@@ -86,8 +91,9 @@ def spawn_agents_on_csv(
     >>> job.summary()["output_csv_path"]
     """
     arguments = dict(locals())
-    del arguments["csv_path"], arguments["encoding"], arguments["header"], arguments["workspace"]
-    frame, call = from_file.load(csv_path, Call(**arguments), encoding, header)
+    for other in "csv_path", "encoding", "header", "sheet", "workspace":
+        del arguments[other]
+    frame, call = from_file.load(csv_path, Call(**arguments), encoding, header, sheet)
     job = running.run(PreparedCall.of(frame, call, environment_of(workspace)))
     announce(job)
     return handle(job)

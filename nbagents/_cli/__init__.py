@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import os
+import re
 import signal
 import sys
 import warnings
@@ -24,12 +25,12 @@ def main() -> int:
     if sys.platform == "win32":  # Ctrl-Break, which is also how another program asks it to stop
         signal.signal(signal.SIGBREAK, signal.default_int_handler)
     warnings.simplefilter("always", AgentsWarning)
-    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {_as_options(message)}")
     try:
         code = commands.BY_NAME[options.command](options)
         sys.stdout.flush()
     except AgentsError as error:
-        say(f"error: {error}")
+        say(f"error: {_as_options(error)}")
         return REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -41,3 +42,8 @@ def main() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + 13
     return code
+
+
+def _as_options(message: object) -> str:
+    """Spell the arguments that settle how a file is read as a shell takes them."""
+    return re.sub(r"(?<= )(header|sheet|encoding)=", r"--\1=", str(message))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import importlib.metadata
 import json
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -17,6 +19,7 @@ from nbagents._core.decoding import decode
 from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.schema import is_json_schema
 from nbagents._core.work import POLICIES, SANDBOXES
+from nbagents._jobs import from_file
 from nbagents._jobs.call import Call
 
 WORKSPACE_DEFAULTS = {
@@ -100,10 +103,11 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("--column", action="append", metavar="NAME", help="also show the model this; repeatable")
     add("--batch", action="store_true", help="use the Batch API: half price, within 24 hours")
     add("--prefix", default="", help="goes before the name of each result field")
-    add("--encoding", help="if the file is not UTF-8 or UTF-16")
+    add("--encoding", help="if the one that is detected is wrong")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, if several could be meant")
     add(
         "--header",
-        type=_header,
+        type=from_file.header_of,
         default="infer",
         help="the header's rows from 0, as in 2 or 0,1; without a header, none or NAME,NAME",
     )
@@ -112,7 +116,7 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     add("--name", help="the job's name in listings")
     add("--system", metavar="TEXT", help="standing text that goes before every row")
     add("--examples", metavar="FILE", help="a table of rows with their right answers")
-    add("--on-missing", choices=["warn", "skip", "ask"], default="warn", help="for empty rows")
+    add("--on-missing", choices=["warn", "skip", "ask"], default="skip", help="for empty rows")
     add("--attachment", action="append", metavar="NAME", help="a column of files; repeatable")
     add("--split", metavar="NAME", help="a column or attachment to read in parts, if it is long")
     add("--confidence", action="store_true", help="add a confidence to each choice and boolean")
@@ -167,7 +171,7 @@ def worker_options(options: argparse.Namespace) -> dict[str, Any]:
 
 def call_of(options: argparse.Namespace) -> Call:
     path = "-" if options.instruction == "-" else options.instruction_file
-    return Call(
+    call = Call(
         options.instruction if path is None else _text(path).strip(),
         output_schema=None if options.output_schema is None else _schema(options.output_schema),
         columns=options.column,
@@ -178,7 +182,6 @@ def call_of(options: argparse.Namespace) -> Call:
         max_runtime_seconds=options.max_runtime_seconds,
         name=options.name,
         system=options.system,
-        examples=None if options.examples is None else _table(options.examples),
         on_missing=options.on_missing,
         attachments=options.attachment,
         split=options.split,
@@ -188,22 +191,23 @@ def call_of(options: argparse.Namespace) -> Call:
         escape_formulas=not options.no_escape_formulas,
         **worker_options(options),
     )
+    return call if options.examples is None else _with_examples(call, options.examples)
 
 
-def _header(given: str) -> Any:
-    parts = [part.strip() for part in given.split(",")]
-    if all(part.removeprefix("-").isdecimal() for part in parts):
-        return [int(part) for part in parts]
-    return {"none": None, "infer": "infer"}.get(given.lower(), parts)
-
-
-def _table(path: str) -> Any:
+def _with_examples(call: Call, path: str) -> Call:
     from nbagents._files.read import read
 
-    frame, notices = read(Path(path).expanduser())
-    for notice in notices:
-        warn(notice)
-    return frame
+    fits = from_file.fits(dataclasses.replace(call, id_column=None))
+    try:
+        frame, _ = read(Path(path).expanduser(), fits)
+    except AgentsError as error:
+        if not re.search(r"\b(header|sheet)=", str(error)):
+            raise
+        raise AgentsError(
+            f"--examples: {error} Those options are for FILE alone, so save the examples as one "
+            "table, with its header in the first row."
+        ) from None
+    return dataclasses.replace(call, examples=frame)
 
 
 def _text(path: str) -> str:

@@ -15,6 +15,7 @@ from nbagents._api.workspace import environment_of
 from nbagents._cli import arguments
 from nbagents._cli.following import COMPLETE, conclude, follow, print_json
 from nbagents._core.errors import AgentsError, missing_extra
+from nbagents._core.limits import positive_number
 from nbagents._core.state import FAILED, PENDING
 from nbagents._core.values import Json, plain
 from nbagents._jobs import from_file, launch, redacted_rows, registry
@@ -31,7 +32,9 @@ from nbagents._ui.markup import one_line
 def run(options: Namespace) -> int:
     call, environment = arguments.call_of(options), _environment(options)
     call = _batched(call, environment) if options.batch else call
-    frame, call = from_file.load(options.file, call, options.encoding, options.header)
+    frame, call = from_file.load(
+        options.file, call, options.encoding, options.header, options.sheet
+    )
     job = running.start(PreparedCall.of(frame, call, environment), blocking=True)
     ended = follow(job, options.progress)
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
@@ -124,7 +127,12 @@ def mcp(options: Namespace) -> int:
         raise missing_extra("mcp", "The MCP server")
     from nbagents._cli.mcp_server import serve
 
-    serve(_environment(options), arguments.worker_options(options))
+    environment = _environment(options)
+    # A client could not mend these, so they are refused before it calls.
+    environment.profiles.role(options.role)
+    if options.max_cost is not None:
+        positive_number("--max-cost", options.max_cost)
+    serve(environment, arguments.worker_options(options))
     return COMPLETE
 
 

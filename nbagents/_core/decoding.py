@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import io
-import itertools
+import codecs
 import re
+
+import chardetng_py
 
 from nbagents._core.errors import AgentsError
 
-_EXPECTED = ("utf-8", "windows-1252")
-_UNUSUAL = re.compile(r"[^\x01-\x7f]")
-_COMPARED_LINES = 1_000
-_SHOWN_CHARACTERS = 100
 SAVE_AS_UTF8 = "save it as UTF-8"
-NAME_THE_ENCODING = (
-    'name its encoding, as in encoding="cp1250" (--encoding). In a UTF-8 file with a damaged '
-    'character, encoding="utf-8" finds the line'
-)
+NAME_THE_ENCODING = 'name its encoding, as in encoding="cp1250"'
+
+_MARKS = {
+    (codecs.BOM_UTF8,): "utf-8",
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+}
+# The detector's names stand for what Windows writes, which has more than Python's codecs so named.
+_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950"}
+_POUNDS = re.compile(rb"(?<![A-Za-z])\xa3 ?[\d)]")
+_UNUSUAL = re.compile(r"[^\0-\x7f][^\r\n]{0,60}")
 
 
 def decode(
@@ -27,61 +31,49 @@ def decode(
     remedy: str = SAVE_AS_UTF8,
     lenient: bool = False,
 ) -> tuple[str, str | None]:
-    """Return a file's text, and a notice if its encoding had to be assumed.
+    """Return a file's text, and a notice that names its encoding if that had to be detected.
 
-    Without an ``encoding``, what is neither Unicode nor Windows-1252 raises an ``AgentsError``,
-    unless ``lenient`` accepts the library's guess. ``remedy`` ends the notice and the error.
+    A byte-order mark decides first, then ``encoding``. A byte that is no character raises an
+    ``AgentsError``, unless ``lenient`` lets it become U+FFFD. ``remedy`` ends what is said.
     """
-    if encoding is not None:
-        return _as_named(data, name, encoding), None
-    if not data:
-        return "", None
-    from bs4 import UnicodeDammit
-
-    # It takes the first encoding that is valid. Detectors that score text misread short files.
-    found = UnicodeDammit(data, user_encodings=_EXPECTED)
-    text, assumed = (found.unicode_markup or "").lstrip("\ufeff"), found.original_encoding
-    known = assumed in (*_EXPECTED, found.detector.sniffed_encoding)
-    exact = known and not found.contains_replacement_characters
-    binary = assumed is None or text.count("\0") > len(text) / 10
-    if binary or not (exact or lenient):
-        raise AgentsError(
-            f"{name} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. If it is "
-            f"text, {remedy}."
-        )
-    if exact and assumed != "windows-1252" and "\0" not in text:
-        return text, None
-    cause = "holds NUL characters" if "\0" in text else "is not valid Unicode"
-    return text, (
-        f"{name} {cause}, and its encoding is assumed to be {assumed}. {_sample(text)} If that is "
-        f"wrong, {remedy}."
-    )
-
-
-def _as_named(data: bytes, name: str, encoding: str) -> str:
+    check_encoding(encoding)
+    stated = next((codec for marks, codec in _MARKS.items() if data.startswith(marks)), encoding)
+    codec = stated or _detected(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        text = data.decode(codec, "replace" if lenient else "strict").lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        before = error.object[: error.start]
+        if stated or b"\0" not in data:
+            line = len((data[: error.start] + b".").splitlines())
+            raise AgentsError(
+                f"{name} cannot be read as {codec}: line {line} has the byte "
+                f"{data[error.start]:#04x}. Mend it, or {remedy}."
+            ) from None
+        text = "\0"
+    guessed = not stated and codec != "utf-8"
+    # Any bytes are valid in some legacy encoding. Unicode text may have a stray NUL.
+    if not encoding and text.count("\0") > (0 if guessed else len(text) / 10):
+        raise AgentsError(f"{name} is not text: it holds NUL bytes. If it is text, {remedy}.")
+    if not guessed or not (first := _UNUSUAL.search(text)):
+        return text, None
+    shown = text[max(0, first.start() - 30) : first.end()].splitlines()[-1]
+    return text, f"{name} is read as {codec}, which gives {shown!r}. If that is wrong, {remedy}."
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError, ValueError):
         raise AgentsError(
-            f"{name} cannot be read as {encoding!r}: line {len((before + b'.').splitlines())} has "
-            f"the byte {error.object[error.start]:#04x}. Mend it, or pass another encoding=."
-        ) from None
-    except (LookupError, TypeError, ValueError) as error:
-        raise AgentsError(
-            f"{name} cannot be read as {encoding!r}: {error}. Pass another encoding=."
+            f"The encoding {encoding!r} is unknown. Give a name such as 'cp1250', or leave it out."
         ) from None
 
 
-def _sample(text: str) -> str:
-    """Quote the line in which a wrong encoding shows most."""
-    numbered = enumerate(io.StringIO(text, newline=None), 1)
-    unusual = (pair for pair in numbered if _UNUSUAL.search(pair[1]))
-    number, line = max(
-        itertools.islice(unusual, _COMPARED_LINES),
-        key=lambda pair: len(_UNUSUAL.findall(pair[1], 0, 10_000)),
-        default=(1, text[:_SHOWN_CHARACTERS]),
-    )
-    first = _UNUSUAL.search(line)
-    start = max(0, first.start() - _SHOWN_CHARACTERS // 2) if first else 0
-    return f"Line {number} then reads {line[start : start + _SHOWN_CHARACTERS].strip()!r}."
+def _detected(data: bytes) -> str:
+    # The detector is slow, and takes UTF-8 with one damaged byte for a legacy encoding.
+    whole = data.decode(errors="ignore")
+    if len(data) - len(whole.encode()) <= len(whole) - len(whole.encode("ascii", "ignore")):
+        return "utf-8"
+    found = chardetng_py.detect(data)
+    if found in ("windows-1250", "ISO-8859-2") and _POUNDS.search(data):
+        return "windows-1252"  # It takes the £ of a British price for Ł.
+    return _CODECS.get(found, found)

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from nbagents._core.decoding import decode
+from nbagents._core.decoding import NAME_THE_ENCODING, decode
 from nbagents._core.errors import AgentsError, warn
 from nbagents._files import export, export_formats
 from nbagents._files import read as files
@@ -65,19 +65,24 @@ def write(book: Stored, path: Path) -> None:
         raise AgentsError(f"Cannot write {path}: {error.strerror}. Pick another path.") from None
 
 
-def read(path: Path) -> Stored:
+def read(path: Path, encoding: str | None, header: object, sheet: object) -> Stored:
     if path.suffix.lower() in _DOCUMENTS:
-        return _read_document(path)
-    frame, notices = files.read(
+        if sheet is not None or not (isinstance(header, str) and header == "infer"):
+            raise AgentsError(f"{path.name} is not a table, so leave out header= and sheet=.")
+        return _read_document(path, encoding)
+    frame, _ = files.read(
         path,
-        lambda header: _column(header, _NAMES) is not None,
+        lambda names: _column(names, _NAMES) is not None,
+        encoding,
+        header,
+        sheet,
         uses=lambda name, _: name.lower() in (*_NAMES, *_DESCRIPTIONS, "multiple", "examples"),
+        remedy=NAME_THE_ENCODING,
     )
-    for notice in notices:
-        warn(notice)
     if (name := _column(frame.columns, _NAMES)) is None:
         raise AgentsError(
-            f"{path.name} has no column of class names. Head one 'name', and another 'description'."
+            f"{path.name} has no column of class names. Head one 'name', and another "
+            "'description'. If it has no header, pass header=['name', 'description']."
         )
 
     def cells(*headers: str) -> list[str]:
@@ -86,13 +91,15 @@ def read(path: Path) -> Stored:
 
     names, descriptions = cells(name.strip().lower()), cells(*_DESCRIPTIONS)
     classes = [pair for pair in zip(names, descriptions, strict=True) if "".join(pair).strip()]
-    # Where the classes have more than a name, a lone sentence below them is a remark.
+    # Where the classes have more than a name, a lone sentence below them may be a remark.
     rest = zip(names, descriptions, cells("multiple"), strict=True)
-    lone = {name for name, *others in rest if not "".join(others).strip()}
-    while len(lone - {""}) < len(classes) and classes[-1][0] in lone:
-        if not _REMARK.search(classes[-1][0]):
-            break
-        warn(f"{path.name} ends in {classes.pop()[0]!r}, which is read as a note and not a class.")
+    lone = {name for name, *others in rest if not {cell.strip() for cell in others} - {"", name}}
+    last = classes[-1][0] if classes else ""
+    if len(lone - {""}) < len(classes) and last in lone and _REMARK.search(last):
+        raise AgentsError(
+            f"{path.name} ends in {last!r}, which may be a note or a class. Delete it if it is a "
+            "note, or give it a description."
+        )
     texts = zip(names, cells("examples"), strict=True)
     examples = {name.strip(): text.splitlines() for name, text in texts if text.strip()}
     return Stored(classes, _multiple(cells("multiple"), path), examples)
@@ -113,10 +120,10 @@ def _multiple(cells: Iterable[Any], path: Path) -> bool:
     return bool(said & _YES)
 
 
-def _read_document(path: Path) -> Stored:
+def _read_document(path: Path, encoding: str | None) -> Stored:
     """Read YAML's nodes, since its values would drop a repeated name and turn "no" into False."""
     try:
-        text, notice = decode(path.read_bytes(), path.name)
+        text, notice = decode(path.read_bytes(), path.name, encoding, remedy=NAME_THE_ENCODING)
         if notice:
             warn(notice)
         root = yaml.compose(text.expandtabs(), yaml.SafeLoader)

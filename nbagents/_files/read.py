@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -9,10 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from nbagents._core.busy_files import retried
-from nbagents._core.decoding import SAVE_AS_UTF8, decode
-from nbagents._core.errors import AgentsError
+from nbagents._core.decoding import SAVE_AS_UTF8, check_encoding, decode
+from nbagents._core.errors import AgentsError, warn
 from nbagents._files.read_header import Fits, checked_header
-from nbagents._files.read_notices import explained
 from nbagents._files.read_text import read_text
 from nbagents._files.read_xlsx import read_xlsx
 
@@ -24,16 +24,18 @@ def read(
     fits: Fits = None,
     encoding: str | None = None,
     header: object = "infer",
+    sheet: object = None,
     *,
     uses: Callable[[str, list[str]], bool] = lambda name, names: True,
     remedy: str = SAVE_AS_UTF8,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return a file's rows, and notices about what had to be guessed.
+    """Return a file's rows, and the names of its hidden columns.
 
     ``uses`` says if the caller needs one of the header's names, which must then not be repeated.
     ``remedy`` says how to correct an encoding.
     """
     stated = checked_header(header)
+    check_encoding(encoding)
     try:
         if path.exists() and not path.is_file():  # A pipe or a device could block for ever.
             raise AgentsError(f"{path} is not a file. Give the path of a CSV or xlsx file.")
@@ -42,15 +44,17 @@ def read(
         cause = getattr(error, "strerror", None) or error
         raise AgentsError(f"Cannot read {path}: {cause}. Check the path.") from None
     if data.startswith(_ZIP):
-        frame, notices = read_xlsx(path, fits, stated)
+        frame, hidden = read_xlsx(path, fits, stated, sheet)
+    elif sheet is not None:
+        raise AgentsError(f"{path.name} is not a workbook, so leave out sheet={sheet!r}.")
     else:
-        text, assumed = decode(data, path.name, encoding, remedy=remedy)
-        with explained([assumed]):
-            frame, notices = read_text(text, fits, stated, path.name)
-        notices = [assumed, *notices] if assumed else notices
-    with explained(notices):
-        frame.columns = pd.Index(_distinct(list(frame.columns), uses, path.name))
-    return frame, notices
+        text, notice = decode(data, path.name, encoding, remedy=remedy)
+        if notice:
+            warn(notice)
+        frame, hidden = read_text(text, fits, stated, path.name), []
+    names = _distinct(list(frame.columns), uses, path.name)
+    frame.columns = pd.Index(names)
+    return frame, list(itertools.compress(names, hidden))
 
 
 def _distinct(names: list[str], uses: Callable[[str, list[str]], bool], source: str) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import numbers
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +11,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
-from nbagents._files.read_clues import Row, is_data, label_rows, later_header, survey_rows
+from nbagents._files.read_clues import (
+    Row,
+    has_names,
+    has_usual_name,
+    is_data,
+    is_second_header,
+    survey_rows,
+)
 
 # Says if a row has every column that the call names. It is None when the call names none.
 Fits = Callable[[Row], bool] | None
@@ -20,7 +26,7 @@ Fits = Callable[[Row], bool] | None
 _SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
 _LONGEST_NAME = 1_000
-_FIGURE = re.compile(r"[\s\d.,:/%$€£+-]*\d[\s.,%$€£]*")
+_NOTE_ROWS = 10
 
 
 class Line(NamedTuple):
@@ -29,6 +35,7 @@ class Line(NamedTuple):
     number: int  # of its first line, as an editor shows it
     position: int  # as ``header=`` counts
     row: Row
+    after_gap: bool
 
 
 @dataclass(frozen=True)
@@ -43,14 +50,19 @@ class Stated:
 class Header:
     """A table's names, and the position where its data start.
 
-    It is ``named`` if it has the call's columns. ``at`` counts the rows above it.
+    It is ``named`` if it has the call's columns. ``at`` counts the rows above it. A ``doubt`` says
+    why the file must be refused, if this is its best header.
     """
 
     names: Row
     start: int
     named: bool
     at: int = 0
-    notices: tuple[str, ...] = ()
+    doubt: str | None = None
+
+    def check(self, source: str) -> None:
+        if self.doubt:
+            raise AgentsError(f"{source}, {self.doubt}")
 
 
 def checked_header(header: Any) -> Stated | None:
@@ -101,32 +113,16 @@ def find_header(lines: Sequence[Line], fits: Fits, stated: Stated | None) -> Hea
         return _stated_header(lines, fits, stated)
     rows = [line.row for line in lines]
     top = [at for at, row in enumerate(rows[:_TITLE_ROWS]) if max(map(len, row)) < _LONGEST_NAME]
-    # A title may be the name of a column too, but the header is wider.
-    if named := [at for at in top if fits and fits(rows[at])]:
-        at = next((at for at in named if extent(rows[at]) > 1), named[0])
-        sure = all(_filled(row) < _filled(rows[at]) for row in rows[:at])
+    if fitting := [at for at in top if fits and fits(rows[at])]:
+        # A title may be the name of a column too, but the header is wider.
+        at = next((at for at in fitting if extent(rows[at]) > 1), fitting[0])
     else:
-        at = next((at for at in top[1:] if _under_title(lines, at)), 0)
-        sure = not at
-    first, further = lines[at], survey_rows(rows[at], rows[at + 1 :])
-    notices = []
-    if not sure:
-        notices.append(
-            f"Line {first.number} is taken for the header, and what stands above it for a title, "
-            f"which is left out. Confirm that with header={first.position}, name another row, or "
-            "pass header=None if the file has no header."
-        )
-    if further:
-        positions = [line.position for line in lines[at : at + further + 1]]
-        if "ImportId" not in "".join(rows[at + further]):
-            notices.append(
-                f"Line {lines[at + 1].number} is taken for the second row of a survey's header, "
-                f"and is left out. Confirm that with header={positions}, or pass "
-                f"header={first.position} to run it."
-            )
-    elif doubt := _doubt(lines[at:], bool(named)):
-        notices.append(doubt)
-    return Header(first.row, lines[at + further].position + 1, bool(named), at, tuple(notices))
+        at = _below_notes(rows)
+    named = bool(fits and fits(rows[at]))
+    last = at + survey_rows(rows[at], rows[at + 1 :])
+    # If no row has the call's columns, the caller says which of them is missing.
+    doubt = _doubt(lines, at, last, named) if named or not fits else None
+    return Header(rows[at], lines[last].position + 1, named, at, doubt)
 
 
 def no_header(source: str, stated: Stated | None) -> AgentsError:
@@ -151,77 +147,92 @@ def _stated_header(lines: Sequence[Line], fits: Fits, stated: Stated) -> Header 
     return Header(names, max(stated.positions, default=-1) + 1, bool(fits and fits(names)))
 
 
-def _doubt(lines: Sequence[Line], named: bool) -> str | None:
-    """Say why the first row may not be the whole header, if there is a sign of that."""
-    first, below = lines[0], [line.row for line in lines[1:]]
-    taken = f"Line {first.number} is taken for the header, though it looks like"
+def _below_notes(rows: Sequence[Row]) -> int:
+    """Return where the rows become wider than all above them, and mostly stay so."""
+    extents, found = list(map(extent, rows)), 0
+    for at in range(1, min(len(rows) - 1, 2 * _TITLE_ROWS)):
+        above, below = max(extents[:at]), extents[at + 1 :]
+        if extents[at] > above and 2 * sum(width > above for width in below) > len(below):
+            found = at
+    return found
+
+
+def _doubt(lines: Sequence[Line], at: int, last: int, named: bool) -> str | None:
+    """Say why the rows from ``at`` to ``last`` may not be the header, and what settles it."""
+    rows = [line.row for line in lines]
+    first, below = lines[at], rows[last + 1 :]
     confirm = f"header={first.position}"
-    if not named and _looks_like_a_title(lines):
-        return (
-            f"{taken} a title. If it is one, give the header's row, counted from 0, as in "
-            f"header={lines[1].position}. If not, pass {confirm}."
-        )
-    if count := label_rows(first.row, below):
-        positions = [line.position for line in lines[: count + 1]]
-        return (
-            f"Line {lines[count].number} runs as a row, though it looks like part of the header: "
-            f"{_quoted(lines[count].row)}. To leave it out, pass header={positions}, or "
-            f"header={positions[-1]} if it has the names. If it is a row, pass {confirm}."
-        )
     if not named and is_data(first.row, below):
         return (
-            f"{taken} a row: {_quoted(first.row)}. If the file has no header, pass header=None or "
-            f"a list of names, so that this row runs too. If it is the header, pass {confirm}."
+            f"{_quoted(first)} looks like a row of data, not like a header. If the file has no "
+            "header, pass header=None or a list of names. If this is the header, pass "
+            f"{confirm}, and if a later row is, give its number."
         )
-    if not named and (at := later_header(first.row, below)) is not None:
+    if at and not _only_notes_above(lines, at, named):
         return (
-            f"{taken} a note above line {lines[at + 1].number}: {_quoted(below[at])}. If that is "
-            f"the header, pass header={lines[at + 1].position}. If not, pass {confirm}."
+            f"{_quoted(first)} may be the header, but what stands above it may be rows. To leave "
+            f"that out, pass {confirm}. If the first line is the header, pass "
+            f"header={lines[0].position}, and if there is none, header=None."
+        )
+    if (later := _second_header(lines, at, last, named)) is not None:
+        own = lines[later].position
+        return (
+            f"{_quoted(lines[later])} may be a header too. If it has the names, pass header={own}. "
+            f"If it has units or labels, pass header=[{first.position},{own}], and if it is a row, "
+            f"{confirm}."
         )
     return None
 
 
-def _quoted(row: Row) -> str:
-    return repr(", ".join(filter(None, row))[:80])
-
-
-def _under_title(lines: Sequence[Line], at: int) -> bool:
-    """Say if a row of names has only a title, or a narrower block of notes, above it."""
+def _second_header(lines: Sequence[Line], at: int, last: int, named: bool) -> int | None:
+    """Find a row of units, or the true header under notes that are as wide as it is."""
     rows = [line.row for line in lines]
-    names, above, below = rows[at], rows[:at], rows[at + 1 :]
-    width = extent(names)
-    if _filled(names) < 2 or any(map(_FIGURE.fullmatch, names)):
-        return False
-    agree = sum(len(row) == len(names) and extent(row) > 1 for row in below)
-    notes = lines[at].number > lines[at - 1].number + 1 or extent(above[0]) <= 1
-    title = all(extent(row) <= 1 or (notes and extent(row) < width) for row in above)
-    return title and 2 * agree > len(below)
+    names = rows[at]
+    sure = named or has_usual_name(names)
+    title = extent(names) == 1 and not (named or has_names(names, rows[last + 1 :]))
+    for later in range(last + 1, min(last + (2 if sure else 2 * _TITLE_ROWS), len(rows))):
+        row, below = rows[later], rows[later + 1 :]
+        likely = later == last + 1 or len(below) > later or has_usual_name(row)
+        # A row of units has no id. If the call names columns, it is skipped as empty.
+        if likely and is_second_header(names, row, below, sure=named or (sure and bool(row[0]))):
+            return later
+        if title and later <= _NOTE_ROWS and _is_apart(lines, later):
+            return later
+    return None
 
 
-def _looks_like_a_title(lines: Sequence[Line]) -> bool:
-    """Say if the first row is a comment, stands apart, or lacks names that a later row has."""
-    if len(lines) < 3:
-        return False
-    (first, _, top), (second, _, under), (third, _, _) = lines[:3]
-    apart = extent(top) == 1 and second - first > 1 and third - second == 1
-    gaps = "" in top[1 : extent(top)] and all(under) and not any(map(_FIGURE.fullmatch, under))
-    narrow = extent(top) > 1 and 2 * sum(extent(row) > extent(top) for *_, row in lines) >= len(
-        lines
-    )
-    return apart or gaps or narrow or (top[0].startswith("# ") and under[0].startswith("# "))
+def _only_notes_above(lines: Sequence[Line], at: int, named: bool) -> bool:
+    rows = [line.row for line in lines]
+    widest = max(map(_filled, rows[:at]))
+    if named:
+        return _is_apart(lines, at) or widest < _filled(rows[at]) or (widest == 1 and at <= 3)
+    apart = _is_apart(lines, at) and widest <= 2
+    return at <= _NOTE_ROWS and (apart or (widest == 1 and has_names(rows[at], rows[at + 1 :])))
+
+
+def _is_apart(lines: Sequence[Line], at: int) -> bool:
+    """Say if a row has an empty one above it, and none below."""
+    return [line.after_gap for line in lines[at : at + 2]] == [True, False]
+
+
+def _quoted(line: Line) -> str:
+    return f"line {line.number}: {', '.join(filter(None, line.row))[:80]!r}"
 
 
 def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def frame_of(header: Row, rows: list[Row]) -> pd.DataFrame:
-    """Return rows as wide as their header as a frame, less the columns with no name and no cell."""
-    names = {
+def names_of(header: Row, rows: list[Row]) -> dict[int, str]:
+    """Name the columns by their positions, less those with no name and no cell."""
+    return {
         at: name if name.strip() else f"Unnamed: {at}"
         for at, name in enumerate(header)
         if name.strip() or any(row[at].strip() for row in rows)
     }
+
+
+def frame_of(names: dict[int, str], rows: list[Row]) -> pd.DataFrame:
     frame = pd.DataFrame({at: pd.Series([row[at] for row in rows], dtype=str) for at in names})
     frame.columns = pd.Index(list(names.values()))  # A name may be repeated.
     return frame

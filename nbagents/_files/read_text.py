@@ -6,7 +6,6 @@ import functools
 import importlib.util
 import io
 import re
-import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
-from nbagents._files.read_clues import Row
+from nbagents._files.read_clues import Row, has_names
 from nbagents._files.read_header import (
     Fits,
     Header,
@@ -25,10 +24,10 @@ from nbagents._files.read_header import (
     find_header,
     frame_of,
     is_empty,
+    names_of,
     no_header,
     sample,
 )
-from nbagents._files.read_notices import explained
 
 _SEPARATORS = "\t;,|"  # In a tie the first wins: cells hold commas more often than tabs.
 _ONE_COLUMN = "\x1f"  # a separator that no line holds
@@ -46,7 +45,6 @@ class _Reading:
     header: Header
     width: int
     agreement: float  # the share of the rows below the header that have its number of cells
-    tabular: bool  # Most rows have several cells, and as many as each other.
 
     @property
     def merit(self) -> tuple[Any, ...]:
@@ -54,10 +52,8 @@ class _Reading:
         return header.named, self.width > 1, self.agreement, split, self.width, -header.at
 
 
-def read_text(
-    text: str, fits: Fits, stated: Stated | None, source: str
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return the cells of a CSV file's text, and notices about what had to be guessed."""
+def read_text(text: str, fits: Fits, stated: Stated | None, source: str) -> pd.DataFrame:
+    """Return the cells of a CSV file's text."""
     separators = _ONE_COLUMN + _SEPARATORS
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1]
@@ -72,16 +68,11 @@ def read_text(
     if (trimmed := _trimmed(text, best)) is not text:
         file = io.StringIO(trimmed, newline="")
         best = _reading(file, best.separator, fits, stated, best.spaced) or best
-    header, notices = best.header, list(best.header.notices)
-    tables = [reading.separator for reading in readings if reading.tabular and reading is not best]
-    if (best.width == 1 or best.agreement < 0.5) and tables and not (stated or header.named):
-        notices.append(
-            f"{source} is not divided at {tables[0]!r}, though most of its lines could be. If "
-            "notes stand above the header, give its row with header=. If not, pass header=0."
-        )
+    header = best.header
+    header.check(source)
     lines = body(_lines(file, best.separator, best.spaced, source), header)
-    with explained(notices):
-        return frame_of(header.names, _rows(lines, len(header.names), source)), notices
+    rows = _rows(lines, len(header.names), source)
+    return frame_of(names_of(header.names, rows), rows)
 
 
 def _reading(
@@ -93,18 +84,16 @@ def _reading(
     first = lines[header.at].row
     later = first[1 : extent(first)]
     headless = stated is not None and not stated.positions
-    if not (spaced or headless) and later and all(name.startswith(" ") for name in later):
-        return _reading(file, separator, fits, stated, spaced=True)
     below = [line.row for line in body(lines, header)]
+    # A list of sentences would otherwise pass for a table under a title.
+    prose = header.at and not header.named and _is_prose([first]) and not has_names(first, below)
+    if not (spaced or headless or prose) and later and all(name.startswith(" ") for name in later):
+        return _reading(file, separator, fits, stated, spaced=True)
     width = len(header.names)
     agreement = sum(len(row) == width for row in below) / max(len(below), 1)
-    if stated == Stated() and (agreement <= 0.5 or _is_prose(below)):
+    if prose or (stated == Stated() and (agreement <= 0.5 or _is_prose(below))):
         width, agreement = 1, 0
-    below = below[len(below) // 2 - 1 :] if len(below) > 3 else below  # past any notes
-    usual = statistics.mode([len(row) for row in below] or [0])
-    alike = [row for row in below if len(row) == usual > 1]
-    tabular = len(alike) > 1 and 2 * len(alike) >= len(below) and not _is_prose(alike)
-    return _Reading(separator, spaced, header, width, agreement, tabular)
+    return _Reading(separator, spaced, header, width, agreement)
 
 
 def _is_prose(rows: list[Row]) -> bool:
@@ -129,12 +118,13 @@ def _lines(file: io.StringIO, separator: str, spaced: bool, source: str | None) 
     file.seek(0)
     csv = _csv()
     reader = csv.reader(file, delimiter=separator, skipinitialspace=spaced, strict=bool(source))
-    number, position = 1, 0
+    number, position, gap = 1, 0, False
     try:
         for row in reader:
-            if not is_empty(row):
-                yield Line(number, position, row)
-            position += len(row) > 1 or not is_empty(row)  # As in pandas, blank lines do not count.
+            if not (empty := is_empty(row)):
+                yield Line(number, position, row, gap)
+            gap = empty
+            position += len(row) > 1 or not empty  # As in pandas, blank lines do not count.
             number = reader.line_num + 1
     except csv.Error:
         raise AgentsError(
@@ -158,7 +148,7 @@ def _rows(lines: Iterable[Line], width: int, source: str) -> list[Row]:
     rows: list[Row] = []
     padded: list[tuple[int, int]] = []
     ends_empty = False
-    for number, _, row in lines:
+    for number, _, row, _ in lines:
         if len(row) > width:
             if extent(row) > width:
                 raise _too_many(source, number, extent(row), width)

@@ -7,23 +7,29 @@ import datetime as dt
 import itertools
 import re
 import warnings
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.parsers import expat
 
 import pandas as pd
 
 from nbagents._core.busy_files import retried
-from nbagents._core.errors import AgentsError, missing_extra
+from nbagents._core.errors import AgentsError, missing_extra, suggest
+from nbagents._files.read_clues import Row, is_data
 from nbagents._files.read_header import (
     Fits,
+    Header,
     Line,
     Stated,
     body,
     find_header,
     frame_of,
     is_empty,
+    names_of,
     no_header,
     sample,
 )
@@ -33,29 +39,128 @@ _DECORATION = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].')
 _CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
 
 
-def read_xlsx(path: Path, fits: Fits, stated: Stated | None) -> tuple[pd.DataFrame, list[str]]:
-    """Read the first visible sheet that has the call's columns. Returns notices too."""
+class _Merge(NamedTuple):
+    """A merged range. Rows and columns count from 0, and both ends belong to it."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclass
+class _Layout:
+    """A sheet's merged cells, and its ranges of hidden columns."""
+
+    merges: list[_Merge] = field(default_factory=list)
+    hidden: list[range] = field(default_factory=list)
+
+
+def read_xlsx(
+    path: Path, fits: Fits, stated: Stated | None, wanted: object
+) -> tuple[pd.DataFrame, list[bool]]:
+    """Return the rows of the one sheet that has the call's columns, and if each is hidden."""
     with _opened(path, formulas=False) as book:
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        found = {s: find_header(sample(_lines(s, set()), stated), fits, stated) for s in sheets}
-        headers = {sheet: header for sheet, header in found.items() if header}
-        if not headers:
-            raise no_header(path.name, stated)
-        sheet, *others = [sheet for sheet in headers if headers[sheet].named] or headers
+        sheets = _sheets(book.worksheets, wanted, path.name)
+        sheet, header, layout = _chosen(sheets, fits, stated, path.name)
+        header.check(f"{path.name}, sheet {sheet.title!r}")
         valueless: set[str] = set()
-        rows = [line.row for line in body(_lines(sheet, valueless), headers[sheet])]
-        rows.insert(0, headers[sheet].names)
+        rows = {line.position: line.row for line in body(_lines(sheet, valueless), header)}
     if valueless:
         _check_formulas(path, sheet.title, valueless)
-    width = max(map(len, rows))
-    header, *rows = (row + [""] * (width - len(row)) for row in rows)
-    notices = list(headers[sheet].notices)
-    if others:
-        notices.append(
-            f"Only the sheet {sheet.title!r} of {path.name} is read. To run {others[0].title!r}, "
-            "move it to the front."
+    table = [list(header.names), *rows.values()]
+    width = max(map(len, table))
+    for row in table:
+        row += [""] * (width - len(row))
+    names = names_of(table[0], table[1:])
+    _fill(rows, layout.merges, width)
+    return frame_of(names, table[1:]), [any(at in span for span in layout.hidden) for at in names]
+
+
+def _sheets(sheets: list[Any], wanted: object, source: str) -> list[Any]:
+    """Return the sheet that ``sheet=`` names or numbers, or else all that are visible."""
+    if wanted is None:
+        return [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    known = {str(at): sheet for at, sheet in enumerate(sheets)}
+    if isinstance(wanted, str):  # The command line gives a position as text too.
+        known |= {sheet.title.strip().casefold(): sheet for sheet in sheets}
+    if (key := str(wanted).strip().casefold()) not in known:
+        titles = [sheet.title for sheet in sheets]
+        raise AgentsError(f"{source} has no sheet {wanted!r}. {suggest(str(wanted), titles)}")
+    return [known[key]]
+
+
+def _chosen(
+    sheets: list[Any], fits: Fits, stated: Stated | None, source: str
+) -> tuple[Any, Header, _Layout]:
+    found: dict[tuple[bool, bool], list[tuple[Any, Header, _Layout]]] = {}
+    for sheet in sheets:
+        lines, layout = sample(_lines(sheet, set()), stated), _layout(sheet)
+        if header := find_header(lines, fits, stated):
+            header = header if stated else _merged(header, lines, layout.merges, fits)
+            has_rows = any(body(lines, header))
+            found.setdefault((header.named, has_rows), []).append((sheet, header, layout))
+    if not found:
+        raise no_header(source, stated)
+    best, *others = found[max(found)]
+    if others and (best[1].named or not fits):
+        titles = [sheet.title for sheet, *_ in (best, *others)]
+        raise AgentsError(
+            f"{source} has {len(titles)} sheets that could be meant: {titles}. Name one, as in "
+            f"sheet={titles[0]!r}."
         )
-    return frame_of(header, rows), notices
+    return best
+
+
+def _merged(header: Header, lines: list[Line], merges: list[_Merge], fits: Fits) -> Header:
+    """Give a header all the rows that its cells are merged over. The lowest names come first."""
+    row = lines[header.at].position
+    spans = [merge for merge in merges if merge.top <= row <= merge.bottom]
+    rows = [
+        line.position
+        for line in lines
+        if any(merge.top <= line.position <= merge.bottom for merge in spans)
+    ]
+    for order in (rows[::-1], rows) if len(rows) > 1 else ():
+        whole = find_header(lines, fits, Stated(tuple(order)))
+        if whole and (whole.named or (not fits and not is_data(whole.names, _below(lines, whole)))):
+            return whole
+    return header
+
+
+def _below(lines: list[Line], header: Header) -> list[Row]:
+    return [line.row for line in body(lines, header)]
+
+
+def _layout(sheet: Any) -> _Layout:
+    """Scan the sheet's XML, since openpyxl gives these only with all of its cells in memory."""
+    from openpyxl.utils import range_boundaries
+
+    layout = _Layout()
+
+    def note(tag: str, given: dict[str, str]) -> None:
+        if tag.endswith(" mergeCell"):
+            layout.merges.append(_Merge(*(end - 1 for end in range_boundaries(given["ref"]))))
+        elif tag.endswith(" col") and (
+            given.get("hidden") in ("1", "true") or float(given.get("width", 1)) == 0
+        ):
+            layout.hidden.append(range(int(given["min"]) - 1, int(given["max"])))
+
+    parser = expat.ParserCreate(namespace_separator=" ")
+    parser.StartElementHandler = note
+    with sheet._get_source() as source:  # noqa: SLF001
+        parser.ParseFile(source)
+    return layout
+
+
+def _fill(rows: dict[int, Row], merges: list[_Merge], width: int) -> None:
+    """Give each cell of a merged range its value. A row with no cell of its own stays left out."""
+    positions = list(rows)
+    for left, top, right, bottom in merges:
+        if top in rows and left < width:
+            cells = [rows[top][left]] * (min(right + 1, width) - left)
+            for at in positions[bisect_left(positions, top) : bisect_right(positions, bottom)]:
+                rows[at][left : right + 1] = cells
 
 
 @contextlib.contextmanager
@@ -83,14 +188,16 @@ def _cells(sheet: Any) -> Any:
 
 def _lines(sheet: Any, valueless: set[str]) -> Iterator[Line]:
     """Yield the rows that are not empty, and note the cells that are stored without a value."""
+    gap = False
     for number, cells in enumerate(_cells(sheet), 1):
         stored = (cell for cell in cells if cell.value is None and hasattr(cell, "coordinate"))
         valueless.update(cell.coordinate for cell in stored if cell.data_type == "n")
         row = [_text(cell) for cell in cells]
         while row and not row[-1]:
             row.pop()
-        if not is_empty(row):
-            yield Line(number, number - 1, row)
+        if not (empty := is_empty(row)):
+            yield Line(number, number - 1, row, gap)
+        gap = empty
 
 
 def _check_formulas(path: Path, title: str, valueless: set[str]) -> None:

@@ -52,6 +52,19 @@ TOOL_SPEC = ToolSpec(
                 "type": "number",
                 "description": "The time limit of each row. By default 1800.",
             },
+            "sheet": {
+                "type": "string",
+                "description": "The name of a workbook's sheet. Only if several could be meant.",
+            },
+            "header": {
+                "type": "string",
+                "description": "Only if a call was refused for its header. The header's rows from "
+                '0, as in "2" or "0,1". For a file without one, "none" or names, as in "id,text".',
+            },
+            "encoding": {
+                "type": "string",
+                "description": 'Only if the detected encoding is wrong. As in "cp1250".',
+            },
         },
         "required": ["csv_path", "instruction"],
         "additionalProperties": False,
@@ -72,8 +85,10 @@ def prepare(
     source = _inside(folder, given.pop("csv_path"))
     if "output_csv_path" in given:
         given["output_csv_path"] = _replaceable(_inside(folder, given["output_csv_path"]))
+    header = from_file.header_of(given.pop("header", "infer"))
+    encoding, sheet = given.pop("encoding", None), given.pop("sheet", None)
     call = Call(**{"role": "explorer", **given, **call_options})
-    return PreparedCall.of(*from_file.load(source, call), environment)
+    return PreparedCall.of(*from_file.load(source, call, encoding, header, sheet), environment)
 
 
 def _checked(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,6 +97,8 @@ def _checked(arguments: Mapping[str, Any]) -> dict[str, Any]:
     # Models fill in the arguments that they do not need with null or nothing.
     required = TOOL_SPEC.parameters["required"]
     given = {k: v for k, v in arguments.items() if k in required or v not in (None, "", {})}
+    for name in given.keys() & {"header", "sheet"}:  # A refusal shows them as numbers and lists.
+        given[name] = str(given[name]) if type(given[name]) in (int, list) else given[name]
     for error in jsonschema.Draft202012Validator(TOOL_SPEC.parameters).iter_errors(given):
         name = "".join(f"{part}: " for part in error.path)
         raise AgentsError(f"{name}{error.message:.300}. Correct the arguments and call again.")

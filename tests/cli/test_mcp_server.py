@@ -12,7 +12,7 @@ from support.server import reports
 TOOL = "spawn_agents_on_csv"
 JOB = {"csv_path": "in.csv", "instruction": "{text}", "output_csv_path": "out.csv"}
 LIMITS = {"max_concurrency", "max_workers", "max_runtime_seconds"}
-ARGUMENTS = {*JOB, *LIMITS, "id_column", "output_schema"}
+ARGUMENTS = {*JOB, *LIMITS, "id_column", "output_schema", "sheet", "header", "encoding"}
 
 
 @pytest.fixture
@@ -44,6 +44,30 @@ def test_a_client_runs_a_job_with_progress_and_may_replace_its_export(talk):
     assert talk(conversation).structured_content["reused_items"] == 2
     assert seen[-1] == (2, 2)
     assert pd.read_csv("out.csv")["echo"].tolist() == ["a", "b"]
+
+
+def test_a_client_can_settle_what_is_ambiguous(talk, server):
+    Path("in.csv").write_bytes("1,да\n2,нет\n".encode("cp866"))
+    with pd.ExcelWriter("in.xlsx") as book:
+        for month in "May", "June":
+            pd.DataFrame({"text": [month]}).to_excel(book, sheet_name=month, index=False)
+    changes = [
+        {"instruction": "Sort", "encoding": "cp866"},
+        {"csv_path": "in.xlsx"},
+        {"csv_path": "in.xlsx", "sheet": "July"},
+        {"csv_path": "in.xlsx", "sheet": "June", "encoding": "polish"},
+        {"header": ["id", "text"], "encoding": "cp866"},
+        {"csv_path": "in.xlsx", "sheet": "June", "header": 0},
+    ]
+
+    async def conversation(client):
+        return [await client.call_tool(TOOL, JOB | change) for change in changes]
+
+    causes = "header=None", "sheet='May'", "no sheet 'July'", "'polish' is unknown"
+    for result, cause in zip(talk(conversation), causes, strict=False):
+        assert result.is_error
+        assert cause in result.content[0].text
+    assert sorted(server.prompts) == ["June", "да", "нет"]
 
 
 def test_paths_stay_in_the_workspace_and_other_files_are_kept(talk, server):

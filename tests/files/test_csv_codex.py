@@ -69,7 +69,7 @@ SAME = ["basic", "bom_crlf", "empty_rows", "header_only", "ids_dup_blank", "quot
 
 @pytest.mark.parametrize("name", [*SAME, "stop_sequential", "stop_parallel"])
 def test_the_export_and_summary_are_those_of_codex(replay, name):
-    job, ours, theirs, returned = replay(name, escape_formulas=False)
+    job, ours, theirs, returned = replay(name, escape_formulas=False, on_missing="ask")
     assert [row[: len(theirs[0])] for row in ours] == theirs
     summary, expected = job.summary(), json.loads(returned)
     assert list(summary)[: len(expected)] == list(expected)
@@ -100,7 +100,6 @@ def test_bad_input_is_refused_before_any_request(replay, server, name, cause):
     assert not server.requests
 
 
-@pytest.mark.filterwarnings("ignore:input.csv is not valid Unicode")
 @pytest.mark.parametrize(("name", "cells"), [("latin1", ["café"]), ("ragged_short", ["1", ""])])
 def test_files_that_codex_refuses_are_read(replay, name, cells):
     assert column(replay(name)[1], "v") == cells

@@ -1,4 +1,3 @@
-import contextlib
 import csv
 import datetime as dt
 import io
@@ -47,35 +46,50 @@ def test_a_file_reads_the_same_however_it_was_saved(form):
     assert records(SAVED[form]) == RECORDS
 
 
-def test_a_total_is_kept_with_a_warning():
-    with pytest.warns(nbagents.AgentsWarning, match="'text' in 1 of 3 rows, first in row 3"):
-        assert records(CLEAN + "Total,\n") == [*RECORDS, {"id": "Total", "text": ""}]
+def test_a_total_with_nothing_to_ask_is_not_sent(server):
+    assert records(CLEAN + "Total,\n") == [*RECORDS, {"id": "Total", "text": ""}]
+    assert len(server.requests) == 2
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("cell", ["£5", "ÅÄÖ", "ñ", "\x1b[0m é"])
-def test_short_files_are_decoded_right(cell, encoding):
-    told = pytest.warns(nbagents.AgentsWarning, match="windows-1252")
-    with told if encoding == "cp1252" else contextlib.nullcontext():
-        assert records(f"text\n{cell}".encode(encoding)) == [{"text": cell}]
+@pytest.mark.parametrize(
+    ("cell", "encoding", "named"),
+    [
+        ("Przesyłka dotarła późno", "cp1250", "windows-1250"),
+        ("późno", "cp1250", "windows-1250"),
+        ("Посылка пришла поздно", "cp1251", "windows-1251"),
+        ("配送が遅い①髙", "cp932", "cp932"),
+        ("배송이 늦었어요 똠", "cp949", "cp949"),
+        ("包裹到得太晚了，质量很好", "gbk", "gb18030"),
+        ("包裹到得太晚了，質量很好", "cp950", "cp950"),
+        ("พัสดุมาถึงช้า", "cp874", "cp874"),
+        *((cell, "cp1252", "windows-1252") for cell in ("£5", "ÅÄÖ", "ñ", "\x1b[0m é")),
+    ],
+)
+def test_a_legacy_encoding_is_detected_and_named(server, cell, encoding, named):
+    text = f"id;text\n1;{cell}\n"
+    with pytest.warns(nbagents.AgentsWarning, match=f"read as {named}, which gives .*encoding="):
+        records(text.encode(encoding))
+    assert server.prompts == [cell]
+    assert records(text) == [{"id": "1", "text": cell}]
 
 
-def test_another_encoding_can_be_named():
-    assert records("text\nПривет".encode("cp1251"), encoding="cp1251") == [{"text": "Привет"}]
+def test_a_named_encoding_is_followed_unless_the_file_has_a_mark():
+    for saved in "cp1251", "utf-8-sig", "utf-16":
+        assert records("text\nда".encode(saved), encoding="cp1251") == [{"text": "да"}]
 
 
 def test_one_column_keeps_its_commas():
     assert records("Text \ngood, cheap\n1,50\n") == [{"Text ": "good, cheap"}, {"Text ": "1,50"}]
 
 
-def test_a_title_that_no_placeholder_confirms_is_reported():
-    with pytest.warns(nbagents.AgentsWarning, match="Line 2 is taken for the header"):
-        assert records("Tickets\n" + CLEAN, "Classify") == RECORDS
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_reads_the_same_when_no_column_is_named(form):
+    assert records(SAVED[form], "Classify") == RECORDS
 
 
-def test_a_header_that_looks_like_a_title_is_reported():
-    with pytest.warns(nbagents.AgentsWarning, match="looks like a title"):
-        records("Tickets\n\ntext\nlate\n", "Classify")
+def test_a_list_of_sentences_is_one_column():
+    cells = ["good, cheap", "bad, slow", "ok, fine"]
+    assert records("\n".join(["opinion", *cells]), "Sort") == [{"opinion": c} for c in cells]
 
 
 def test_a_column_without_a_name_is_kept():
@@ -95,6 +109,8 @@ def test_a_very_long_cell_leaves_the_limit_of_the_csv_module_alone():
         ("id,text,note\n1,a,\n2,late, again,\n", "line 3: the row has 4 cells"),
         ("\n,\n", "is empty"),
         (b"\xd0\xcf\x11\xe0\0\0", "is not text"),
+        ("text\nlate\n".encode("utf-16-le"), "is not text.*encoding="),
+        ("text\nCafé\n".encode() + b"it\x92s\n", "utf-8: line 3 has the byte 0x92"),
         (b"PK\x03\x04broken", "cannot be read as a workbook"),
     ],
 )
@@ -102,6 +118,15 @@ def test_a_broken_file_is_refused_with_its_cause(server, data, cause):
     with pytest.raises(nbagents.AgentsError, match=cause):
         records(data)
     assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"encoding": "polish"}, "'polish' is unknown"), ({"sheet": "May"}, "not a workbook")],
+)
+def test_an_option_that_cannot_apply_is_refused(options, cause):
+    with pytest.raises(nbagents.AgentsError, match=cause):
+        records(CLEAN, **options)
 
 
 def test_a_missing_file_is_named():
@@ -152,6 +177,7 @@ AWKWARD = {
         ["lamp", 'by\n"B"\n'],
         ["1", "2"],
     ),
+    "a stray NUL": ("item,place\nlamp,Oslo\0\n", ["lamp", "Oslo\0"]),
     "no last line end": ("item,place\n01,Tromsø 東京", ["01", "Tromsø 東京"]),
 }
 

@@ -1,14 +1,14 @@
 import csv
 import io
 import random
-import warnings
 from pathlib import Path
 
 import openpyxl
 import pytest
 
 import nbagents
-from nbagents._files.read import read
+from nbagents._jobs import from_file
+from nbagents._jobs.call import Call
 from nbagents.testing import ScriptedModel
 
 QUALTRICS = (
@@ -37,51 +37,77 @@ def saved(request):
 
 
 def run(instruction, **options):
-    """Return the input's columns of a job's result, and its warnings as one text."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", nbagents.AgentsWarning)
-        job = nbagents.spawn_agents_on_csv(
-            "in.csv", instruction, role="default", model=ScriptedModel({"r": 1}), **options
-        )
-    told = " ".join(str(w.message) for w in caught if w.category is nbagents.AgentsWarning)
-    return job.to_frame().iloc[:, :-4].to_dict("list"), told
+    """Return the input's columns of a job's result."""
+    job = nbagents.spawn_agents_on_csv(
+        "in.csv", instruction, role="default", model=ScriptedModel({"r": 1}), **options
+    )
+    return job.to_frame().iloc[:, :-4].to_dict("list")
 
 
-def test_an_assumed_encoding_is_shown_in_the_warning_and_in_errors():
-    Path("in.csv").write_bytes("id;zboží\n1;Příliš pozdě\n".encode("cp1250"))
-    shown = r"windows-1252\. Line 2 then reads '1;Pøíliš pozdì'.*encoding="
-    with pytest.warns(nbagents.AgentsWarning, match=shown):
-        nbagents.spawn_agents_on_csv("in.csv", "{id}", role="default", model=ScriptedModel("ok"))
-    for instruction, options in ("{věc}", {}), ("{id}", {"id_column": "věc"}):
-        with pytest.raises(nbagents.AgentsError, match=f"names no column.*{shown}"):
-            run(instruction, **options)
-    assert run("{id}", encoding="cp1250") == ({"id": ["1"], "zboží": ["Příliš pozdě"]}, "")
-
-
-def test_a_stray_byte_is_reported_and_can_be_found():
-    Path("in.csv").write_bytes("text\nCafé\n".encode() + b"it\x92s\n")
-    assert "CafÃ©" in run("{text}")[1]
-    with pytest.raises(nbagents.AgentsError, match="line 3 has the byte 0x92"):
-        run("{text}", encoding="utf-8")
+def read(instruction, **options):
+    """As ``run``, without the time that a job takes."""
+    return from_file.load("in.csv", Call(instruction), **options)[0]
 
 
 def test_a_survey_has_only_its_respondents(saved):
     saved(QUALTRICS)
-    assert run("{Q1}") == ({"ResponseId": ["R_1", "R_2"], "Q1": ["Late", "Loud"]}, "")
+    assert run("{Q1}") == {"ResponseId": ["R_1", "R_2"], "Q1": ["Late", "Loud"]}
     saved(MONKEY)
-    cells, told = run("{Why?}")
-    assert cells["Why?"] == ["Late", "Loud"]
-    assert "header=[0, 1]" in told
-    cells, told = run("{Why?}", header=[0, 1])
-    assert (cells["Other"], told) == (["", "bus"], "")
+    assert run("{Why?}")["Why?"] == ["Late", "Loud"]
+    assert run("{Why?}", header=[0, 1])["Other"] == ["", "bus"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,The kettle broke,2026-01-02\n2,Nice toaster,2026-01-03\n3,Late parcel,2026-01-04\n",
+        "1,broke,pending\n2,nice,4\n3,late,5\n",
+        "1,The only row\n",
+        "1,2,3\n4,5,6\n",
+        "The kettle broke\nNice toaster\nLate parcel\n",
+        "No comment\nOpen earlier\nMore seats\n",
+        "Ann,The kettle broke\nBob,Nice toaster\n",
+        "kettle,bad\ntoaster,good\nlamp,bad\n",
+        "T-1,late\nT-2,loud\n",
+        "ann@example.com\nbob@example.com\n",
+        "水壶坏了。\n很好。\n",
+    ],
+)
+def test_a_first_line_that_looks_like_data_is_never_lost(saved, text):
+    saved(text)
+    with pytest.raises(nbagents.AgentsError, match=r"line 1: .* like a row of data.*header=None"):
+        run("Label it")
+    assert len(read("Label it", header=None)) == text.count("\n")
+    assert len(read("Label it", header=0)) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    ("text", "instruction", "header", "first"),
+    [
+        ("Tickets\n\nreason\nlate\nloud\n", "Sort", None, None),
+        ("who,\nAnn,late\nBob,loud\n", "Sort", 0, "Ann"),
+        ("field,kind\nnote,text\nage,number\n", "{text}", 1, "age"),
+        ("Account,Main\nitem,price\nbus,1\ntea,2\n", "Sort", 1, "bus"),
+        ("text,weight\n,kg\nbus,1\ntea,2\n", "Sort", [0, 1], "bus"),
+        ("text,weight\nlabel,(kg)\nbus,1\ntea,2\n", "{text}", [0, 1], "bus"),
+    ],
+)
+def test_a_header_in_doubt_is_refused_with_what_settles_it(saved, text, instruction, header, first):
+    saved(text)
+    with pytest.raises(nbagents.AgentsError, match="header=") as refusal:
+        run(instruction)
+    if first:
+        assert f"header={header}".replace(" ", "") in str(refusal.value)
+        assert read(instruction, header=header).iloc[0, 0] == first
 
 
 def test_a_stated_header_is_followed(saved):
     saved(BANK)
-    assert "header=None" in run("Sort")[1]
-    assert run("{column_2}", header=None)[0]["column_2"] == ["BAKERY", "BUS", "BOOKS"]
+    with pytest.raises(nbagents.AgentsError, match=r"names no column.*header=\["):
+        run("{text}")
+    assert run("{column_2}", header=None)["column_2"] == ["BAKERY", "BUS", "BOOKS"]
     expected = run("{text}", header=["date", "text", "amount"])
-    assert (expected[0]["text"], expected[1]) == (["BAKERY", "BUS", "BOOKS"], "")
+    assert expected["text"] == ["BAKERY", "BUS", "BOOKS"]
     saved(NOTES)
     assert run("Sort", header=3) == expected
     for header, cause in (1, "nothing in row 1"), (99, "row 99"), (True, "not understood"):
@@ -91,22 +117,31 @@ def test_a_stated_header_is_followed(saved):
 
 def test_a_repeated_name_is_refused_only_where_it_is_used(saved):
     saved("text,Other,Other,Other.1\na,b,c,d\n")
-    assert run("{text}") == (
-        {"text": ["a"], "Other": ["b"], "Other.2": ["c"], "Other.1": ["d"]},
-        "",
-    )
+    assert run("{text}") == {"text": ["a"], "Other": ["b"], "Other.2": ["c"], "Other.1": ["d"]}
     with pytest.raises(nbagents.AgentsError, match="2 columns named 'Other'"):
         run("{other}")
 
 
-def test_a_total_that_fills_the_instruction_is_reported(saved):
-    saved("text,amount\nbus,1\ntea,2\nTotal,3\n")
-    assert "The last row, 'Total'" in run("{text}")[1]
+@pytest.mark.parametrize(
+    "figures", [("1", "2", "3"), ("$1,000.50", "$2.25", "$1,002.75"), ("1.000,5", "-2", "998,5")]
+)
+@pytest.mark.parametrize("kind", [";", "xlsx"])
+def test_a_total_that_adds_up_is_left_out(capsys, figures, kind):
+    save([["text", "amount"], *zip(["bus", "tea", "Total"], figures, strict=True)], kind)
+    assert run("{text}")["text"] == ["bus", "tea"]
+    assert "total of the others" in capsys.readouterr().err
+    assert run("{text}", on_missing="ask")["text"] == ["bus", "tea", "Total"]
+
+
+def test_a_row_that_is_only_called_total_runs(saved):
+    saved("text,staff\nShell,90\nBP,80\nTotal,100\n")
+    with pytest.warns(nbagents.AgentsWarning, match="not the sum of the others"):
+        assert run("{text}")["text"] == ["Shell", "BP", "Total"]
 
 
 def test_blanks_after_a_closing_quote_are_left_out():
     Path("in.csv").write_bytes(b'"id"\t,"text"\t\n"1"\t,"a ""b""\t,c" \n')
-    assert run("Sort") == ({"id": ["1"], "text": ['a "b"\t,c']}, "")
+    assert run("Sort") == {"id": ["1"], "text": ['a "b"\t,c']}
 
 
 @pytest.mark.parametrize(
@@ -116,15 +151,19 @@ def test_blanks_after_a_closing_quote_are_left_out():
         "text,score\nlate,NA\nloud,3\nfine,4\n",
         "What could we do better?\nOpen earlier, please\nMore seats, more light\nAll is well\n",
         "0,1\n5,a\n6,b\n",
+        "text,price\nlamp,free\ndesk,5\nchair,6\n",
+        "name,Reason for return\nAnn,Came too late\nBob,Too loud\n",
+        "Customer feedback\nNice toaster\nLate parcel\n",
+        "fruit\napple\npear\n5\n6\n",
     ],
 )
-def test_a_clean_file_stays_quiet(text):
+def test_a_clean_file_is_read_whole(text):
     Path("in.csv").write_text(text)
-    assert read(Path("in.csv"))[1] == []
+    assert len(read("Sort")) == text.count("\n") - 1
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_any_untidy_table_is_read_right_or_reported(seed):
+def test_any_untidy_table_is_read_right_or_refused(seed):
     pick = random.Random(seed)
     makers = {
         "id": lambda: str(pick.randrange(1, 999)),
@@ -146,14 +185,11 @@ def test_any_untidy_table_is_read_right_or_reported(seed):
         save([*above, *head, *rows], kind)
         case = (kind, above, head, rows)
         try:
-            frame, told = read(Path("in.csv"), pick.choice([None, lambda row: "text" in row]))
+            outcome = read(pick.choice(["Sort", "{text}"])).to_numpy().tolist()
         except nbagents.AgentsError as error:
-            told = [str(error)]
-        else:
-            assert told or frame.to_numpy().tolist() == rows, case
-        assert all("header=" in notice for notice in told), case
-        assert not told or above or head != [names], case
+            outcome = str(error)
+        assert outcome == rows or ("header=" in outcome and (above or head != [names])), case
         if head:
             first = len(above) if kind == "xlsx" else sum(map(bool, above))
-            frame, told = read(Path("in.csv"), header=range(first, first + len(head)))
-            assert (list(frame), frame.to_numpy().tolist(), told) == (names, rows, []), case
+            frame = read("Sort", header=range(first, first + len(head)))
+            assert (list(frame), frame.to_numpy().tolist()) == (names, rows), case

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import rows
 
-from nbagents import AgentsError, AgentsWarning, Codebook
+from nbagents import AgentsError, Codebook
 from nbagents.testing import ScriptedModel
 
 CLASSES = {"shipping": "late, or lost; parcels", "café": "crème", "billing": ""}
@@ -89,7 +89,7 @@ def test_a_file_that_a_spreadsheet_saved_again_is_read(text, encoding):
 
 def test_a_file_that_is_not_unicode_is_read_with_a_warning():
     Path("book.csv").write_bytes("name;description\nfees;a\ncafé;\n".encode("cp1252"))
-    with pytest.warns(UserWarning, match="windows-1252. Line 3 then reads 'café;'"):
+    with pytest.warns(UserWarning, match="windows-1252, which gives 'café;'"):
         assert Codebook.read("book.csv") == Codebook({"fees": "a", "café": ""})
 
 
@@ -136,7 +136,20 @@ def test_its_frame_makes_the_same_book_and_its_page_shows_text_as_text():
     assert "&lt;script&gt;" in book._repr_html_()
 
 
-def test_a_note_below_the_classes_is_no_class():
-    Path("book.csv").write_text("name,description\nfees,Charges\ncards,Lost\nLast edit: May,\n")
-    with pytest.warns(AgentsWarning, match="read as a note"):
-        assert len(Codebook.read("book.csv").to_frame()) == 2
+def test_what_may_be_a_note_below_the_classes_is_refused():
+    Path("book.csv").write_text("name,description\nfees,Charges\ncards,Lost\nOther: the rest,\n")
+    with pytest.raises(AgentsError, match="'Other: the rest', which may be a note or a class"):
+        Codebook.read("book.csv")
+
+
+def test_the_sheet_header_and_encoding_can_be_stated():
+    workbook = openpyxl.load_workbook(Codebook(CLASSES).save("book.xlsx"))
+    workbook.copy_worksheet(workbook.active).title = "Draft"
+    workbook["Draft"].append(["new", "added"])
+    workbook.save("book.xlsx")
+    with pytest.raises(AgentsError, match="sheet="):
+        Codebook.read("book.xlsx")
+    assert list(Codebook.read("book.xlsx", sheet="Draft")) == [*CLASSES, "new"]
+    Path("book.csv").write_bytes("да;согласие\nнет;отказ\n".encode("cp866"))
+    book = Codebook.read("book.csv", header=["name", "description"], encoding="cp866")
+    assert book.classes == {"да": "согласие", "нет": "отказ"}
