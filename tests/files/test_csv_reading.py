@@ -73,6 +73,13 @@ def test_a_legacy_encoding_is_detected_and_named(server, cell, encoding, named):
     assert records(text) == [{"id": "1", "text": cell}]
 
 
+def test_a_text_attachment_is_decoded_in_the_same_way(server):
+    Path("note.txt").write_bytes("Przesyłka dotarła późno".encode("cp1250"))
+    with pytest.warns(nbagents.AgentsWarning, match=r"note\.txt is read as windows-1250"):
+        records("path\nnote.txt\n", "Sum up", attachments="path")
+    assert "Przesyłka dotarła późno" in str(server.requests[0].body)
+
+
 def test_a_named_encoding_is_followed_unless_the_file_has_a_mark():
     for saved in "cp1251", "utf-8-sig", "utf-16":
         assert records("text\nда".encode(saved), encoding="cp1251") == [{"text": "да"}]

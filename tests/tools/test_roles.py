@@ -108,7 +108,7 @@ def test_files_saved_on_windows_read_the_same():
     [
         (".codex/agents/a.toml", "name = ", "not valid TOML"),
         (".codex/agents/a.toml", 'name = "a"', "lacks description and developer_instructions"),
-        (".codex/agents/a.toml", 'name = "é"'.encode("utf-16-le"), "not text in UTF-8"),
+        (".codex/agents/a.toml", 'name = "é"'.encode("utf-16-le"), "is not text"),
         (".codex/agents/a.toml", 'name=3\ndescription=""\ndeveloper_instructions=""', "name must"),
         (".codex/config.toml", "[agents]\nmax_threads = 0", "max_threads must be"),
         (".codex/config.toml", "agents = 3", "agents must be a table"),
@@ -208,10 +208,12 @@ def test_agents_md_goes_from_home_down_to_the_folder(folder, monkeypatch):
     )
 
 
-def test_agents_md_is_cut_at_its_limit_with_a_warning():
+def test_agents_md_is_refused_past_its_limit():
     write("AGENTS.md", "x" + "é" * 20_000)
-    with pytest.warns(AgentsWarning, match="project_doc_max_bytes"):
-        assert first_turn("explorer").instructions.count("é") == 16_383
+    with pytest.raises(AgentsError, match="project_doc_max_bytes"):
+        first_turn("explorer")
+    write(".codex/config.toml", "project_doc_max_bytes = 40001")
+    assert first_turn("explorer").instructions.count("é") == 20_000
     write(".codex/config.toml", "project_doc_max_bytes = 0")
     assert "é" not in first_turn("explorer").instructions
 
