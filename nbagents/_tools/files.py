@@ -79,7 +79,8 @@ class Files(BuiltIn):
     def _list(self, target: Path, glob: str) -> str:
         names = sorted(fnmatch.filter(os.listdir(target), glob))
         entries = [target / name for name in names[:LISTED_NAMES]]
-        lines = [self._entry(entry) for entry in entries if self.folder.shows(entry)]
+        shown = filter(self.folder.shows, entries)
+        lines = [self._entry(path) for path in shown if not self.folder.holds_credentials(path)]
         if len(names) > LISTED_NAMES:
             lines.append(f"[{len(names) - LISTED_NAMES:,} more. Narrow the glob.]")
         return "\n".join(lines) or "[nothing]"

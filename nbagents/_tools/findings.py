@@ -98,7 +98,7 @@ class Finder:
                 spellings = [name, (here / name).relative_to(target).as_posix()]
                 real = real_path(here / name)
                 fits = fnmatch.filter(spellings, pattern) and self.folder.shows(real)
-                if fits and not real.is_dir():
+                if fits and not (real.is_dir() or self.folder.holds_credentials(here / name)):
                     yield real
 
     def _worth_searching(self, path: Path) -> bool:

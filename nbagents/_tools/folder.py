@@ -15,15 +15,16 @@ from typing import Literal
 from nbagents._core.busy_files import retried
 from nbagents._core.faults import ToolError
 from nbagents._core.work import Query
+from nbagents._tools import credentials
 
 PROTECTED = (".git", ".codex", ".agents")
 FILE_BYTES = 10_000_000
-_USUAL_STORE = ".nbagents"
+USUAL_STORE = ".nbagents"
 
 
 @dataclass(frozen=True)
 class Folder:
-    """The workspace's folder, less its store, as the file tools may reach it.
+    """The workspace's folder, less its store and its credentials, as the file tools may reach it.
 
     Both paths are resolved. So are those that ``read``, ``write`` and ``remove`` take.
     """
@@ -33,7 +34,7 @@ class Folder:
 
     @property
     def hidden(self) -> set[Path]:
-        return {self.store, self.root / _USUAL_STORE}
+        return {self.store, self.root / USUAL_STORE}
 
     @property
     def protected(self) -> set[Path]:
@@ -44,7 +45,11 @@ class Folder:
     def shows(self, path: Path) -> bool:
         if not path.is_relative_to(self.root):
             return False
-        return _USUAL_STORE not in self._names(path) and not _within(path, self.store)
+        return USUAL_STORE not in self._names(path) and not _within(path, self.store)
+
+    def holds_credentials(self, path: Path) -> bool:
+        """Unlike ``shows``, this may open the file."""
+        return credentials.held_in(path, self.root)
 
     def readable(self, given: str | Path) -> Path:
         path = real_path(self.root / given)
@@ -52,6 +57,8 @@ class Folder:
             raise ToolError(f"{given} is outside the workspace.")
         if not self.shows(path):
             raise ToolError(f"{given} is in the job store, which agents cannot see.")
+        if self.holds_credentials(self.root / given):
+            raise ToolError(credentials.refusal(given))
         return path
 
     def writable(self, given: str) -> Path:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbagents._core import loop
+from nbagents._tools import credentials
 from nbagents._tools.folder import Folder, real_path
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib*", "/nix/store")
@@ -33,6 +34,7 @@ class Confinement:
     folder: Folder
     writable: bool
     extra: tuple[Path, ...]  # further folders to show read-only
+    named: frozenset[Path]  # credentials that the command names, which may have just become such
 
     @property
     def shown(self) -> set[Path]:
@@ -40,6 +42,21 @@ class Confinement:
         prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
         paths = {*prefixes, *map(real_path, prefixes), *self.extra} - {self.folder.root}
         return {path for path in paths if not home.is_relative_to(path)}
+
+    def credentials(self) -> list[Path]:
+        """Return those that a command could otherwise read. This blocks."""
+        root, store = self.folder.root, self.folder.hidden
+        visible = {root, *self.shown, Path("/usr")}
+
+        def is_visible(path: Path) -> bool:
+            return not visible.isdisjoint((path, *path.parents))
+
+        found = self.named.union(
+            *(credentials.under(folder, store) for folder in (root, *self.extra)),
+            *map(credentials.directly_in, filter(is_visible, (*self.shown, *root.parents))),
+        )
+        needed = {step for path in visible for step in (path, *path.parents)}
+        return credentials.outermost(set(filter(is_visible, found)) - needed)
 
 
 async def available() -> bool:
@@ -51,14 +68,15 @@ async def available() -> bool:
 @asynccontextmanager
 async def confined(walls: Confinement) -> AsyncIterator[list[str]]:
     """Give the words to put before a command. Only for use when ``available``."""
+    secret = await loop.in_thread(walls.credentials)
     async with AsyncExitStack() as stack:
         if sys.platform == "darwin":
             scratch = stack.enter_context(tempfile.TemporaryDirectory())
-            yield _seatbelt(walls, real_path(Path(scratch)))
+            yield _seatbelt(walls, secret, real_path(Path(scratch)))
         else:
             if walls.writable:
                 await stack.enter_async_context(_placeholders(walls.folder))
-            yield [*_bubblewrap(shutil.which("bwrap")), *_mounts(walls), "--"]
+            yield [*_bubblewrap(shutil.which("bwrap")), *_mounts(walls, secret), "--"]
 
 
 def is_placeholder(path: Path) -> bool:
@@ -84,21 +102,23 @@ def _bubblewrap(program: str | None) -> tuple[str, ...]:
     return ()
 
 
-def _mounts(walls: Confinement) -> list[str]:
+def _mounts(walls: Confinement, secret: Sequence[Path]) -> list[str]:
     folder = walls.folder
     hidden = {path for path in map(real_path, folder.hidden) if path.is_dir()}
     fixed = walls.shown | folder.protected
     # A mount point cannot be renamed, so no command can move a guarded folder from under its guard.
-    above = {
-        step for path in fixed | hidden for step in path.parents if folder.root in step.parents
-    }
+    guarded = fixed.union(hidden, secret if walls.writable else ())
+    above = {step for path in guarded for step in path.parents if folder.root in step.parents}
     above = {step for step in above if not fixed & set(step.parents)}
     kinds = dict.fromkeys(above | {folder.root}, "--bind" if walls.writable else "--ro-bind")
     kinds |= dict.fromkeys(fixed, "--ro-bind-try")
     words = [word for path in sorted(kinds) for word in (kinds[path], str(path), str(path))]
-    for path in hidden:
-        if any(path.is_relative_to(mount) for mount in (*kinds, Path("/usr"))):
+    mounts = (*kinds, Path("/usr"))
+    for path in (*secret, *(p for p in hidden if any(map(p.is_relative_to, mounts)))):
+        if path.is_dir():
             words += ["--tmpfs", str(path), "--remount-ro", str(path)]
+        else:  # No device on such a mount can be opened, so a command is told that it may not.
+            words += ["--ro-bind", os.devnull, str(path)]
     scratch = ["--setenv", "HOME", "/tmp", "--setenv", "TMPDIR", "/tmp"]
     return [*words, "--remount-ro", "/", *scratch, "--chdir", str(folder.root)]
 
@@ -128,7 +148,7 @@ async def _placeholders(folder: Folder) -> AsyncIterator[None]:
         os.close(handle)
 
 
-def _seatbelt(walls: Confinement, scratch: Path) -> list[str]:
+def _seatbelt(walls: Confinement, secret: Sequence[Path], scratch: Path) -> list[str]:
     folder = walls.folder
     paths: list[str] = []
 
@@ -146,7 +166,7 @@ def _seatbelt(walls: Confinement, scratch: Path) -> list[str]:
         f'(allow file-read* (literal "/") {under(readable)})',
         f"(allow file-write* {under(writable)})",
         f"(deny file-write* {under([*folder.protected, *walls.shown])})",
-        f"(deny file-read* file-write* {under([*folder.hidden])})",
+        f"(deny file-read* file-write* {under([*folder.hidden, *secret])})",
     ]
     values = [f"-DP{number}={path}" for number, path in enumerate(paths)]
     home = ["/usr/bin/env", f"HOME={scratch}", f"TMPDIR={scratch}"]

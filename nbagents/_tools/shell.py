@@ -17,7 +17,7 @@ from pathlib import Path
 from nbagents._core import loop
 from nbagents._core.faults import ToolError
 from nbagents._core.work import Context, Permission, Sandbox, Tool
-from nbagents._tools import process, sandbox
+from nbagents._tools import credentials, process, sandbox
 from nbagents._tools.built_in import BuiltIn, tool_of
 from nbagents._tools.consent import require
 from nbagents._tools.files import note_listing
@@ -60,25 +60,35 @@ class Shell(BuiltIn):
         confine = not (free or outside_sandbox) and await sandbox.available()
         await require(context, _permission(command, outside_sandbox, confine, free))
         named = await loop.in_thread(self._named, command)
+        secret = await loop.in_thread(self._credentials, named) if confine else frozenset[Path]()
         for path in named:
-            if os.path.isdir(path) and os.access(path, os.R_OK):
+            if path in secret:
+                name = self.folder.name(path)
+                context.unread(name, credentials.refusal(name))
+            elif os.path.isdir(path) and os.access(path, os.R_OK):
                 await note_listing(context, self.folder, self.folder.query("names", path))
             else:
                 context.touch(path)
         try:
-            return await self._run(command, timeout_seconds, mode if confine else None)
+            return await self._run(command, timeout_seconds, mode if confine else None, secret)
         finally:
             if mode != "read-only" or not confine:
                 for path in await loop.in_thread(self._named, command) - named:
                     context.touch(path, created=True)
 
-    async def _run(self, command: str, seconds: float, confined: Sandbox | None) -> str:
+    async def _run(
+        self, command: str, seconds: float, confined: Sandbox | None, secret: frozenset[Path]
+    ) -> str:
         words, root = _words(command), self.folder.root
         if not confined:
             return await process.run(words, root, _environment(), seconds)
-        confinement = sandbox.Confinement(self.folder, confined == "workspace-write", self.skills)
+        writable = confined == "workspace-write"
+        confinement = sandbox.Confinement(self.folder, writable, self.skills, secret)
         async with sandbox.confined(confinement) as before:
             return await process.run([*before, *words], root, _environment(), seconds)
+
+    def _credentials(self, paths: set[Path]) -> frozenset[Path]:
+        return frozenset(filter(self.folder.holds_credentials, paths))
 
     def _named(self, command: str) -> set[Path]:
         """Return the workspace's files that a command names, by pattern or inside quotes too."""

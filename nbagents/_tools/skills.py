@@ -10,6 +10,7 @@ from nbagents._core.errors import suggest
 from nbagents._core.faults import ToolError
 from nbagents._core.values import Json
 from nbagents._core.work import Context
+from nbagents._tools import credentials
 from nbagents._tools.built_in import BuiltIn
 from nbagents._tools.findings import text_of
 from nbagents._tools.folder import Folder, real_path
@@ -49,6 +50,8 @@ class Skills(BuiltIn):
         path = real_path(folders[name] / file)
         if file != SKILL_FILE and not path.is_relative_to(folders[name]):
             raise ToolError(f"{file} is outside the skill's folder.")
+        if credentials.held_in(folders[name] / file, folders[name]):
+            raise ToolError(credentials.refusal(file))
         context.touch(path)
         text = await loop.in_thread(text_of, Folder(path.parent, path.parent), path)
         return f"[{folders[name] / file}]\n{text}"

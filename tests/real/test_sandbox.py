@@ -10,8 +10,10 @@ import psutil
 import pytest
 from support import require, rows, until
 from support.acting import DONE, each_row, one_row, sh, use, workspace, write
+from support.credentials import HIDDEN, ORDINARY, SECRET, pem, plant
 
 import nbagents
+from nbagents._tools import credentials
 from nbagents.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
@@ -213,3 +215,53 @@ def test_the_child_of_a_read_only_role_cannot_write(folder):
     for refusal in ("Read-only file system", "outside_sandbox: Extra", "no tool 'apply_patch'"):
         assert refusal in out["got"][0]
     assert os.listdir() == [".nbagents"]
+
+
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_commands_read_ordinary_files_and_no_credentials(folder, mode):
+    plant()
+    (folder / "link").symlink_to(".env")
+    (folder / "a/.env").symlink_to(write("config/production", SECRET).resolve())
+    os.link(".netrc", "a/b/copy")
+    write("~/.agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Deploys.\n---\n")
+    skill = write("~/.agents/skills/deploy/.env", SECRET).parent
+    unnamed = f"find . {skill} ! -type d -exec cat {{}} +"
+    everything, named, ordinary = run(unnamed, "cat .env", f"cat {' '.join(ORDINARY)}", mode=mode)
+    assert "Deploys." in everything
+    assert SECRET not in everything
+    assert "Permission denied" in named
+    assert ordinary == "Exit code 0\n" + "".join(ORDINARY.values())
+
+
+def test_credentials_cannot_be_changed_or_moved_into_view(folder):
+    plant()
+    moves = ["mv .env x", "ln .env x", "cp .env x", "mv .docker x", "rm .env", "echo > .env"]
+    assert not any(map(passed, run(*moves, mode="workspace-write")))
+    assert {name: (folder / name).read_text() for name in HIDDEN} == HIDDEN
+
+
+def test_credentials_that_appear_between_commands_are_hidden_too(monkeypatch):
+    monkeypatch.setattr(credentials, "_CLOCK_SECONDS", 0)  # Else a new folder is always read again.
+    write("a/b/notes", "ordinary")
+    write("c/draft", "ordinary")
+    assert run("grep -rh . a c", mode="read-only") == ["Exit code 0\nordinary\nordinary\n"]
+    write("a/b/.env", SECRET)
+    write("c/draft", pem("PRIVATE KEY"))
+    assert SECRET not in str(run("grep -r . a", "cat c/draft", mode="read-only"))
+
+
+def test_more_credentials_than_can_be_hidden_stop_the_command():
+    for number in range(credentials.MOST + 1):
+        write(f"stages/{number}.env", SECRET)
+    [output] = run("cat stages/*", mode="read-only")
+    assert "can hide 1,000 files of credentials, and there are 1,001" in output
+
+
+def test_the_workers_of_a_csv_get_no_env_file():
+    write(".env", f"SHOP_SECRET={SECRET}\n")
+    write("in.csv", "t\nhello\n")
+    tries = [call("read_file", path=".env"), call("search_files", text="SHOP"), sh("cat .env")]
+    model = ScriptedModel([tries, call("read_file", path="in.csv"), DONE])
+    nbagents.spawn_agents_on_csv("in.csv", "Do {t}", model=model)
+    assert len(model.turns) == 3
+    assert SECRET not in str([turn.tool_results for turn in model.turns])

@@ -98,9 +98,9 @@ def test_a_row_that_the_release_redacted_gets_its_value_back(server, monkeypatch
 
 
 def test_a_key_from_outside_the_task_is_hidden_with_a_warning():
-    write("app.env", f"password={VALUE}")
+    write("app.ini", f"password={VALUE}")
     with pytest.warns(nbagents.AgentsWarning, match="tool's output"):
-        assert use(call("read_file", path="app.env"), role="explorer") == ["1\tpassword=[redacted]"]
+        assert use(call("read_file", path="app.ini"), role="explorer") == ["1\tpassword=[redacted]"]
     for warning in ("or a result", "reused results"):
         with pytest.warns(nbagents.AgentsWarning, match=warning):
             out = pd.DataFrame({"n": [1]}).agents.map("{n}", model=ScriptedModel(VALUE))
@@ -108,8 +108,8 @@ def test_a_key_from_outside_the_task_is_hidden_with_a_warning():
 
 
 def test_a_tool_may_return_a_value_that_the_row_holds():
-    write("app.env", VALUE)
-    reading = call("read_file", path="app.env")
+    write("app.ini", VALUE)
+    reading = call("read_file", path="app.ini")
     model = ScriptedModel(lambda turn: {"got": turn.tool_results[0]} if turn.number else reading)
     out = pd.DataFrame({"t": [VALUE]}).agents.map("{t}", role="explorer", model=model)
     assert out["got"][0] == f"1\t{VALUE}"

@@ -96,11 +96,11 @@ def test_only_untrusted_asks_about_what_the_sandbox_allows(folder, policy):
 @pytest.mark.filterwarnings("ignore:The role 'worker' wants")
 def test_a_patch_in_a_read_only_workspace_is_shown_as_a_diff_without_keys(monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "sk-made-up-0123456789")
-    path = write("shop.env", "key=sk-made-up-0123456789\ndebug=1\n")
-    model = each_row(lambda _: call("apply_patch", path="shop.env", old="debug=1", new="debug=0"))
+    path = write("shop.ini", "key=sk-made-up-0123456789\ndebug=1\n")
+    model = each_row(lambda _: call("apply_patch", path="shop.ini", old="debug=1", new="debug=0"))
     job = one_row().agents.submit("{n}", role="worker", model=model)
     [request] = waiting(job, 1)
-    assert (request.kind, request.title) == ("patch", "Edit shop.env")
+    assert (request.kind, request.title) == ("patch", "Edit shop.ini")
     assert request.detail.splitlines()[-3:] == [" key=[redacted]", "-debug=1", "+debug=0"]
     path.write_text(path.read_text() + "added=meanwhile\n")
     request.approve()

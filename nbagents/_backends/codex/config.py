@@ -64,10 +64,10 @@ class Configuration:
         self, arguments: Sequence[str], env: Mapping[str, str], folder: Path | None = None
     ) -> None:
         self._arguments, self._env = arguments, env
-        self._home = Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex"))
+        self.home = Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex"))
         given = dict(options(arguments))
-        files = [] if "--ignore-user-config" in given else [self._home / "config.toml"]
-        files += [self._home / f"{given['--profile']}.config.toml"] if "--profile" in given else []
+        files = [] if "--ignore-user-config" in given else [self.home / "config.toml"]
+        files += [self.home / f"{given['--profile']}.config.toml"] if "--profile" in given else []
         self.settings = _read(files)
         steps = project_folders(folder) if folder else []
         if any(self.settings.get(f"projects.{step}.trust_level") == "trusted" for step in steps):
@@ -86,10 +86,10 @@ class Configuration:
         return any(key.startswith(f"mcp_servers.{name}.") for key in self.settings)
 
     def remember_keys(self) -> None:
-        """Codex's sandbox lets a command read these files, and print them into a transcript."""
+        """A command may be able to read these files, and print them into a transcript."""
         login: Json = {}
         with contextlib.suppress(OSError, ValueError, AttributeError):
-            login = _flat(json.loads((self._home / "auth.json").read_bytes()))
+            login = _flat(json.loads((self.home / "auth.json").read_bytes()))
         for name, value in (login | self.settings).items():
             if name.endswith(("env_key", "env_var")):
                 secrets.remember(self._env.get(str(value)))
@@ -115,7 +115,7 @@ class Configuration:
             ],
             "settings": settings,
             "server": self.server,
-            "agents_md": [file_digest(self._home / name) for name in _AGENTS_MD],
+            "agents_md": [file_digest(self.home / name) for name in _AGENTS_MD],
         }
 
 
