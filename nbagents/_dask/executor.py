@@ -86,7 +86,8 @@ def _check_config(config: WorkerConfig) -> None:
         raise AgentsError(
             f"Cannot send the model {model.name!r} to the cluster: it has its own api_key, and "
             "keys are never sent. Leave it out, and set OPENAI_API_KEY (on Azure, "
-            "AZURE_OPENAI_API_KEY) in the workers' environment."
+            "AZURE_OPENAI_API_KEY) in the workers' environment, with OPENAI_BASE_URL if the "
+            "server is not OpenAI's."
         )
 
 

@@ -10,6 +10,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model
 from nbagents._models.cascade import NOT_HERE, Cascade
 from nbagents._models.local.model import LocalModel, installed
+from nbagents._models.openai.address import NO_KEY
 from nbagents._models.openai.model import OPENAI_URL, OpenAIModel
 from nbagents._models.provider import ProviderModel, has_prefix
 
@@ -71,7 +72,7 @@ def _only_model(base_url: str) -> str:
     from nbagents._models.openai.clients import model_names
 
     try:
-        names = model_names(base_url, os.environ.get("OPENAI_API_KEY") or "none")
+        names = model_names(base_url, os.environ.get("OPENAI_API_KEY") or NO_KEY)
     except Exception as error:
         raise AgentsError(
             f"The server at OPENAI_BASE_URL listed no models ({secrets.redact(str(error))}). "

@@ -94,6 +94,15 @@ _NO_TOOLS = re.compile(
     r"|(tools|tool use|(tool|function) calling).? (is|are) not (supported|enabled)"
 )
 
+_CHECK_KEY = (
+    "Check that the key is this provider's and may use this model. It comes from api_key=, or "
+    "else from a variable such as OPENAI_API_KEY."
+)
+_PASS_KEY = (
+    "No key was sent. Pass this server's key as api_key=. OPENAI_API_KEY goes only to OpenAI and "
+    "to OPENAI_BASE_URL."
+)
+
 # The status that an error inside a 200 stands for, where its code is a word.
 _STATUSES = {
     429: re.compile(r"rate_?limit|resource_exhausted|too_many_requests"),
@@ -199,9 +208,13 @@ def _no_credit(said: str) -> Pause:
 
 
 def _key_refused(said: str) -> JobFault:
-    return JobFault(
-        f"key refused: {said} Check that the key is this provider's and may use this model. It "
-        "comes from api_key=, or else from a variable such as OPENAI_API_KEY."
+    return JobFault(f"key refused: {said} {_CHECK_KEY}")
+
+
+def keyless(fault: Fault) -> Fault:
+    """Return the fault of a request that carried no key, with the advice that fits that."""
+    return (
+        JobFault(str(fault).replace(_CHECK_KEY, _PASS_KEY)) if _CHECK_KEY in str(fault) else fault
     )
 
 

@@ -32,8 +32,9 @@ from nbagents._core.faults import (
 from nbagents._core.fields import QUOTE, subschemas
 from nbagents._core.model import Endpoint, Message, Model, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json, dumps, plain
-from nbagents._models import attachment_refusals, content, prices, vision
-from nbagents._models.http_faults import classify
+from nbagents._models import attachment_refusals, content, prices, redirects, vision
+from nbagents._models.http_faults import classify, keyless
+from nbagents._models.openai.address import NO_KEY, Address, locate
 from nbagents._models.strict import for_server
 from nbagents._models.thinking import split_thinking
 
@@ -119,6 +120,7 @@ class ProviderModel(Model):
             raise AgentsError("base_url must be a URL such as 'http://localhost:8080'.")
         self._theirs = model if isinstance(model, models.Model) else None
         self._ready = self._theirs
+        self._address: Address | None = None  # if our client is one of the openai package
         if self._theirs is not None and not self._access:
             self.name = f"{self._theirs.system}:{self._theirs.model_name}"
             self._describe(self._theirs, settings)
@@ -140,6 +142,8 @@ class ProviderModel(Model):
         parts = urlsplit(self._url)
         host = parts.netloc.rpartition("@")[2]
         self._server = f"{parts.scheme}://{host}{parts.path}" if host else ""
+        if self._theirs is None and _is_of_openai(model):
+            self._address = locate(self._url, None, None, {})
         self._key_names = tuple(getattr(model.provider, "credential_env_vars", ()))
         self._settings: Json = {**(model.settings or {}), **settings}
         if "max_tokens" in self._settings:
@@ -158,7 +162,7 @@ class ProviderModel(Model):
         with contextlib.suppress(AgentsError):
             return self._built(self._access)
         with contextlib.suppress(AgentsError):
-            return self._built({**self._access, "api_key": "none"})
+            return self._built({**self._access, "api_key": NO_KEY})
         return self._built(self._access)  # Its error names what is missing.
 
     def _built(self, access: Json) -> models.Model:
@@ -248,6 +252,7 @@ class ProviderModel(Model):
         # Rebuilt without its own key, the model would send the environment's to this server.
         key = self._access.get("api_key")
         found = next(filter(None, map(os.environ.get, self._key_names)), None)
+        found = None if self._is_stray(found) else found
         if self._holds_secrets() or key not in (None, found):
             return None
         where = {name: value for name, value in self._pinned().items() if name != "api_key"}
@@ -259,8 +264,17 @@ class ProviderModel(Model):
         model = self._built(self._access)
         if (model.base_url or "").rstrip("/") != self._url:
             model = self._built(self._pinned())
+        if not self._access.get("api_key") and self._is_stray(_key_of(model)):
+            model = self._built(self._pinned() | {"api_key": NO_KEY})
         _remember_keys(model)
         self._ready = model
+
+    def _is_stray(self, key: object) -> bool:
+        """Say if this is OPENAI_API_KEY, which the client takes whatever its server is."""
+        if self._address is None or self._address.may_have("OPENAI_API_KEY"):
+            return False
+        own = [os.environ.get(name) for name in self._key_names if name != "OPENAI_API_KEY"]
+        return key == os.environ.get("OPENAI_API_KEY") and key not in own
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -268,6 +282,7 @@ class ProviderModel(Model):
             await loop.in_thread(self.prepare)
         assert self._ready is not None
         async with self._ready:
+            redirects.guard(_client_of(self._ready))
             yield
 
     def tokens_of(self, part: Part) -> int:
@@ -323,6 +338,11 @@ class ProviderModel(Model):
         if self._system == "google":  # It would be told to give up after 20 minutes.
             deadline = {"X-Server-Timeout": str(_A_DAY)}
             settings["extra_headers"] = deadline | settings.get("extra_headers", {})
+        if self._address:
+            from nbagents._models.openai.clients import withheld_headers
+
+            withheld = withheld_headers(self._address, _key_of(self._ready))
+            settings["extra_headers"] = withheld | settings.get("extra_headers", {})
         if request.effort:
             settings["thinking"] = request.effort != "none" and request.effort
         system = request.system
@@ -409,6 +429,8 @@ class ProviderModel(Model):
         said = str(getattr(error, "message", error))[:600]
         if isinstance(error, exceptions.ModelHTTPError):
             fault = _http_fault(error)
+            if self._address and _key_of(self._ready) in (NO_KEY, "api-key-not-set"):
+                return keyless(fault)
             key_name = next(iter(self._key_names), "the provider's key")
             fault.args = (str(fault).replace("OPENAI_API_KEY", key_name),)
             return fault
@@ -479,8 +501,22 @@ def _provider_class(prefix: str) -> Callable[..., Any]:
     return providers.infer_provider_class(prefix)
 
 
+def _client_of(model: models.Model) -> Any:
+    return getattr(model.provider, "client", None)
+
+
+def _is_of_openai(model: models.Model) -> bool:
+    import openai
+
+    return isinstance(_client_of(model), openai.AsyncOpenAI)
+
+
+def _key_of(model: models.Model | None) -> str | None:
+    return getattr(model and _client_of(model), "api_key", None)
+
+
 def _remember_keys(model: models.Model) -> None:
-    client = getattr(model.provider, "client", None)
+    client = _client_of(model)
     for holder in (client, getattr(client, "_api_client", None)):  # The latter is Google's.
         for name in ("api_key", "auth_token"):
             secrets.remember(getattr(holder, name, None))

@@ -58,7 +58,7 @@ def test_each_key_goes_only_to_its_own_server(azure, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up-openai-key")
     assert "api.openai.com" in repr(OpenAIModel("m"))  # Nothing is sent.
     assert credential(ask(azure, OpenAIModel("m", base_url=azure.root))) == KEY
-    assert credential(ask(azure, OpenAIModel("m", base_url=azure.url))) == "sk-made-up-openai-key"
+    assert credential(ask(azure, OpenAIModel("m", base_url=azure.url))) == "none"
 
 
 @pytest.mark.parametrize(

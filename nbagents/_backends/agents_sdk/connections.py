@@ -17,7 +17,8 @@ from agents.models import _openai_shared as defaults
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import JobFault
-from nbagents._models.openai.address import locate
+from nbagents._models import redirects
+from nbagents._models.openai.address import NO_KEY, locate
 from nbagents._models.openai.clients import new_client
 from nbagents._models.openai.model import OPENAI_URL
 
@@ -105,6 +106,20 @@ def refuse_connected(servers: Sequence[MCPServer]) -> None:
             )
 
 
+def refuse_stray_key(provider: agents.ModelProvider) -> None:
+    """Refuse a provider that would take OPENAI_API_KEY to a server of its own."""
+    inner = getattr(provider, "openai_provider", provider)
+    url = getattr(inner, "_stored_base_url", None)
+    keyed = getattr(inner, "_stored_api_key", None) is not None or defaults.get_default_openai_key()
+    if not url or keyed or not os.environ.get("OPENAI_API_KEY"):
+        return
+    if not (address := locate(url, None, None, {})).may_have("OPENAI_API_KEY"):
+        raise AgentsError(
+            f"The model provider of run_config would send OPENAI_API_KEY to {address.server}. "
+            'Give it that server\'s key as api_key=, or "none" if the server needs none.'
+        )
+
+
 def default_url() -> str:
     client = defaults.get_default_openai_client()
     return str(client.base_url) if client else os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
@@ -140,7 +155,8 @@ class _Provider(agents.ModelProvider):
         secrets.remember(self._key)
         theirs = defaults.get_default_openai_client()
         address = locate(self._url, self._key, None, {})
-        self._client = None if theirs else new_client(address, self._key or "none")
+        self._client = None if theirs else new_client(address, self._key or NO_KEY)
+        redirects.guard(theirs)
         self._models = agents.MultiProvider(openai_client=self._client)
 
     def get_model(self, model_name: str | None) -> agents.Model:

@@ -9,11 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from nbagents._core import secrets
+from nbagents._core import secrets, servers
 from nbagents._core.errors import AgentsError
 
 OPENAI_URL = "https://api.openai.com/v1"
+NO_KEY = "none"  # The openai package needs one, and would otherwise take the environment's.
 
+_OPENAI_ORIGIN = re.compile(r"https://([a-z0-9-]+\.)*api\.openai\.com(:443)?", re.IGNORECASE)
+_URL_VARIABLES = {
+    "OPENAI_API_KEY": ("OPENAI_BASE_URL",),
+    "AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_ENDPOINT", "OPENAI_BASE_URL"),
+}
 _AZURE_HOST = re.compile(r".*\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
 _DATED = re.compile(r"\d{4}-\d\d-\d\d")
 # The paths that take a dated version: a resource, a deployment, or a "target URI" from the portal.
@@ -32,9 +38,14 @@ class Address:
     server: str  # without password or query, for identities and messages
     azure: bool
     hosted: bool  # by OpenAI or Azure
-    key_variables: tuple[str, ...]
+    key_variables: tuple[str, ...]  # where a server of this kind has its key
     version: str | None  # Azure's dated API version
     dated_url: str | None  # the root of that version's paths
+    # The keys that were meant for this server in the process that sent it here, as to a cluster.
+    inherited: tuple[str, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"inherited": tuple(filter(self.may_have, _URL_VARIABLES))}
 
     @property
     def private(self) -> bool:
@@ -55,7 +66,43 @@ class Address:
         return self.version is not None and self.version < date
 
     def environment_key(self) -> str | None:
-        return next(filter(None, map(os.environ.get, self.key_variables)), None)
+        variables = filter(self.may_have, self.key_variables)
+        return next(filter(None, map(os.environ.get, variables)), None)
+
+    def may_have(self, variable: str) -> bool:
+        """Say if the key in this variable is meant for this server, as the environment is now."""
+        parts, of_azure = urlsplit(self.server), variable != "OPENAI_API_KEY"
+        if not of_azure and _OPENAI_ORIGIN.fullmatch(f"{parts.scheme}://{parts.netloc}"):
+            return True
+        host, endpoint = parts.hostname or "", os.environ.get("AZURE_OPENAI_ENDPOINT", "")
+        if of_azure and _is_at_endpoint(self.url.partition("?")[0]):
+            return True
+        # One resource has its name under each of Azure's domains.
+        same = not endpoint or endpoint.lower().startswith(f"https://{host.partition('.')[0]}.")
+        if of_azure and same and parts.scheme == "https" and _AZURE_HOST.fullmatch(host):
+            return True
+        urls = list(filter(None, map(os.environ.get, _URL_VARIABLES[variable])))
+        return any(map(self._is_at, urls)) if urls else variable in self.inherited
+
+    def _is_at(self, url: str) -> bool:
+        """The path counts too: one gateway may lead to several providers."""
+        try:
+            other = locate(url, None, None, {"api-version": self.version})
+        except (AgentsError, ValueError):
+            return False
+        return _bare(other.url) == _bare(self.url)
+
+
+def _bare(url: str) -> str:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    return servers.spellings(f"{parts.scheme}://{host}{parts.path.rstrip('/')}")[0]
+
+
+def _is_at_endpoint(url: str) -> bool:
+    endpoint = os.environ.get("AZURE_OPENAI_ENDPOINT", "").rstrip("/")
+    resource = re.sub(r"/openai(/.*)?$", "", endpoint)
+    return bool(endpoint) and (url == endpoint or f"{url}/".startswith(f"{resource}/openai/"))
 
 
 def azure_endpoint(api_key: object = None) -> str | None:
@@ -75,9 +122,7 @@ def locate(base_url: str | None, api_key: object, client: Any, query: Mapping[st
         source = "base_url" if given else "AZURE_OPENAI_ENDPOINT"
         raise AgentsError(f"{source} must be a URL such as 'http://localhost:8000/v1'.")
     secrets.remember(parts.password)
-    endpoint = os.environ.get("AZURE_OPENAI_ENDPOINT", "").rstrip("/")
-    resource = re.sub(r"/openai(/.*)?$", "", endpoint)
-    named = bool(endpoint) and (url == endpoint or f"{url}/".startswith(f"{resource}/openai/"))
+    named = _is_at_endpoint(url)
     known = named or bool(_AZURE_HOST.fullmatch(parts.hostname)) or "Azure" in type(client).__name__
     layout = _DATED_PATH.fullmatch(parts.path.rstrip("/"))
     version = query.get("api-version") or dict(parse_qsl(parts.query)).get("api-version")

@@ -18,9 +18,9 @@ from nbagents._core import loop
 from nbagents._core.faults import Fault, JobFault, PassingFault
 from nbagents._core.model import Reply, Request
 from nbagents._core.values import Json, encodable
-from nbagents._models.http_faults import classify
+from nbagents._models.http_faults import classify, keyless
 from nbagents._models.openai import chat_api, payload, responses_api
-from nbagents._models.openai.address import Address
+from nbagents._models.openai.address import NO_KEY, Address
 from nbagents._models.openai.connection import lost
 from nbagents._models.openai.formats import Format
 
@@ -242,7 +242,7 @@ class BatchApi:
             fault = _fault(error.status_code, {"error": error.body})
             if error.status_code in (404, 405, 501):
                 fault = NotFound(f"HTTP {error.status_code}, {error.message[:300]}")
-            raise fault from None
+            raise (keyless(fault) if self._client.api_key == NO_KEY else fault) from None
         except (
             openai.APIConnectionError,
             httpx2.TransportError,

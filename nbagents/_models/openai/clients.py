@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import parse_qsl
@@ -12,6 +13,7 @@ import openai
 
 from nbagents._core import loop, secrets
 from nbagents._core.faults import JobFault
+from nbagents._models import redirects
 from nbagents._models.openai.address import Address
 
 # The row's own clock bounds a slow reply. A shorter limit here would pay for it twice.
@@ -29,10 +31,27 @@ def new_client(address: Address, api_key: str | Callable[[], Any]) -> openai.Asy
         "max_retries": 0,
     }
     key = api_key if isinstance(api_key, str) else _tokens_from(api_key)
-    if not address.dated_url:
-        return openai.AsyncOpenAI(api_key=key, **options)
-    options["api_key" if isinstance(key, str) else "azure_ad_token_provider"] = key
-    return openai.AsyncAzureOpenAI(api_version=address.version, **options)
+    bearer = key if isinstance(key, str) and not address.dated_url else None
+    options["default_headers"] = withheld_headers(address, bearer)
+    if address.dated_url:
+        options["api_key" if isinstance(key, str) else "azure_ad_token_provider"] = key
+        client: openai.AsyncOpenAI = openai.AsyncAzureOpenAI(api_version=address.version, **options)
+    else:
+        client = openai.AsyncOpenAI(api_key=key, **options)
+    redirects.guard(client)
+    return client
+
+
+def withheld_headers(address: Address, bearer: str | None) -> dict[str, Any]:
+    """Return headers that undo what the package takes from OpenAI's variables for any server."""
+    if address.may_have("OPENAI_API_KEY"):
+        return {}
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    custom = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    return {
+        name: f"Bearer {bearer}" if bearer and name.lower() == "authorization" else openai.omit
+        for name in ("OpenAI-Organization", "OpenAI-Project", *custom)
+    }
 
 
 def _tokens_from(provider: Callable[[], Any]) -> Callable[[], Awaitable[str]]:
@@ -56,4 +75,5 @@ def _tokens_from(provider: Callable[[], Any]) -> Callable[[], Awaitable[str]]:
 
 def model_names(base_url: str, api_key: str) -> list[str]:
     with openai.OpenAI(base_url=base_url, api_key=api_key, timeout=15, max_retries=1) as client:
+        redirects.guard(client)
         return [model.id for model in client.models.list().data]

@@ -16,8 +16,10 @@ import openai
 from nbagents._core import forks, limits, loop
 from nbagents._core.faults import PassingFault, RowFault, Unreachable
 from nbagents._core.values import Json
-from nbagents._models.http_faults import classify
+from nbagents._models import redirects
+from nbagents._models.http_faults import classify, keyless
 from nbagents._models.openai import payload
+from nbagents._models.openai.address import NO_KEY
 from nbagents._models.openai.direct import DirectRoute, Received, needs_proxy
 
 
@@ -41,6 +43,7 @@ class Connection:
             self._users, self._process = 0, os.getpid()
         if not self._users:
             self._client = self._make()
+            redirects.guard(self._client)
             direct = self._ours and not needs_proxy(self._server)
             self._direct = DirectRoute(self._client) if direct else None
         self._users += 1
@@ -75,7 +78,8 @@ class Connection:
             if status < 300:
                 raise PassingFault(f"malformed reply: {received[:200]!r}", billed=True) from None
         if status >= 300:
-            raise classify(status, received, headers)
+            fault = classify(status, received, headers)
+            raise keyless(fault) if self._client.api_key == NO_KEY else fault
         return received, headers
 
     async def _post_with_client(self, path: str, body: Json, options: Json) -> Received:

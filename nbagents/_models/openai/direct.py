@@ -19,6 +19,7 @@ from yarl import URL
 
 from nbagents._core import limits, secrets
 from nbagents._core.values import Json
+from nbagents._models import redirects
 from nbagents._models.openai import payload
 
 Received = tuple[int, bytes, dict[str, str]]  # status, body, headers with names in lower case
@@ -56,8 +57,9 @@ class DirectRoute:
             keepalive_timeout=30,
             ssl=httpx2.create_ssl_context() if secure else True,
         )
+        self._origin = _origin(URL(str(client.base_url)))
         self._session = aiohttp.ClientSession(
-            connector=connector, cookie_jar=aiohttp.DummyCookieJar()
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), middlewares=[self._guarded]
         )
         self._addresses: dict[str, _Address] = {}
         self._reading = asyncio.Lock()
@@ -86,6 +88,14 @@ class DirectRoute:
             headers = {name.lower(): value for name, value in response.headers.items()}
             return response.status, bytes(content), headers
 
+    async def _guarded(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """It runs for each step of a redirect."""
+        if _origin(request.url) != self._origin:
+            redirects.drop_keys(request.headers)
+        return await send(request)
+
     async def _renew(self, path: str, body: Json, options: Json, old: _Address | None) -> _Address:
         async with self._reading:
             if self._addresses.get(path) is old:  # Else another request has just done it.
@@ -97,6 +107,10 @@ class DirectRoute:
                 )
                 self._addresses[path] = _address_of(caught.request)
             return self._addresses[path]
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.raw_host, url.port
 
 
 def _address_of(request: httpx2.Request) -> _Address:
