@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nbagents._config.files import Layer, codex_home, entry, project_folders, read_text
 from nbagents._core.errors import AgentsError
+from nbagents._tools import credentials
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
 
@@ -26,6 +27,9 @@ def read_agents_md(folder: Path, layers: Sequence[Layer], trust: bool) -> tuple[
             continue
         if not trust and not path.resolve().is_relative_to(steps[0]):
             notices.append(f"{path} leads out of the project, so only trust=True reads it.")
+            continue
+        if credentials.held_in(path, step):
+            notices.append(f"{path} holds credentials, so it is not read as instructions.")
             continue
         texts.append(read_text(path))
         size += len(texts[-1].encode())

@@ -83,7 +83,8 @@ class _Check:
         query = query_of(key)
         if (now := self._findings(query)) is None:
             return [""]
-        names = differing(json.loads(value), now)
+        hidden = self._finder.folder.holds_credentials
+        names = (n for n in differing(json.loads(value), now) if not hidden(self._root / n))
         return (name for name in names if name == query.path or not self._is_export(name))
 
     def _find(self, query: Query) -> dict[str, str] | None:

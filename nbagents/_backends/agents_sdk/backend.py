@@ -77,6 +77,7 @@ class AgentsSDK(Backend):
             )
         external.refuse_our_features(profile, "The Agents SDK", "Set those on the agent.")
         connections.refuse_connected(self._graph().servers)
+        connections.refuse_stray_key(self._config(profile).model_provider)
 
     def endpoint(self, profile: Profile) -> Endpoint:
         from nbagents._backends.agents_sdk import model_calls

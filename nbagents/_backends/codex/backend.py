@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nbagents._backends import external
-from nbagents._backends.codex import config, subprocesses
+from nbagents._backends.codex import config, permissions, subprocesses
 from nbagents._backends.codex.options import ThreadOptions
 from nbagents._backends.codex.thread import Thread
-from nbagents._core import limits, secrets
+from nbagents._core import limits, loop, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import Endpoint
 from nbagents._core.values import Json, plain, source_of
@@ -171,10 +171,12 @@ class Codex(Backend):
 
     async def run(self, task: Task, context: Context) -> Json:
         profile = context.profile
+        folder = self._folder(profile)
+        where = profile.sandbox, profile.folder, folder, self._configuration(folder)
         options = ThreadOptions(
-            command=self._command(profile),
+            command=[*self._command(profile), *await loop.in_thread(permissions.arguments, *where)],
             environment=self._environment(),
-            folder=self._folder(profile),
+            folder=folder,
             endpoint=self.endpoint(profile),
             resume=self._resume,
             store_raw=self._store_raw,
@@ -202,14 +204,14 @@ class Codex(Backend):
         return configuration
 
     def _command(self, profile: Profile) -> list[str]:
-        """Return the command up to ``resume``, which remembers none of it."""
+        """Return the command up to its sandbox. A ``resume`` remembers none of it."""
         settings = {
             "approval_policy": "never",
             "shell_environment_policy.inherit": "core",  # or its commands would see every key
             "developer_instructions": profile.role_instructions,
             "model_reasoning_effort": profile.effort,
         }
-        ours = ["--json", "--skip-git-repo-check", "--sandbox", profile.sandbox]
+        ours = ["--json", "--skip-git-repo-check"]
         ours += [f"--model={profile.model.name}"] if profile.model else []
         for key, value in settings.items():
             ours += ["-c", f"{key}={config.toml_string(value)}"] if value else []

@@ -16,8 +16,8 @@ from nbagents._core.model import Endpoint, Message, Model, Part, Price, Reply, R
 from nbagents._core.values import Json, plain
 from nbagents._models import attachment_refusals, content, prices, vision
 from nbagents._models.openai import chat_api, formats, logprobs, responses_api, step_down, wire
+from nbagents._models.openai.address import NO_KEY, locate
 from nbagents._models.openai.address import OPENAI_URL as OPENAI_URL
-from nbagents._models.openai.address import locate
 from nbagents._models.openai.formats import Format
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ class OpenAIModel(Model):
     base_url, api_key
         By default ``OPENAI_BASE_URL`` and ``OPENAI_API_KEY``; on Azure, ``AZURE_OPENAI_ENDPOINT``
         and ``AZURE_OPENAI_API_KEY``. The key may be a sync or async function that returns a token.
+        The environment's key goes to no other server, so pass one with your own ``base_url``.
     client
         Your own client from the openai package, sync or async, in place of those two.
     api
@@ -221,6 +222,11 @@ class OpenAIModel(Model):
         key = self._key or self._address.environment_key()
         if self._client is None and self._address.hosted and not key:
             variable = self._address.key_variables[0]
+            if not self._address.may_have(variable):
+                raise AgentsError(
+                    f"{self.name} needs a key, and {variable} is not meant for "
+                    f"{self._address.server}. Pass OpenAIModel(api_key=...)."
+                )
             raise AgentsError(
                 f"{self.name} needs a key. Set {variable} or pass OpenAIModel(api_key=...). For a "
                 'server of your own, set OPENAI_BASE_URL; for no server, use model="local".'
@@ -235,7 +241,7 @@ class OpenAIModel(Model):
         def make() -> Any:
             if self._client is not None:
                 return self._client.with_options(max_retries=0)
-            key = self._key or self._address.environment_key() or "none"
+            key = self._key or self._address.environment_key() or NO_KEY
             if isinstance(key, str):
                 secrets.remember(key := key.strip())
             return new_client(self._address, key)
