@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,7 @@ class Agreement:
     Attributes
     ----------
     kappa
-        Cohen's kappa, or with more than two coders its mean over their pairs.
+        Cohen's kappa. With more than two coders, each pair counts by the rows that it shares.
     alpha
         Krippendorff's alpha. Both are NaN if every label is the same.
     observed, rows
@@ -75,12 +75,21 @@ def between(
 
 
 def kappa(units: Sequence[Unit]) -> float:
-    pairs: dict[tuple[str, str], list[tuple[Hashable, Hashable]]] = {}
+    """Return Cohen's kappa, pooled over every two labels of a row.
+
+    A mean over pairs of coders would let a pair that shares one row count as much as one that
+    shares them all. Rows weigh as in alpha, and chance goes by each coder's own use of the classes.
+    """
+    used = defaultdict[str, Counter[Hashable]](Counter)
+    shared, observed = defaultdict[tuple[str, str], float](float), 0.0
     for unit in units:
+        for coder, label in unit.items():
+            used[coder][label] += 1
         for a, b in itertools.combinations(sorted(unit), 2):
-            pairs.setdefault((a, b), []).append((unit[a], unit[b]))
-    found = [value for value in map(_cohen, pairs.values()) if not math.isnan(value)]
-    return sum(found) / len(found) if found else math.nan
+            shared[a, b] += 1 / (len(unit) - 1)
+            observed += (unit[a] != unit[b]) / (len(unit) - 1)
+    expected = sum(rows * _chance_to_differ(used[a], used[b]) for (a, b), rows in shared.items())
+    return 1 - observed / expected if expected else math.nan
 
 
 def alpha(units: Sequence[Unit]) -> float:
@@ -91,10 +100,9 @@ def alpha(units: Sequence[Unit]) -> float:
     return 1 - observed / expected if expected else math.nan
 
 
-def _cohen(pairs: Sequence[tuple[Hashable, Hashable]]) -> float:
-    first, second = (Counter(side) for side in zip(*pairs, strict=True))
-    expected = len(pairs) ** 2 - sum(count * second[label] for label, count in first.items())
-    return 1 - len(pairs) * sum(a != b for a, b in pairs) / expected if expected else math.nan
+def _chance_to_differ(first: Counter[Hashable], second: Counter[Hashable]) -> float:
+    same = sum(count * second[label] for label, count in first.items())
+    return 1 - same / (first.total() * second.total())
 
 
 def _unequal(counts: Counter[Hashable]) -> int:
