@@ -43,7 +43,7 @@ def effective(hits: NDArray[np.bool_], weights: NDArray[np.float64]) -> tuple[fl
     if weights.min() == weights.max():
         return float(hits.sum()), float(len(hits))
     parts = weights / weights.sum()
-    rate, trials = min(1.0, float(parts[hits].sum())), 1 / float(parts @ parts)
+    rate, trials = float(weights[hits].sum() / weights.sum()), 1 / float(parts @ parts)
     if hits.any() and not hits.all():
         trials = min(trials, rate * (1 - rate) / float(np.square(parts * (hits - rate)).sum()))
     return rate * trials, trials
@@ -64,25 +64,22 @@ class Tally:
 
     rows: int
     claimed_rows: int
-    labels: float
+    labels: int
     claimed: float  # of the labelled rows
     confirmed: float  # labelled as the class, and claimed
+    unclaimed: float  # of the labelled rows
     missed: float  # labelled as the class, and not claimed
-    unclaimed: float | None = None  # of the labelled rows, given only if they are weighted
 
     def scaled(self, labels: int) -> Tally:
         """Return the tally to expect from another number of labels."""
+        counts = (self.claimed, self.confirmed, self.unclaimed, self.missed)
         by = labels / self.labels
-        counts = (self.claimed * by, self.confirmed * by, self.missed * by)
-        unclaimed = self.unclaimed and self.unclaimed * by
-        return Tally(self.rows, self.claimed_rows, labels, *counts, unclaimed)
+        return Tally(self.rows, self.claimed_rows, labels, *(count * by for count in counts))
 
 
-def share(tally: Tally) -> Interval:
-    """Return the true share of a class, by prediction-powered inference."""
-    found = _power_tuned(tally) if tally.unclaimed is None else _stratified(tally, tally.unclaimed)
-    estimate = min(1.0, max(0.0, found))
-    low, high = _bounds(tally)
+def around(estimate: float, tally: Tally) -> Interval:
+    """Return a class's share with its interval, which assumes nothing about the other classes."""
+    low, high = bounds(tally)
     return Interval(estimate, min(low, estimate), max(high, estimate))
 
 
@@ -90,44 +87,23 @@ def more_labels(tally: Tally, margin: float) -> int | None:
     """Return how many more labels halve the interval to ``margin``, or None if no number does."""
 
     def enough(labels: int) -> bool:
-        low, high = _bounds(tally.scaled(labels))
+        low, high = bounds(tally.scaled(labels))
         return high - low <= 2 * margin
 
-    totals = range(round(tally.labels), tally.rows + 1)
+    totals = range(tally.labels, tally.rows + 1)
     more = bisect.bisect_left(totals, True, key=enough)
     return more if more < len(totals) else None
 
 
-def _power_tuned(tally: Tally) -> float:
-    """Move the labels' share by as much of the model's evidence as has proved reliable."""
-    labelled = (tally.confirmed + tally.missed) / tally.labels
-    raw, others = tally.claimed_rows / tally.rows, tally.rows - tally.labels
-    if not others or raw in (0, 1):
-        return labelled
-    claimed = tally.claimed / tally.labels
-    covariance = tally.confirmed / tally.labels - labelled * claimed
-    variance = raw * (1 - raw) * tally.rows / (tally.rows - 1)
-    power = min(1.0, max(0.0, covariance / (variance * tally.rows / others)))
-    return labelled + power * ((tally.claimed_rows - tally.claimed) / others - claimed)
-
-
-def _stratified(tally: Tally, unclaimed: float) -> float:
-    if not (tally.claimed and unclaimed):
-        return (tally.confirmed + tally.missed) / (tally.claimed + unclaimed)
-    raw = tally.claimed_rows / tally.rows
-    return raw * tally.confirmed / tally.claimed + (1 - raw) * tally.missed / unclaimed
-
-
-def _bounds(tally: Tally) -> tuple[float, float]:
+def bounds(tally: Tally) -> tuple[float, float]:
     """Combine the intervals of the claimed rows, of the others, and of the split between them.
 
-    With many labels this is the method's normal interval. That one shrinks to nothing when the
+    With many labels this is the usual normal interval. That one shrinks to nothing when the
     labels hold no mistake or no row of a rare class, and this one does not.
     """
     raw = proportion(tally.claimed_rows, tally.rows)
     inside = _stratum(tally.confirmed, tally.claimed)
-    unclaimed = tally.labels - tally.claimed if tally.unclaimed is None else tally.unclaimed
-    outside = _stratum(tally.missed, unclaimed)
+    outside = _stratum(tally.missed, tally.unclaimed)
     parts = [(raw.estimate, inside), (1 - raw.estimate, outside)]
     centre = sum(weight * part.estimate for weight, part in parts)
     parts.append((inside.estimate - outside.estimate, raw))

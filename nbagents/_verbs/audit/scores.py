@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nbagents._ui.reports import views
-from nbagents._verbs.audit import intervals
+from nbagents._verbs.audit import estimates, intervals
 from nbagents._verbs.audit.classes import Coding
 
 NO_ANSWER = "(no answer)"
@@ -81,7 +81,7 @@ class Evidence:
         right = np.array([a == b for a, b in zip(self._said, self.labels, strict=True)])
         rows = [
             (*self._proportion(true, claimed), *self._proportion(claimed, true))
-            for claimed, true in self._by_class()
+            for claimed, true in zip(*self._flags, strict=True)
         ]
         names = [name + end for name in ("precision", "recall") for end in ("", "_low", "_high")]
         return Accuracy(
@@ -99,9 +99,10 @@ class Evidence:
         shares = pd.DataFrame(np.nan, self.classes, ["estimate", "low", "high", "raw"])
         more: list[int | None] = [None] * len(claims)
         if self.labels:
-            by_class = zip(claims.tolist(), self._by_class(), strict=True)
-            tallies = [self._tally(count, *sides) for count, sides in by_class]
-            shares.iloc[:, :3] = np.array([intervals.share(tally) for tally in tallies])
+            tallies = list(map(self._tally, claims.tolist(), *self._flags))
+            checked, labelled = self._flags.sum(axis=2)
+            found = estimates.shares(tallies, labelled, claims - checked, multiple=self.multiple)
+            shares.iloc[:, :3] = np.array(list(map(intervals.around, found.tolist(), tallies)))
             more = [intervals.more_labels(tally, margin) for tally in tallies]
         shares["raw"] = claims / size if size else np.nan
         shares["more_labels"] = pd.array(more, dtype="Int64")
@@ -130,14 +131,15 @@ class Evidence:
     def _said(self) -> list[Coding | None]:
         return [self.answers[row] for row in self.rows]
 
-    def _by_class(self) -> Iterator[tuple[_Flags, _Flags]]:
-        """Yield which labelled rows the model put in each class, and which the labels do."""
-        flags = np.zeros((len(self.classes), 2, len(self.labels)), dtype=bool)
+    @functools.cached_property
+    def _flags(self) -> _Flags:
+        """Which labelled rows the model put in each class, and which the labels do."""
+        flags = np.zeros((2, len(self.classes), len(self.labels)), dtype=bool)
         for side, codings in enumerate((self._said, self.labels)):
             for row, coding in enumerate(codings):
                 for at in coding or ():
-                    flags[at, side, row] = True
-        return ((claimed, true) for claimed, true in flags)
+                    flags[side, at, row] = True
+        return flags
 
     def _count(self, hits: _Flags, among: _Flags) -> tuple[float, float]:
         weights = np.ones(len(hits)) if self.weights is None else self.weights
@@ -149,7 +151,7 @@ class Evidence:
     def _tally(self, claimed_rows: int, claimed: _Flags, true: _Flags) -> intervals.Tally:
         confirmed, inside = self._count(true, claimed)
         missed, outside = self._count(true, ~claimed)
-        counts = (inside, confirmed, missed, None if self.weights is None else outside)
+        counts = (inside, confirmed, outside, missed)
         return intervals.Tally(len(self.answers), claimed_rows, len(self.labels), *counts)
 
     def _confusion(self) -> pd.DataFrame:
@@ -163,6 +165,6 @@ class Evidence:
     def _overlap(self) -> pd.DataFrame:
         rows = [
             [int(flags.sum()) for flags in (said & true, ~said & true, said & ~true, ~said & ~true)]
-            for said, true in self._by_class()
+            for said, true in zip(*self._flags, strict=True)
         ]
         return pd.DataFrame(rows, self.classes, ["both", "label_only", "model_only", "neither"])
