@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from nbagents._core.state import JobState
+from nbagents._core.state import COMPLETED, JobState
 from nbagents._ui import markup
 from nbagents._ui.markup import label, short, text
 from nbagents._ui.reports import views
@@ -49,10 +49,10 @@ _JUDGED = (
     "is judged on its own answers, before any correction, and a row without an answer counts as "
     "wrong."
 )
-_PLAIN = (
-    "Shares are corrected by power-tuned prediction-powered inference: the labels' share of a "
-    "class, moved by as much of the model's evidence on the other rows as the labels show to be "
-    "reliable."
+_CORRECTED = (
+    "In the corrected shares, labelled rows count by their labels. The others count by the model's "
+    "answers, corrected by how often the labels show that it wrongly gave or missed each class. A "
+    "class with few labels takes those rates mostly from the other classes."
 )
 _WEIGHTED = (
     "Each label is weighted by the number of rows that it stands for, in the shares, accuracy, "
@@ -62,7 +62,7 @@ _INTERVALS = (
     "Accuracy, precision and recall have Wilson's intervals. That of a share combines Wilson's "
     "intervals for the rows that the model did and did not put in the class, so it stays wide for "
     "a rare class. Each interval holds on its own, and treats the rows as a sample of the source "
-    "that they came from. Each class is estimated apart, so the shares need not add up to 100%."
+    "that they came from."
 )
 _SHARE_TERMS = {
     "Model's share": "The share of all rows that the model put in the class.",
@@ -100,6 +100,7 @@ class Report:
     run: Run | None
     sampling: str  # random, balanced or given
     size: int
+    skipped: int  # empty rows, which are in no figure
     seed: int
     cautions: Sequence[str]
     shares: pd.DataFrame
@@ -112,6 +113,7 @@ def page(report: Report) -> str:
     title = short(f"Audit of {report.column}")
     about = {str(name): value for name, value in report.shares.attrs.items()}
     counts = {"Rows": about["rows"], "Without an answer": about["unanswered"]}
+    counts |= {"Empty, and left out": report.skipped} if report.skipped else {}
     counts |= {"Sampled": report.size, "Labelled": about["labels"]}
     parts = [f"<h1>{title}</h1>", views.note(f"{dt.date.today():%Y-%m-%d}")]
     parts.append(views.figures({name: f"{number:,}" for name, number in counts.items()}))
@@ -122,7 +124,7 @@ def page(report: Report) -> str:
     if report.agreement:
         parts += "<h2>Do the coders agree?</h2>", report.agreement, _terms(_AGREEMENT_TERMS)
     drawn = (_DRAWN[report.sampling] + _JUDGED).format(size=report.size, seed=report.seed, **about)
-    method = drawn, _WEIGHTED if report.sampling == "balanced" else _PLAIN, _INTERVALS
+    method = drawn, _CORRECTED, *[_WEIGHTED] * (report.sampling == "balanced"), _INTERVALS
     parts += "<h2>Method</h2>", *(f"<p>{text(part)}</p>" for part in method)
     parts.append(f"<h2>{markup.count(len(report.disagreements), 'disagreement')}</h2>")
     parts += [_disagreement(*found) for found in report.disagreements]
@@ -142,10 +144,12 @@ def _run(run: Run | None) -> str:
     if run.unpriced:
         unknown = f"cost of {markup.count(run.unpriced, 'answer')} is unknown"
         cost = f"{cost}, and the {unknown}" if run.cost else f"The {unknown}"
+    answered = len(set(run.state.rows(COMPLETED)).difference(info.skipped))
+    asked = len(run.state.items) - len(info.skipped)
     reused = f" {progress.reused:,} were answered in earlier runs." if progress.reused else ""
     return (
-        f"<p>Job {text(info.id[:8])} on <b>{text(info.model)}</b>: {progress.completed:,} of "
-        f"{progress.total:,} rows completed, {progress.failed:,} failed.{reused} {cost}.</p>"
+        f"<p>Job {text(info.id[:8])} on <b>{text(info.model)}</b>: {answered:,} of "
+        f"{asked:,} rows completed, {progress.failed:,} failed.{reused} {cost}.</p>"
         f'{label("Instruction")}<pre class="nba-text nba-code" style="max-height: none">'
         f"{text(info.instruction)}</pre>"
     )

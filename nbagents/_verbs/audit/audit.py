@@ -69,7 +69,11 @@ class Audit:
         values = (label.value for given in stored.values() for label in given.values())
         self._classes = audited.classes.widened(values)
         self._answers = audited.answers(self._classes)
-        self._strata = strata(self._answers) if sampling == "balanced" else None
+        if not (population := audited.population):
+            raise AgentsError("Every row was skipped as empty, so there is no answer to audit.")
+        self._places = {row: at for at, row in enumerate(population)}
+        self._asked = [self._answers[row] for row in population]
+        self._strata = strata(self._asked) if sampling == "balanced" else None
         self._index = frame.index
         if not frame.index.is_unique:
             ids = audited.item_ids
@@ -81,11 +85,14 @@ class Audit:
             name = find_column(labels, list(audited.frame.columns), f"labels={labels!r}")
             labels = audited.frame[name].set_axis(self._index)
         if labels is None:
-            self._rows = draw(lots, n, self._strata)
+            self._rows = [population[at] for at in draw(lots[population], n, self._strata)]
         else:
             rows = {row for row, _, value in self._entries(labels, [0]) if value is not None}
-            if not rows:
-                raise AgentsError("labels= holds no label. Leave it out to draw a sample.")
+            if not (rows := rows.intersection(population)):
+                raise AgentsError(
+                    "labels= holds no label of a row that the model was asked about. Leave it out "
+                    "to draw a sample."
+                )
             self._rows = sorted(rows, key=lambda row: lots[row])
         self._sample = frame.iloc[self._rows, audited.frame.columns.get_indexer(pd.Index(visible))]
         self._sample = self._sample.set_axis(self._index[self._rows])
@@ -152,7 +159,13 @@ class Audit:
             )
             if not found:
                 raise AgentsError(f"{problem}. Label its rows, and keep its index.")
-            warn(f"{problem}, and are left out. Check that they have the sample's index.")
+            if _renumbered(labels, self._index):
+                raise AgentsError(
+                    f"{problem}. They are numbered from 0, as if the sample's index was lost, so "
+                    "no label was recorded. Read the file with index_col=0 or, if they are in the "
+                    "sample's order, use labels.set_axis(audit.sample.index)."
+                )
+            warn(f"{problem}, and are left out.")
         before = {row: given for row, given in self._given().items() if row in found}
         if others := [r for r, given in before.items() if found[r] is None and who not in given]:
             raise AgentsError(
@@ -225,7 +238,9 @@ class Audit:
     def shares(
         self, margin: float = _MARGIN, *, by: Hashable | Sequence[Hashable] | None = None
     ) -> pd.DataFrame:
-        """Return each class's true share of all rows, those without an answer too.
+        """Return each class's true share of the rows. Those of a single choice sum to 1.
+
+        Rows without an answer count, and rows that were skipped as empty do not.
 
         Parameters
         ----------
@@ -249,7 +264,8 @@ class Audit:
             raise AgentsError(f"margin is a share, such as 0.02 for two points, not {margin:g}.")
         if by is None:
             return self._enough().shares(margin)
-        return segments.shares(self._enough(), self._column.frame, by, margin)
+        rows = self._column.frame.iloc[self._column.population]
+        return segments.shares(self._enough(), rows, by, margin)
 
     def agreement(self) -> Agreement:
         """Return the coders' ``kappa`` and ``alpha``, and the ``disagreements`` to settle.
@@ -281,9 +297,10 @@ class Audit:
             raise AgentsError(f"The report is a web page. Name it {target.stem}.html.")
         evidence, text = self._enough(), self._classes.text
         shown, agreed = dict(zip(self._rows, self._cells(), strict=True)), self._agreement()
+        rows = [self._column.population[at] for at in evidence.rows]
         disagreements = [
             (self._name(row), shown[row], text(label), NO_ANSWER if said is None else text(said))
-            for row, label in zip(evidence.rows, evidence.labels, strict=True)
+            for row, label in zip(rows, evidence.labels, strict=True)
             if (said := self._answers[row]) != label
         ]
         report = audit_page.Report(
@@ -291,6 +308,7 @@ class Audit:
             self._column.run(),
             self._sampling,
             len(self._rows),
+            len(self._answers) - len(self._asked),
             self._seed,
             [*self._coverage(), *self._evidence()[1]],
             evidence.shares(_MARGIN),
@@ -310,7 +328,7 @@ class Audit:
     def __repr__(self) -> str:
         return (
             f"<Audit of {self._column.name!r}: {len(self._own()):,} of {len(self._rows):,} sampled "
-            f"rows labelled, from {len(self._answers):,}>"
+            f"rows labelled, from {len(self._asked):,}>"
         )
 
     def _repr_html_(self) -> str:
@@ -322,7 +340,8 @@ class Audit:
         return views.card(*parts)
 
     def _accuracy_html(self, evidence: Evidence) -> str:
-        bands = by_confidence.html(evidence, self._column.confidences)
+        known = self._column.confidences
+        bands = by_confidence.html(evidence, known and [known[row] for row in self._places])
         return accuracy_html(evidence.accuracy()) + bands
 
     def _name(self, row: int) -> str:
@@ -398,13 +417,14 @@ class Audit:
                 f"The coders differ on {count(disputed, 'row')}, where the estimates take the "
                 'commonest label. Settle audit.agreement().disagreements with coder="settled".'
             )
+        places = [self._places[row] for row in rows]
         evidence = Evidence(
             pd.Index(self._classes.values, name=self._column.name),
             self._classes.multiple,
-            self._answers,
-            rows,
+            self._asked,
+            places,
             [coders.final(given[row], self._coder) for row in rows],
-            None if self._strata is None or not rows else weights(self._strata, rows),
+            None if self._strata is None or not rows else weights(self._strata, places),
         )
         return evidence, cautions
 
@@ -462,10 +482,10 @@ class Audit:
         return notices
 
     def _coverage(self) -> list[str]:
-        job, size, found = self._column.job, len(self._answers), []
-        if job and size < len(job.state.items):
+        job, size, found = self._column.job, len(self._asked), []
+        if job and size < (asked := len(job.state.items) - len(job.state.info.skipped)):
             found.append(
-                f"This audit covers a subset: {size:,} of the job's {len(job.state.items):,} "
+                f"This audit covers a subset: {size:,} of the job's {asked:,} "
                 "rows. Its results say nothing about the others."
             )
         if gap := len(self._rows) - len(self._given()):
@@ -479,3 +499,10 @@ class Audit:
         if new := [message for message in messages if message not in self._warned]:
             self._warned.update(new)
             warn(" ".join(new))
+
+
+def _renumbered(labels: object, index: pd.Index[Any]) -> bool:
+    """Whether labels of part of a frame go by position, which would put them on other rows."""
+    if not isinstance(labels, pd.Series) or len(labels) >= len(index):
+        return False
+    return labels.index.equals(pd.RangeIndex(len(labels)))

@@ -90,6 +90,17 @@ class Column:
         return result_columns.job_rows(self.frame, self.job) if self.job else None
 
     @functools.cached_property
+    def population(self) -> list[int]:
+        """The rows that the question was about: all but those that were skipped as empty."""
+        if self.job and self.job_rows:
+            skipped = set(self.job.state.info.skipped)
+            return [row for row, own in enumerate(self.job_rows) if own not in skipped]
+        name = _status_column(list(self.frame.columns), self.name)
+        statuses = cells.values(self.frame[name]) if name else [None] * len(self.frame)
+        rows = enumerate(zip(statuses, self._said, strict=True))
+        return [row for row, (status, said) in rows if status != "skipped" or not blank(said)]
+
+    @functools.cached_property
     def item_ids(self) -> list[str]:
         """The names that ``job.correct`` takes, or none if the job lacks some of the rows."""
         return [self.job.state.items.ids[row] for row in self.job_rows or ()] if self.job else []
@@ -138,7 +149,7 @@ class Column:
         if self.job is None:
             return None
         state = self.job.state
-        rows = sorted(set(self.job_rows or range(len(state.items))))
+        rows = sorted(set(self.job_rows or range(len(state.items))) - set(state.info.skipped))
         paid = origins.of(self.job, [row for row in rows if state.reused[row]])
         items = listings.items(state, paid).iloc[rows]
         costs = items["original_cost"][items["status"] == "completed"]
@@ -150,6 +161,15 @@ class Column:
         if not missing:
             return missing
         return missing & result_columns.null_answers(self.frame, self.name, self.job)
+
+
+def _status_column(names: list[str], column: str) -> str | None:
+    """Return the column of statuses that goes with one of answers, in a result or an export."""
+    prefixes = [n.removesuffix("result_status") for n in names if n.endswith("result_status")]
+    if fitting := [prefix for prefix in prefixes if column.startswith(prefix)]:
+        return max(fitting, key=len) + "result_status"
+    exported = ("agent_status", "status") if "result_json" in names else ()
+    return next((name for name in exported if name in names), None)
 
 
 def _written_by_stored_jobs(store: Store, names: set[str]) -> set[str]:
