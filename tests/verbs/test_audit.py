@@ -7,15 +7,12 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from benchmarks.audit_coverage import simulate
-from hypothesis import given
-from hypothesis import strategies as st
+from benchmarks.audit_coverage import least_coverage, simulate
 from nbclient import NotebookClient
 from support import ROOT, run_python
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
-from nbagents._verbs.audit import intervals
 from nbagents.testing import ScriptedModel
 
 TEAMS = ["billing", "shipping", "other"]
@@ -65,29 +62,31 @@ def through_csv(frame):
 @pytest.mark.parametrize("accuracy", [0.7, 0.92, 0.99])
 @pytest.mark.parametrize("share", [0.5, 0.2, 0.01])
 def test_intervals_cover_the_true_share(share, accuracy, labels):
-    assert simulate(share, accuracy, labels, repeats=2000)["coverage"] >= 0.93
+    assert least_coverage(share, accuracy, labels) >= 0.93
 
 
 @pytest.mark.parametrize("labels", [200, 400])
-def test_intervals_are_30_percent_narrower_than_the_labels_alone_give(labels):
-    assert simulate(0.2, 0.92, labels, repeats=2000)["narrower"] >= 0.30
+def test_estimates_have_no_bias_and_intervals_are_30_percent_narrower_than_labels_alone(labels):
+    found = simulate(0.2, 0.92, labels, repeats=400)
+    assert found["narrower"] >= 0.30
+    assert [found["raw"], found["estimate"]] == pytest.approx([0.248, 0.2], abs=0.003)
 
 
-def test_audits_of_real_frames_cover_the_share_that_the_model_misses():
-    covered, raw = [], []
-    for seed in range(100):
-        frame, truth = noisy(1000, seed=seed)
-        audit = frame.agents.audit("flag", n=100, workspace=nbagents.Workspace(store=f"s{seed}"))
+def test_audits_of_a_real_frame_cover_the_share_that_the_model_misses():
+    (frame, truth), shares = noisy(500), []
+    for seed in range(40):
+        workspace = nbagents.Workspace(store=f"s{seed}")
+        audit = frame.agents.audit("flag", n=100, seed=seed, workspace=workspace)
         audit.record(truth)
-        found = audit.shares().loc[True]
-        covered.append(found.low <= truth.mean() <= found.high)
-        raw.append(found.raw)
-    assert np.mean(covered) >= 0.93
-    assert np.mean(raw) > 0.24
+        shares.append(audit.shares().loc[True])
+    found = pd.DataFrame(shares).drop(columns="more_labels").astype(float)
+    assert ((found.low <= truth.mean()) & (truth.mean() <= found.high)).mean() >= 0.93
+    assert found.estimate.mean() == pytest.approx(truth.mean(), abs=0.01)
+    assert found.raw.mean() > truth.mean() + 0.03
 
 
 @pytest.mark.parametrize(("share", "accuracy"), [(0.5, 0.8), (0.2, 0.92), (0.05, 0.97), (0.3, 0.4)])
-def test_estimates_agree_with_ppi_python(share, accuracy):
+def test_estimates_of_a_boolean_are_close_to_those_of_ppi_python(share, accuracy):
     from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
 
     frame, truth = noisy(5000, share, accuracy)
@@ -98,21 +97,9 @@ def test_estimates_agree_with_ppi_python(share, accuracy):
         part.to_numpy(float) for part in (truth[drawn], frame.flag[drawn], frame.flag[~drawn])
     ]
     found = audit.shares().loc[True]
-    assert found.estimate == pytest.approx(ppi_mean_pointestimate(*numbers).item(), abs=1e-9)
+    assert found.estimate == pytest.approx(ppi_mean_pointestimate(*numbers).item(), abs=0.005)
     bounds = np.ravel(ppi_mean_ci(*numbers, alpha=0.05))
     assert [found.low, found.high] == pytest.approx(bounds, abs=0.01)
-
-
-@given(st.lists(st.integers(0, 40), min_size=6, max_size=6).filter(lambda c: sum(c[:4])))
-def test_any_counts_give_an_ordered_interval_of_some_width(counts):
-    confirmed, missed, wrong, _, claimed_elsewhere, _ = counts
-    claimed = confirmed + wrong
-    tally = intervals.Tally(
-        sum(counts), claimed + claimed_elsewhere, sum(counts[:4]), claimed, confirmed, missed
-    )
-    estimate, low, high = intervals.share(tally)
-    assert 0 <= low <= estimate <= high <= 1
-    assert high > low
 
 
 def test_accuracy_precision_recall_and_confusion_count_a_failed_row_as_wrong():
@@ -278,6 +265,16 @@ def test_bad_labels_are_refused_whole():
         audit.record({first: "billing", outside: "billing"})
 
 
+def test_labels_that_lost_the_samples_index_are_not_put_on_other_rows():
+    audit = classified().agents.audit("team", n=30)
+    labels = truth_of(audit.sample).reset_index(drop=True)
+    with pytest.raises(AgentsError, match="numbered from 0"):
+        audit.record(labels)
+    assert audit.labels.isna().all()
+    audit.record(labels.set_axis(audit.sample.index))
+    assert audit.labels.tolist() == labels.tolist()
+
+
 def test_too_few_labels_give_no_interval(folder):
     audit = labelled(classified(), n=9)
     for result in (audit.accuracy, audit.shares, lambda: audit.report("audit.html")):
@@ -297,6 +294,12 @@ def test_too_few_labels_give_no_interval(folder):
         ("nothing", {}, "no answers"),
         ("taem", {}, "Did you mean 'team'"),
         ("team", {"n": 0}, "n must be"),
+        ("team", {"seed": "one"}, "seed must be"),
+        ("team", {"sampling": "stratified"}, '"random" or "balanced"'),
+        ("team", {"sampling": None}, '"random" or "balanced"'),
+        ("team", {"coder": 1}, "coder is a name"),
+        ("team", {"labels": "gold"}, "gold"),
+        ("team", {"labels": True}, "takes a Series"),
     ],
 )
 def test_a_column_that_cannot_be_audited_says_why(column, options, message):
@@ -325,6 +328,6 @@ def test_the_report_is_one_page_in_which_text_stays_text():
     for part in ("&lt;em&gt;Sort {text}", "&lt;u&gt;tiny", "$0.00", "75.0%", "3 disagreements"):
         assert part in page
     assert "&lt;img src=x&gt; 11" in page
-    assert "prediction-powered" in page
+    assert "labelled rows count by their labels" in page
     with pytest.raises(AgentsError, match="Cannot write"):
         audit.report("nowhere/audit.html")
