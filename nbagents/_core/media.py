@@ -17,7 +17,7 @@ _SIGNATURES = {
     b"II*\x00": "image/tiff",
     b"MM\x00*": "image/tiff",
 }
-_ORIENTATION = 0x0112  # EXIF's tag
+ORIENTATION = 0x0112  # EXIF's tag
 
 
 def mime_of(data: bytes) -> str | None:
@@ -32,7 +32,8 @@ def mime_of(data: bytes) -> str | None:
 
 def is_image(value: Any) -> bool:
     """Say if a value is one of Pillow's images, without importing Pillow."""
-    return (pillow := sys.modules.get("PIL.Image")) is not None and isinstance(value, pillow.Image)
+    # While another thread imports it, the module is listed but may not have its class yet.
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
 def is_media(value: Any) -> bool:
@@ -54,7 +55,7 @@ def digest_of(value: Any) -> str:
         with value.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     if is_image(value):
-        about = (value.mode, value.size, value.getpalette(), value.getexif().get(_ORIENTATION))
+        about = (value.mode, value.size, value.getpalette(), value.getexif().get(ORIENTATION))
         value = repr(about).encode() + value.tobytes()
     return hashlib.sha256(value).hexdigest()[:32]
 
