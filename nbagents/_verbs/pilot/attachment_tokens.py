@@ -14,7 +14,7 @@ from nbagents._core.faults import RowFault
 from nbagents._core.model import Part
 from nbagents._core.template import ATTACHMENTS
 from nbagents._core.values import Json
-from nbagents._documents import loading, pdf
+from nbagents._documents import images, loading, pdf
 from nbagents._jobs import attachments
 from nbagents._jobs.prepared_call import PreparedCall
 
@@ -23,7 +23,7 @@ class Counted(NamedTuple):
     """A row's attachments."""
 
     tokens: int = 0
-    of_pages: int = 0  # the share for images of PDF pages, which some servers leave out
+    of_pages: int = 0  # the share for images of PDF pages, which a model that cannot see is spared
     problem: str = ""  # why the row will fail before any request
 
 
@@ -58,7 +58,7 @@ def _outline(reference: Json, held: loading.Held, most: int) -> Part:
     if "path" in reference and (image := _header(reference["path"])):
         return image
     if not isinstance(source := loading.content(reference, held), bytes):
-        return Part("image", name, size=source.size)
+        return Part("image", name, size=images.shape(source))
     if loading.is_pdf(source):
         return pdf.read(source, name, most)
     return _header(io.BytesIO(source)) or loading.as_text(source, name)
@@ -75,5 +75,5 @@ def _header(file: Any) -> Part | None:
         Image.open(file) as image,
     ):
         pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-        return Part("image", "", size=image.size, pages=pages)
+        return Part("image", "", size=images.shape(image), pages=pages)
     return None
