@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,11 +14,17 @@ from nbagents._core.model import REPORT_TOOL
 from nbagents._core.schema import parse_answer
 from nbagents._core.values import Json, as_text, encodable
 from nbagents._core.work import Task
+from nbagents._documents.pdf import Pdf
 
 # An answer that is not JSON is more often the server's slip than the model's, so it gets more.
 _REPAIRS, _MALFORMED_REPAIRS = 3, 6
 _NOTES = 20
-_PLAIN_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
+_PLAIN_PUNCTUATION = str.maketrans("‘’“”–—‐", "''\"\"---")
+_SOFT = "\xad"  # a hyphen that may only be there because a line ended
+_BROKEN = re.compile(rf"(?<=\w)(?:-[ \t\r]*[\n\f]|{_SOFT})\s*(?=\w)")
+_UNSPACED = "[\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff]"  # Thai, Japanese and Chinese
+_WRAPPED = re.compile(f"(?<={_UNSPACED}) | (?={_UNSPACED})")
+_LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)  # as read_file gives them
 
 
 class AnswerValidator:
@@ -58,10 +65,10 @@ class AnswerValidator:
         notes: list[str] = []
         result, quotations = schema.read(answer, self._task.cells, notes)
         if quotations:
-            sources = self._comparable_sources()
+            sources, pictured = self._comparable_sources(), self._has_pictures()
             for quotation in quotations:
                 wanted = _comparable(quotation)
-                if not wanted or not any(wanted in source for source in sources):
+                if not wanted or not (pictured or _occurs(wanted, sources)):
                     raise InvalidAnswer(
                         f"the quotation {quotation[:200]!r} occurs neither in the row nor in a "
                         "tool's result; copy it word for word"
@@ -76,6 +83,11 @@ class AnswerValidator:
             if event.kind == "tool_call" and event.data["name"] == REPORT_TOOL:
                 parse_answer(event.data["arguments"], decode)
 
+    def _has_pictures(self) -> bool:
+        """Say if the model saw words that are in no text, so that no quotation can be refuted."""
+        parts = self._task.parts or (self._task.whole or self._task).parts
+        return any(part.gaps() if isinstance(part, Pdf) else part.kind != "text" for part in parts)
+
     def _comparable_sources(self) -> list[str]:
         """The parts of a long row all quote one document, which is prepared once."""
         for text in (texts := list(self._sources())):
@@ -86,15 +98,18 @@ class AnswerValidator:
     def _sources(self) -> Iterator[str]:
         for cell in self._task.cells.values():
             yield from _texts(cell)
-        yield from (
-            part.text for part in (self._task.whole or self._task).parts if part.kind != "url"
-        )
+        for part in (self._task.whole or self._task).parts:
+            if part.kind != "url":
+                yield part.text
+            if isinstance(part, Pdf):  # A sentence may run on in either order.
+                yield from (page.drawn for page in part.content if page.drawn)
         results = (e.data for e in history(self._transcript) if e.kind == "tool_result")
         outputs = [result["output"] for result in results if not result.get("failed")]
         if (whole := self._task.whole) and whole.split:
             outputs += whole.split.quoted
         for output in outputs:
             yield output
+            yield _LINE_NUMBER.sub("", output)
             try:
                 yield from _texts(parse_answer(output))
             except MalformedAnswer:
@@ -112,4 +127,24 @@ def _texts(value: Any) -> Iterator[str]:
 
 def _comparable(text: str) -> str:
     """Line breaks and the curl of quotation marks are not part of what was said."""
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION).split())
+    text = _BROKEN.sub(_SOFT, unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION))
+    return _WRAPPED.sub("", " ".join(text.split()))
+
+
+def _occurs(wanted: str, sources: Sequence[str]) -> bool:
+    """A word that is broken over two lines may be quoted with its hyphen or without."""
+    if any(wanted in source for source in sources):
+        return True
+    if not (broken := [source for source in sources if _SOFT in source or _SOFT in wanted]):
+        return False
+    pattern = re.compile(
+        "".join(
+            f"(?:- ?|{_SOFT})" if piece[0] in f"-{_SOFT}" else _whole_or_broken(piece)
+            for piece in re.findall(r"- ?|[^\W\d]+|.", wanted)
+        )
+    )
+    return any(map(pattern.search, broken))
+
+
+def _whole_or_broken(word: str) -> str:
+    return f"{_SOFT}?".join(map(re.escape, word))

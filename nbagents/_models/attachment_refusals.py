@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import enum
 import re
 import threading
 from collections.abc import Awaitable, Callable, Hashable
@@ -33,11 +34,34 @@ _OF_ONE_IMAGE = re.compile(
 )
 
 
+class Way(enum.IntEnum):
+    """How PDFs are sent. Each way is for a server that refuses the one before."""
+
+    FILE = 0
+    PAGES = 1  # the text and the image of each page
+    TEXT = 2  # with the image of only those pages that show more than their text says
+
+    async def of(self, request: Request, model: Model) -> Request:
+        if self is Way.FILE:
+            return request
+        every = self is Way.PAGES
+        return await content.without_pdfs(request, model.image_pixels, every_image=every)
+
+    def after(self, fault: Fault) -> Way | None:
+        """Return the way to try next, if this one may be what was refused."""
+        refusal = isinstance(fault, Rejected | JobFault | PassingFault) and not fault.billed
+        if self is Way.TEXT or not refusal:
+            return None
+        about = _names_a_kind(fault) or isinstance(fault, Rejected) or _of_one_image(fault)
+        return Way(self + 1) if about else None
+
+
 class _Pdfs:
     """What one server has said to PDFs so far."""
 
     def __init__(self) -> None:
-        self.taken: bool | None = None
+        self.way = Way.FILE  # the first that is worth trying
+        self.taken: set[Way] = set()
         self.told = False
         self._tried: asyncio.Event | None = None
 
@@ -64,54 +88,76 @@ _known: dict[Hashable, _Pdfs] = {}
 
 
 async def ask(model: Model, api: str, request: Request, send: Send) -> Reply:
-    """Send a request, with its PDFs as text and images if the server takes them in no other way."""
+    """Send a request, with its PDFs in the first way that the server takes."""
     if "pdf" not in content.kinds(request):
-        return await _with_images(model, request, send)
+        try:
+            return await send(request)
+        except (Rejected, JobFault, PassingFault) as fault:
+            raise explained(fault, model, request) from None
     key = (model.endpoint.key, api, asyncio.get_running_loop())  # A fork has its own events.
-    pdfs, learnt = _known.setdefault(key, _Pdfs()), False
+    pdfs = _known.setdefault(key, _Pdfs())
     done = await pdfs.take_turn()
     try:
-        if pdfs.taken is not False:
-            reply = await send(request)
-            pdfs.taken = True
-            return reply
-    except (Rejected, JobFault, PassingFault) as fault:
-        said = _said(fault).lower()
-        named = bool(_NO_PDFS.search(said) or _CANNOT_SEE.search(said))
-        if fault.billed or not (named or isinstance(fault, Rejected) or _of_one_image(fault)):
-            raise
-        learnt = not (pdfs.taken or _OF_ONE_PDF.search(said) or _of_one_image(fault))
-        if learnt and named:
-            pdfs.taken = False
+        way, reply = await _step_down(pdfs, model, request, send)
     finally:
         done()
-    reply = await _with_images(model, await content.without_pdfs(request, model.image_pixels), send)
-    if learnt and not pdfs.taken:  # The refusal named no cause, and the row passed without its PDF.
-        pdfs.taken = False
-    if pdfs.told:
+    if way is Way.FILE or pdfs.told:
         return reply
     pdfs.told = True
     notice = (
-        f"{model.name} refused a PDF, so it gets the text instead, and images of scanned pages. "
-        "It does not see the layout or drawings of the other pages."
+        f"{model.name} refused a PDF, so it gets each page's text, and its image if it can see."
     )
     return dataclasses.replace(reply, notices=[*reply.notices, notice])
 
 
-async def _with_images(model: Model, request: Request, send: Send) -> Reply:
-    try:
-        return await send(request)
-    except (Rejected, JobFault, PassingFault) as fault:
-        if not content.kinds(request) & {"image", "url"}:
-            raise
-        if _CANNOT_SEE.search((said := _said(fault)).lower()):
-            raise JobFault(
-                f"model cannot see: {model.name} takes no images, and a row has an image or a "
-                f"scanned page ({said}). Use a vision model."
-            ) from None
-        if _of_one_image(fault):
-            raise RowFault(f"refused attachment: {said}.", billed=fault.billed) from None
-        raise
+async def _step_down(pdfs: _Pdfs, model: Model, request: Request, send: Send) -> tuple[Way, Reply]:
+    way = suspected = pdfs.way
+    while True:
+        try:
+            reply = await send(await way.of(request, model))
+        except (Rejected, JobFault, PassingFault) as fault:
+            if (following := way.after(fault)) is None:
+                raise explained(fault, model, request, way) from None
+            if way is suspected and way not in pdfs.taken and not _of_one_file(fault):
+                suspected = following
+                if _names_a_kind(fault):
+                    pdfs.way = max(pdfs.way, following)
+            way = following
+        else:
+            pdfs.taken.add(way)
+            if all(taken >= suspected for taken in pdfs.taken):
+                # The refusals may have named no cause, but the row passed in another way.
+                pdfs.way = max(pdfs.way, suspected)
+            return way, reply
+
+
+def explained(fault: Fault, model: Model, request: Request, way: Way = Way.FILE) -> Fault:
+    """Return the fault for a refusal that no other way of sending would avoid."""
+    has_images = bool(content.kinds(request) & {"image", "url"})
+    blind = _CANNOT_SEE.search((said := _said(fault)).lower())
+    if blind and has_images:
+        return JobFault(
+            f"model cannot see: {model.name} takes no images, and a row has one ({said}). Use a "
+            "vision model."
+        )
+    if way is Way.TEXT and (blind or _NO_PDFS.search(said.lower())):
+        try:
+            content.refuse_unseen(request, model.name)
+        except RowFault as unseen:
+            return unseen
+    if (has_images or way is not Way.FILE) and _of_one_image(fault):
+        return RowFault(f"refused attachment: {said}.", billed=fault.billed)
+    return fault
+
+
+def _names_a_kind(fault: Fault) -> bool:
+    said = _said(fault).lower()
+    return bool(_NO_PDFS.search(said) or _CANNOT_SEE.search(said))
+
+
+def _of_one_file(fault: Fault) -> bool:
+    said = _said(fault).lower()
+    return not _CANNOT_SEE.search(said) and bool(_OF_ONE_PDF.search(said) or _of_one_image(fault))
 
 
 def _of_one_image(fault: Fault) -> bool:

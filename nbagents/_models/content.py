@@ -53,14 +53,28 @@ def refuse_urls(request: Request, model: str) -> None:
         )
 
 
-async def without_pdfs(request: Request, pixels: int) -> Request:
-    """Return the request with each PDF as its text, and images of the pages that need them."""
+def refuse_unseen(request: Request, model: str, vision: str = "a vision model") -> None:
+    """For a model that cannot see, fail the row if a PDF shows something that its text lacks."""
+    for part in (part for message in request.messages for part in message.parts):
+        if isinstance(part, pdf.Pdf) and (gaps := part.gaps()):
+            number, gap = min(gaps.items())
+            raise RowFault(
+                f"unreadable attachment: page {number} of {part.name} has {gap}, and {model} "
+                f"cannot see. Use {vision}."
+            )
+
+
+async def without_pdfs(request: Request, pixels: int, *, every_image: bool = True) -> Request:
+    """Return the request with each PDF as the text and the image of its pages.
+
+    Without ``every_image``, only a page that shows more than its text says has one.
+    """
     messages = []
     for message in request.messages:
         parts: list[Part] = []
         for part in message.parts:
-            if part.kind == "pdf":
-                pages = await loading.decoded(pdf.as_text_and_images, part, pixels)
+            if isinstance(part, pdf.Pdf):
+                pages = await loading.decoded(pdf.as_text_and_images, part, pixels, every_image)
                 parts += [replace(page, number=part.number, column=part.column) for page in pages]
             else:
                 parts.append(part)

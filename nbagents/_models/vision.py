@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from nbagents._core.model import Part
+from nbagents._documents.pdf import Pdf
 
 Count = Callable[[float, float], float]  # from an image's width and height to its tokens
+_A4 = (595, 842)
+_PAGE_LABEL = 8  # tokens
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,19 @@ class Vision:
             return text
         if part.kind == "url":
             return self.unseen
-        side = math.sqrt(self.pixels)
-        width, height = part.size if all(part.size) else (side / 2**0.25, side * 2**0.25)  # A4
-        scale = min(1, side / math.sqrt(width * height))
-        return text + part.pages * math.ceil(self.count(width * scale, height * scale))
+        if part.kind == "image" and all(part.size):
+            scale = min(1, math.sqrt(self.pixels) / math.sqrt(math.prod(part.size)))
+            return text + part.pages * math.ceil(self.count(*(side * scale for side in part.size)))
+        own = [page.size for page in part.content] if isinstance(part, Pdf) else [_A4] * part.pages
+        # A server that draws the pages itself may put each on a sheet of its own size.
+        least = self._of_page(*_A4)
+        return text + sum(max(least, self._of_page(*size)) + _PAGE_LABEL for size in own)
+
+    def _of_page(self, width: float, height: float) -> int:
+        """Count a page at full size. Rounding its sides to pixels can add a row of tiles."""
+        scale = math.sqrt(self.pixels / max(1, width * height))
+        sides = ([max(1, side * scale + off) for off in (-2, 1)] for side in (width, height))
+        return math.ceil(max(itertools.starmap(self.count, itertools.product(*sides))))
 
 
 def _patches(budget: int, factor: float, side: int = 32) -> Vision:

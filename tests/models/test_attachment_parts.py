@@ -50,25 +50,26 @@ def kinds(seen):
 
 
 @APIS
-def test_a_server_that_takes_no_pdf_is_sent_one_and_then_text_and_scans(server, api):
+def test_a_server_that_takes_no_pdf_is_sent_one_and_then_each_pages_text_and_image(server, api):
     server.script = refuses_pdfs
     cells = [*(text_pdf(f"Total {n}") for n in range(5)), scanned_pdf("One", "Two")]
     with pytest.warns(UserWarning, match="refused a PDF") as told:
         out = read(cells, model_of(server, api=api), output_schema={"total": int})
     assert len(told) == 1
     assert out.total.notna().all()
-    assert sorted(map(kinds, server.requests)) == [["image", "image"], ["pdf"], *[["text"]] * 5]
+    page = ["text", "image"]
+    assert sorted(map(kinds, server.requests)) == [["pdf"], *[page] * 5, page * 2]
     assert {f"[Page 1]\nTotal {n}" for n in range(5)} < {s.parts[0].text for s in server.requests}
 
 
 @pytest.mark.parametrize(
-    ("said", "second"), [("Bad request", "text"), ("The file is corrupted.", "pdf")]
+    ("said", "second"), [("Bad request", ["text", "image"]), ("The file is corrupted.", ["pdf"])]
 )
 def test_only_a_refusal_that_is_not_about_one_pdf_is_remembered(server, said, second):
     server.script = lambda seen: error(400, said) if len(server.requests) == 1 else None
     with pytest.warns(UserWarning, match="refused a PDF"):
         read([text_pdf("One"), text_pdf("Two")], model_of(server), max_concurrency=1)
-    assert list(map(kinds, server.requests)) == [["pdf"], ["text"], [second]]
+    assert list(map(kinds, server.requests)) == [["pdf"], ["text", "image"], second]
 
 
 @pytest.mark.parametrize(
@@ -164,5 +165,5 @@ def test_a_pilot_counts_the_images_and_pages_of_rows_that_it_did_not_run(server)
     assert (found.remaining, found.flagged.problem.tolist()) == (4, ["unreadable"])
     one, ten = pilot(text_pdf("a")).cost, pilot(text_pdf(*"abcdefghij")).cost
     assert ten.high == pytest.approx(10 * one.high, rel=0.05)
-    assert ten.low < 1000 / 1e6  # A server may read the text alone.
+    assert ten.low < 1000 / 1e6  # A model that cannot see reads the text alone.
     assert not server.requests

@@ -65,10 +65,10 @@ class Document:
             if pieces := list(_pieces(number, source, model)):
                 self.pieces += [*pieces[:-1], pieces[-1]._replace(gap=_FILE)]
 
-    def next_span(self, last: Span | None, tokens: float) -> Span:
+    def next_span(self, last: Span | None, tokens: float, *, overlap: bool = True) -> Span:
         """Return the part after ``last``: at most ``tokens``, unless one piece is more."""
         start = last.end if last else 0
-        lead = self._lead(last, tokens) if last else 0
+        lead = self._lead(last, tokens) if last and overlap else start
         if (end := self._reach(lead, tokens)) <= start:
             lead, end = start, max(start + 1, self._reach(start, tokens))
         if end < len(self.pieces):
@@ -141,7 +141,9 @@ class Document:
 def _cut(source: Part, start: int, end: int) -> Part:
     if source.kind == "text":
         return dataclasses.replace(source, text=source.text[start:end])
-    return pdf.some_pages(source, range(start, end)) if end - start < source.pages else source
+    if isinstance(source, pdf.Pdf) and end - start < source.pages:
+        return pdf.some_pages(source, start, end)
+    return source
 
 
 def _pieces(number: int, source: Part, model: Model) -> Iterator[Piece]:
@@ -150,11 +152,10 @@ def _pieces(number: int, source: Part, model: Model) -> Iterator[Piece]:
             text = source.text[start:end]
             yield Piece(number, start, end, text, len(text.encode("utf-8", "replace")) / 4, gap)
         return
-    texts = source.text.split(pdf.PAGE_BREAK) if source.kind == "pdf" else [""]
-    for page, text in enumerate(texts):
-        tokens = model.tokens_of(dataclasses.replace(source, text=text, pages=1))
-        size = len(source.data) / len(texts)
-        yield Piece(number, page, page + 1, f"{text}\n", tokens, _PARAGRAPH, 1, size)
+    for at in range(source.pages):
+        page = pdf.outline(source, at, at + 1) if isinstance(source, pdf.Pdf) else source
+        tokens, size = model.tokens_of(page), len(source.data) / source.pages
+        yield Piece(number, at, at + 1, f"{page.text}\n", tokens, _PARAGRAPH, 1, size)
 
 
 def _breaks(text: str) -> Iterator[tuple[int, int, int]]:
