@@ -22,8 +22,9 @@ _CONTROL_TARGET = "jupyter.widget.control"
 
 def current() -> Any:
     """Return the kernel that this code runs in, or None."""
-    ipython = sys.modules.get("IPython")
-    return getattr(ipython and ipython.get_ipython(), "kernel", None)
+    # While another thread imports it, the module is listed but may not have its function yet.
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return getattr(get_ipython and get_ipython(), "kernel", None)
 
 
 def attended() -> bool:

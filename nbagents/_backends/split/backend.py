@@ -33,10 +33,6 @@ _SETTLE = (
     "Neighbouring parts overlap a little, and null means that a part did not tell. Combine them "
     "into one answer for all of these parts, and do not mention the parts.\n\n"
 )
-_UNSURE = (
-    "Equal list entries met where two parts of a document overlap, and no text showed how many "
-    "there are. One may be missing. Their rows' transcripts have this notice."
-)
 
 
 class Split(BuiltIn):
@@ -107,14 +103,15 @@ class _Reading:
     async def result(self) -> Json:
         read: list[tuple[Span, Json]] = []
         while not read or read[-1][0].end < len(self._document.pieces):
-            read.append(await self._read(read[-1][0] if read else None, len(read) + 1))
+            last = read[-1][0] if read else None
+            read.append(await self._read(last, len(read) + 1))
+            if await self._may_lose_entries(read[-2:]):
+                read[-1] = await self._read(last, len(read), overlap=False)
         self._context.begin_part(_JOINING)
         answers, schema = [answer for _, answer in read], self._task.schema
         if schema is None or not schemas.leaves(schema):
             return await self._settle(answers, schema, schema, "")
-        known, paths, unsure = await loop.in_thread(joined, schema, self._document, read)
-        if unsure:
-            self._context.emit("notice", text=_UNSURE)
+        known, paths, _ = await loop.in_thread(joined, schema, self._document, read)
         lists = {path: value for path, value in known.items() if isinstance(value, list)}
         others = [path for path in schemas.leaves(schema) if path not in lists]
         if not paths:
@@ -133,9 +130,17 @@ class _Reading:
         final = schemas.SettlingSchema(schema, others, lists)
         return await self._settle(notes, final, schemas.part_schema(schema, (*others,)), sizes)
 
-    async def _read(self, last: Span | None, number: int) -> tuple[Span, Json]:
+    async def _may_lose_entries(self, pair: Sequence[tuple[Span, Json]]) -> bool:
+        """Say if equal entries met where two parts overlap, and no text shows how many they are."""
+        if (schema := self._task.schema) is None or len(pair) < 2:
+            return False
+        return (await loop.in_thread(joined, schema, self._document, pair)).unsure
+
+    async def _read(
+        self, last: Span | None, number: int, *, overlap: bool = True
+    ) -> tuple[Span, Json]:
         key, document = f"from {last.end if last else 0}", self._document
-        if (saved := self._saved.get(key)) and self._holds(saved["result"]):
+        if overlap and (saved := self._saved.get(key)) and self._holds(saved["result"]):
             span = Span(*saved["span"])
             await self._keep(
                 key, f"reused part {number}, {document.place(span)}", saved["result"], span
@@ -143,7 +148,7 @@ class _Reading:
             return span, saved["result"]
         note = _PART.format(number=number) + (_PART_FIELDS if self._schema else "")
         while True:
-            span = document.next_span(last, self._tokens)
+            span = document.next_span(last, self._tokens, overlap=overlap)
             self._context.begin_part(name := f"part {number}, {document.place(span)}")
             task = await decoded(document.task, span)
             task = dataclasses.replace(task, prompt=task.prompt + note, schema=self._schema)

@@ -109,16 +109,19 @@ class Collector:
                 self._rows.logprobs = min(self._rows.logprobs, logprobs.fewer(batch.logprobs))
             elif isinstance(fault, FormatRefused):
                 await self._step_down(batch, row, fault)
-            elif isinstance(fault, Unanswered | RateLimited):
+            elif (
+                isinstance(fault, Unanswered | RateLimited)
+                or (cause := await self._rows.refused(row, fault)) is None
+            ):
                 pass
-            elif isinstance(fault, PassingFault) and self._rows.has_tries(row):
-                await self._rows.retried(batch, row, str(fault))
-            elif isinstance(fault, PassingFault | Rejected) and not served:
-                self.stop = Pause(f"batch {batch.id} answered no row: {fault}")
-            elif isinstance(fault, PassingFault | RowFault):
-                await self._rows.failed(batch, row, str(fault))
+            elif isinstance(cause, PassingFault) and self._rows.has_tries(row):
+                await self._rows.retried(batch, row, str(cause))
+            elif isinstance(cause, PassingFault | Rejected) and not served:
+                self.stop = Pause(f"batch {batch.id} answered no row: {cause}")
+            elif isinstance(cause, PassingFault | RowFault):
+                await self._rows.failed(batch, row, str(cause))
             else:
-                self.stop = fault
+                self.stop = cause
             if not number % _TURN:
                 await asyncio.sleep(0)
         if remote.status == "cancelled" and not batch.cancel:

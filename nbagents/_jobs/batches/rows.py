@@ -26,6 +26,8 @@ from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._engine.protocols import WorkerConfig
 from nbagents._engine.resources import Resources
 from nbagents._engine.scheduler import Question
+from nbagents._models import attachment_refusals, content
+from nbagents._models.attachment_refusals import Way
 
 _UNRECORDED = Emitter(lambda event: None)
 
@@ -47,6 +49,7 @@ class Rows:
         self._unusable: list[tuple[str, str]] = []  # each cause, with the answer
         self._rated = isinstance(config.backend, WithLogprobs)
         self.logprobs = logprobs.ALTERNATIVES if self._rated else 0  # fewer, once refused
+        self._ways: dict[int, Way] = {}  # of the rows whose PDFs the server has refused
         self.queue: deque[int] = deque()
         self.equals: dict[int, list[int]] = {}
         self.wanted: set[int] = set()  # the rows that this run may send
@@ -57,6 +60,25 @@ class Rows:
 
     async def request(self, row: int) -> Request:
         """Return what a live worker would send, with the row's repairs so far."""
+        assert self._config.profile.model is not None
+        way = self._ways.get(row, Way.FILE)
+        return await way.of(await self._with_files(row), self._config.profile.model)
+
+    async def refused(self, row: int, fault: Fault) -> Fault | None:
+        """Return a line's fault, or None if the row's PDFs can be sent in another way."""
+        if not self._task(row).attachments:
+            return fault
+        try:
+            request, way = await self._with_files(row), self._ways.get(row, Way.FILE)
+        except Fault:
+            return fault
+        if "pdf" in content.kinds(request) and (following := way.after(fault)):
+            self._ways[row] = following
+            return None
+        assert self._config.profile.model is not None
+        return attachment_refusals.explained(fault, self._config.profile.model, request, way)
+
+    async def _with_files(self, row: int) -> Request:
         task, profile = self._task(row), self._config.profile
         parts = await self._question.load(row) if task.attachments else ()
         messages = [Message("user", task.prompt, parts=parts)]

@@ -97,13 +97,17 @@ class LocalModel(Model):
     async def _readable(self, request: Request) -> Request:
         """Return the request with text and images alone. ``mistralrs`` would fetch a URL."""
         content.refuse_urls(request, self.name)
-        request = await content.without_pdfs(request, self.image_pixels)
-        if content.kinds(request) - {"text"} and not await loop.in_thread(self._engine().sees):
-            raise JobFault(
-                f"model cannot see: {self.name} reads only text, and a row has an image or a "
-                f"scanned page. Use a vision model, such as LocalModel({VISION!r})."
-            )
-        return request
+        kinds = content.kinds(request) - {"text"}
+        sees = bool(kinds) and await loop.in_thread(self._engine().sees)
+        if not sees:
+            vision = f"a vision model, such as LocalModel({VISION!r})"
+            if "image" in kinds:
+                raise JobFault(
+                    f"model cannot see: {self.name} reads only text, and a row has an image. "
+                    f"Use {vision}."
+                )
+            content.refuse_unseen(request, self.name, vision)
+        return await content.without_pdfs(request, self.image_pixels, every_image=sees)
 
     async def reply(self, request: Request) -> Reply:
         request = await self._readable(request)
