@@ -1,6 +1,6 @@
-"""Whether release 0.1.0 kept part of a file from the model, so that its answer is unsound.
+"""Whether the releases up to format 2 kept part of a file from the model.
 
-A file that cannot be read here gave that release no answer either, and counts as whole.
+A file that cannot be read here gave them no answer either, and counts as whole.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from nbagents._core import limits, media
 from nbagents._core.faults import RowFault
 from nbagents._documents import images, loading, pdf
 
-_SCANNED = 0.3  # It drew a page that had more of its area in pictures.
+_SCANNED = 0.3  # They drew a page that had more of its area in pictures.
 _DISTORTED = 1.1  # A fine fax, at 204 by 196 dots an inch, reads as well unstretched.
 
 
@@ -56,7 +56,7 @@ def _says_more(page: Any) -> bool:
 
 
 def _was_drawn(page: Any) -> bool:
-    """Repeat that release's rule, which measured a picture without the forms around it."""
+    """Repeat their rule, which measured a picture without the forms around it."""
     from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
 
     boxes = (image.get_bounds() for image in page.get_objects([FPDF_PAGEOBJ_IMAGE]))

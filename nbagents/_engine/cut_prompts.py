@@ -67,7 +67,7 @@ class CutPrompts:
 
     async def _test(self, request: Request, now: Reading, count: Count) -> bool:
         first, *later = request.messages
-        padding = "".join(f" {number}" for number in range(100))
+        padding = " and" * int(max(now.counted, now.estimated) / 3)  # to pass any rounding
         longer = replace(request, messages=[replace(first, text=first.text + padding), *later])
         if (counted := await count(longer)) is None or abs(counted - now.counted) > _SLACK:
             return False

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import json
-import os
 import time
 import uuid
 from collections.abc import Sequence
@@ -23,13 +21,11 @@ from nbagents._jobs import attachments, confidence, identity, registry, reuse, s
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
+from nbagents._jobs.unreadable_files import refuse_named_files
 from nbagents._tables import cells, examples, matching, unsent
 from nbagents._tables.layout import known_fields
 from nbagents._tables.rows import Table
 from nbagents._tables.unsent import Unsent
-
-_SAMPLED_ROWS = 10
-_CONTENT_CHARACTERS = 200  # A cell this long beside a path is taken for the file's text.
 
 
 @dataclass(frozen=True)
@@ -81,7 +77,7 @@ class PreparedCall:
         items = table.items(distinct=plan.config.acts or plan.draws_answers, beside=beside)
         unasked = left_out.rows
         if call.role is None and not plan.config.acts:
-            _refuse_unreadable_files(table, items, environment.folder)
+            refuse_named_files(table, items, environment.folder)
         plan = plan.for_tasks(key for row, key in enumerate(items.keys) if row not in unasked)
         return cls(plan, table, items, left_out)
 
@@ -166,30 +162,6 @@ class PreparedCall:
     def _given_output(self) -> Path | None:
         given = self.plan.call.output_csv_path
         return None if given is None else Path(given).expanduser().absolute()
-
-
-def _refuse_unreadable_files(table: Table, items: Items, folder: Path) -> None:
-    """A worker without tools would invent the contents of the files that its rows name."""
-    for row in map(json.loads, items.rows[:_SAMPLED_ROWS]):
-        names = (name for name in table.layout.template.seen if name not in table.named_files)
-        texts = {name: row[name].strip() for name in names if isinstance(row[name], str)}
-        for name, text in texts.items():
-            if os.path.splitext(text)[1] and os.path.isfile(path := os.path.join(folder, text)):
-                if any(_may_be_content(other, path) for other in texts.values() if other != text):
-                    return
-                raise AgentsError(
-                    f"{name!r} names files, such as {text}, but a worker without tools cannot "
-                    f"read them and would invent their contents. Pass attachments={name!r} or "
-                    'role="explorer". If the names alone are meant, pass role="default".'
-                )
-
-
-def _may_be_content(text: str, path: str) -> bool:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        start = file.read(10 * _CONTENT_CHARACTERS).decode(errors="replace")
-        if text and text.split() == start.split():
-            return True
-    return len(text) >= _CONTENT_CHARACTERS
 
 
 def _failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -> dict[int, str]:

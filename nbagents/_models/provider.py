@@ -144,6 +144,7 @@ class ProviderModel(Model):
         self._server = f"{parts.scheme}://{host}{parts.path}" if host else ""
         if self._theirs is None and _is_of_openai(model):
             self._address = locate(self._url, None, None, {})
+        self.may_cut = self._system in _SELF_HOSTED or "base_url" in self._access
         self._key_names = tuple(getattr(model.provider, "credential_env_vars", ()))
         self._settings: Json = {**(model.settings or {}), **settings}
         if "max_tokens" in self._settings:
@@ -335,6 +336,8 @@ class ProviderModel(Model):
 
         assert self._ready is not None
         settings: Any = {"timeout": _A_DAY, **self._settings, "max_retries": 0}
+        if request.max_tokens:
+            settings["max_tokens"] = request.max_tokens
         if self._system == "google":  # It would be told to give up after 20 minutes.
             deadline = {"X-Server-Timeout": str(_A_DAY)}
             settings["extra_headers"] = deadline | settings.get("extra_headers", {})

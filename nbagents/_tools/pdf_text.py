@@ -7,8 +7,6 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.faults import RowFault, ToolError
 from nbagents._documents import loading, pdf
 
-_NO_EXTRA = "is a PDF, and the packages that read one are missing."
-
 
 def read(data: bytes, name: str) -> tuple[str, str | None]:
     """Return the text of each page under its number, and a sentence on what that leaves out."""
@@ -17,7 +15,7 @@ def read(data: bytes, name: str) -> tuple[str, str | None]:
         part = pdf.read(data, name, limits.SPLIT_PAGES)
         pdf.refuse_scripted(part)
     except AgentsError as error:
-        raise ToolError(f"{name} {_NO_EXTRA} {error}") from None
+        raise ToolError(f"{name} is a PDF. {error}") from None
     except RowFault as fault:
         raise ToolError(str(fault).partition(": ")[2]) from None
     gaps = part.gaps()
@@ -32,14 +30,3 @@ def read(data: bytes, name: str) -> tuple[str, str | None]:
     number, gap = min(gaps.items())
     more = f", and {len(gaps) - 1:,} more pages are not all text" * (len(gaps) > 1)
     return text, f"{name} has {gap} on page {number}{more}. Only attachments= shows it to a model."
-
-
-def is_mended(cause: str) -> bool:
-    """Say if a file went unread for lack of packages that have been installed since."""
-    if _NO_EXTRA not in cause:
-        return False
-    try:
-        loading.require_packages()
-    except AgentsError:
-        return False
-    return True

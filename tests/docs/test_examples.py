@@ -32,7 +32,7 @@ def test_the_readmes_python_runs(server):
 def test_tickets_are_labelled_once_and_exported(example, server):
     example("label_tickets.py", 50)
     assert pd.read_csv("tickets.labelled.csv").status.tolist() == ["completed"] * 50
-    assert len(server.requests) == 50  # The pilot's 20 are among them.
+    assert len(server.requests) == 50  # The pilot's are among them.
 
 
 def test_orders_are_enriched_through_the_tool(example, server):

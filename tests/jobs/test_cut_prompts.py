@@ -67,7 +67,7 @@ def test_a_conversation_that_lost_its_first_messages_fails(server):
         *(lambda sent, n=n: n for n in (20, 1000, 2048)),
         lambda sent: sent // 5,
         lambda sent: max(1, sent - 4000),
-        lambda sent: -(-sent // 4096) * 512,
+        lambda sent: -(-sent // 1024) * 256,
     ],
     ids=["20", "1000", "2048", "a fifth", "less the cached", "rounded"],
 )

@@ -1,4 +1,4 @@
-"""What may stop a job before its end: answers that are all invalid, and a worker that is told to."""
+"""What may stop a job early: answers that are all invalid, and a worker that is asked to."""
 
 import pandas as pd
 import pytest

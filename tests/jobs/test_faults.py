@@ -114,14 +114,6 @@ def test_rows_that_always_crash_a_working_server_fail_alone(server, bad):
     assert set(out.agents.job.items().attempt_count) == {1, 3}
 
 
-def test_a_prompt_that_the_server_cut_silently_is_reported(server):
-    frame = rows(2).assign(body="word " * 8000)
-    frame.agents.map("{text} {body}")
-    server.script = lambda seen: Say("ok", tokens=(2000, 1))
-    with pytest.warns(nbagents.AgentsWarning, match="probably cut long prompts"):
-        frame.agents.map("{text} {body}", reuse=False)
-
-
 def test_a_key_that_the_server_echoes_reaches_neither_the_error_nor_the_store(server, folder):
     key = "sk-test-0123456789abcdef"
     model = OpenAIModel("m", api_key=key)

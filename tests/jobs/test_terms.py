@@ -106,8 +106,8 @@ def test_a_handle_does_not_keep_a_sandbox_that_configure_has_taken_away(server, 
         job.resume()
 
 
-def test_setting_a_fixed_argument_of_a_workspace_is_not_passed_over_in_silence():
-    with pytest.warns(nbagents.AgentsWarning, match="no effect"):
+def test_setting_a_fixed_argument_of_a_workspace_is_refused():
+    with pytest.raises(nbagents.AgentsError, match="sandbox is fixed"):
         Workspace().sandbox = "read-only"
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 from support import run_python
-from support.server import Say
+from support.server import Say, error
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
@@ -17,9 +17,25 @@ def frame():
     return pd.DataFrame({"text": ["a", None, "", " \n", float("nan"), "b"], "n": range(6)})
 
 
-def test_by_default_one_warning_counts_the_empty_rows(server, frame):
+def test_by_default_they_are_skipped_wherever_a_status_shows(server, frame):
+    out = frame.agents.map("Team? {text}", output_schema=SCHEMA)
+    job, statuses = out.agents.job, ["completed", *["skipped"] * 4, "completed"]
+    stored = nbagents.sql("SELECT status, result_json FROM agent_job_items")
+    for table in (job.items(), stored, pd.read_csv(job.to_csv("all.csv"))):
+        assert (table.status.tolist(), table.result_json.count()) == (statuses, 2)
+    assert out.result_status.tolist() == statuses
+    assert (job.progress.skipped, job.summary()["skipped_items"], len(server.requests)) == (4, 4, 2)
+
+
+def test_a_skipped_row_does_not_show_that_the_server_works(server, frame):
+    server.script = lambda seen: error(400, "no")
+    with pytest.raises(nbagents.JobError, match="Every row so far"):
+        frame.agents.map("Team? {text}")
+
+
+def test_warn_sends_them_and_counts_them(server, frame):
     with pytest.warns(AgentsWarning, match="4 of 6 rows have nothing in 'text'") as said:
-        out = frame.agents.map("Team? {text}", output_schema=SCHEMA)
+        out = frame.agents.map("Team? {text}", output_schema=SCHEMA, on_missing="warn")
     assert (len(said), out.team.count()) == (1, 6)
 
 

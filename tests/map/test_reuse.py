@@ -9,7 +9,7 @@ from support.server import Say, Server
 
 import nbagents
 from nbagents import OpenAIModel, Role
-from nbagents.testing import ScriptedModel
+from nbagents.testing import ScriptedModel, call
 
 
 def count(n: int) -> int:
@@ -108,15 +108,34 @@ def test_answers_go_with_the_job_that_bought_them_and_with_no_other(server):
 def test_a_row_runs_again_when_a_file_that_it_names_has_changed(folder):
     for name in "ab":
         (folder / f"{name}.txt").write_text("one")
-    model = ScriptedModel({"ok": True})
+    (folder / "other").write_text("one")
+    model = ScriptedModel([call("read_file", path="other"), {"ok": True}])
     frame = pd.DataFrame({"name": ["a", "b"]})
     frame.agents.map("Audit {name}.txt.", role="explorer", model=model)
     (folder / "b.txt").write_text("two")
     frame.agents.map("Audit {name}.txt.", role="explorer", model=model)
-    assert [turn.prompt for turn in model.turns[2:]] == ["Audit b.txt."]
+    assert [turn.prompt for turn in model.turns[4:]] == ["Audit b.txt."] * 2
 
 
-def test_a_role_without_tools_that_is_handed_files_points_to_explorer(server, folder):
-    (folder / "a.py").write_text("pass")
-    with pytest.warns(nbagents.AgentsWarning, match='a.py.*role="explorer"'):
-        pd.DataFrame({"path": ["a.py"]}).agents.map("Audit {path}")
+def test_equal_rows_at_a_temperature_are_each_asked_and_keep_their_answers(server):
+    server.script = lambda seen: f"draw {seen.attempt}"
+    model = nbagents.OpenAIModel("standin", temperature=0.7)
+
+    def draws(count):
+        return pd.DataFrame({"t": ["a"] * count}).agents.map("{t}", model=model).result.tolist()
+
+    first = draws(3)
+    assert sorted(first) == ["draw 1", "draw 2", "draw 3"]
+    assert pd.DataFrame({"t": ["a"] * 5}).agents.pilot("{t}", model=model, n=0).remaining == 2
+    assert draws(4) == [*first, "draw 4"]
+
+
+@pytest.mark.parametrize("value", ["sometimes", "False", None, 2])
+def test_an_unknown_value_of_a_switch_is_refused(server, value):
+    for refused in (
+        lambda: rows(1).agents.map("{text}", reuse=value),
+        lambda: nbagents.tool(approval=value),
+        lambda: nbagents.Workspace(progress=value),
+    ):
+        with pytest.raises(nbagents.AgentsError, match="must be True or False"):
+            refused()

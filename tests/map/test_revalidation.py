@@ -2,12 +2,9 @@
 
 from typing import Annotated
 
-import pandas as pd
 import pytest
 from pydantic import AfterValidator, BaseModel, create_model, field_validator
 from support import rows
-
-import nbagents
 
 
 def positive(value):
@@ -78,11 +75,3 @@ def test_a_default_is_not_checked(server):
     for _ in range(2):
         rows(1).agents.map("{text}", output_schema=create_model("M", a=int, n=(Positive, 0)))
     assert len(server.requests) == 1
-
-
-def test_copies_at_a_temperature_above_zero_get_one_warning(server):
-    frame, model = pd.DataFrame({"t": ["a"] * 3}), nbagents.OpenAIModel("standin", temperature=0.7)
-    with pytest.warns(nbagents.AgentsWarning, match="2 of 3 rows repeat") as said:
-        frame.agents.map("{t}", model=model)
-    frame.agents.map("{t}", model=model, reuse=False)
-    assert (len(said), len(server.requests)) == (1, 4)

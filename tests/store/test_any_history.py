@@ -158,5 +158,5 @@ def test_any_history(server, folder, seed):
     user.max_cost = None
     out = user.submit().result()
     user.check(out)
-    assert (out.result_status == "completed").tolist() == (out.text != "poison").tolist()
+    assert (out.result_status == "completed").tolist() == (~out.text.isin(["poison", ""])).tolist()
     assert max(user.billing.bill.values()) == 1

@@ -8,8 +8,6 @@ import pytest
 from support import released_features as released
 from support.released_jobs import known_then
 
-import nbagents
-
 pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
 
 
@@ -22,7 +20,7 @@ def _stored(server, folder):
 def test_every_job_reads_as_it_did():
     then = json.loads(Path("contents.json").read_text())
     for job in then.values():  # That release listed a skipped row as completed.
-        for row, status in job["frame"]["result_status"].items():
+        for row, status in job["frame"].get("result_status", {}).items():
             if status == "skipped":
                 for column in ("result_json", "answered_by", "original_cost"):
                     job["items"][column][row] = None
@@ -36,9 +34,10 @@ def test_sound_answers_corrections_and_labels_hold(server, index):
     if index == "lost":
         Path(".nbagents/index.sqlite").unlink()
     url = server.url
-    assert released.pruned(url).team[:3].tolist() == ["billing", "shipping", "billing"]
+    corrected = ["billing", "shipping", "shipping", "billing"]  # one in each of the two jobs
+    assert released.pruned(url).team[:4].tolist() == corrected
     out = released.labelled(url)
-    assert out.team[:3].tolist() == ["billing", "billing", "shipping"]
+    assert out.team[:4].tolist() == corrected
     for coder, team in ("ann", "billing"), ("bo", "shipping"):
         assert out.agents.audit("team", n=5, coder=coder).labels.tolist() == [team] * 5
     assert released.validated(url).team[:5].str.isupper().all()

@@ -101,7 +101,7 @@ def test_the_views_agree_with_the_handle_after_any_history(kinds, data):
 
     def submit():
         call = {"output_schema": {"n": int}, "model": ScriptedModel(script), "max_concurrency": 2}
-        return pd.DataFrame({"k": kinds}).agents.submit("{k} report_agent_job_result", **call)
+        return pd.DataFrame({"k": kinds}).agents.submit("{k} report_agent_job_result, stop", **call)
 
     job = submit()
     for step in data.draw(
@@ -244,3 +244,16 @@ def test_a_long_prompt_is_stored_once_and_read_back_whole(monkeypatch):
     assert nbagents.sql("SELECT sum(length(data_json)) AS n FROM events").n[0] < 20_000
     stored = nbagents.sql("SELECT row_json ->> 'text' AS text FROM agent_job_items")
     assert stored.text.tolist() == frame.text.tolist()
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("cloned", [False, True])
+def test_a_new_store_is_its_owners_alone_until_they_share_it(folder, cloned):
+    store = folder / ".nbagents"
+    if cloned:
+        store.mkdir(0o755)
+        (store / "labels.jsonl").touch()
+    for mode in (0o700, 0o750):
+        rows(1).agents.map("{text}", model=ScriptedModel("x"))
+        assert store.stat().st_mode & 0o777 == mode
+        store.chmod(0o750)

@@ -54,18 +54,19 @@ def test_one_server_serves_all_rows_and_ends_with_the_job(settings):
 
 
 @pytest.mark.parametrize("settings", ["stdio", "http"], indirect=True)
-def test_a_server_that_fails_or_dies_fails_only_its_calls(settings):
+def test_a_server_that_hangs_or_dies_leaves_its_row_without_an_answer(settings):
     def local():
         return "fine"
 
-    refused, hung, died, after, other = use(
-        *map(mcp, ["refuse", "hang", "die", "pid"]),
-        call("local"),
-        role=role(settings | {"tool_timeout_sec": 2}),
-        tools=[local],
-    )
-    assert "not today" in refused
-    assert "timed out after 2 s" in hung
+    assert "not today" in use(mcp("refuse"), role=role(settings))[0]
+    with pytest.warns(nbagents.AgentsWarning, match="A tool keeps failing"):
+        hung, died, after, other = use(
+            *map(mcp, ["hang", "die", "pid"]),
+            call("local"),
+            role=role(settings | {"tool_timeout_sec": 1}),
+            tools=[local],
+        )
+    assert "timed out after 1 s" in hung
     assert "The MCP server 's' failed" in died
     assert "The MCP server 's' failed" in after
     assert other == "fine"

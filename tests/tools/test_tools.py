@@ -131,7 +131,8 @@ def test_bad_arguments_and_exceptions_go_back_to_the_model():
         sys.exit(3)
 
     calls = [call("add", a="x"), call("add"), call("add", a=1, c=2), call("fail"), call("leave")]
-    wrong, missing, extra, raised, left = use(*calls, tools=[add, fail, leave])
+    with pytest.warns(nbagents.AgentsWarning, match="tool failed: leave"):
+        wrong, missing, extra, raised, left = use(*calls, tools=[add, fail, leave])
     assert "a: Input should be a valid integer" in wrong
     assert "a: Field required" in missing
     assert "c: Extra inputs" in extra
@@ -193,7 +194,7 @@ def test_rows_that_ask_the_same_share_one_call_but_not_a_failure():
     out = rows(6).agents.map(
         "{text}", tools=[look], model=each_row(lambda _: call("look", key="a"))
     )
-    assert sorted(out["got"]) == ["A"] * 5 + ["Error: ConnectionError: blip"]
+    assert sorted(out["got"]) == ["A"] * 6
     assert asked == ["a", "a"]
 
 
@@ -211,14 +212,15 @@ def test_a_rate_limit_spaces_calls_and_stops_the_rows_clock(job_time):
     assert [at - times[0] for at in times] == pytest.approx([0, 40, 80], abs=0.1)
 
 
-def test_a_tool_that_hangs_times_out_and_the_row_goes_on():
+def test_a_tool_that_hangs_times_out():
     release = threading.Event()
 
     @nbagents.tool(timeout=0.05)
     def stuck():
         release.wait()
 
-    assert use(call("stuck"), tools=[stuck]) == ["Error: stuck timed out after 0.05 s."]
+    with pytest.warns(nbagents.AgentsWarning, match="tool failed: stuck"):
+        assert use(call("stuck"), tools=[stuck]) == ["Error: stuck timed out after 0.05 s."]
     release.set()
 
 

@@ -182,9 +182,3 @@ def test_a_row_runs_again_only_when_a_file_that_it_saw_changes(looking):
     assert not ran()
     write("data/a b.txt", "two")
     assert ran()
-
-
-def test_a_role_without_tools_warns_when_handed_files():
-    write("a.txt", "words")
-    with pytest.warns(nbagents.AgentsWarning, match="explorer"):
-        pd.DataFrame({"path": ["a.txt"]}).agents.map("Audit {path}", model=ScriptedModel("ok"))

@@ -26,7 +26,7 @@ def review(paths, steps=lambda path: [call("read_file", path=path)], **options):
 
 def failed(job):
     items = job.items()
-    assert items.unread_files.notna().equals(items.status == "failed")
+    assert items.unread_files.notna().tolist() == (items.status == "failed").tolist()
     assert job.to_frame().ok.isna().tolist() == (items.status == "failed").tolist()
     return items.unread_files.dropna().to_dict()
 
@@ -86,7 +86,7 @@ def test_a_command_counts_if_it_opened_a_file():
 def test_a_tool_of_the_users_may_read_or_create_the_file():
     def caption(path: str) -> str:
         """Describe a picture, and make it if it is missing."""
-        return str(Path(path).touch())
+        return "A cat." if Path(path).exists() else str(Path(path).touch())
 
     def steps(path):
         return [call("read_file", path=path), call("caption", path=path)]
@@ -129,10 +129,13 @@ def test_a_worker_without_tools_is_not_asked_about_a_file_by_its_name():
     frame, model = pd.DataFrame({"path": [write("a.txt", b"All well")]}), ScriptedModel("x")
     with pytest.raises(AgentsError, match="attachments='path'"):
         frame.agents.map("Summarise {path}", model=model)
+    with pytest.raises(AgentsError, match='role="explorer"'):
+        pd.DataFrame({"name": ["a"]}).agents.map("Summarise {name}.txt", model=model)
     assert not model.turns
+    pd.DataFrame({"text": ["I cannot open a.txt"]}).agents.map("Label {text}", model=model)
     frame.agents.map("What type is {path}?", model=model, role="default")
     frame.assign(text="All well\n").agents.map("Summarise {path}: {text}", model=model)
-    assert len(model.turns) == 2
+    assert len(model.turns) == 3
 
 
 def test_pdfs_are_read_and_scans_or_a_missing_extra_are_named(monkeypatch):

@@ -6,7 +6,6 @@ Tools are described in plain text and called as JSON, so they need nothing of a 
 from __future__ import annotations
 
 import json
-import re
 import uuid
 from collections.abc import Sequence
 
@@ -23,7 +22,6 @@ _GUIDANCE = {
     "key_separator": ": ",
     "lenient": True,
 }
-_ASKS_TO_STOP = re.compile(rf"{REPORT_TOOL}.*\bstop\b|\bstop\W{{1,6}}true", re.I | re.S)
 # Stands for plain text, as a small model that has begun to call tools writes nothing else.
 _ANSWER = ToolSpec(
     "report_final_answer",
@@ -85,13 +83,8 @@ def _form(schema: Json) -> str:
 
 
 def _simplified(report: ToolSpec, task: str) -> ToolSpec:
-    """Offer no more of the report than the task asks for.
-
-    Small models set ``stop`` to say that their row is done, and answer "any object" with junk.
-    """
+    """Ask for text if the task names no report: small models fill "any object" with junk."""
     arguments = dict(report.parameters["properties"])
-    if not _ASKS_TO_STOP.search(task):
-        del arguments["stop"]
     if arguments["result"] == {"type": "object"} and REPORT_TOOL not in task:
         arguments["result"] = {"type": "string"}
     return ToolSpec(

@@ -30,7 +30,7 @@ _RESERVED = {"model", "messages", "input", "tools", "response_format", "stream",
 _NO_EFFECT = ("service_tier", "metadata", "user", "safety_identifier", "prompt_cache_key", "store")
 _REASONS = re.compile(r"gpt-([5-9]|\d\d)(?!.*chat)|o\d|codex")
 _NEWER_NAME = re.compile(r"use \W?max_completion_tokens", re.IGNORECASE)
-_IGNORES_PDFS = "https://api.anthropic.com"  # Its copy of this API drops them without an error.
+IGNORES_PDFS = "https://api.anthropic.com"  # Its copy of this API drops them without an error.
 _ANSWER_FORMATS = ("auto", "json_schema", "json_object", "prompt")
 _ONLY_ON = {
     "chat": {
@@ -262,7 +262,7 @@ class OpenAIModel(Model):
         return vision.of(self.name).tokens_of(part)
 
     async def reply(self, request: Request) -> Reply:
-        if self._address.server.startswith(_IGNORES_PDFS):
+        if self._address.server.startswith(IGNORES_PDFS):
             request = await content.without_pdfs(request, self.image_pixels)
         if self._form is not None or not (schemas := formats.schemas(request)):
             return await self._ask(request, self._form or Format.JSON_SCHEMA)
