@@ -49,6 +49,9 @@ def as_text_for_model(
         named = " or ".join(map(repr, names))
         raise AgentsError(f"examples needs a column of right answers, named {named}.")
     fields = {field.name: field for field in schema.fields} if schema else {}
+    for name, values in answers.items():
+        column = pd.Series(values, dtype=object, name=name)
+        given_values.class_names(fields.get(name)).check_not_lost(column, None in values)
     parts = []
     for row in range(len(examples)):
         answer = {}

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import re
-from collections.abc import Sequence
+import functools
+import json
 from typing import Any
 
 from nbagents._core.answer_text import decode
@@ -14,11 +13,21 @@ from nbagents._core.faults import InvalidAnswer
 from nbagents._core.fields import Field, fields_of, options
 from nbagents._core.records import JobInfo
 from nbagents._core.schema import Schema
-from nbagents._core.values import Json, plain
+from nbagents._core.values import Json, dumps, plain
+from nbagents._tables.class_names import ClassNames
 from nbagents._tables.matching import comparable
 
-_TRUTH = dict.fromkeys(("true", "yes", "y", "1"), True)
-_TRUTH |= dict.fromkeys(("false", "no", "n", "0"), False)
+
+def class_names(field: Field | None) -> ClassNames:
+    """Return the reader of a field's classes. A field that is no choice has none."""
+    boolean = (True, False) if field and field.kind == "boolean" else ()
+    return _class_names(dumps(field and (field.members or field.choices or boolean)))
+
+
+@functools.lru_cache(64)
+def _class_names(listed: str) -> ClassNames:
+    """The key is JSON, since as a tuple (1, 0) would be (True, False)."""
+    return ClassNames(json.loads(listed) or ())
 
 
 def read(field: Field | None, cell: Any) -> Any:
@@ -26,15 +35,15 @@ def read(field: Field | None, cell: Any) -> Any:
     value = plain(cell)
     if field is None or value is None:
         return value
-    text = comparable(value).strip()
+    text, names = comparable(value).strip(), class_names(field)
     if field.members:
-        return _members(field.members, value)
-    if field.kind == "choice":
-        found = _choice(field.choices, value)
-        absent = found not in field.choices and field.nullable and text.casefold() == "none"
-        return None if absent else found
-    if field.kind == "boolean":
-        return _TRUTH.get(text.casefold(), value)
+        found = [(part, names.find(part)) for part in names.parts(value)]
+        known = sorted({at for _, at in found if at is not None})
+        return [names.values[at] for at in known] + [part for part, at in found if at is None]
+    if names.values:
+        if (at := names.find(value)) is not None:
+            return names.values[at]
+        return None if field.nullable and names.says_none(value) else value
     if field.kind in ("date", "string") and not isinstance(value, list | dict):
         return value if field.kind == "string" and isinstance(value, str) else text
     if field.kind == "integer" and isinstance(value, float):
@@ -43,28 +52,6 @@ def read(field: Field | None, cell: Any) -> Any:
         with contextlib.suppress(ValueError, InvalidAnswer):
             return decode(text)
     return value
-
-
-def _choice(choices: Sequence[Any], value: Any) -> Any:
-    if value in choices:
-        return choices[choices.index(value)]
-    text = comparable(value).strip().casefold()
-    alike = [choice for choice in choices if comparable(choice).casefold() == text]
-    return alike[0] if len(alike) == 1 else value
-
-
-def _members(choices: Sequence[Any], value: Any) -> list[Any]:
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        with contextlib.suppress(ValueError, SyntaxError):
-            value = ast.literal_eval(value.strip())
-    if not isinstance(value, list):
-        if not isinstance(value, str) or _choice(choices, value) in choices:
-            value = [value]
-        else:
-            parts = re.split(r"[;|]" if re.search(r"[;|]", value) else ",", value)
-            value = [part.strip() for part in parts if part.strip().casefold() not in ("", "none")]
-    found = [_choice(choices, item) for item in value]
-    return [c for c in choices if c in found] + [item for item in found if item not in choices]
 
 
 def check_for_job(info: JobInfo, values: Json) -> None:

@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import Field, fields_of, options
 from nbagents._core.values import Json, as_text
+from nbagents._tables.class_names import ClassNames
 from nbagents._ui import markup
 
-_BOOLEANS = {"y": True, "true": True, "n": False, "false": False}
 _HINTS = {
     "string": "text",
     "integer": "a whole number",
@@ -86,14 +86,11 @@ class FormField:
         return value
 
     def _choice(self, text: str) -> Any:
-        if text in self.choices:
-            return self.choices[text]
-        spellings = dict(_BOOLEANS) if self.kind == "boolean" else {}
-        spellings |= {as_text(value).casefold(): value for value in self.choices.values()}
-        spellings |= {title.casefold(): value for title, value in self.choices.items()}
-        if text.casefold() not in spellings:
-            raise self._wrong(f"{text!r} is none of the choices")
-        return spellings[text.casefold()]
+        values = list(self.choices.values())
+        for names in ClassNames(self.choices), ClassNames(values):
+            if (at := names.find(text)) is not None:
+                return values[at]
+        raise self._wrong(f"{text!r} is none of the choices")
 
     def _parsed(self, text: str) -> Any:
         with contextlib.suppress(ValueError, RecursionError):

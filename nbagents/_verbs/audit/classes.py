@@ -1,9 +1,7 @@
-"""The classes of a choice, boolean or list column, and how people spell them."""
+"""The classes of a choice, boolean or list column, as an audit codes them."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,14 +10,13 @@ import pandas as pd
 from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.fields import Field
 from nbagents._core.values import blank, plain
+from nbagents._tables.class_names import ClassNames
 from nbagents._tables.matching import comparable
 
 Coding = tuple[int, ...]  # the positions of a row's classes, in order
 
 MOST = 1000
 _MOST_UNDECLARED, _LONGEST_NAME = 100, 100
-_TRUTH = {True: ("true", "yes", "y", "1"), False: ("false", "no", "n", "0")}
-_NONE = ("none", "(none)", "-", "[]")
 
 
 class Classes:
@@ -39,15 +36,8 @@ class Classes:
     ) -> None:
         self.values, self.open, self.multiple = list(dict.fromkeys(values)), open, multiple
         self.none: Coding | None = () if multiple else None
-        self._exact = {comparable(value): at for at, value in enumerate(self.values)}
-        spellings = [
-            (spelling, at)
-            for at, value in enumerate(self.values)
-            for spelling in (_TRUTH[value] if isinstance(value, bool) else [_loose(value)])
-        ]
-        counts = Counter(spelling for spelling, _ in spellings)
-        self._loose = {spelling: at for spelling, at in spellings if counts[spelling] == 1}
-        self._none_name = "(none)" if "none" in counts else "none"
+        self._names = ClassNames(self.values)
+        self._none_name = self._names.none_name
         if optional and not multiple:
             self.none = (len(self.values),)
             self.values.append(self._none_name)
@@ -63,16 +53,13 @@ class Classes:
 
     def find(self, value: Any) -> int | None:
         """Return the position of the class that a plain value names."""
-        found = self._exact.get(comparable(value))
-        return self._loose.get(_loose(value)) if found is None else found
+        return self._names.find(value)
 
     def read(self, value: Any) -> Coding | None:
         """Return the classes that a plain label or answer names, if it names nothing else."""
-        if not isinstance(value, list) and (at := self.find(value)) is not None:
-            return (at,)
-        if _loose(value) in _NONE:
+        if self._names.says_none(value):
             return self.none
-        found = {self.find(part) for part in self._parts(value) if not blank(part)}
+        found = {self.find(part) for part in self._parts(value)}
         known = tuple(sorted(at for at in found if at is not None))
         return known if len(known) == len(found) and (self.multiple or len(known) == 1) else None
 
@@ -84,7 +71,9 @@ class Classes:
         return [self.values[at] for at in coding] if self.multiple else self.values[coding[0]]
 
     def text(self, coding: Coding) -> str:
-        return "; ".join(str(self.values[at]) for at in coding) or self._none_name
+        if self.multiple:
+            return self._names.written(self.value(coding))
+        return str(self.values[coding[0]]) if coding else self._none_name
 
     def unknown(self, value: Any, row: Any) -> AgentsError:
         wrong = next((part for part in self._parts(value) if self.find(part) is None), value)
@@ -101,17 +90,7 @@ class Classes:
         )
 
     def _parts(self, value: Any) -> list[Any]:
-        """Split a label at the mark that leaves the fewest unknown names: a name may hold one."""
-        if isinstance(value, list):
-            return value
-        if not (self.multiple and isinstance(value, str)):
-            return [value]
-        splits = [re.split(marks, value) for marks in (";", r"\|", ",", r"[;|,\n]")]
-        if value.strip().startswith("["):  # a list, as pandas writes it to a file
-            quoted = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""", value)
-            splits.insert(0, ["".join(groups) for groups in quoted])
-        options = [[part.strip() for part in parts if part.strip()] or [value] for parts in splits]
-        return min(options, key=lambda parts: sum(len(p) for p in parts if self.find(p) is None))
+        return self._names.parts(value) if self.multiple or isinstance(value, list) else [value]
 
 
 def classes_of(
@@ -177,8 +156,4 @@ def _not_a_choice(column: pd.Series[Any], holds: str) -> AgentsError:
 
 
 def _is_truth(value: Any) -> bool:
-    return _loose(value) in ("true", "false")
-
-
-def _loose(value: Any) -> str:
-    return comparable(value).strip().casefold()
+    return comparable(value).strip().casefold() in ("true", "false")

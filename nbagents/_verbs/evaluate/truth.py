@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,14 +11,9 @@ from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.fields import Field
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, plain
-from nbagents._tables import cells
-from nbagents._verbs.audit.classes import Classes
+from nbagents._tables import cells, given_values
 
 Chosen = frozenset[int]  # the positions of a row's classes: one, or for a list any number
-
-_NO_CLASS = ("none", "null", "[]")
-_SEPARATORS = (r"\|", r"[;\n]", r"[|;\n]", r"[|;,\n]")  # The first that yields classes is used.
-_QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 
 
 class Truth:
@@ -34,12 +26,13 @@ class Truth:
                 "Codebook in output_schema."
             )
         self.field, self.column = field, column
-        self.classes = Classes(field.members or field.choices or (True, False))
+        self.classes = given_values.class_names(field)
 
     def known(self, frame: pd.DataFrame) -> list[Chosen | None]:
         """Return each row's true classes, or None where the cell is blank."""
-        found = []
-        for key, cell in zip(frame.index, cells.values(frame[self.column]), strict=True):
+        found, column = [], frame[self.column]
+        self.classes.check_not_lost(column, bool(column.isna().any()))
+        for key, cell in zip(frame.index, cells.values(column), strict=True):
             try:
                 found.append(None if blank(cell) else self._read(cell))
             except LookupError as error:
@@ -60,19 +53,11 @@ class Truth:
         return values if self.field.members else next(iter(values), None)
 
     def _read(self, cell: Any) -> Chosen:
-        if not isinstance(cell, list) and (at := self.classes.find(cell)) is not None:
-            return frozenset([at])
-        may_be_empty = self.field.members or self.field.nullable
-        if may_be_empty and str(cell).strip().casefold() in _NO_CLASS:
-            return frozenset()
-        if not self.field.members:
-            raise LookupError(cell)
-        unknown = []
-        for parts in _readings(cell):
-            found = [(part, self.classes.find(part)) for part in parts if not blank(part)]
-            if not (unknown := [part for part, at in found if at is None]):
-                return frozenset(at for _, at in found if at is not None)
-        raise LookupError(unknown[0])
+        value = given_values.read(self.field, cell)
+        names = value if self.field.members else [] if value is None else [value]
+        if unknown := [name for name in names if self.classes.find(name) is None]:
+            raise LookupError(unknown[0])
+        return self.answered(value)
 
 
 def truths(given: Any, fields: Sequence[Field], columns: Sequence[str]) -> list[Truth]:
@@ -101,18 +86,3 @@ def truths(given: Any, fields: Sequence[Field], columns: Sequence[str]) -> list[
 
 def _has_classes(field: Field) -> bool:
     return bool(field.members or field.choices) or field.kind == "boolean"
-
-
-def _readings(cell: Any) -> list[list[Any]]:
-    """Return the lists that a cell could stand for."""
-    if not isinstance(cell, str):
-        return [cell if isinstance(cell, list) else [cell]]
-    text, readings = cell.strip(), []
-    if text[0] + text[-1] in ("[]", "()", "{}"):
-        readings += [re.split(separator, text[1:-1]) for separator in _SEPARATORS]
-        with contextlib.suppress(ValueError):
-            readings += [found] if isinstance(found := json.loads(text), list) else []
-        # Python and NumPy write a list so. Nothing may be left outside the quotes.
-        if (quoted := _QUOTED.findall(text)) and not _QUOTED.sub("", text[1:-1]).strip(", \n"):
-            readings.append([single or double for single, double in quoted])
-    return [*(re.split(separator, text) for separator in _SEPARATORS), *readings]
