@@ -5,22 +5,29 @@ from __future__ import annotations
 import contextlib
 import difflib
 import json
+import math
+import re
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
 
 from nbagents._core.errors import AgentsError, suggest, warn
-from nbagents._core.values import Json, blank, plain
+from nbagents._core.values import Json, as_text, blank, plain
+from nbagents._files import export_cells
 from nbagents._jobs import job_corrections, registry
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, corrections, given_values, merge
+from nbagents._tables import cells, class_names, corrections, given_values, merge
+from nbagents._tables.class_names import ClassNames
 from nbagents._tables.layout import CORRECTED, free_name
 from nbagents._tables.matching import comparable, contradicts
 from nbagents._tables.row_identity import RowIdentities
 
 _EXPORTS, _RECENT = "exports", 10
+_ESCAPED = re.compile(r"_x([0-9A-F]{4})_")
+_ZONED = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+(Z|[+-]\d\d:?\d\d)")
 
 
 def remember_export(job: LiveJob) -> None:
@@ -52,6 +59,8 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
             "nothing was corrected. Correct the job that the frame came from. To go by the ids "
             "alone, pass only the columns of fields."
         )
+    for names, column in sheet.with_gaps:
+        names.check_not_lost(column, missing=True)
     notices = {
         "answers are blank in the frame, and stay as they were. To say that no class applies, "
         'write "none".': sheet.emptied if whole else [],
@@ -96,6 +105,7 @@ class _Sheet:
         self.edits: dict[tuple[int, str], Any] = {}
         self.emptied: list[int] = []
         self.outdated: list[int] = []
+        self.with_gaps: list[tuple[ClassNames, pd.Series[Any]]] = []  # where answers went missing
         own_ids = (free_name("item_id", "", state.info.headers), "agent_item_id", "item_id")
         if ids := [name for name in own_ids if name in frame and name not in state.info.headers]:
             frame = frame.set_index(ids[0])
@@ -147,27 +157,64 @@ class _Sheet:
         marks = [None] * len(frame) if marked is None else cells.values(marked)
         whole = any(column in frame for column in self.source.template.seen)
         given: dict[int, Any] = {}
-        for row, cell, mark in zip(self._rows, cells.values(frame[name]), marks, strict=True):
-            value = given_values.read(field, cell)
+        names, lost = given_values.class_names(field), False
+        for row, held, mark in zip(self._rows, export_cells.of(frame[name]), marks, strict=True):
+            value = given_values.read(field, cell := plain(held))
+            if isinstance(shown[row], list) and isinstance(value, str):
+                value = class_names.split(value)
             if blank(cell):
-                self.emptied += [row] * (not blank(shown[row]) and shown[row] != [])
+                if not (blank(shown[row]) or shown[row] == [] or _same(None, shown[row], names)):
+                    self.emptied.append(row)
+                    lost |= whole and cell is None
             elif given.setdefault(row, value) != value:
                 raise AgentsError(
                     f"{state.items.ids[row]!r} has two values for {name!r}. Keep one."
                 )
-            elif _same(cell, shown[row]) or _same(value, shown[row]):
+            elif _same(held, shown[row], names) or _equal(value, shown[row]):
                 continue
-            elif whole and _same(value, said[row]) and field_name not in str(mark or ""):
+            elif (
+                whole
+                and (_same(held, said[row], names) or _equal(value, said[row]))
+                and field_name not in str(mark or "")
+            ):
                 self.outdated.append(row)
             else:
                 self.edits[row, name] = value
+        self.with_gaps += [(names, frame[name])] * lost
 
 
-def _same(given: Any, shown: Any) -> bool:
-    """An export puts an apostrophe before a formula, and joins a list with semicolons."""
-    texts = [comparable(shown), f"'{comparable(shown)}"]
-    texts += ["; ".join(map(comparable, shown))] if isinstance(shown, list) else []
-    return bool(given == shown or comparable(given) in texts)
+def _equal(given: Any, shown: Any) -> bool:
+    return bool(given == shown or comparable(given) == comparable(shown))
+
+
+def _same(cell: Any, shown: Any, names: ClassNames) -> bool:
+    """Say if a cell is what pandas may read where an export wrote ``shown``."""
+    texts = [comparable(shown)]
+    if isinstance(shown, list) and not any(isinstance(item, list | dict) for item in shown):
+        # The first release wrote every list in the second way.
+        texts += [names.written(shown), "; ".join(map(as_text, shown)) or "none"]
+    if cell is None:
+        return texts[-1] in class_names.READ_AS_MISSING and not isinstance(shown, list)
+    if isinstance(cell, bool):
+        return any(text.strip().casefold() == as_text(cell) for text in texts)
+    if isinstance(cell, int | float | Decimal):
+        return any(_same_number(cell, text) for text in [as_text(shown), *texts[1:]])
+    given = comparable(plain(cell))
+    if _ZONED.fullmatch(given) and _ZONED.fullmatch(texts[0]):  # The frame has it in UTC.
+        with contextlib.suppress(ValueError):
+            return pd.Timestamp(given) == pd.Timestamp(texts[0])
+    # A workbook escapes a control character, and a CSV file a formula.
+    unescaped = _ESCAPED.sub(lambda found: chr(int(found[1], 16)), given)
+    return any(not {given, unescaped}.isdisjoint([text, f"'{text}"]) for text in texts)
+
+
+def _same_number(cell: int | float | Decimal, text: str) -> bool:
+    """Text such as 007 comes back as a number, and a float may have lost its last digits."""
+    with contextlib.suppress(ArithmeticError, ValueError):
+        if isinstance(cell, float):
+            return math.isclose(cell, float(text), rel_tol=1e-14)
+        return cell == Decimal(text)
+    return False
 
 
 def _rows(job: LiveJob, frame: pd.DataFrame) -> list[int]:

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from nbagents._api import corrected_frame, listings
+from nbagents._api import corrected_frame, frame_export, listings
 from nbagents._core.errors import AgentsError, Damaged, JobError, warn
 from nbagents._core.events import Event
 from nbagents._core.secrets import redact
 from nbagents._core.state import FAILED, PENDING, Progress, Usage
 from nbagents._core.values import Json, dumps, plain
 from nbagents._engine.approvals import Approval
-from nbagents._jobs import follow_ups, launch, origins, registry, report
+from nbagents._jobs import follow_ups, job_corrections, launch, origins, registry, report
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._ui import reviews, waiting
@@ -43,8 +43,11 @@ class Job:
     >>> out = job.result()
     """
 
-    def __init__(self, job: LiveJob, environment: Environment | None) -> None:
+    def __init__(
+        self, job: LiveJob, environment: Environment | None, frame: pd.DataFrame | None = None
+    ) -> None:
         self._job, self._state, self._own_environment = job, job.state, environment
+        self._reached_through = frame
 
     @property
     def id(self) -> str:
@@ -226,17 +229,16 @@ class Job:
         """
         from nbagents._files import export
 
-        target = Path(path).expanduser().absolute()
-        export.check_path(target, self._state.info.input_csv_path)
-        for notice in export.write(self._state, self._job.corrected(), target, escape_formulas):
-            warn(notice)
+        target = self._export_target(path)
+        export.write(self._state, self._job.corrected(), target, escape_formulas, self._job.input)
         corrected_frame.remember_export(self._job)
         return target
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the input and the answers for a colleague, under the names of the frame.
 
-        A workbook also has a sheet on the instruction, model, codebook and cost.
+        A workbook also has a sheet on the instruction, model, codebook and cost. To write only
+        some rows or columns, use ``frame.agents.export``.
 
         Examples
         --------
@@ -244,10 +246,11 @@ class Job:
         """
         from nbagents._files import handout
 
-        target = Path(path).expanduser().absolute()
-        about = handout.about(self._state, origins.cost_of_answers(self._job))
-        for notice in handout.write(self._state, self._job.frame()[0], about, target):
-            warn(notice)
+        target, job = self._export_target(path), self._job
+        frame = frame_export.with_decimals(job.frame()[0], lambda: job.environment)
+        classes = job_corrections.listed_classes(self._state, job.environment.store)
+        about = handout.about(self._state, origins.cost_of_answers(job))
+        handout.write(self._state, frame, classes, about, target)
         corrected_frame.remember_export(self._job)
         return target
 
@@ -349,6 +352,15 @@ class Job:
     def _environment(self) -> Environment:
         return (self._own_environment or self._job.environment).current()
 
+    def _export_target(self, path: str | os.PathLike[str]) -> Path:
+        from nbagents._files import export
+
+        target = Path(path).expanduser().absolute()
+        export.check_path(target, self._state.info.input_csv_path, len(self._state.items))
+        if self._reached_through is not None:
+            frame_export.check_nothing_dropped(self._reached_through, self._job)
+        return target
+
     def _restart(self, status: int, max_cost: float | None) -> Job:
         if launch.restart(self._job, status, self._environment(), max_cost):
             waiting.started(self._job)
@@ -402,6 +414,13 @@ def handle(job: LiveJob, environment: Environment | None = None) -> Job:
     if environment is not None and environment != job.environment:
         return Job(job, environment)
     return _handles.setdefault(id(job), Job(job, None))
+
+
+def handle_through(frame: pd.DataFrame, job: LiveJob) -> Job:
+    """Return a handle on a frame's job, whose exports bring back nothing that the frame lost."""
+    if frame_export.is_untouched(frame, job):
+        return handle(job)
+    return Job(job, None, frame.copy(deep=False))
 
 
 def raise_if_stopped(job: LiveJob) -> None:

@@ -23,7 +23,10 @@ class AgentsError(Exception):
 
 
 class JobError(AgentsError):
-    """The error of a job that a fault of every row has stopped. ``job`` holds what was finished.
+    """The error of a job that stopped, or that left rows without the answer that a call needs.
+
+    ``job`` holds what was finished. After a ``filter``, ``result`` has the rows that it kept among
+    those that were answered. Otherwise it is None.
 
     Examples
     --------
@@ -33,9 +36,9 @@ class JobError(AgentsError):
     ...     out = error.job.to_frame()
     """
 
-    def __init__(self, message: str, job: Any = None) -> None:
+    def __init__(self, message: str, job: Any = None, result: Any = None) -> None:
         super().__init__(message)
-        self.job = job
+        self.job, self.result = job, result
 
 
 class StillRunning(AgentsError, TimeoutError):

@@ -1,4 +1,4 @@
-"""Where an export may go, and putting it there in one step."""
+"""The one writer of exports: where a file may go, and putting it there in one step."""
 
 from __future__ import annotations
 
@@ -9,27 +9,30 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from nbagents._core.busy_files import discard, retried
 from nbagents._core.errors import AgentsError, missing_extra, tell
 from nbagents._core.state import JobState
+from nbagents._files import export_cells
 from nbagents._files import export_formats as formats
+from nbagents._files.export_cells import Column
 from nbagents._files.export_columns import CODEX_COLUMNS, columns_of
-from nbagents._tables import merge
 from nbagents._tables.corrections import FILTER_PREFIX, Corrected
 
 _EXTRAS = {".xlsx": ("xlsxwriter", "excel"), ".parquet": ("pyarrow", "parquet")}
-_OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".gz", ".zip")
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
 
 
 def check_path(path: Path, input_path: str | None, rows: int = 0) -> None:
     """Refuse a path that an export of ``rows`` rows could not or must not be written to."""
     suffix = path.suffix.lower()
-    if suffix in _OTHER_FORMATS:
+    if suffix not in _SUFFIXES and not os.path.isdir(path):
         raise AgentsError(
             f"Cannot export to {path.name}. End the name in .csv, .tsv, .xlsx, .parquet or .jsonl."
         )
@@ -47,24 +50,70 @@ def check_path(path: Path, input_path: str | None, rows: int = 0) -> None:
         ) from None
 
 
-def write(state: JobState, corrected: Corrected, path: Path, escape_formulas: bool) -> list[str]:
-    """Export a job as it stands, in the format that the path names. Returns notices."""
-    try:
-        check_path(path, state.info.input_csv_path)
-        with replacing(path) as draft:
-            notices = _fill(draft, path, state, corrected, escape_formulas)
-    except (OSError, AgentsError) as error:
-        said = (
-            f"Cannot write {path}: {_cause(error)}." if isinstance(error, OSError) else str(error)
-        )
-        if isinstance(error, PermissionError):
-            said += " If a program such as Excel has it open, close it there."
+def check_input(path: Path, rows: Sequence[str]) -> None:
+    """Refuse, before a job runs, the rows that its export could not hold. Each is a JSON object."""
+    for row, text in enumerate(rows) if path.suffix.lower() == ".xlsx" else ():
+        if len(text) > formats.EXCEL_CHARACTERS // 2:
+            for name, cell in json.loads(text).items():
+                formats.check_fits_excel(name, [cell], row + 1)
+
+
+def write_table(
+    columns: Sequence[tuple[str, Column]],
+    path: Path,
+    *,
+    input_path: str | None = None,
+    escape_formulas: bool = True,
+    styled: bool = False,
+    about: Sequence[tuple[str, Any]] = (),
+) -> None:
+    """Write named columns in the format that the path names, whole or not at all."""
+    check_path(path, input_path)
+    if not columns:
+        raise AgentsError("The frame has no columns to export.")
+    _check_size(path, len(columns[0][1]), len(columns))
+    suffix, names = path.suffix.lower(), [name for name, _ in columns]
+    keys = names if suffix in (".parquet", ".jsonl") else list(map(str, range(len(names))))
+    if repeated := [name for name, count in Counter(keys).items() if count > 1]:
         raise AgentsError(
-            f"{said} The results are kept: "
+            f"A {suffix} file cannot hold two columns named {repeated[0]!r}. Rename or drop one."
+        )
+    try:
+        with replacing(path) as draft:
+            if suffix == ".parquet":
+                return formats.write_parquet(dict(columns), draft)
+            cells = {key: export_cells.of(c) for key, (_, c) in zip(keys, columns, strict=True)}
+            if suffix == ".jsonl":
+                formats.write_jsonl(cells, draft)
+            elif suffix == ".xlsx":
+                formats.write_xlsx(cells, draft, styled=styled, about=about, header=names)
+            else:
+                formats.write_csv(cells, draft, escape_formulas, separator(path), names)
+    except OSError as error:
+        advice = " If a program such as Excel has it open, close it there."
+        raise AgentsError(
+            f"Cannot write {path}: {_cause(error)}.{advice * isinstance(error, PermissionError)}"
+        ) from None
+
+
+def write(
+    state: JobState,
+    corrected: Corrected,
+    path: Path,
+    escape_formulas: bool,
+    given: pd.DataFrame | None = None,
+) -> list[str]:
+    """Export a job as it stands. ``given`` is its input frame, if that is in memory."""
+    columns, source = list(columns_of(state, corrected, given).items()), state.info.input_csv_path
+    try:
+        write_table(columns, path, input_path=source, escape_formulas=escape_formulas)
+    except AgentsError as error:
+        raise AgentsError(
+            f"{error} The results are kept: "
             f"use job.to_csv(path), or run: nbagents export {state.info.id[:8]} PATH"
         ) from None
     tell_which_rows(state, path)
-    return notices
+    return []
 
 
 def tell_which_rows(state: JobState, path: Path) -> None:
@@ -130,27 +179,12 @@ def separator(path: Path) -> str:
     return "\t" if path.suffix.lower() == ".tsv" else ","
 
 
-def _fill(
-    draft: Path, path: Path, state: JobState, corrected: Corrected, escape: bool
-) -> list[str]:
-    columns = columns_of(state, corrected)
-    _check_size(path, len(state.items), len(columns))
-    match path.suffix.lower():
-        case ".xlsx":
-            return formats.write_xlsx(columns, draft)
-        case ".parquet":
-            return formats.write_parquet(columns, draft, dict(merge.stored_input(state).items()))
-        case ".jsonl":
-            return formats.write_jsonl(columns, draft)
-    return formats.write_csv(columns, draft, escape, separator(path))
-
-
 def _check_size(path: Path, rows: int, columns: int) -> None:
     too_large = rows >= formats.EXCEL_ROWS or columns > formats.EXCEL_COLUMNS
     if too_large and path.suffix.lower() == ".xlsx":
         raise AgentsError(
             f"An Excel sheet holds {formats.EXCEL_ROWS - 1:,} rows of {formats.EXCEL_COLUMNS:,} "
-            "columns, and this job is larger. Export to .csv, .jsonl or .parquet."
+            "columns, and this table is larger. Export to .csv, .jsonl or .parquet."
         )
 
 

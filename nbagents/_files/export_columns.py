@@ -5,15 +5,21 @@ from __future__ import annotations
 import datetime as dt
 import itertools
 from collections.abc import Container
+from decimal import Decimal
 from typing import Any
 
-from nbagents._core.state import COMPLETED, FAILED, STATUS_NAMES, JobState
+import pandas as pd
+
+from nbagents._core.state import STATUS_NAMES, JobState
 from nbagents._core.values import dumps
-from nbagents._tables import merge
+from nbagents._files import export_cells
+from nbagents._files.export_cells import Column
+from nbagents._tables import decimals, merge
+from nbagents._tables.cells import leaves
 from nbagents._tables.corrections import Corrected
 from nbagents._tables.layout import BOOKKEEPING, CORRECTED, MODEL, free_name
 
-Columns = dict[str, list[Any]]
+_TEXT = ("object", "str", "string")  # the dtypes whose stored values are all that is known
 
 CODEX_COLUMNS = (
     "job_id",
@@ -29,16 +35,23 @@ CODEX_COLUMNS = (
 )
 
 
-def columns_of(state: JobState, corrected: Corrected) -> Columns:
-    """Return each column's JSON values under a unique name."""
+def columns_of(
+    state: JobState, corrected: Corrected, given: pd.DataFrame | None
+) -> dict[str, Column]:
+    """Return each column under a unique name. ``given`` is the input, if it is in memory."""
     # A running job moves on meanwhile. Results are set before statuses, so read them after.
-    statuses = bytes(state.statuses)
-    results = [r if s == COMPLETED else None for r, s in zip(state.results, statuses, strict=True)]
+    statuses = [STATUS_NAMES[status] for status in bytes(state.statuses)]
+    for row in state.info.skipped:
+        statuses[row] = "skipped"
+    results = [
+        r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
+    ]
     prefix, placed = state.info.layout["prefix"], state.info.layout["fields"]
-    columns = merge.input_values(state)
+    columns = _input(state, given)
     for row, values_of_row in corrected.earlier.items():
         for name in values_of_row.keys() & columns.keys():
-            columns[name][row] = values_of_row[name]
+            columns[name] = cells = export_cells.of(columns[name])
+            cells[row] = values_of_row[name]
     corrections = corrected.own.by_row
     theirs = {*columns, *placed.values()}
     for name, values in zip(CODEX_COLUMNS, _bookkeeping(state, statuses, results), strict=True):
@@ -47,7 +60,8 @@ def columns_of(state: JobState, corrected: Corrected) -> Columns:
     taken = {*columns, *theirs, *(prefix + name for name in BOOKKEEPING)}
     for field, values in merge.field_values(state, corrections, results).items():
         name = placed.get(field) or free_name(field, prefix, taken)
-        columns[name] = values
+        exact = decimals.declared(state.info.schema, [field]) and decimals.parsed(values)
+        columns[name] = exact or values
         columns |= merge.confidence_columns(state, field, corrections, results)
         taken.add(name)
     if (models := merge.answering_models(state, results)) is not None:
@@ -58,12 +72,30 @@ def columns_of(state: JobState, corrected: Corrected) -> Columns:
     return columns
 
 
+def _input(state: JobState, given: pd.DataFrame | None) -> dict[str, Column]:
+    """Return the input as it is stored, but with the types that JSON lacks."""
+    columns: dict[str, Column] = {**merge.input_values(state)}
+    dtypes = state.info.layout["dtypes"]
+    if given is None and not all(dtype in _TEXT for dtype in dtypes):
+        given = merge.stored_input(state)
+    for at, name in enumerate(columns) if given is not None else ():
+        column = given.iloc[:, at]  # type: ignore[union-attr]
+        holds_more = dtypes[at] == "object" and any(
+            isinstance(cell, Decimal | dt.date) for cell in leaves(column.tolist())
+        )
+        if holds_more or dtypes[at] not in _TEXT:
+            columns[name] = column
+    return columns
+
+
 def _aside(name: str, taken: Container[str]) -> str:
     numbered = (f"agent_{name}_{number}" for number in itertools.count(2))
     return next(n for n in itertools.chain([name, f"agent_{name}"], numbered) if n not in taken)
 
 
-def _bookkeeping(state: JobState, statuses: bytes, results: list[str | None]) -> list[list[Any]]:
+def _bookkeeping(
+    state: JobState, statuses: list[str], results: list[str | None]
+) -> list[list[Any]]:
     errors, size = dict(state.errors), len(statuses)
     seconds = list(map(int, state.finished_at))
     stamps = {at: dt.datetime.fromtimestamp(at, dt.UTC).isoformat() for at in set(seconds)}
@@ -73,10 +105,13 @@ def _bookkeeping(state: JobState, statuses: bytes, results: list[str | None]) ->
         state.items.ids,
         list(range(size)),
         state.items.source_ids,
-        [STATUS_NAMES[status] for status in statuses],
+        statuses,
         state.attempts.tolist(),
-        [errors.get(row) if status == FAILED else None for row, status in enumerate(statuses)],
+        [errors.get(row) if status == "failed" else None for row, status in enumerate(statuses)],
         results,
-        [at if s == COMPLETED else None for at, s in zip(ends, statuses, strict=True)],
-        [at if s in (COMPLETED, FAILED) else None for at, s in zip(ends, statuses, strict=True)],
+        [at if s == "completed" else None for at, s in zip(ends, statuses, strict=True)],
+        [
+            at if s in ("completed", "failed") else None
+            for at, s in zip(ends, statuses, strict=True)
+        ],
     ]

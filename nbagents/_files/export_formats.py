@@ -1,20 +1,33 @@
-"""Columns as CSV, JSON Lines, Parquet or a workbook. Each writer returns notices."""
+"""Columns as CSV, JSON Lines, Parquet or a workbook.
+
+A ``header`` takes the place of the columns' keys, in the formats that allow a name twice.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import datetime as dt
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from nbagents._core.values import as_text, dumps, encodable
-from nbagents._files.export_columns import Columns
+import pandas as pd
 
-EXCEL_ROWS, EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
+from nbagents._core.errors import AgentsError
+from nbagents._core.values import encodable
+from nbagents._files import export_cells
+from nbagents._files.export_cells import Column, json_text
+from nbagents._files.export_cells import text as as_text
+
+Columns = Mapping[str, list[Any]]
+
+EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 _EXCEL_EXACT = 10**15
+_EXCEL_YEARS = range(1901, 10_000)
 _CHUNK = 5_000
 _WIDEST = 60  # characters in a column of a workbook for people
 
@@ -22,33 +35,39 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _ANY_FORMULA = re.compile("\0" + _FORMULA.pattern)
 # Signed numbers as any country writes them, and dashes that stand for "nothing".
 _HARMLESS = re.compile(
-    r" *(?:-+|\+|[+-][$€£]?[.,]?\d+(?:[.,'’]\d+|[ \xa0\u202f]\d{3}(?!\d))*\.?"
+    r" *(?:-+|\+|-inf|[+-][$€£]?[.,]?\d+(?:[.,'’]\d+|[ \xa0\u202f]\d{3}(?!\d))*\.?"
     r"(?:[eE][+-]?\d+)?(?:[ \xa0]?[%$€£])?) *"
 )
 
 
-def write_csv(columns: Columns, path: Path, escape_formulas: bool, separator: str) -> list[str]:
+def write_csv(
+    columns: Columns, path: Path, escape_formulas: bool, separator: str, header: Sequence[str] = ()
+) -> None:
     # Before Python 3.13, csv.writer leaves a bare carriage return unquoted, which splits the row.
     marks = f'{separator}"\r\n'
     special = re.compile(f"[{marks}]").search
+
+    def quoted(text: str) -> str:
+        return '"' + text.replace('"', '""') + '"'
 
     def written(cells: list[Any]) -> list[str]:
         texts = _texts(cells)
         together = "\0" + "\0".join(texts)  # Most columns need no look at each cell.
         if escape_formulas and _ANY_FORMULA.search(together):
             texts = [_escaped(text) if _FORMULA.match(text) else text for text in texts]
+        if len(columns) == 1:  # Readers pass over an empty line.
+            return [quoted(text) if special(text) or not text.strip() else text for text in texts]
         if not any(mark in together for mark in marks):
             return texts
-        return ['"' + text.replace('"', '""') + '"' if special(text) else text for text in texts]
+        return [quoted(text) if special(text) else text for text in texts]
 
     # Excel takes a file without a byte-order mark for the local code page.
-    plain = all(map(_is_ascii, [list(columns), *columns.values()]))
+    plain = all(map(_is_ascii, [list(header or columns), *columns.values()]))
     with path.open("w", encoding="ascii" if plain else "utf-8-sig", newline="") as file:
-        file.write(encodable(separator.join(written(list(columns)))) + "\n")
+        file.write(encodable(separator.join(written(list(header or columns)))) + "\n")
         for chunk in _chunks(columns):
             lines = map(separator.join, zip(*map(written, chunk), strict=True))
             file.write(encodable("\n".join(lines)) + "\n")
-    return []
 
 
 def _texts(cells: list[Any]) -> list[str]:
@@ -75,103 +94,158 @@ def _chunks(columns: Columns) -> Iterator[list[list[Any]]]:
         yield [cells[start : start + _CHUNK] for cells in columns.values()]
 
 
-def write_jsonl(columns: Columns, path: Path) -> list[str]:
+def write_jsonl(columns: Columns, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for row in zip(*columns.values(), strict=True):
-            file.write(dumps(dict(zip(columns, row, strict=True))) + "\n")
-    return []
+            file.write(json_text(dict(zip(columns, row, strict=True))) + "\n")
 
 
-def write_parquet(columns: Columns, path: Path, typed: Mapping[Any, Any]) -> list[str]:
-    """``typed`` has the columns whose pandas types are known."""
+def write_parquet(columns: Mapping[str, Column], path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    def array(name: str, cells: list[Any]) -> Any:
-        # Arrow would add every row's keys to each object, and has no type for a mixed column.
-        if not any(isinstance(cell, dict | list) and _holds_object(cell) for cell in cells):
-            with contextlib.suppress(pa.ArrowException, OverflowError, ValueError):
-                found = pa.array(typed.get(name, cells))
-                return found.cast(pa.string()) if pa.types.is_null(found.type) else found
-        return pa.array([None if c is None else encodable(as_text(c)) for c in cells], pa.string())
+    table = pa.table({encodable(name): _array(column) for name, column in columns.items()})
+    # Without this note, pandas reads whole numbers with a gap as floats, which rounds large ones.
+    gapped = {
+        name: pd.Series(dtype="UInt64" if column.type == pa.uint64() else "Int64")
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if pa.types.is_integer(column.type) and column.null_count
+    }
+    if gapped:
+        noted = pa.Schema.from_pandas(pd.DataFrame(gapped), preserve_index=False)
+        table = table.replace_schema_metadata(noted.metadata)
+    pq.write_table(table, path)
 
-    pq.write_table(pa.table({encodable(n): array(n, c) for n, c in columns.items()}), path)
-    return []
+
+def _array(column: Column) -> Any:
+    import pyarrow as pa
+
+    unfit = (pa.ArrowException, OverflowError, TypeError, ValueError)
+    if not isinstance(column, list) and (
+        column.dtype != object or pd.api.types.infer_dtype(column) == "bytes"
+    ):
+        with contextlib.suppress(*unfit):
+            return pa.array(column)
+    cells = export_cells.of(column)
+    # Arrow would add every row's keys to each object, and give all times the first one's zone.
+    kinds = {(type(c), str(getattr(c, "tzinfo", None))) for c in _leaves(cells) if c is not None}
+    types = {kind for kind, _ in kinds}
+    if dict not in types and (len(kinds) == 1 or types in ({int, float}, {int, Decimal})):
+        with contextlib.suppress(*unfit):
+            return pa.array(cells)
+    return pa.array([None if c is None else encodable(as_text(c)) for c in cells], pa.string())
 
 
-def _holds_object(value: Any) -> bool:
-    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_object, value)))
+def _leaves(cells: list[Any]) -> Iterator[Any]:
+    for cell in cells:
+        if isinstance(cell, list):
+            yield from _leaves(cell)
+        else:
+            yield cell
 
 
 def write_xlsx(
-    columns: Columns, path: Path, *, styled: bool = False, about: Sequence[Sequence[Any]] = ()
-) -> list[str]:
-    """``styled`` is for people to read. ``about`` has the rows of a second sheet."""
+    columns: Columns,
+    path: Path,
+    *,
+    styled: bool = False,
+    about: Sequence[tuple[str, Any]] = (),
+    header: Sequence[str] = (),
+) -> None:
+    """``styled`` is for people to read. ``about`` has the lines of a second sheet."""
     import xlsxwriter
 
-    names, cut = list(columns), []
+    names = list(header or columns)
+    for name, cells in zip(names, columns.values(), strict=True):
+        check_fits_excel(name, cells)
     try:
         with xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True}) as book:
             sheet = book.add_worksheet("Results" if about else None)
             sheet.freeze_panes(1, 0)
             if styled:
-                _style(book, sheet, columns)
+                sheet.set_row(0, None, book.add_format({"bold": True}))
+                sheet.autofilter(0, 0, max(map(len, columns.values())), len(columns) - 1)
+            for at, (name, cells) in enumerate(zip(names, columns.values(), strict=True)):
+                width, style = _look(name, cells)
+                sheet.set_column(at, at, width, book.add_format(style) if styled else None)
+            dates = [book.add_format(_date_style(cells)) for cells in columns.values()]
             rows = itertools.chain([names], zip(*columns.values(), strict=True))
-            for row, cells in enumerate(rows):
-                for column, cell in enumerate(cells):
-                    if cell is not None and not _put(sheet, row, column, cell):
-                        cut.append(f"{names[column]!r} in row {row + 1}")
+            for row, values in enumerate(rows):
+                for column, cell in enumerate(values):
+                    if _is_excel_date(cell):
+                        sheet.write_datetime(row, column, cell, dates[column])
+                    elif cell is not None:
+                        _put(sheet, row, column, cell)
             if about:
                 _write_about(book, about)
     except xlsxwriter.exceptions.FileCreateError as error:
         raise error.args[0] from None
-    if not cut:
-        return []
-    return [
-        f"Excel holds {_EXCEL_CHARACTERS:,} characters in a cell, so the workbook cuts "
-        f"{len(cut):,} short, first {cut[0]}. A .csv or .parquet export has all the text."
-    ]
 
 
-def _style(book: Any, sheet: Any, columns: Columns) -> None:
-    sheet.set_row(0, None, book.add_format({"bold": True}))
-    sheet.autofilter(0, 0, max(map(len, columns.values())), len(columns) - 1)
-    for at, (name, cells) in enumerate(columns.items()):
-        sample = [cell for cell in cells[:_CHUNK] if cell is not None]
-        lengths = sorted(len(str(cell)) for cell in sample) or [0]
-        wanted = max(len(name) + 4, lengths[len(lengths) * 9 // 10] + 2)  # 4 for the filter's arrow
-        style: dict[str, Any] = {"valign": "top", "text_wrap": wanted > _WIDEST}
-        if times := [cell for cell in sample if isinstance(cell, dt.datetime)]:
-            dates_only = all(time.time() == dt.time() for time in times)
-            style["num_format"] = "yyyy-mm-dd" if dates_only else "yyyy-mm-dd hh:mm:ss"
-        sheet.set_column(at, at, min(_WIDEST, wanted), book.add_format(style))
+def check_fits_excel(name: str, cells: Sequence[Any], first_row: int = 1) -> None:
+    """Refuse a column with more text in a cell than a workbook holds."""
+    for row, cell in enumerate([name, *cells], first_row - 1):
+        text = as_text(cell) if isinstance(cell, str | list | dict) else ""
+        # Excel counts an emoji as two.
+        if (size := len(text.encode("utf-16-le", "replace")) // 2) > EXCEL_CHARACTERS:
+            raise AgentsError(
+                f"Row {row:,} of {name!r:.80} has {size:,} characters, and a workbook holds "
+                f"{EXCEL_CHARACTERS:,} in a cell. Export to .csv, .jsonl or .parquet, or leave the "
+                "column out and use frame.agents.export(path)."
+            )
 
 
-def _write_about(book: Any, rows: Sequence[Sequence[Any]]) -> None:
+def _look(name: str, cells: list[Any]) -> tuple[int, dict[str, Any]]:
+    lengths = sorted(len(as_text(cell)) for cell in cells[:_CHUNK] if cell is not None) or [0]
+    wanted = max(len(name) + 4, lengths[len(lengths) * 9 // 10] + 2)  # 4 for the filter's arrow
+    return min(_WIDEST, wanted), {"valign": "top", "text_wrap": wanted > _WIDEST}
+
+
+def _date_style(cells: list[Any]) -> dict[str, Any]:
+    timed = any(isinstance(cell, dt.datetime) and cell.time() != dt.time() for cell in cells)
+    return {"valign": "top", "num_format": "yyyy-mm-dd hh:mm:ss" if timed else "yyyy-mm-dd"}
+
+
+def _is_excel_date(cell: Any) -> bool:
+    """A workbook's dates have no zone, no old year and nothing finer than a millisecond."""
+    if isinstance(cell, dt.datetime) and (
+        cell.tzinfo or cell.microsecond % 1000 or getattr(cell, "nanosecond", 0)
+    ):
+        return False
+    return isinstance(cell, dt.date) and cell.year in _EXCEL_YEARS
+
+
+def _is_excel_number(cell: Any) -> bool:
+    """A workbook's numbers have 15 digits."""
+    if isinstance(cell, Decimal):
+        return Decimal(f"{float(cell):.15g}") == cell
+    if isinstance(cell, float):
+        return math.isfinite(cell)
+    return isinstance(cell, int) and abs(cell) < _EXCEL_EXACT
+
+
+def _write_about(book: Any, lines: Sequence[tuple[str, Any]]) -> None:
     sheet = book.add_worksheet("About")
     sheet.set_column(0, 0, 30, book.add_format({"bold": True, "valign": "top", "text_wrap": True}))
     sheet.set_column(1, 1, 90, book.add_format({"align": "left", "text_wrap": True}))
-    for row, cells in enumerate(rows):
-        for column, cell in enumerate(cells):
-            _put(sheet, row, column, cell)
+    rows, step = itertools.count(), EXCEL_CHARACTERS // 2
+    for title, value in lines:
+        parts = [value]
+        if isinstance(value, str) and value:  # A long text goes on in the rows below.
+            parts = [value[start : start + step] for start in range(0, len(value), step)]
+        for at, part in enumerate(parts):
+            _put(sheet, row := next(rows), 0, "" if at else title)
+            _put(sheet, row, 1, part)
 
 
-def _put(sheet: Any, row: int, column: int, cell: Any) -> bool:
-    """Write a cell, never as a formula or a link, and say if all of it fitted."""
+def _put(sheet: Any, row: int, column: int, cell: Any) -> None:
+    """Write a cell, never as a formula or a link. What a workbook would round becomes text."""
     if isinstance(cell, bool):
         sheet.write_boolean(row, column, cell)
-        return True
-    if isinstance(cell, dt.datetime):
-        sheet.write_datetime(row, column, cell)
-        return True
-    if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < _EXCEL_EXACT):
-        sheet.write_number(row, column, cell)
-        return True
-    whole = text = encodable(as_text(cell))
-    if len(text) > _EXCEL_CHARACTERS // 2:  # Excel counts an emoji as two.
-        text = text.encode("utf-16-le")[: 2 * _EXCEL_CHARACTERS].decode("utf-16-le", "ignore")
-    if text.startswith("<r>") and text.endswith("</r>"):  # write_string would take it for markup
+    elif _is_excel_number(cell):
+        sheet.write_number(row, column, float(cell))
+    elif (text := encodable(as_text(cell))).startswith("<r>") and text.endswith("</r>"):
+        # write_string would take it for markup.
         sheet.write_rich_string(row, column, text[0], text[1], text[2:])
     elif text:
         sheet.write_string(row, column, text)
-    return text == whole

@@ -3,65 +3,43 @@
 from __future__ import annotations
 
 import datetime as dt
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from nbagents._core.errors import AgentsError
 from nbagents._core.state import JobState
-from nbagents._core.values import as_text
-from nbagents._files import export
-from nbagents._files import export_formats as formats
-from nbagents._files.export_columns import Columns
+from nbagents._core.values import as_text, plain
+from nbagents._files import export, export_cells
+from nbagents._files.export_cells import Column
 from nbagents._tables import cells
+from nbagents._tables.class_names import ClassNames
 from nbagents._tables.corrections import FILTER_PREFIX
 from nbagents._tables.layout import CORRECTED, free_name
-
-_EXCEL_YEARS = range(1901, 10_000)
 
 
 def write(
     state: JobState,
     frame: pd.DataFrame,
-    about: Sequence[Sequence[Any]],
+    classes: Mapping[str, Sequence[Any]],
+    about: Sequence[tuple[str, Any]],
     path: Path,
-) -> list[str]:
-    """Write a job's frame in the format that the path names, and return notices."""
-    export.check_path(path, state.info.input_csv_path, len(frame))
-    suffix = path.suffix.lower()
-    frame = _arranged(state, frame)
-    columns: Columns = {name: cells.values(column) for name, column in _named(frame).items()}
-    if suffix not in (".parquet", ".jsonl"):
-        columns = {name: list(map(_readable, values)) for name, values in columns.items()}
-    try:
-        with export.replacing(path) as draft:
-            if suffix == ".xlsx":
-                columns |= _times(frame)
-                notices = formats.write_xlsx(columns, draft, styled=True, about=about)
-            elif suffix == ".parquet":
-                notices = formats.write_parquet(columns, draft, _named(frame))
-            elif suffix == ".jsonl":
-                notices = formats.write_jsonl(columns, draft)
-            else:
-                notices = formats.write_csv(columns, draft, True, export.separator(path))
-    except OSError as error:
-        raise AgentsError(
-            f"Cannot write {path}: {error.strerror}. If a program such as Excel has it open, "
-            "close it there."
-        ) from None
+) -> None:
+    """Write a job's frame. ``classes`` has those of each column that holds lists of choices."""
+    columns: dict[str, Column] = dict(export_cells.named_columns(_arranged(state, frame)))
+    columns[free_name("item_id", "", columns)] = state.items.ids
+    if path.suffix.lower() not in (".parquet", ".jsonl"):
+        columns = {name: _readable(c, classes.get(name, ())) for name, c in columns.items()}
+    source = state.info.input_csv_path
+    export.write_table([*columns.items()], path, input_path=source, styled=True, about=about)
     export.tell_which_rows(state, path)
-    return notices
-
-
-def _named(frame: pd.DataFrame) -> dict[str, Any]:
-    return dict(zip(cells.headers(frame), (column for _, column in frame.items()), strict=True))
 
 
 def _arranged(state: JobState, frame: pd.DataFrame) -> pd.DataFrame:
-    """Keep of the bookkeeping only what says something, and end with the id to correct a row by."""
+    """Keep of the bookkeeping only what says something."""
     prefix = state.info.layout["prefix"]
     frame = frame.set_axis(cells.headers(frame), axis=1)
     dropped = [
@@ -78,24 +56,17 @@ def _arranged(state: JobState, frame: pd.DataFrame) -> pd.DataFrame:
     if prefix + CORRECTED in frame:
         marks = cells.values(frame[prefix + CORRECTED])
         frame[prefix + CORRECTED] = [mark and "; ".join(json.loads(mark)) for mark in marks]
-    named = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
-    return frame.assign(**{free_name("item_id", "", cells.headers(frame)): state.items.ids})
+    return frame
 
 
-def _readable(cell: Any) -> Any:
-    flat = isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell)
-    return ("; ".join(map(as_text, cell)) or "none") if flat else cell
+def _readable(column: Column, classes: Sequence[Any]) -> list[Any]:
+    names = ClassNames(classes)
+    written = functools.lru_cache(1000, typed=True)(lambda *items: names.written(items))
+    return [written(*plain(c)) if _is_flat(c) else c for c in export_cells.of(column)]
 
 
-def _times(frame: pd.DataFrame) -> Columns:
-    """Return the columns that a workbook can hold as dates: it knows no zone, and no old year."""
-    return {
-        name: [None if pd.isna(time) else time.to_pydatetime(warn=False) for time in column]
-        for name, column in _named(frame).items()
-        if pd.api.types.is_datetime64_dtype(column)
-        if column.dropna().dt.year.isin(_EXCEL_YEARS).all()
-    }
+def _is_flat(cell: Any) -> bool:
+    return isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell)
 
 
 def about(state: JobState, cost: float | None) -> list[tuple[str, Any]]:

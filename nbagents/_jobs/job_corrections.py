@@ -44,6 +44,12 @@ def correctable(state: JobState, store: Store) -> dict[str, tuple[JobInfo, str]]
     return _earlier_columns(state, store) | {placed[name]: own[name] for name in placed} | own
 
 
+def listed_classes(state: JobState, store: Store) -> dict[str, tuple[Any, ...]]:
+    """Return the classes behind each name that can be corrected with a list of choices."""
+    fields = {name: corrections.field_of(*at) for name, at in correctable(state, store).items()}
+    return {name: field.members for name, field in fields.items() if field and field.members}
+
+
 def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]) -> None:
     """Store corrections by row, all or none. A row without values has its own withdrawn."""
     known, rows = correctable(state, store), RowIdentities.of_job(state)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
@@ -244,11 +245,17 @@ class Agents:
         on_missing: Literal["warn", "skip", "ask"] = "skip",
         attachments: Hashable | Sequence[Hashable] | None = None,
         split: Hashable | None = None,
+        on_failure: Literal["raise", "drop"] = "raise",
     ) -> pd.DataFrame:
-        """Return the rows for which the instruction holds. The options are those of ``map``.
+        """Return the rows for which the instruction holds. Other options are those of ``map``.
 
-        Rows without an answer are left out with a warning. The result's ``agents.job`` has every
-        row's verdict and status.
+        The result's ``agents.job`` has every row's verdict and status.
+
+        Parameters
+        ----------
+        on_failure
+            For rows that failed or are still pending: ``"raise"`` a ``JobError``, whose ``result``
+            has the other rows that were kept, or ``"drop"`` them with a warning.
 
         Examples
         --------
@@ -257,7 +264,7 @@ class Agents:
         call = _call(locals())
         from nbagents._verbs.filter import filter_rows
 
-        return filter_rows(self._frame, call, _environment(workspace))
+        return filter_rows(self._frame, call, _environment(workspace), on_failure)
 
     def reduce(
         self,
@@ -589,6 +596,7 @@ class Agents:
         -------
         DataFrame
             Every row, with its ``duplicate_group``. ``is_duplicate`` is false for a group's first.
+            What is unknown because a row got no answer is missing.
 
         Examples
         --------
@@ -614,7 +622,7 @@ class Agents:
         """Return a row for each item of a column of lists, beside the columns of its row.
 
         A record's fields become columns, typed from the schema. A row with no items stays, with
-        missing values. Times lose their zone, which a workbook cannot hold.
+        missing values.
 
         Examples
         --------
@@ -625,15 +633,31 @@ class Agents:
 
         return explode(self._frame, column, _environment())
 
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write exactly this frame to a .csv, .tsv, .xlsx, .parquet or .jsonl file.
+
+        Text stays text, numbers and Decimals stay numbers, and times keep their zone. The index
+        comes first, unless it is one of whole numbers without a name. The frame needs no job.
+
+        Examples
+        --------
+        >>> out.drop(columns="body").head(3).agents.export("sample.csv")
+        """
+        from nbagents._api import frame_export
+
+        target = Path(path).expanduser().absolute()
+        frame_export.write(self._frame, target, _environment)
+        return target
+
     @property
     def job(self) -> Job:
-        """The job that made this frame.
+        """The job that made this frame. It refuses to export what the frame has lost since.
 
         Examples
         --------
         >>> out.agents.job.usage.cost
         """
-        from nbagents._api.job import handle
+        from nbagents._api.job import handle_through
         from nbagents._jobs import registry
         from nbagents._tables.layout import ATTRS_KEY
 
@@ -642,7 +666,7 @@ class Agents:
                 "This frame is not the result of a job, or has lost its attrs. "
                 "Find the job in nbagents.jobs(), and open it with nbagents.job(id)."
             )
-        return handle(registry.find(job_id, _environment()))
+        return handle_through(self._frame, registry.find(job_id, _environment()))
 
 
 def _call(arguments: dict[str, Any]) -> Call:

@@ -14,10 +14,11 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.fields import Field, item_fields
+from nbagents._core.records import JobInfo
 from nbagents._core.template import find_column
 from nbagents._jobs import registry
 from nbagents._jobs.environment import Environment
-from nbagents._tables import cells
+from nbagents._tables import cells, decimals
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._tables.merge import typed_column
 from nbagents._verbs import result_columns
@@ -32,26 +33,27 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
     lists = [_items(cell, row, name) or [None] for row, cell in enumerate(frame.iloc[:, at])]
     items = list(itertools.chain.from_iterable(lists))
     origin = _origin(frame, name, environment)
-    whole, fields = _declared(origin, environment)
+    info = _info(origin, environment)
+    whole, fields = _declared(origin, info)
+
+    def typed(values: list[Any], field: Field | None, *keys: str) -> pd.Series[Any]:
+        path = [step for name in origin[1:] for step in (name, None)]
+        exact = info and decimals.declared(info.schema, [*path, *keys]) and decimals.parsed(values)
+        return pd.Series(exact, dtype=object) if exact else typed_column(values, field)
 
     records = [item if isinstance(item, Mapping) else {} for item in items]
     keys = list(dict.fromkeys(itertools.chain(fields, *records)))
     values = [None if isinstance(item, Mapping) else _value(item) for item in items]
     new = {}
     if not keys or any(value is not None for value in values):
-        new[frame.columns[at]] = typed_column(values, whole)
+        new[frame.columns[at]] = typed(values, whole)
     placed = _placed(keys, name, {*names} if new else {*names} - {name})
     for key in keys:
-        new[placed[key]] = typed_column([_value(r.get(key)) for r in records], fields.get(key))
+        new[placed[key]] = typed([_value(r.get(key)) for r in records], fields.get(key), key)
 
     rows = frame.take(np.repeat(np.arange(len(frame)), [len(found) for found in lists]).astype(int))
     flat = rows.reset_index(drop=True)
     out = pd.concat([flat.iloc[:, :at], pd.DataFrame(new), flat.iloc[:, at + 1 :]], axis=1)
-    for position, dtype in enumerate(out.dtypes):
-        if isinstance(dtype, pd.DatetimeTZDtype):  # A workbook cannot hold a zone.
-            if str(dtype.tz) != "UTC":
-                warn(f"{out.columns[position]!r} keeps its times in {dtype.tz}, without the zone.")
-            out.isetitem(position, out.iloc[:, position].dt.tz_localize(None).array)
     out.index, out.columns.name = rows.index, frame.columns.name
     out.attrs = {**frame.attrs}
     if origin:
@@ -70,16 +72,21 @@ def _origin(frame: pd.DataFrame, name: str, environment: Environment) -> list[st
     return list(frame.attrs.get(ATTRS_KEY, {}).get(_EXPLODED, {}).get(name, ()))
 
 
-def _declared(origin: list[str], environment: Environment) -> tuple[Field | None, dict[str, Field]]:
+def _info(origin: list[str], environment: Environment) -> JobInfo | None:
     with contextlib.suppress(AgentsError):  # The job was deleted.
-        if origin and (info := registry.find(origin[0], environment).state.info).schema:
-            whole, fields = item_fields(info.result_schema or info.schema or {}, origin[1:])
-            return whole, {field.name: field for field in fields}
-    return None, {}
+        return registry.find(origin[0], environment).state.info if origin else None
+    return None
+
+
+def _declared(origin: list[str], info: JobInfo | None) -> tuple[Field | None, dict[str, Field]]:
+    if not (info and info.schema):
+        return None, {}
+    whole, fields = item_fields(info.result_schema or info.schema, origin[1:])
+    return whole, {field.name: field for field in fields}
 
 
 def _items(cell: Any, row: int, name: str) -> list[Any]:
-    if isinstance(cell, str) and cell == "none":  # as job.export writes an empty list
+    if isinstance(cell, str) and cell in ("none", "(none)"):  # as job.export writes an empty list
         return []
     found = _value(_parsed(cell) if isinstance(cell, str) else cell)
     if isinstance(found, list | tuple):

@@ -6,9 +6,9 @@ import dataclasses
 
 import pandas as pd
 
-from nbagents._api import running
+from nbagents._api import frame_export, running
 from nbagents._api.job import handle, keep_while_alive, raise_if_stopped
-from nbagents._core.errors import warn
+from nbagents._core.errors import AgentsError, JobError, warn
 from nbagents._core.template import Template
 from nbagents._jobs import report
 from nbagents._jobs.call import Call
@@ -16,14 +16,17 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables import cells
 from nbagents._tables.corrections import FILTER_PREFIX
-from nbagents._tables.layout import ATTRS_KEY
 from nbagents._tables.merge import field_values
 
 _QUESTION = '\n\nSet "keep" to true if that holds (the answer is yes), and to false if not.'
 _LISTED = 5
 
 
-def filter_rows(frame: pd.DataFrame, call: Call, environment: Environment) -> pd.DataFrame:
+def filter_rows(
+    frame: pd.DataFrame, call: Call, environment: Environment, on_failure: str
+) -> pd.DataFrame:
+    if not (isinstance(on_failure, str) and on_failure in ("raise", "drop")):
+        raise AgentsError(f'on_failure must be "raise" or "drop", not {on_failure!r:.80}.')
     Template.parse(call.instruction, cells.headers(frame))
     asking = dataclasses.replace(
         call,
@@ -36,19 +39,26 @@ def filter_rows(frame: pd.DataFrame, call: Call, environment: Environment) -> pd
     raise_if_stopped(job)
     state = job.state
     verdicts = field_values(state, job.corrections())["keep"]
+    kept = frame.iloc[[row for row, verdict in enumerate(verdicts) if verdict]].copy()
+    frame_export.mark_as_result(kept, job)
+    keep_while_alive(kept, handle(job))
     notices = [*report.on_corrections(job.corrected().own, FILTER_PREFIX), *state.notices]
     skipped = set(state.info.skipped)
     if missing := [r for r, verdict in enumerate(verdicts) if verdict is None and r not in skipped]:
         ids = [state.items.ids[row] for row in missing[:_LISTED]] + ["…"] * (len(missing) > _LISTED)
         cause = state.error or state.errors.get(missing[0], "cleared by a correction")
-        notices.append(
-            f"{len(missing):,} of {len(frame):,} rows have no answer and are left out: "
-            f"{', '.join(ids)} ({cause[:200].rstrip('.')}). The result's .agents.job.to_frame() "
-            "has every row with its status, and the same call asks about them again."
+        problem = (
+            f"{len(missing):,} of {len(frame):,} rows have no answer: {', '.join(ids)} "
+            f"({cause[:200].rstrip('.')})."
         )
+        if on_failure == "raise":
+            again = "The same call asks" if call.reuse else "error.job.retry() and resume() ask"
+            advice = (
+                f'{again} only about those. To leave them out, pass on_failure="drop". This '
+                "error's .result has the rows kept so far, and its .job has every row."
+            )
+            raise JobError(" ".join([problem, advice, *notices]), handle(job), kept)
+        notices.append(f"{problem} They are left out. The result's .agents.job has every row.")
     if notices:
         warn(" ".join(notices))
-    kept = frame.iloc[[row for row, verdict in enumerate(verdicts) if verdict]].copy()
-    kept.attrs = {**frame.attrs, ATTRS_KEY: {**frame.attrs.get(ATTRS_KEY, {}), "job": job.id}}
-    keep_while_alive(kept, handle(job))
     return kept

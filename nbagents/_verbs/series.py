@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from nbagents._core.errors import JobError
 from nbagents._verbs.accessor import Agents
 
 if TYPE_CHECKING:
@@ -54,13 +57,12 @@ class SeriesAgents:
         --------
         >>> refunds = df["body"].agents.filter("The customer asks for a refund.")
         """
-        from nbagents._api.job import keep_while_alive
-
-        rows = self._as_frame().filter(instruction, **self._reading(options))
-        kept = rows.iloc[:, 0].copy()
-        kept.name, kept.attrs = self._series.name, rows.attrs
-        keep_while_alive(kept, Agents(rows).job)
-        return kept
+        try:
+            return self._values(self._as_frame().filter(instruction, **self._reading(options)))
+        except JobError as error:
+            if error.result is not None:
+                error.result = self._values(error.result)
+            raise
 
     def reduce(self, instruction: str, **options: Any) -> Summary | Summaries:
         """Summarise the values, as ``df.agents.reduce`` does.
@@ -70,6 +72,15 @@ class SeriesAgents:
         >>> print(df["body"].agents.reduce("What do customers complain about?"))
         """
         return self._as_frame().reduce(instruction, **self._reading(options))
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write exactly this series, as ``df.agents.export`` writes a frame.
+
+        Examples
+        --------
+        >>> df["body"].agents.export("bodies.csv")
+        """
+        return self._as_frame().export(path)
 
     @property
     def job(self) -> Job:
@@ -90,6 +101,14 @@ class SeriesAgents:
         frame = self._series.to_frame(self._column)
         frame.attrs = self._series.attrs
         return Agents(frame)
+
+    def _values(self, rows: pd.DataFrame) -> pd.Series[Any]:
+        from nbagents._api.job import keep_while_alive
+
+        kept = rows.iloc[:, 0].copy()
+        kept.name, kept.attrs = self._series.name, rows.attrs
+        keep_while_alive(kept, Agents(rows).job)
+        return kept
 
     def _reading(self, options: dict[str, Any]) -> dict[str, Any]:
         """Name the column, since a frame would leave out one that holds an earlier result."""

@@ -34,8 +34,10 @@ def _coder(server):
 
 
 def label(path):
-    table = pd.read_excel(path, index_col=0)
-    table.assign(label=["; ".join(topics(text)) or "none" for text in table.text]).to_excel(path)
+    table = pd.read_excel(path)
+    table.assign(label=["; ".join(topics(text)) or "none" for text in table.text]).to_excel(
+        path, index=False
+    )
 
 
 def test_the_recipe_does_the_whole_job_in_under_twenty_lines(server):

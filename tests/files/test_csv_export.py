@@ -22,11 +22,12 @@ def echoed(server, texts, **options):
     return frame.agents.map("{text}", output_schema={"echo": str}, **options).agents.job
 
 
-@pytest.mark.filterwarnings("ignore:Nothing is in")
 def test_cells_are_the_same_text_in_the_prompt_and_the_export(server):
     cells = ["NA", "null", "007", "", "a\rb", "é"]
     Path("in.csv").write_bytes("".join(f'1,"{c}"\n' for c in ["text", *cells]).encode())
-    nbagents.spawn_agents_on_csv("in.csv", "<{text}>", role="default", output_csv_path="out.csv")
+    nbagents.spawn_agents_on_csv(
+        "in.csv", "<{text}>", role="default", output_csv_path="out.csv", on_missing="ask"
+    )
     assert sorted(server.prompts) == sorted(f"<{cell}>" for cell in cells)
     assert [row["text"] for row in exported()] == cells
     assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
@@ -42,14 +43,18 @@ def test_formulas_are_escaped_and_numbers_are_not(server):
     assert [row["echo"] for row in exact] == formulas + others
 
 
-def test_a_workbook_holds_text_as_text_and_reports_a_cut(server):
-    job = echoed(server, ["== note", "<r>&</r>", "x" * 40_000])
-    with pytest.warns(nbagents.AgentsWarning, match="cuts 3 short, first 'text' in row 4"):
-        job.to_csv("out.xlsx")
-    cells = [row[-1] for row in openpyxl.load_workbook("out.xlsx").active][1:]
-    assert [cell.value for cell in cells] == ["== note", "<r>&</r>", "x" * 32_767]
-    assert {cell.data_type for cell in cells} == {"s"}
-    assert len(exported(job.to_csv("out.csv"))[2]["echo"]) == 40_000
+def test_a_workbook_holds_text_as_text_and_cuts_none(server):
+    texts = ["== note", "<r>&</r>", "x" * 32_000]
+    cells = [
+        row[-1] for row in openpyxl.load_workbook(echoed(server, texts).to_csv("a.xlsx")).active
+    ]
+    assert [(cell.value, cell.data_type) for cell in cells[1:]] == [(text, "s") for text in texts]
+    job = echoed(server, ["a", "x" * 40_000])
+    for export in job.to_csv, job.export:
+        with pytest.raises(nbagents.AgentsError, match="Row 2 of 'text' has 40,000 characters"):
+            export("out.xlsx")
+    assert not Path("out.xlsx").exists()
+    assert len(exported(job.to_csv("out.csv"))[1]["echo"]) == 40_000
 
 
 def test_parquet_and_json_lines_keep_types(server):

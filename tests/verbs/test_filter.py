@@ -8,7 +8,7 @@ from support import rows
 from support.server import error
 
 import nbagents
-from nbagents import AgentsError, AgentsWarning
+from nbagents import AgentsError, AgentsWarning, JobError
 
 
 def even(seen):
@@ -26,22 +26,43 @@ def test_kept_rows_come_back_as_they_were_and_are_paid_for_once(server):
     assert frame.attrs == {}
 
 
-def test_a_row_without_an_answer_is_reported_and_asked_about_again(server):
-    refusal = {"code": "content_filter"}
-    server.script = lambda s: error(400, **refusal) if "ROW-2" in s.prompt else even(s)
-    with pytest.warns(AgentsWarning, match=r"1 of 5 rows have no answer.*row-3 \(content") as given:
-        kept = rows(5).agents.filter("{text} is even")
-    assert (kept.index.tolist(), len(given)) == ([0, 4], 1)
-    assert kept.agents.job.to_frame().filter_result_status[2] == "failed"
+def refusing(seen):
+    return error(400, code="content_filter") if "ROW-2" in seen.prompt else even(seen)
+
+
+def test_a_row_without_an_answer_raises_with_the_rest_and_is_asked_about_again(server):
+    server.script = refusing
+    with pytest.raises(JobError, match=r"1 of 5 rows have no answer: row-3 \(content") as raised:
+        rows(5).agents.filter("{text} is even")
+    pd.testing.assert_frame_equal(raised.value.result, rows(5).iloc[[0, 4]])
+    assert raised.value.job.to_frame().filter_result_status[2] == "failed"
     server.script = even
     assert rows(5).agents.filter("{text} is even").index.tolist() == [0, 2, 4]
     assert len(server.requests) == 6
 
 
-def test_rows_that_a_budget_left_pending_are_reported(server):
+def test_a_series_raises_too_and_drop_leaves_the_row_out(server):
+    server.script, texts = refusing, rows(5).text
+    with pytest.raises(JobError, match='on_failure="drop"') as raised:
+        texts.agents.filter("It is even")
+    with pytest.warns(AgentsWarning, match="1 of 5 rows have no answer"):
+        kept = texts.agents.filter("It is even", on_failure="drop")
+    for found in kept, raised.value.result:
+        pd.testing.assert_series_equal(found, texts.iloc[[0, 4]])
+
+
+def test_rows_that_a_budget_left_pending_raise(server):
     model = nbagents.OpenAIModel("standin", price=(1, 1))
-    with pytest.warns(AgentsWarning, match="9 of 9 rows have no answer.*max_cost"):
-        assert rows(9).agents.filter("{text}", model=model, max_cost=1e-9).empty
+    with pytest.raises(JobError, match=r"9 of 9 rows have no answer.*max_cost"):
+        rows(9).agents.filter("{text}", model=model, max_cost=1e-9)
+
+
+def test_an_empty_row_is_no_failure_and_an_unknown_policy_costs_nothing(server):
+    server.script, frame = even, pd.DataFrame({"text": ["ROW-0", None]})
+    with pytest.raises(AgentsError, match="on_failure must be"):
+        frame.agents.filter("{text}", on_failure="ignore")
+    assert not server.requests
+    assert frame.agents.filter("{text}").index.tolist() == [0]
 
 
 def test_a_correction_holds_for_its_own_filter_and_no_other(server):

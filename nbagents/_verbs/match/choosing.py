@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nbagents._api import frame_export
 from nbagents._api.job import handle, keep_while_alive
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, suggest
@@ -22,7 +23,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
+from nbagents._tables.layout import BOOKKEEPING
 from nbagents._tables.merge import field_values
 from nbagents._verbs.job_group import JobGroup
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
@@ -171,8 +172,8 @@ def with_columns(
     added = pd.DataFrame({**new, **outcome}, pd.RangeIndex(len(frame)))
     out = pd.concat([kept.reset_index(drop=True), added], axis=1).set_axis(frame.index)
     out.columns.name = frame.columns.name
-    ours = {**frame.attrs.get(ATTRS_KEY, {}), "job": job.id, PAIRS: {**pairs}}
-    out.attrs = {**frame.attrs, ATTRS_KEY: ours}
+    out.attrs = frame.attrs
+    frame_export.mark_as_result(out, job, **{PAIRS: {**pairs}})
     keep_while_alive(out, handle(job))
     return out
 

@@ -92,7 +92,7 @@ class Summaries(dict[Hashable, Summary]):
 
         Examples
         --------
-        >>> by_team.to_frame().to_csv("summaries.csv")
+        >>> by_team.to_frame().agents.export("summaries.csv")
         """
         names = ["text", "citations", "rows", "covered", "coverage", "cost"]
         rows: list[Any] = [[getattr(one, name) for name in names] for one in self.values()]

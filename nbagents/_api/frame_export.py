@@ -1,0 +1,108 @@
+"""Exporting a frame as it is, and telling when a job's export would hold more than a frame."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.values import Json
+from nbagents._files import export, export_cells
+from nbagents._jobs import registry
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
+from nbagents._tables import cells, decimals, matching
+from nbagents._tables.layout import ATTRS_KEY
+
+_RETURNED = "returned"  # in attrs: the shape of a result that is not its job's own frame
+
+
+def write(frame: pd.DataFrame, path: Path, environment: Callable[[], Environment]) -> None:
+    columns = export_cells.named_columns(with_decimals(frame, environment))
+    export.write_table(columns, path, styled=True)
+
+
+def with_decimals(frame: pd.DataFrame, environment: Callable[[], Environment]) -> pd.DataFrame:
+    """Return the frame with the answers that were asked for as Decimals in that type."""
+    owners, frame = frame.attrs.get(ATTRS_KEY, {}).get("columns", {}), frame.copy(deep=False)
+    for at, name in enumerate(frame.columns):
+        if name in owners and (amounts := decimals.parsed(cells.values(frame.iloc[:, at]))):
+            with contextlib.suppress(AgentsError):  # The job was deleted.
+                info = registry.find(owners[name], environment()).state.info
+                fields = [
+                    field for field, column in info.layout["fields"].items() if column == name
+                ]
+                if fields and decimals.declared(info.schema, fields):
+                    frame.isetitem(at, pd.array(amounts, dtype=object))
+    return frame
+
+
+def mark_as_result(frame: pd.DataFrame, job: LiveJob, **more: Any) -> None:
+    """Tie the result of a filter or a match to its job, and note all that it has."""
+    returned = {"rows": len(frame), "columns": cells.headers(frame)}
+    ours = {**frame.attrs.get(ATTRS_KEY, {}), "job": job.id, _RETURNED: returned, **more}
+    frame.attrs = {**frame.attrs, ATTRS_KEY: ours}
+
+
+def is_untouched(frame: pd.DataFrame, job: LiveJob) -> bool:
+    """Say at little cost if a frame is sure to have all of its job's rows and columns."""
+    if job.input is None or len(frame) != len(job.input):
+        return False
+    ours = _columns(frame)
+    if any(name not in ours for name in _expected(frame, job)["columns"]):
+        return False
+    with contextlib.suppress(TypeError, ValueError):  # A cell may be any object.
+        return all(n in ours and c.equals(ours[n]) for n, c in _columns(job.input).items())
+    return False
+
+
+def check_nothing_dropped(frame: pd.DataFrame, job: LiveJob) -> None:
+    """Refuse the export of a job that was reached through a frame which has less than it had."""
+    if lack := _lack(frame, job):
+        raise AgentsError(
+            f"This job was reached through a frame {lack}, which the job's export would bring "
+            "back. Use frame.agents.export(path) to write exactly that frame, or "
+            f'nbagents.job("{job.id[:8]}") to export the whole job.'
+        )
+
+
+def _lack(frame: pd.DataFrame, job: LiveJob) -> str | None:
+    ours, expected, info = _columns(frame), _expected(frame, job), job.state.info
+    if dropped := [name for name in expected["columns"] if name not in ours]:
+        return f"without the column {dropped[0]!r}"
+    if len(frame) < expected["rows"]:
+        return f"without {expected['rows'] - len(frame):,} of its {expected['rows']:,} rows"
+    # A cell that was masked is dropped too. Earlier answers may differ by a correction.
+    names = [n for n in info.headers if n in ours and n not in info.layout["owners"]]
+    seen, stored = set(job.template.seen), matching.of_job(job.state)
+    texts = [map(matching.comparable, cells.values(ours[n], seen=n in seen)) for n in names]
+    theirs = Counter(zip(*(stored[name] for name in names), strict=True))
+    shared = Counter(zip(*texts, strict=True)) & theirs
+    if shared.total() < min(expected["rows"], theirs.total()):
+        return "in which some of the input was replaced"
+    return None
+
+
+def _expected(frame: pd.DataFrame, job: LiveJob) -> Json:
+    ours, layout = frame.attrs[ATTRS_KEY], job.state.info.layout
+    answers = [name for name, owner in ours.get("columns", {}).items() if owner == job.id]
+    whole = {
+        "rows": len(job.state.items),
+        "columns": [*job.state.info.headers, *layout["fields"].values(), *answers],
+    }
+    found = ours.get(_RETURNED, whole)
+    return {**found, "columns": [*found["columns"], *filter(None, layout["index_names"])]}
+
+
+def _columns(frame: pd.DataFrame) -> dict[str, pd.Series[Any]]:
+    """A column that has become the index is still there."""
+    levels = [(name, at) for at, name in enumerate(frame.index.names) if name is not None]
+    found = {str(name): pd.Series(frame.index.get_level_values(at)) for name, at in levels}
+    positions = frame.copy(deep=False)
+    positions.index, positions.attrs = pd.RangeIndex(len(frame)), {}
+    return found | {str(name): column for name, column in positions.items()}
