@@ -177,10 +177,30 @@ def test_dedupe_marks_groups_and_drops_nothing():
     names = ["Ann 100", "Bo 200", "ann lee 100", None, None, "Ann 100", "refuse 300"]
     with pytest.warns(AgentsWarning, match="content_filter"):
         out = pd.DataFrame({"name": names}).agents.dedupe(SAME)
-    assert out.duplicate_group.tolist() == [0, 1, 0, 2, 3, 0, 4]
+    assert out.duplicate_group.tolist() == [0, 1, 0, 2, 3, 0, pd.NA]
     assert out.is_duplicate.tolist()[:6] == [False, False, True, False, False, True]
     assert out.is_duplicate.isna()[6]
     assert out.agents.audit("duplicate_group").sample.name_other.tolist() == ["Ann 100"] * 2
+
+
+def test_a_row_without_an_answer_is_never_called_unique():
+    names = ["refuse 100", "Ann 100", "refuse 200", "refuse 300"]
+    with pytest.warns(AgentsWarning, match="content_filter"):
+        out = pd.DataFrame({"name": names}).agents.dedupe(SAME)
+    assert out.is_duplicate.tolist() == [pd.NA, True, pd.NA, pd.NA]
+    assert out.duplicate_group.tolist() == [0, 0, pd.NA, pd.NA]
+    assert out.agents.audit("duplicate_group").sample.name.tolist() == ["Ann 100"]
+
+
+def test_many_is_true_or_false_and_a_trimmed_match_exports_no_job(server):
+    left, right = tables(3)
+    with pytest.raises(AgentsError, match="many must be"):
+        left.agents.match(right, SAME, many="no")
+    assert not server.requests
+    linked = left.agents.match(right, SAME)
+    assert len(pd.read_csv(linked.agents.job.export("out.csv"))) == 3
+    with pytest.raises(AgentsError, match="without the column 'name_match'"):
+        linked.drop(columns="name_match").agents.job.export("out.csv")
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -35,8 +35,8 @@ def test_explode_types_records_and_keeps_every_row(out):
     for frame in (lines, out[1:].agents.explode("items"), out[:0].agents.explode("items")):
         assert frame.dtypes[["what", "n", "on"]].astype(str).tolist() == types
     assert out.agents.explode("tags").tags.cat.categories.tolist() == ["a", "b", "c"]
-    lines.agents.explode("taxes").to_excel("lines.xlsx")
-    assert pd.read_excel("lines.xlsx").due.dropna().tolist() == [pd.Timestamp("2024-03-01 10:00")]
+    lines.agents.explode("taxes").agents.export("lines.xlsx")
+    assert pd.read_excel("lines.xlsx").due.dropna().tolist() == ["2024-03-01T10:00:00+00:00"]
 
 
 def test_explode_loses_nothing_to_a_clash_or_a_file(out):
@@ -98,8 +98,16 @@ def test_reduce_fills_a_schema_and_pays_only_for_what_is_missing():
         frame.agents.reduce("Count", output_schema={"why": nbagents.Quote}, model=model)
 
 
-def test_explode_says_when_a_time_loses_its_zone():
+def test_explode_keeps_zones():
     frame = pd.DataFrame({"at": pd.to_datetime(["2030-01-01"]).tz_localize("Asia/Tokyo")})
-    with pytest.warns(AgentsWarning, match="Asia/Tokyo"):
-        out = frame.assign(items=[[1]]).agents.explode("items")
-    assert out["at"].tolist() == [pd.Timestamp("2030-01-01")]
+    pd.testing.assert_series_equal(
+        frame.assign(items=[[1]]).agents.explode("items")["at"], frame["at"]
+    )
+
+
+def test_reduce_writes_no_summary_of_nothing():
+    model = ScriptedModel({"summary": "Fine", "citations": []})
+    frame = pd.DataFrame({"text": ["words", None, " "], "team": ["a", "b", "b"]})
+    with pytest.warns(AgentsWarning, match="2 skipped"):
+        found = frame.agents.reduce("Sum up {text}", by="team", model=model)
+    assert (found["a"].text, found["b"].text, len(model.turns)) == ("Fine", None, 1)

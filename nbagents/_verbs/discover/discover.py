@@ -62,8 +62,11 @@ def discover(
     book = Codebook(goal.known | steps.group(steps.name_topics()), multiple=goal.multiple)
     coded = steps.code(book)
     book.examples = _examples(book, [*sample.shaping, *sample.fresh], coded)
-    tested = zip(sample.fresh, coded[len(sample.shaping) :], strict=True)
-    fresh = [(row.count, found) for row, found in tested if found is not None]
+    tested = enumerate(sample.fresh, len(sample.shaping))
+    # That the start of a row fits no class says nothing of the row.
+    fresh = [
+        (r.count, coded[at]) for at, r in tested if coded[at] is not None and at not in steps.cut
+    ]
     notices = [*steps.notices, *steps.jobs.notices]
     if len(fresh) >= LEAST_FRESH:
         unfit = sum(count for count, found in fresh if not found)
@@ -130,10 +133,11 @@ class Steps:
         shown = [_shortened(row.cells, self._room) for row in rows]
         self._tasks = [{"task": template.render(row)} for row in shown]
         self.notices: list[str] = []
-        if cut := sum(row.cells != short for row, short in zip(rows, shown, strict=True)):
+        self.cut = {at for at, row in enumerate(rows) if row.cells != shown[at]}
+        if cut := len(self.cut):
             self.notices.append(
                 f"{cut:,} rows are too long for context_tokens={tokens:,}, so the model read only "
-                "their start."
+                "their start. They do not count in uncovered."
             )
         asked = [plan.identity, dataclasses.asdict(goal), tokens, self._tasks]
         self._tag = f"discover {digest(dumps(asked))[:8]}"

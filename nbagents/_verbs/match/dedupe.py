@@ -44,10 +44,13 @@ def dedupe(
     group = groups(len(records.texts), votes)
     keys = [-1 - row if r == NO_RECORD else group[r] for row, r in enumerate(records.of_row)]
     numbers = pd.Series(pd.factorize(pd.Series(keys, dtype=int))[0])
-    unknown = [choice.picked is None and choice.status != "skipped" for choice in choices]
+    unknown = pd.Series([c.picked is None and c.status != "skipped" for c in choices], dtype=bool)
     later = numbers.duplicated()
-    alone = pd.Series(unknown, dtype=bool) & ~numbers.duplicated(keep=False)
-    new = {GROUP: numbers, IS_DUPLICATE: later.astype("boolean").mask(alone)}
+    # A row without an answer is known only by the links that other rows made to it.
+    new: dict[str, pd.Series[Any]] = {
+        GROUP: numbers.astype("Int64").mask(unknown & ~numbers.duplicated(keep=False)),
+        IS_DUPLICATE: later.astype("boolean").mask(unknown & ~later),
+    }
     notices = misnumbered(choices)
     apart = {frozenset(p) for p, vote in votes.items() if vote > 0 and group[p[0]] != group[p[1]]}
     if apart := {pair for pair in apart if not _overruled(votes, *pair)}:

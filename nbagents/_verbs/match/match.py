@@ -41,6 +41,8 @@ def match(
         raise AgentsError(f"match takes the other table first, as a DataFrame, not {other!r:.60}.")
     if not (isinstance(suffix, str) and suffix):
         raise AgentsError(f'suffix must be text, such as "_match", not {suffix!r}.')
+    if not isinstance(many, bool | np.bool_):
+        raise AgentsError(f"many must be True or False, not {many!r:.80}.")
     frame, more = _less_earlier_match(frame, other, call.instruction), listed(call.columns)
     left = Records.of(frame, "left", on, block, more, embedder)
     right = Records.of(other, "right", on if right_on is None else right_on, block, more, embedder)

@@ -25,6 +25,7 @@ def for_audit(frame: pd.DataFrame, column: Hashable) -> tuple[pd.DataFrame, Hash
     if lacking := {by, *about["left"], *about.get("right", ())} - set(named.columns):
         raise AgentsError(f"An audit of the links needs the column {min(lacking)!r}.")
     if by == GROUP:
+        named = named[named[by].notna().to_numpy()]
         later = named[by].duplicated().to_numpy()
         first = named[~later].set_index(by).loc[named[by][later], about["left"]]
         first = first.add_suffix("_other").set_axis(named.index[later])

@@ -13,7 +13,7 @@ from nbagents._core import limits
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Items
 from nbagents._core.template import Template, find_column
-from nbagents._core.values import Json, dumps, plain
+from nbagents._core.values import Json, blank, dumps, plain
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells, ownership, unsent
@@ -44,9 +44,12 @@ def reduce(
     branches = []
     for _, about, rows in groups:
         task = f"{asked}\n\nAll these rows have {dumps(about)}." if about else asked
-        room, read = tree.room(task), [row for row in rows if row not in failed]
+        lost = {row: failed[row] for row in rows if row in failed}
+        if all(blank(cell) for row in rows for cell in seen[row].values()):
+            lost = dict.fromkeys(rows, ("skipped", "there is nothing to read")) | lost
+        room, read = tree.room(task), [row for row in rows if row not in lost]
         entries = [e for r in read for e in batches.row_entries(r, items.ids[r], seen[r], room)]
-        branches.append(Branch(task, entries, {row: failed[row] for row in rows if row in failed}))
+        branches.append(Branch(task, entries, lost))
     tree.climb(branches, " ".join(asked.split())[:40])
 
     positions = {item_id: row for row, item_id in enumerate(items.ids)}
