@@ -48,7 +48,7 @@ def write(book: Stored, path: Path) -> None:
     columns = {name: [_ESCAPED.sub("''", c) for c in cells] for name, cells in columns.items()}
     document: dict[str, Any] = {"multiple": book.multiple, "classes": dict(book.classes)}
     document |= {"examples": book.examples} if book.examples else {}
-    if suffix != ".json":
+    if suffix not in _DOCUMENTS:
         export.check_path(path, None)
     try:
         with export.replacing(path) as draft:

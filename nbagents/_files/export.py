@@ -102,7 +102,7 @@ def write(
     path: Path,
     escape_formulas: bool,
     given: pd.DataFrame | None = None,
-) -> list[str]:
+) -> None:
     """Export a job as it stands. ``given`` is its input frame, if that is in memory."""
     columns, source = list(columns_of(state, corrected, given).items()), state.info.input_csv_path
     try:
@@ -113,7 +113,6 @@ def write(
             f"use job.to_csv(path), or run: nbagents export {state.info.id[:8]} PATH"
         ) from None
     tell_which_rows(state, path)
-    return []
 
 
 def tell_which_rows(state: JobState, path: Path) -> None:

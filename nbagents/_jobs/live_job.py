@@ -136,8 +136,7 @@ class LiveJob:
                 reason = None
             emit("job", **_verdict(self.state, reason))
             try:
-                for notice in await loop.in_thread(self._export_as_asked):
-                    emit("notice", text=notice)
+                await loop.in_thread(self._export_as_asked)
             except AgentsError as error:
                 reason = StopReason(self.state.status, str(error), fatal=True)
         finally:
@@ -362,13 +361,13 @@ class LiveJob:
         """Return the corrections of its own fields, by row."""
         return self.corrected().own.by_row
 
-    def _export_as_asked(self) -> list[str]:
+    def _export_as_asked(self) -> None:
         if (path := self.state.info.output_csv_path) is None:
-            return []
+            return
         from nbagents._files import export
 
         escape = self.state.info.recipe["escape_formulas"]
-        return export.write(self.state, self.corrected(), Path(path), escape)
+        export.write(self.state, self.corrected(), Path(path), escape, self.input)
 
     @property
     def requests(self) -> list[Approval]:

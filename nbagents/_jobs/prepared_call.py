@@ -123,6 +123,7 @@ class PreparedCall:
             from nbagents._files import export
 
             export.check_path(output, call.input_csv_path, len(self.items))
+            export.check_input(output, self.items.rows)
         return JobInfo(
             id=job_id,
             name=encodable(call.name) if call.name else default_name(call.instruction),

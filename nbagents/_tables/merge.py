@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -223,6 +224,8 @@ def stored_input(state: JobState) -> pd.DataFrame:
 
 
 def _restored(values: list[Any], dtype: str) -> pd.Series[Any]:
+    if dtype.startswith("decimal"):
+        values = [None if value is None else Decimal(value) for value in values]
     column = pd.Series(values, dtype=object)
     with contextlib.suppress(TypeError, ValueError, ImportError, NotImplementedError):
         if dtype.startswith("datetime64") and "," in dtype:

@@ -100,7 +100,7 @@ class Table:
             placed,
             [name for name in replaceable if name not in replaced],
             {name: job_id for name, job_id in ours.items() if job_id and name not in replaced},
-            [str(dtype) for dtype in kept.dtypes],
+            [_dtype(column) for _, column in kept.items()],
             [None if name is None else str(name) for name in index.names],
             [str(index.get_level_values(level).dtype) for level in range(index.nlevels)],
             dict(zip(rated, beside.values(), strict=True)),
@@ -171,6 +171,12 @@ def item_ids(sources: Sequence[str | None]) -> list[str]:
             name = f"{base}-{taken[base]}"
         taken[name] = 1
     return list(taken)
+
+
+def _dtype(column: pd.Series[Any]) -> str:
+    """Decimals are stored as text, and pandas has no dtype that would bring them back."""
+    exact = column.dtype == object and pd.api.types.infer_dtype(column) == "decimal"
+    return "decimal" if exact else str(column.dtype)
 
 
 def _source_id(cell: Any) -> str | None:
