@@ -15,7 +15,7 @@ import pandas as pd
 from nbagents._api import listings
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, tell
-from nbagents._jobs import registry
+from nbagents._jobs import registry, unchecked_transcripts
 from nbagents._jobs.environment import Environment
 
 Age = float | str | dt.timedelta | dt.date | None
@@ -28,7 +28,9 @@ _SECONDS |= {"month": 31 * 86_400, "y": 366 * 86_400, "year": 366 * 86_400}
 
 def prune(environment: Environment, older_than: Age, keep_answers: bool) -> pd.DataFrame:
     keep_answers = limits.flag("keep_answers", keep_answers)
-    report = environment.store.prune(_cutoff(older_than), keep_answers=keep_answers)
+    cutoff = _cutoff(older_than)
+    unchecked_transcripts.keep_all(environment.store)
+    report = environment.store.prune(cutoff, keep_answers=keep_answers)
     registry.forget(environment, [job.id for job in report.removed])
     answers = sum(job.answers for job in report.removed)
     line = f"Jobs removed: {len(report.removed):,}. Space freed: {report.freed / 1e6:,.1f} MB."

@@ -16,6 +16,8 @@ _SHORTEST, _USUAL, _GENEROUS, _LONGEST = 256, 2048, 16_384, 131_072
 _KNOWN_AFTER = 5  # whole replies
 _SPARE = 3  # Generous calls hold at most a quarter of the money, since a cancel forfeits it.
 LONGER = "The reply reached the {:,} tokens that the cap had reserved, and is asked for with more."
+_STATED = re.compile(r"(?:at most|up to|equal to|<=|maximum[^\d.]{0,40})\W*(\d{3,})", re.IGNORECASE)
+_OF_PROMPT = re.compile(r"(\d+) (?:in (?:the|your) (?:messages|prompt)|input tokens)")
 _TOO_HIGH = re.compile(r"^context overflow|max(imum)?[_ ]?(\w+[_ ]?)?tokens", re.IGNORECASE)
 
 
@@ -40,10 +42,13 @@ class OutputLimit:
         """Take a fault, and say if it may be about our limit and a lower one is left to try."""
         if not self.tokens or refusal.billed or not isinstance(refusal, JobFault | RowFault):
             return False
-        if not (_TOO_HIGH.search(str(refusal)) or str(self.tokens) in str(refusal)):
+        if not (_TOO_HIGH.search(said := str(refusal)) or str(self.tokens) in said):
             return False
-        self.ceiling = _power_of_two(self.tokens) // 2
-        if self.ceiling <= self.cut:
+        stated, prompt = _STATED.search(said), _OF_PROMPT.search(said)
+        most = int(stated[1]) - (int(prompt[1]) if prompt else 0) if stated else self.tokens
+        lower = self.tokens * 7 // 8 if stated else _power_of_two(self.tokens) // 2
+        self.ceiling = most if most < self.tokens else lower
+        if self.cut and self.ceiling <= self.cut:
             raise RowFault(
                 f"truncated: the reply passed {self.cut:,} tokens, and the server refuses a limit "
                 f"of {self.tokens:,}. Ask for less, or set the model's max_tokens."
@@ -52,10 +57,12 @@ class OutputLimit:
 
 
 class ReplyLengths:
-    """What one model's replies have been like in a run."""
+    """What one model's replies have been like in a run. ``earlier`` is the job's longest before."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: int = 0) -> None:
         self._whole, self._longest, self._ceiling = 0, 0, _LONGEST
+        self._cut = 0  # the limit that a reply has reached, until others show it to be an exception
+        self._earlier = earlier
 
     @property
     def usual(self) -> int:
@@ -64,25 +71,29 @@ class ReplyLengths:
 
     def take(self, used: Tokens, limit: OutputLimit | None) -> None:
         if limit and limit.tokens and used.output >= limit.tokens:
-            self._whole = 0
+            self._whole, self._cut = 0, max(self._cut, limit.tokens)
             return
         self._whole, self._longest = self._whole + 1, max(self._longest, used.output)
+        if self._whole >= _KNOWN_AFTER:
+            self._cut = self._earlier = 0
         if limit and limit.ceiling < _LONGEST:
             self._ceiling = max(_USUAL, limit.ceiling)
 
     def least(self, limit: OutputLimit) -> int:
         """Return the lowest limit that is worth paying for."""
-        return min(max(self.usual, 2 * limit.cut), limit.ceiling)
+        cut = limit.cut or (0 if self._longest else self._cut)
+        return min(max(self.usual, 2 * cut), limit.ceiling)
 
     def choose(self, limit: OutputLimit, affordable: float, in_flight: int) -> tuple[int, int]:
         """Return a try's limit, and for how many such calls there must be room before it goes."""
-        least = self.least(limit)
-        most = max(least, limit.ceiling if limit.cut else min(limit.ceiling, self._ceiling))
-        enough = min(most, _power_of_two(max(least, 1.25 * self._longest, 4 * limit.cut)))
+        most = limit.ceiling if limit.cut else min(limit.ceiling, self._ceiling)
+        least, longest = min(most, self.least(limit)), max(self._longest, self._earlier)
+        cut = max(limit.cut, self._cut)
+        enough = min(most, _power_of_two(max(least, 1.25 * longest, 4 * cut)))
         generous, spare = min(most, max(enough, _GENEROUS)), 1 + _SPARE * in_flight
         if generous * spare <= affordable:
             return generous, 1
-        if self._whole < _KNOWN_AFTER:
+        if self._whole < _KNOWN_AFTER and not limit.cut:
             enough = generous
             if in_flight:
                 return generous, spare

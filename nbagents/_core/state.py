@@ -36,10 +36,6 @@ class Progress:
     eta: float | None
     skipped: int = 0
 
-    @property
-    def answered(self) -> int:
-        return self.completed - self.skipped
-
 
 @dataclass(frozen=True)
 class Usage:
@@ -117,6 +113,7 @@ class JobState:
         self._reused = self._skipped = self._ran = self._requests = 0
         self._input = self._output = self._cached = 0
         self._priced = True
+        self.longest_reply = 0  # tokens
         for row, answer in reused.items():
             self.results[row], self.finished_at[row] = answer.result, info.created_at
             self.statuses[row], self.reused[row] = COMPLETED, True
@@ -137,6 +134,11 @@ class JobState:
         eta = (pending + running) / rate if rate and active and not self.batches.out else None
         counts = len(self.statuses), completed, self._reused, failed, running, pending
         return Progress(*counts, rate, eta, self._skipped)
+
+    @property
+    def answered(self) -> int:
+        """The rows that have an answer, new or reused."""
+        return self._counts[COMPLETED] - self._skipped
 
     @property
     def notices(self) -> list[str]:
@@ -332,6 +334,7 @@ class JobState:
     def _on_usage(self, event: Event) -> None:
         data, agent = event.data, self.agent(event.agent)
         self._requests += 1
+        self.longest_reply = max(self.longest_reply, data["output_tokens"])
         self._input += data["input_tokens"]
         self._output += data["output_tokens"]
         self._cached += data["cached_tokens"]

@@ -104,7 +104,9 @@ class LocalExecutor:
         config, task = self._resources.config, asyncio.current_task()
         assert task is not None
         clock = Clock(config.max_runtime_seconds, task.cancel)
-        row_context = RowContext(assignment.row, clock, Dependencies(config.profile.folder))
+        row_context = RowContext(
+            assignment.row, clock, Dependencies(config.profile.folder, assignment.task)
+        )
         outcome = await self._attempt(assignment, row_context, task)
         if row_context.part and outcome.kind not in ("completed", "paused", "fatal"):
             return replace(outcome, text=f"{outcome.text} (in {row_context.part})")
@@ -135,7 +137,7 @@ class LocalExecutor:
         files = agent.row_context.files
         try:
             if self._resources.config.reads_files:
-                await loop.in_thread(files.touch_named, task)
+                await loop.in_thread(files.touch_named)
             if task.saved or (task.split and task.split.saved):
                 store = self._resources.config.roles.store
                 task = await loop.in_thread(checkpoints.restored, task, files, store)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import time
 import uuid
@@ -28,6 +29,7 @@ from nbagents._engine.reply_times import Outlook
 from nbagents._engine.slots import Slots
 
 _FAILING_SECONDS = 1.5  # of failures with no answer between, before they are worth a word
+_UNKNOWN_TURN = 20  # requests, for which a turn needs room until one has shown its cost
 
 
 class Recorder(Protocol):
@@ -96,7 +98,10 @@ class LocalCoordinator:
         self._turns: set[asyncio.Timeout] = set()  # those of them that are for the pacer
         self._instructions: set[str] = set()
         self._budget_turn = asyncio.Lock()
-        self._lengths = defaultdict[str, ReplyLengths](ReplyLengths)  # by endpoint
+        self._dearest: dict[str, float] = {}  # call of each endpoint
+        self._lengths = defaultdict[str, ReplyLengths](
+            functools.partial(ReplyLengths, self.state.longest_reply)
+        )
         self._holds = 0
         self.trouble: str | None = None  # what keeps a run from its batches
         self._pacers: dict[str, Pacer] = {}
@@ -209,7 +214,9 @@ class LocalCoordinator:
                     f"max_cost: {endpoint.model} has no known price. Give the model a price=."
                 )
             await self._after_older_rows(row, agent, most)
-            async with self._unless_halted(), self._budget_turn:
+            # A reply that was cut is half paid for, so it does not queue behind new rows.
+            turn = contextlib.nullcontext() if limit and limit.cut else self._budget_turn
+            async with self._unless_halted(), turn:
                 while True:
                     room = most
                     if limit and price.output and not endpoint.output_limit:
@@ -220,6 +227,11 @@ class LocalCoordinator:
                             price.at_most(Tokens(size, tokens)),
                         )
                         room = most * calls
+                    elif price.output and not limit:
+                        # A turn of Codex takes no limit and may be any number of requests.
+                        dearest = self._dearest.get(endpoint.key)
+                        most = max(usual, dearest or 0.0)
+                        room = most * (1 + _UNKNOWN_TURN * self._holds if dearest is None else 1)
                     if not (full := next((b for b in self._budgets if not b.has_room(room)), None)):
                         break
                     await full.wait(room)
@@ -284,6 +296,9 @@ class LocalCoordinator:
             self._lengths[call.sent.endpoint.key].take(tokens, call.hold.limit)
         if cost is None and price and (result.tokens or not (price.input or price.output)):
             cost = price.of(tokens)
+        if cost:
+            key = call.sent.endpoint.key
+            self._dearest[key] = max(cost, self._dearest.get(key, 0.0))
         data: UsageData = {
             "input_tokens": tokens.input,
             "output_tokens": tokens.output,

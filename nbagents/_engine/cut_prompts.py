@@ -62,7 +62,8 @@ class CutPrompts:
             return cut
 
     def _suspects(self, now: Reading, share: float) -> bool:
-        full = is_context_size(now.counted) and now.estimated > now.counted / 2
+        round_number = is_context_size(now.counted) or (now.counted + 1) % 500 < 2
+        full = round_number and now.estimated > now.counted / 2
         return not self._constant and (share < self._low or full)
 
     async def _test(self, request: Request, now: Reading, count: Count) -> bool:

@@ -28,19 +28,16 @@ DENIED = "./denied "  # then how a request was denied
 WRITES = "./writes"  # The row could change files. Its value is EDITED if it is known to have.
 EDITED = "edited"
 
-_NO_TASK = Task("")
-
 
 class Dependencies:
     """All that one row has touched, found and been denied, each as it was the first time."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, task: Task) -> None:
+        self._folder, self._task = folder, task
         self._stamps: dict[Path, tuple[int, int] | None] = {}
         self._found: dict[Query, tuple[Folder, Mapping[str, str]]] = {}
         self._denied: set[str] = set()
         self._unread: dict[Path, str] = {}  # with the cause
-        self._task = _NO_TASK
         self.inputs: Sequence[Path] = ()  # what the row names for its worker to look at
         self._edited = False
         self._wrote: set[str] = set()  # in turns that an earlier worker of the row took
@@ -53,10 +50,10 @@ class Dependencies:
         if path not in self._stamps:
             self._stamps[path] = None if created else _stamp(path)
 
-    def touch_named(self, task: Task) -> None:
-        self._task, self.inputs = task, named_files.inputs(task, self._folder)
+    def touch_named(self) -> None:
+        self.inputs = named_files.inputs(self._task, self._folder)
         absent = (path for path in self.inputs if not os.path.exists(path))
-        for path in (*named_files.existing(task, self._folder), *absent):
+        for path in (*named_files.existing(self._task, self._folder), *absent):
             self.touch(path)
 
     @property
@@ -114,12 +111,19 @@ class Dependencies:
 
         That leaves out the worker's own guesses, and files that it made or read in another way.
         """
-        absent = [path for path, stamp in self._stamps.items() if stamp is None and path.suffix]
+        folders = named_files.in_columns_of_paths(self._task, self._folder)
+        absent = [
+            p for p, stamp in self._stamps.items() if not stamp and (p.suffix or p in folders)
+        ]
         causes = {path: f"{self._name(path)} does not exist." for path in absent} | self._unread
         read = [p for p, stamp in self._stamps.items() if stamp and p not in causes]
 
         def is_excused(path: Path) -> bool:
             now, tried = _stamp(path), path in self._unread
+            if not (
+                now or path.is_relative_to(self._folder)
+            ):  # as in a report from another machine
+                return any(path.as_posix().endswith(f"/{self._name(p)}") for p in read)
             if path not in absent:  # A command can read a text that is too large for read_file.
                 large = bool(now and now[1] > FILE_BYTES and path.suffix.lower() != ".pdf")
                 changed = writes and now != self._stamps.get(path, now)

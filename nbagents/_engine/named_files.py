@@ -8,19 +8,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nbagents._core.work import Task
+from nbagents._tools import credentials
 
 _PATH = re.compile(r"[\w~./\\-]*\w")
 _SUFFIX = re.compile(r"\.[A-Za-z]\w{0,7}")
 _NO_PATH = re.compile(r"[*?:\x00-\x1f](?<!^.:)")  # as in a pattern or a sentence, but for a drive
-_OF_PATHS = re.compile(r"path|file|folder|(^|_)dir", re.IGNORECASE)  # a column's name
+_OF_PATHS = re.compile(r"(^|[\W_])(file)?(path|file|filename|folder|dir(ectory)?)s?($|[\W_])", re.I)
 _MOST_WORDS = 500
 
 
 def existing(task: Task, folder: Path) -> Iterator[Path]:
     """Yield the files that a cell, or a word of the prompt, is the path of."""
     for name in dict.fromkeys([*_cells(task).values(), *_words(task)]):
-        if os.path.isfile(path := os.path.join(folder, name)):
-            yield _joined(folder, path)
+        if os.path.isfile(path := _joined(folder, name)):
+            yield path
 
 
 def missing(task: Task, folder: Path) -> Iterator[Path]:
@@ -30,7 +31,7 @@ def missing(task: Task, folder: Path) -> Iterator[Path]:
         if not _SUFFIX.fullmatch(path.suffix) or _NO_PATH.search(name) or os.path.exists(path):
             continue
         of_paths = _OF_PATHS.search(column) and not os.path.isabs(name)
-        if os.path.dirname(name):
+        if "/" in name or "\\" in name:
             sure = of_paths or (os.path.isdir(path.parent) and path.parent != Path(path.anchor))
         else:
             sure = (of_paths or " " not in name) and any(folder.glob(f"*{path.suffix}"))
@@ -41,16 +42,24 @@ def missing(task: Task, folder: Path) -> Iterator[Path]:
 def inputs(task: Task, folder: Path) -> list[Path]:
     """Return the files and folders that a worker has to look at, since it is sent only their names.
 
-    A word that happens to be a path outside the workspace, as in a log's line, is none of them.
+    A word that happens to name what no worker may read, as in a log's line, is none of them.
     """
     cells, attached = _cells(task), {reference["column"] for reference in task.attachments}
     sent = {_joined(folder, name) for column, name in cells.items() if column in attached}
     whole = {_joined(folder, name) for name in cells.values()}
-    found = [p for p in existing(task, folder) if p in whole or p.is_relative_to(folder)]
-    for column, name in cells.items():
-        if _OF_PATHS.search(column) and not os.path.isabs(name) and os.path.isdir(folder / name):
-            found.append(_joined(folder, name))
+    found = [
+        path
+        for path in existing(task, folder)
+        if path in whole or (path.is_relative_to(folder) and not credentials.held_in(path, folder))
+    ]
+    found += filter(os.path.isdir, in_columns_of_paths(task, folder))
     return [path for path in (*found, *missing(task, folder)) if path not in sent]
+
+
+def in_columns_of_paths(task: Task, folder: Path) -> list[Path]:
+    cells = _cells(task).items()
+    names = (name for column, name in cells if _OF_PATHS.search(column) and not os.path.isabs(name))
+    return [_joined(folder, name) for name in names]
 
 
 def is_named(path: Path, task: Task, folder: Path) -> bool:
@@ -65,7 +74,7 @@ def name_of(path: Path, folder: Path) -> str:
 
 
 def _joined(folder: Path, name: str) -> Path:
-    return Path(os.path.normpath(os.path.join(folder, name)))
+    return Path(os.path.normpath(os.path.join(folder, name.replace("\\", "/"))))
 
 
 def _cells(task: Task) -> dict[str, str]:

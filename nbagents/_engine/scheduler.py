@@ -212,7 +212,7 @@ class Scheduler:
             self._follow(self._blame.succeeded(turn))
         elif outcome.kind in ("failed", "unusable"):
             self._end("failed", assignment, error=outcome.text)
-            if outcome.kind == "unusable" and not self._state.progress.answered:
+            if outcome.kind == "unusable" and not self._state.answered:
                 self._blame.unusable(outcome)
         elif outcome.kind in ("rejected", "exhausted", "stalled", "broken"):
             suspect = SuspectRow(assignment, outcome, turn, self._turns)
@@ -239,7 +239,7 @@ class Scheduler:
     def _settle_suspects(self) -> None:
         if not self._coordinator.halted:
             verdicts, reason = self._blame.conclude(
-                rows_left=bool(self._queue), any_done=self._state.progress.answered > 0
+                rows_left=bool(self._queue), any_done=self._state.answered > 0
             )
             self._follow(verdicts)
             if reason:

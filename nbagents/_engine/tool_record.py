@@ -20,7 +20,7 @@ _OURS = {*_READERS, "list_files", "ask_user", "load_skill", "send_input", REPORT
 _OURS |= {"spawn_agent", "wait_agent", "close_agent", "resume_agent", "spawn_agents_on_csv"}
 _RAN = re.compile(r"Exit code (?!12[67]\b)-?\d+")  # grep exits with 1 when nothing matches.
 _NOT_OPENED = re.compile(r"^\S+: .*: (No such file or directory|Permission denied)$", re.MULTILINE)
-_READS_NOTHING = re.compile(r'"command": ?"(\S+ -l?c .?)?(ls|pwd|echo|true)\b[^|;&$<`]*$')
+_READS_NOTHING = re.compile(r'"command": ?"(\S+ -l?c .?)?(ls|pwd|echo|true)\b[^|;&$<>`]*$')
 _SHORT_OUTPUT = 500  # characters, in which a complaint is the command's own and not a file's text
 
 
@@ -57,6 +57,11 @@ class ToolRecord:
             or (name not in _OURS and any(_names(arguments, path) for path in named))
             for name, arguments in self.worked[since:]
         )
+
+    @property
+    def may_have_read(self) -> bool:
+        """Whether a call may have looked at a file, whichever the row names."""
+        return any(name in _READERS or name not in _OURS for name, _ in self.worked)
 
     def given(self, path: Path, *, shell: bool) -> bool:
         """Say if a tool of the user's, or with ``shell`` a command, has worked on this file."""

@@ -393,7 +393,7 @@ def _verdict(state: JobState, reason: StopReason | None) -> JobData:
         return {"status": reason.status, "error": reason.error}
     if progress.pending:  # A retry of the failed rows leaves the others as they were.
         return {"status": "paused", "error": "some rows have not run yet."}
-    if progress.failed and not progress.answered:
+    if progress.failed and not state.answered:
         first = state.errors[min(state.errors)]
         return {"status": "failed", "error": f"every row failed; {first}"}
     return {"status": "completed", "error": None}

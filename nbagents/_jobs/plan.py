@@ -31,7 +31,7 @@ from nbagents._models.openai.model import OpenAIModel
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
 _ASKS_TO_STOP = re.compile(
-    rf"{REPORT_TOOL}.*\bstop\b|`stop`|\b(set|with|pass)\W+stop\W*(flag|to|as|if|when|and|$)"
+    rf"{REPORT_TOOL}\([^)]*\bstop\b|\b(set|with|pass|use)\W+stop(\W+(flag|set|to|as|if|when|and)\b|\W*$|[`.])"
     r"|\bstop(\W{1,6}| is )true|\b(stop|cancel|halt|abort) ((all|the|this|whole|entire) )+"
     r"(job|run|batch|(remaining|other) (rows|items))\b",
     re.IGNORECASE | re.DOTALL,

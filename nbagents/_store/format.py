@@ -80,7 +80,7 @@ SELECT
     CASE WHEN status = 'completed' THEN coalesce(data ->> 'result', reused_json) END AS result_json,
     data ->> 'error' AS last_error,
     created_at, updated_at,
-    CASE WHEN status IN ('completed', 'failed', 'skipped') THEN updated_at END AS completed_at,
+    CASE WHEN status IN ('completed', 'failed') THEN updated_at END AS completed_at,
     CASE WHEN status = 'completed' THEN updated_at END AS reported_at
 FROM merged ORDER BY row_index;
 

@@ -15,6 +15,7 @@ from nbagents._store.index import Database
 
 _IN = "IN (SELECT value FROM json_each(?))"
 _ANSWERS = f"FROM answers CROSS JOIN jobs ON n = job WHERE key {_IN}"
+_UNCHECKED = "NOT coalesce(json_extract(about, '$.checked'), 0)"
 _RECENT = 20
 _KEY = 32  # characters in a task's key
 
@@ -87,26 +88,30 @@ def origins(
 
 def unchecked(
     db: Database, identities: Sequence[str], keys: Sequence[str]
-) -> dict[str, tuple[str, int] | None]:
+) -> dict[str, tuple[str, int]]:
     """Return the tasks whose newest answer is from a job that is not ``JobInfo.checked``.
 
-    Each has the job and row that paid for it, or None if their transcript is gone.
+    Each has that job and its row.
     """
-    earlier = "NOT coalesce(json_extract(about, '$.checked'), 0)"
     named = json.dumps(identities)
-    if not db.execute(f"SELECT 1 FROM jobs WHERE identity {_IN} AND {earlier}", [named]).fetchone():
+    if not db.execute(
+        f"SELECT 1 FROM jobs WHERE identity {_IN} AND {_UNCHECKED}", [named]
+    ).fetchone():
         return {}
     newest = {
         key: rest
         for key, *rest in db.execute(
-            f"SELECT key, {earlier}, paid AND kind = 'job', id, row {_ANSWERS} "
-            f"AND identity {_IN} ORDER BY paid, at",
+            f"SELECT key, {_UNCHECKED}, id, row {_ANSWERS} AND identity {_IN} ORDER BY paid, at",
             [json.dumps(keys), named],
         )
     }
-    return {
-        key: (job, row) if kept else None for key, (old, kept, job, row) in newest.items() if old
-    }
+    return {key: (job, row) for key, (old, job, row) in newest.items() if old}
+
+
+def unchecked_jobs(db: Database) -> list[str]:
+    return [
+        job for (job,) in db.execute(f"SELECT id FROM jobs WHERE kind = 'job' AND {_UNCHECKED}")
+    ]
 
 
 def in_use(db: Database, identities: Sequence[str]) -> list[str]:

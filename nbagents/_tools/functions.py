@@ -205,16 +205,16 @@ class _Calls:
             detail = json.dumps(arguments, ensure_ascii=False, indent=2)
             await require(context, Permission("tool", f"Call {self._name}", detail, self._name))
         if not self._options.cache:
-            return await self._call(call, context)
+            return await self._call(call, arguments, context)
         key = digest(json.dumps(arguments, sort_keys=True))
         async with AsyncExitStack() as stack:
             with context.off_clock():  # The row ahead may be waiting out the rate limit.
                 await stack.enter_async_context(self._asking[key])
             if key not in self._results:
-                self._results[key] = await self._call(call, context)
+                self._results[key] = await self._call(call, arguments, context)
             return self._results[key]
 
-    async def _call(self, call: Callable[[], Any], context: Context) -> str:
+    async def _call(self, call: Callable[[], Any], arguments: Json, context: Context) -> str:
         if self._options.rpm:
             await context.pace(self._limit, 60 / self._options.rpm)
         try:
@@ -225,10 +225,18 @@ class _Calls:
         except TimeoutError:
             text = f"{self._name} timed out after {self._options.timeout:g} s."
             raise ToolBroken(text, retries=not self._options.approval) from None
-        except ToolBroken as failure:
-            if self._options.approval:  # It may have had its effect, and was allowed only once.
-                failure.retries = 0
-            raise
+        except _Raised as raised:
+            error = raised.args[0]
+            failure = failures.of_exception(error, arguments)
+            if isinstance(error, OSError) and isinstance(error.filename, str):
+                context.unread(error.filename, f"{self._name} raised {failure}")
+            if isinstance(failure, ToolBroken) and self._options.approval:
+                failure.retries = 0  # It may have had its effect, and was allowed only once.
+            raise failure from error
+
+
+class _Raised(Exception):
+    """What a tool has raised, kept apart from our own timeout."""
 
 
 async def _on_loop(target: asyncio.AbstractEventLoop, call: Callable[[], Any]) -> str:
@@ -248,14 +256,14 @@ def _text(result: Any) -> Any:
 
 
 async def _outcome(call: Callable[[], Any]) -> str:
-    """Return a call's result as text. Whatever it raises becomes a ``ToolError``."""
+    """Return a call's result as text. Whatever it raises becomes a ``_Raised``."""
     try:
         result = call() if _is_async(call) else await loop.in_thread(lambda: _text(call()))
         while inspect.isawaitable(result):
             result = _text(await result)
         return str(result)
     except (Exception, SystemExit) as error:
-        raise failures.of_exception(error) from error
+        raise _Raised(error) from None
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise

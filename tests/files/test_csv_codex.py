@@ -69,7 +69,8 @@ SAME = ["basic", "bom_crlf", "empty_rows", "header_only", "ids_dup_blank", "quot
 
 @pytest.mark.parametrize("name", [*SAME, "stop_sequential", "stop_parallel"])
 def test_the_export_and_summary_are_those_of_codex(replay, name):
-    job, ours, theirs, returned = replay(name, escape_formulas=False, on_missing="ask")
+    asks = {"system": "To end the job, report with stop=true."} if "stop" in name else {}
+    job, ours, theirs, returned = replay(name, escape_formulas=False, on_missing="ask", **asks)
     assert [row[: len(theirs[0])] for row in ours] == theirs
     summary, expected = job.summary(), json.loads(returned)
     assert list(summary)[: len(expected)] == list(expected)

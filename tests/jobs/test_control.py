@@ -96,7 +96,9 @@ def test_stop_lets_running_rows_finish_and_leaves_the_rest_pending(server):
         return reports({"ok": True}, stop=seen.prompt.startswith("ROW-0"))
 
     server.script, jobs = script, []
-    jobs.append(rows(5).agents.submit("{text} report_agent_job_result, stop", max_concurrency=2))
+    jobs.append(
+        rows(5).agents.submit("{text} report_agent_job_result with stop", max_concurrency=2)
+    )
     with pytest.warns(nbagents.AgentsWarning, match="cancelled by worker request"):
         out = jobs[0].result()
     assert out.result_status.tolist() == ["completed"] * 2 + ["pending"] * 3

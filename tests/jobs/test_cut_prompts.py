@@ -23,7 +23,9 @@ def ask(*texts, **options):
     return pd.DataFrame({"text": texts}).agents.map("{text}", **options)
 
 
-@pytest.mark.parametrize(("context", "kept"), [(4096, 2051), (4096, 4096), (3000, 1503)])
+@pytest.mark.parametrize(
+    ("context", "kept"), [(4096, 2051), (4096, 4096), (3000, 1503), (4000, 4000)]
+)
 def test_a_cut_prompt_fails_and_one_that_fits_does_not(server, context, kept):
     server.script = counting(lambda sent: sent if sent < context else kept)
     texts = [*TEXTS.values(), "word " * 1620, "word " * 2300, "short"]

@@ -39,7 +39,8 @@ def test_a_worker_that_never_reports_stops_the_job_too(server):
     [
         ("Which bus stop is meant? Don't stop until you know.", False),
         ("Do not stop the job.", False),
-        ("Report with report_agent_job_result.", False),
+        ("Call report_agent_job_result, then stop.", False),
+        ("Is the `stop` parameter used with stop words?", False),
         ("If you find it, report with stop=true.", True),
         ("Stop the job when you find it.", True),
         ("If it leaks, set stop and report.", True),

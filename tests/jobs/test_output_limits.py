@@ -21,12 +21,12 @@ def limit_of(seen):
 class Writer:
     """A server that bills $10 for a million tokens of reply, and takes limits up to ``most``."""
 
-    def __init__(self, length, most=10**9):
-        self.length, self.most, self.bill = length, most, 0
+    def __init__(self, length, most=10**9, told=""):
+        self.length, self.most, self.told, self.bill = length, most, told, 0
 
     async def __call__(self, seen):
         if (limit := limit_of(seen) or self.most) > self.most:
-            return error(400, f"max_tokens is too large: {limit}. It supports {self.most}.")
+            return error(400, f"max_tokens is too large: {limit}. {self.told}")
         await asyncio.sleep(0.01)
         wanted = self.length(seen.prompt)
         self.bill += min(wanted, limit) / 100_000
@@ -56,11 +56,19 @@ def test_a_reply_that_passes_its_limit_is_asked_for_with_more(server, way):
 
 
 @WAYS
-def test_the_limit_comes_down_to_what_the_model_takes(server, way):
-    server.script = Writer(lambda prompt: 5000 if prompt == "ROW-7" else 4000, most=4096)
+@pytest.mark.parametrize(("most", "told"), [(4096, ""), (7000, "It supports at most 7000.")])
+def test_the_limit_comes_down_to_what_the_model_takes(server, way, most, told):
+    server.script = Writer(lambda prompt: most + (9 if prompt == "ROW-7" else -9), most, told)
     out = run(20, way, max_cost=50).to_frame()
     assert out.result_status.eq("completed").sum() == 19
     assert out.result_error[7].startswith("truncated")
+
+
+@pytest.mark.parametrize(("way", "least"), [({}, 15), ({"batch": True}, 12)], ids=str)
+def test_replies_that_all_pass_the_first_limit_still_finish_rows(server, way, least):
+    server.script = writer = Writer(lambda prompt: 20_000)
+    assert run(60, way, max_cost=5).progress.completed >= least  # It could buy 25.
+    assert writer.bill <= 5
 
 
 def test_an_endless_reply_fails_its_row(server):

@@ -33,6 +33,11 @@ def test_a_skipped_row_does_not_show_that_the_server_works(server, frame):
         frame.agents.map("Team? {text}")
 
 
+def test_invisible_characters_and_empty_lists_are_nothing_to_read(server):
+    out = pd.DataFrame({"text": ["\ufeff\u200b", [], {}, [0]]}).agents.map("Team? {text}")
+    assert out.result_status.tolist() == ["skipped"] * 3 + ["completed"]
+
+
 def test_warn_sends_them_and_counts_them(server, frame):
     with pytest.warns(AgentsWarning, match="4 of 6 rows have nothing in 'text'") as said:
         out = frame.agents.map("Team? {text}", output_schema=SCHEMA, on_missing="warn")

@@ -199,6 +199,12 @@ def test_the_list_price_is_the_providers(vendor):
     assert say(vendor.name).agents.job.usage.cost == pytest.approx(float(listed))
 
 
+def test_a_cap_sends_gemini_the_limit_that_it_can_pay_for(monkeypatch):
+    for gemini in serve(vendors.Gemini, monkeypatch):
+        assert say(gemini.model(price=(0, 1000)), max_cost=5).result.tolist() == ["ROW-0"]
+        assert 2048 <= gemini.bodies[0]["generationConfig"]["maxOutputTokens"] <= 5000
+
+
 def test_the_cap_knows_the_limit_that_anthropic_is_sent(anthropic):
     model = anthropic.model(price=(0, 1000))
     with pytest.warns(AgentsWarning, match="max_cost"):
@@ -385,6 +391,5 @@ def test_azure_with_no_model_asks_for_the_deployment(monkeypatch):
 
 def test_an_empty_prompt_is_still_a_message(anthropic):
     anthropic.script = lambda turn: Answer("nothing")
-    with warnings.catch_warnings(action="ignore"):
-        out = rows(1).assign(text="").agents.map("{text}", model=anthropic.model())
+    out = rows(1).assign(text="").agents.map("{text}", model=anthropic.model(), on_missing="ask")
     assert out.result.tolist() == ["nothing"]

@@ -294,8 +294,7 @@ def test_a_reply_that_was_cut_short_is_no_answer_but_is_counted(server, api):
     server.script = scripted(lambda seen: Say("It was a dark and", finish="length"))
     agent = Agent("solo", model="m")
     if api == "chat":
-        limit = agents.ModelSettings(max_tokens=TOKENS[1])
-        agent = Agent("solo", model=own_model(server), model_settings=limit)
+        agent = Agent("solo", model=own_model(server))
     with pytest.warns(nbagents.AgentsWarning):
         out = rows(1).agents.map("{text}", backend=AgentsSDK(agent))
     assert out.result_error[0].startswith("truncated")

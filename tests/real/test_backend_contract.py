@@ -129,6 +129,19 @@ def test_max_cost_pauses_the_job_before_it_overspends(worker, server):
     assert out.agents.job.usage.cost == pytest.approx(99)
 
 
+def test_max_cost_holds_when_rows_run_together_and_replies_are_long(worker, server):
+    def long(seen):
+        limit = seen.body.get("max_output_tokens") or seen.body.get("max_completion_tokens")
+        cut = limit and limit < 40_000
+        return Say("fine", tokens=(10, limit if cut else 40_000), finish="length" if cut else "stop")
+
+    server.script = scripted(long)
+    with pytest.warns(nbagents.AgentsWarning, match="max_cost"):
+        job = rows(8).agents.map("{text}", max_cost=400, max_concurrency=8, **worker()).agents.job
+    assert job.progress.completed >= 2
+    assert job.usage.cost <= 400
+
+
 def test_a_follow_up_remembers_the_row_and_a_fork_goes_its_own_way(worker, server):
     job = rows(1).agents.map("{text}", **worker()).agents.job
     twin = job.fork("row-1")

@@ -8,6 +8,8 @@ import pytest
 from support import released_features as released
 from support.released_jobs import known_then
 
+import nbagents
+
 pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
 
 
@@ -39,10 +41,11 @@ def test_sound_answers_corrections_and_labels_hold(server, index):
     out = released.labelled(url)
     assert out.team[:4].tolist() == corrected
     for coder, team in ("ann", "billing"), ("bo", "shipping"):
-        assert out.agents.audit("team", n=5, coder=coder).labels.tolist() == [team] * 5
+        labels = out.agents.audit("team", n=5, coder=coder).labels
+        assert labels.dropna().tolist() == [team] * 4  # The fifth was of the skipped row.
     assert released.validated(url).team[:5].str.isupper().all()
-    assert released.rated(url).team_confidence.count() == 5
-    assert released.voted(url).team_confidence[:5].tolist() == [1] * 5
+    assert released.rated(url).team_confidence.count() == 3  # b and c are corrected
+    assert released.voted(url).team_confidence.dropna().tolist() == [1] * 3
     assert len(released.in_parts(url).lines[0]) == 300
     assert released.cascaded(url).even.tolist() == [True, False] * 200
     assert released.matched(url).match_index.tolist() == [3, 2, 1, 0]
@@ -68,8 +71,14 @@ def test_the_open_batch_is_collected_and_the_half_read_row_goes_on(server):
         (released.attached, [3, 4], ["completed"] * 5),
     ],
 )
-def test_answers_that_lacked_their_input_are_asked_again_once(server, call, asked, statuses):
+@pytest.mark.parametrize("pruned", [False, True])
+def test_answers_that_lacked_their_input_are_asked_again_once(
+    server, call, asked, statuses, pruned
+):
+    if pruned:
+        nbagents.prune()
     out = call(server.url)
     assert out.agents.job.items().query("not reused").row_index.tolist() == asked
     assert out.result_status.tolist() == statuses
+    nbagents.prune()
     assert call(server.url).agents.job.progress.reused == statuses.count("completed")

@@ -101,7 +101,9 @@ def test_the_views_agree_with_the_handle_after_any_history(kinds, data):
 
     def submit():
         call = {"output_schema": {"n": int}, "model": ScriptedModel(script), "max_concurrency": 2}
-        return pd.DataFrame({"k": kinds}).agents.submit("{k} report_agent_job_result, stop", **call)
+        return pd.DataFrame({"k": kinds}).agents.submit(
+            "{k} report_agent_job_result with stop", **call
+        )
 
     job = submit()
     for step in data.draw(

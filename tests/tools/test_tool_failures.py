@@ -31,10 +31,15 @@ def raising(error):
     return fail
 
 
+def wrapped():
+    raise ValueError("The lookup failed.") from ConnectionRefusedError()
+
+
 MISTAKES = {
     "key": lambda: {}["Acme"],
     "value": raising(ValueError("503 is no year")),
-    "file": lambda: Path("absent").read_text(),
+    "file": lambda: Path("ROW-0.txt").read_text(),
+    "type": raising(TypeError("A year is a number.")),
     "404": http(404),
     "sql": lambda: sqlite3.connect(":memory:").execute("SELECT nope"),
     "in words": raising(RuntimeError("No such firm")),
@@ -45,12 +50,16 @@ PASSING = {
     "503": http(503),
     "429": http(429),
     "error page": lambda: json.loads("<html>"),
-    "in words": raising(RuntimeError("HTTP 502")),
+    "in words": raising(ValueError("Rate limit exceeded")),
+    "wrapped": wrapped,
 }
 BROKEN = {
     "401": http(401),
     "variable": lambda: os.environ["NO_SUCH_VARIABLE"],
     "bug": lambda: None.staff,
+    "wrong type": lambda: None[0],
+    "own file": lambda: Path("registry.csv").read_text(),
+    "own table": lambda: sqlite3.connect(":memory:").execute("SELECT 1 FROM firms"),
     "other": raising(RuntimeError("boom")),
 }
 FAILURES = {"mistake": MISTAKES, "passing": PASSING, "broken": BROKEN}

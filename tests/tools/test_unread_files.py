@@ -46,15 +46,35 @@ def test_a_guess_or_a_word_is_no_fault():
     write("docs/a.txt", b"fine")
     tries = [call("read_file", path=p) for p in ("README.md", "a.txt", "docs", "docs/a.txt")]
     assert not failed(review(["a.txt", "docs"], lambda _: tries)[0])
-    words = ["Node.js", "and/or e.g. this", "/index.html", f"it crashed in {__file__} again"]
+    tries = [call("read_file", path=p) for p in ("/home/bob/docs/a.txt", "docs/a.txt")]
+    assert not failed(review(["See /home/bob/docs/a.txt, line 4"], lambda _: tries)[0])
+    write(".env", b"KEY=made-up")
+    words = [
+        "my .env is ignored",
+        "Node.js",
+        "and/or e.g. this",
+        "/index.html",
+        f"it crashed in {__file__} again",
+    ]
     job, _ = review(words, lambda _: [])
-    assert (failed(job), job.usage.requests) == ({}, 4)
+    assert (failed(job), job.usage.requests) == ({}, 5)
 
 
-@pytest.mark.parametrize("path", ["docs/b.txt", "gone/b.txt", "b.ini"])
+@pytest.mark.parametrize("path", ["docs/b.txt", "gone/b.txt", "b.ini", "docs\\b.txt"])
 def test_a_missing_file_fails_though_nobody_tried_to_open_it(path):
     write("docs/a.txt", b"fine"), write("a.ini", b"fine")
-    assert failed(review([path], lambda _: [])[0]) == {0: f"{path} does not exist."}
+    assert failed(review([path], lambda _: [])[0]) == {
+        0: path.replace("\\", "/") + " does not exist."
+    }
+
+
+def test_a_missing_folder_or_a_file_that_the_users_tool_lacks_fails():
+    def load(path: str) -> str:
+        return Path(path).read_text()
+
+    assert failed(review(["lib"], lambda path: [call("list_files", path=path)])[0])
+    paths, steps = [write("a.txt", b"fine"), "b.txt"], lambda path: [call("load", path=path)]
+    assert [*failed(review(paths, steps, role=None, tools=[load])[0])] == [1]
 
 
 @pytest.mark.parametrize(

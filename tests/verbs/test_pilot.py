@@ -87,7 +87,7 @@ def test_no_rows_spend_nothing_and_still_show_prompts_problems_and_a_price(serve
         "row-4": "empty",
         "row-5": "oversized",
     }
-    assert (pilot.remaining, len(pilot.prompts), pilot.seconds) == (6, 3, None)
+    assert (pilot.remaining, len(pilot.prompts), pilot.seconds) == (4, 3, None)
     assert 0.005 < pilot.cost.low < pilot.cost.high
     assert "&lt;i&gt;Read" in pilot._repr_html_()
     assert (server.requests, list(folder.iterdir())) == ([], [])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
 from collections.abc import AsyncIterator
@@ -79,8 +80,9 @@ class Call:
 
     async def _once(self, usage: CallUsage, tokens: int | None) -> agents.ModelResponse | None:
         """Return None for a reply that was cut off."""
+        model, endings = _with_endings(self._model)
         try:
-            response = await self._model.get_response(**self._limited(tokens))
+            response = await model.get_response(**self._limited(tokens))
         except _FAILURES as error:
             raise self._fault(error) from None
         except agents.ModelBehaviorError as error:
@@ -89,8 +91,8 @@ class Call:
                 return None
             raise RowFault(f"no reply: {error}", billed=True) from None
         usage.tokens, limit = _tokens(response.usage), tokens or self._endpoint.output_limit
-        # On Chat Completions the SDK passes a cut reply on as if it were whole.
-        return None if usage.tokens and usage.tokens.output == limit else response
+        cut = "length" in endings if endings else usage.tokens and usage.tokens.output == limit
+        return None if cut else response
 
     async def stream(self, context: Context) -> AsyncIterator[Any]:
         """An agent that serves as a tool streams if it has ``on_stream``. It is not retried."""
@@ -121,6 +123,26 @@ class Call:
             parts += [handoff.tool_name, handoff.tool_description, handoff.input_json_schema]
         text = json.dumps(parts, ensure_ascii=False, default=str)
         return _FRAMING_BYTES + len(text.encode(errors="replace"))
+
+
+def _with_endings(model: agents.Model) -> tuple[agents.Model, list[str]]:
+    """Return a model that notes why each reply ended, and its notes.
+
+    On Chat Completions the SDK drops the reason, and passes a cut reply on as if it were whole.
+    """
+    endings: list[str] = []
+    if not isinstance(model, agents.OpenAIChatCompletionsModel):
+        return model, endings
+    twin: Any = copy.copy(model)
+    fetch = twin._fetch_response  # noqa: SLF001
+
+    async def noting(*args: Any, **kwargs: Any) -> Any:
+        completion = await fetch(*args, **kwargs)
+        endings.extend(choice.finish_reason for choice in completion.choices or ())
+        return completion
+
+    twin._fetch_response = noting  # noqa: SLF001
+    return twin, endings
 
 
 def _tokens(usage: Any) -> Tokens | None:

@@ -87,7 +87,7 @@ class Collector:
 
     async def _judge(self, batch: Batch, remote: Remote, faults: dict[int, Fault]) -> None:
         # If nothing was ever answered, a fault without a cause of the row's is the server's.
-        served = bool(batch.counted or self._state.progress.answered)
+        served = bool(batch.counted or self._state.answered)
         missing = PassingFault(f"missing result: batch {batch.id} has no readable line for it")
         missing.billed = True
         absent = missing if remote.status == "completed" else Unanswered(f"it {remote.status}")

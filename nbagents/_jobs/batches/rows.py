@@ -43,7 +43,7 @@ class Rows:
         self.emitter = coordinator.emitter
         self._endpoint = config.backend.endpoint(config.profile)
         self._resources = Resources(config, coordinator)
-        self._lengths = ReplyLengths()
+        self._lengths = ReplyLengths(self._state.longest_reply)
         self._ceiling = OutputLimit().ceiling
         self._invalid = 0  # answers in this run
         self._unusable: list[tuple[str, str]] = []  # each cause, with the answer
@@ -94,7 +94,7 @@ class Rows:
 
         While every answer is invalid, a few rows go through their repairs ahead of the others.
         """
-        if self._invalid < UNUSABLE_ROWS or self._state.progress.answered:
+        if self._invalid < UNUSABLE_ROWS or self._state.answered:
             return math.inf
         if len(self._unusable) >= UNUSABLE_ROWS:
             raise JobFault(all_unusable(len(self._unusable), *self._unusable[0]))
