@@ -66,7 +66,7 @@ class Budget:
             raise Pause(
                 f"max_cost: ${max(0.0, round(self.used - reserved, 9)):.4g} of ${self._cap:g} is "
                 f"spent{apart if reserved else ''}, and the next "
-                f"call could cost ${most:.2g}. Raise max_cost to go on."
+                f"call could cost ${most:.{2 if most < 99 else 6}g}. Raise max_cost to go on."
             )
         self._changed.clear()
         await self._changed.wait()

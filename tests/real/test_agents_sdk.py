@@ -96,13 +96,24 @@ def test_a_server_error_after_a_tool_repeats_the_request_and_not_the_tool(server
     @agents.function_tool
     def send() -> str:
         sent.append(True)
-        raise OSError("no route")
+        raise ValueError("no such address")
 
     replies = iter([calls("send"), error(500), "could not"])
     server.script = lambda seen: next(replies)
     out = rows(1).agents.map("{text}", backend=AgentsSDK(Agent("clerk", tools=[send])))
     assert (out.result[0], sent) == ("could not", [True])
     assert events(out.agents.job, "tool_result")[0]["failed"]
+
+
+def test_a_tools_outage_fails_its_row_and_a_missing_key_does_not(server):
+    @agents.function_tool
+    def look(key: str) -> str:
+        raise ConnectionError("no route") if key == "ROW-0" else KeyError(key)
+
+    server.script = lambda seen: "none" if seen.tool_results else calls("look", key=asked(seen))
+    with pytest.warns(nbagents.AgentsWarning):
+        out = rows(2).agents.map("{text}", backend=AgentsSDK(Agent("clerk", tools=[look])))
+    assert out.result_status.tolist() == ["failed", "completed"]
 
 
 @pytest.mark.parametrize("on_stream", [None, lambda event: None], ids=["whole", "streamed"])

@@ -131,9 +131,8 @@ def test_max_cost_pauses_the_job_before_it_overspends(worker, server):
 
 def test_max_cost_holds_when_rows_run_together_and_replies_are_long(worker, server):
     def long(seen):
-        limit = seen.body.get("max_output_tokens") or seen.body.get("max_completion_tokens")
-        cut = limit and limit < 40_000
-        return Say("fine", tokens=(10, limit if cut else 40_000), finish="length" if cut else "stop")
+        written = min([40_000, *(n for key, n in seen.body.items() if key.startswith("max_"))])
+        return Say("fine", tokens=(10, written), finish="length" if written < 40_000 else None)
 
     server.script = scripted(long)
     with pytest.warns(nbagents.AgentsWarning, match="max_cost"):

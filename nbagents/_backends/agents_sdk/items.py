@@ -7,8 +7,10 @@ from typing import Any
 
 from nbagents._backends.external import storable
 from nbagents._core.events import Event, history
+from nbagents._core.faults import ToolBroken
 from nbagents._core.values import Json, as_text, dumps, plain
 from nbagents._core.work import Context
+from nbagents._tools import failures
 
 _TOOL_FAILED = "An error occurred while running the tool"  # The SDK gives no other sign.
 _NOT_ARGUMENTS = ("id", "call_id", "type", "status", "output", "result", "results", "outputs")
@@ -38,6 +40,7 @@ class ItemRecorder:
         self._emit = context.emit
         self._open: dict[str, str] = {}  # the tool of each call that has no result yet
         self.denied: set[str] = set()
+        self._raised: dict[str, bool] = {}  # for each call whose tool raised: is the tool broken?
 
     def said(self, items: Iterable[Json], handoffs: Collection[str]) -> None:
         """Record a model's reply. Its handoffs are recorded when they happen."""
@@ -62,11 +65,18 @@ class ItemRecorder:
             output = item.get("output") or item.get("error") or item.get("status")
             self.answered(call, output, failed=item.get("status") == "failed")
 
+    def raised(self, call: str, error: Exception, arguments: str) -> None:
+        """Note what an exception means. The SDK keeps its text out of the transcript."""
+        judged = failures.of_exception(error, {"arguments": arguments})
+        self._raised[call] = isinstance(judged, ToolBroken)
+
     def answered(self, call: str, output: Any, *, failed: bool = False) -> None:
         if (name := self._open.pop(call, None)) is not None:
             text = _text(plain(output))
-            failed = failed or call in self.denied or text.startswith(_TOOL_FAILED)
-            self._emit("tool_result", id=call, name=name, output=storable(text), failed=failed)
+            how = {"failed": failed or call in self.denied or text.startswith(_TOOL_FAILED)}
+            if call in self._raised:
+                how = {"failed": True, "broken": self._raised.pop(call)}
+            self._emit("tool_result", id=call, name=name, output=storable(text), **how)
 
     def catch_up(self, items: Iterable[Any]) -> None:
         """Record results that no hook announces, such as that of a denied call."""

@@ -58,7 +58,12 @@ class Run(agents.Model, agents.RunHooks[Any]):
                 items = [*result.to_input_list(), _user(str(problem))]
 
     async def _run(self, start: Any, shared: Any) -> agents.RunResult:
-        config = dataclasses.replace(self._config, model=self, call_model_input_filter=self._before)
+        config = dataclasses.replace(
+            self._config,
+            model=self,
+            call_model_input_filter=self._before,
+            tool_error_formatter=self._tool_failed,
+        )
         turns = self._context.max_turns
         try:
             result = await agents.Runner.run(
@@ -105,6 +110,13 @@ class Run(agents.Model, agents.RunHooks[Any]):
         self._scribe.catch_up(data.model_data.input)
         texts = (request.instructions, self._context.profile.role_instructions)
         return ModelInputData(request.input, "\n\n".join(filter(None, texts)) or None)
+
+    def _tool_failed(self, failure: agents.ToolErrorFormatterArgs[Any]) -> Any:
+        if failure.error:
+            arguments = getattr(failure.run_context, "tool_arguments", "")
+            self._scribe.raised(failure.call_id, failure.error, arguments)
+        theirs = self._config.tool_error_formatter
+        return theirs(failure) if theirs else None
 
     async def get_response(self, *args: Any, **request: Any) -> agents.ModelResponse:
         agent = _asking.get()
