@@ -119,3 +119,21 @@ def test_text_with_two_readings_is_refused():
     job = coded({"topics": Codebook(["a", "a; b", "b; c", "c"], multiple=True)}, [{"topics": []}])
     with pytest.raises(AgentsError, match="does not fit"):
         job.correct("row-1", topics="a; b; c")
+
+
+def test_labels_that_pandas_may_have_read_as_missing_are_refused_and_blanks_are_not():
+    out = coded({"pain": ["None", "Mild"]}, [{"pain": "Mild"}] * 3).to_frame()
+    audit = out.agents.audit("pain")
+    pd.DataFrame({"label": ["None", "Mild", ""]}, out.index).to_csv("labels.csv")
+    back = pd.read_csv("labels.csv", index_col=0)
+    for labels in back, back.label, back.label.to_dict():
+        with pytest.raises(AgentsError, match="keep_default_na=False"):
+            audit.record(labels)
+    with pytest.raises(AgentsError, match="keep_default_na=False"):
+        out.assign(label=back.label).agents.audit("pain", labels="label")
+    assert audit.labels.isna().all()
+    audit.record(back.fillna(""))
+    audit.record({out.index[1]: None})
+    assert audit.labels.isna().all()
+    audit.record(pd.read_csv("labels.csv", index_col=0, keep_default_na=False))
+    assert sorted(audit.labels.dropna()) == ["Mild", "None"]

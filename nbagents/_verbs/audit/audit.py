@@ -135,7 +135,7 @@ class Audit:
         labels
             A Series, a dict, or a saved sample with a ``label`` column. Blanks are skipped, but
             None in a dict removes a label. Several classes are a list or ``"a; b"``, and no class
-            is ``"none"``.
+            is ``"none"``. If pandas reads a class such as None as missing, a blank must be ``""``.
         coder
             By default, the audit's. Labels of ``"settled"`` overrule every other coder's.
 
@@ -361,6 +361,9 @@ class Audit:
             for key, value in pairs
             if not blank(plain(value)) or (value is None and isinstance(labels, Mapping))
         ]
+        values = [v for _, v in pairs if v is not None or not isinstance(labels, Mapping)]
+        column = pd.Series(values, dtype=object, name=getattr(labels, "name", None) or "label")
+        self._classes.names.check_not_lost(column, bool(column.isna().any()))
         names = RowNames(self._index, self._column.item_ids)
         rows = names.rows([key for key, _ in given], sample)
         if isinstance(labels, pd.DataFrame):

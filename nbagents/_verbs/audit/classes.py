@@ -36,8 +36,8 @@ class Classes:
     ) -> None:
         self.values, self.open, self.multiple = list(dict.fromkeys(values)), open, multiple
         self.none: Coding | None = () if multiple else None
-        self._names = ClassNames(self.values)
-        self._none_name = self._names.none_name
+        self.names = ClassNames(self.values)
+        self._none_name = self.names.none_name
         if optional and not multiple:
             self.none = (len(self.values),)
             self.values.append(self._none_name)
@@ -53,11 +53,11 @@ class Classes:
 
     def find(self, value: Any) -> int | None:
         """Return the position of the class that a plain value names."""
-        return self._names.find(value)
+        return self.names.find(value)
 
     def read(self, value: Any) -> Coding | None:
         """Return the classes that a plain label or answer names, if it names nothing else."""
-        if self._names.says_none(value):
+        if self.names.says_none(value):
             return self.none
         found = {self.find(part) for part in self._parts(value)}
         known = tuple(sorted(at for at in found if at is not None))
@@ -72,7 +72,7 @@ class Classes:
 
     def text(self, coding: Coding) -> str:
         if self.multiple:
-            return self._names.written(self.value(coding))
+            return self.names.written(self.value(coding))
         return str(self.values[coding[0]]) if coding else self._none_name
 
     def unknown(self, value: Any, row: Any) -> AgentsError:
@@ -90,7 +90,7 @@ class Classes:
         )
 
     def _parts(self, value: Any) -> list[Any]:
-        return self._names.parts(value) if self.multiple or isinstance(value, list) else [value]
+        return self.names.parts(value) if self.multiple or isinstance(value, list) else [value]
 
 
 def classes_of(
