@@ -18,7 +18,13 @@ _MARKS = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
 }
 # The detector's names stand for what Windows writes, which has more than Python's codecs so named.
-_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950"}
+_CODECS = {
+    "Shift_JIS": "cp932",
+    "EUC-KR": "cp949",
+    "Big5": "cp950",
+    "ISO-2022-JP": "iso2022_jp_ext",
+    "UTF-8": "utf-8",
+}
 _POUNDS = re.compile(rb"(?<![A-Za-z])\xa3 ?[\d)]")
 _UNUSUAL = re.compile(r"[^\0-\x7f][^\r\n]{0,60}")
 
@@ -71,9 +77,11 @@ def check_encoding(encoding: str | None) -> None:
 def _detected(data: bytes) -> str:
     # The detector is slow, and takes UTF-8 with one damaged byte for a legacy encoding.
     whole = data.decode(errors="ignore")
-    if len(data) - len(whole.encode()) <= len(whole) - len(whole.encode("ascii", "ignore")):
+    unusual = len(whole) - len(whole.encode("ascii", "ignore"))
+    escaped = data.isascii() and b"\x1b$" in data  # ISO-2022-JP is valid UTF-8 too.
+    if not escaped and len(data) - len(whole.encode()) <= unusual:
         return "utf-8"
-    found = chardetng_py.detect(data)
+    found = chardetng_py.detect(data, allow_utf8=True)
     if found in ("windows-1250", "ISO-8859-2") and _POUNDS.search(data):
         return "windows-1252"  # It takes the £ of a British price for Ł.
     return _CODECS.get(found, found)

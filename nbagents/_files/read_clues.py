@@ -70,8 +70,20 @@ def is_data(row: Row, below: Sequence[Row]) -> bool:
     for cell, cells in columns:
         if (kind := _kind(cell)) and 2 * sum(_kind(c) == kind for c in cells) >= len(cells):
             return True
-    return not has_names(row, below) and any(
-        _reads_alike(cell, cells, alone=len(row) == 1) for cell, cells in columns if cells
+    return not has_names(row, below) and (
+        _has_gap(row, below)
+        or any(_reads_alike(cell, cells, alone=len(row) == 1) for cell, cells in columns if cells)
+    )
+
+
+def _has_gap(row: Row, below: Sequence[Row]) -> bool:
+    """Say if a cell is missing above a filled column, other than the index that pandas writes."""
+    levels = next((at for at, cell in enumerate(row) if cell), 0)
+    labels = [",".join(r[:levels]) for r in below]
+    is_index = len(set(labels)) == len(labels) or all(map(_kind, labels))
+    return any(
+        row[at].strip().lower() in _MISSING and any(r[at].strip() for r in below if at < len(r))
+        for at in range(levels if is_index else 0, len(row))
     )
 
 

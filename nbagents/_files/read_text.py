@@ -45,11 +45,13 @@ class _Reading:
     header: Header
     width: int
     agreement: float  # the share of the rows below the header that have its number of cells
+    divided: int  # how many rows the separator divides, if it cannot show in a header
 
     @property
     def merit(self) -> tuple[Any, ...]:
         header, split = self.header, not any(map(_UNSPLIT.search, self.header.names))
-        return header.named, self.width > 1, self.agreement, split, self.width, -header.at
+        shape = self.width > 1, self.divided, self.agreement
+        return header.named, *shape, split, self.width, -header.at
 
 
 def read_text(text: str, fits: Fits, stated: Stated | None, source: str) -> pd.DataFrame:
@@ -70,6 +72,11 @@ def read_text(text: str, fits: Fits, stated: Stated | None, source: str) -> pd.D
         best = _reading(file, best.separator, fits, stated, best.spaced) or best
     header = best.header
     header.check(source)
+    if stated and stated.names[1:] and not best.divided:
+        raise AgentsError(
+            f"header= names {best.width} columns, but no line of {source} has a separator. Give "
+            'one name, or state the separator in a first line such as "sep=:".'
+        )
     lines = body(_lines(file, best.separator, best.spaced, source), header)
     rows = _rows(lines, len(header.names), source)
     return frame_of(names_of(header.names, rows), rows)
@@ -93,7 +100,8 @@ def _reading(
     agreement = sum(len(row) == width for row in below) / max(len(below), 1)
     if prose or (stated == Stated() and (agreement <= 0.5 or _is_prose(below))):
         width, agreement = 1, 0
-    return _Reading(separator, spaced, header, width, agreement)
+    divided = sum(len(row) > 1 for row in below) if stated and stated.names[1:] else 0
+    return _Reading(separator, spaced, header, width, agreement, divided)
 
 
 def _is_prose(rows: list[Row]) -> bool:

@@ -18,7 +18,7 @@ from xml.parsers import expat
 import pandas as pd
 
 from nbagents._core.busy_files import retried
-from nbagents._core.errors import AgentsError, missing_extra, suggest
+from nbagents._core.errors import AgentsError, missing_extra, suggest, tell
 from nbagents._files.read_clues import Row, is_data
 from nbagents._files.read_header import (
     Fits,
@@ -69,12 +69,33 @@ def read_xlsx(
     if valueless:
         _check_formulas(path, sheet.title, valueless)
     table = [list(header.names), *rows.values()]
-    width = max(map(len, table))
-    for row in table:
+    width = _pad(table)
+    names, banners = names_of(table[0], table[1:]), _banners(table[0], rows, layout.merges)
+    _fill(rows, [merge for merge in layout.merges if merge not in banners], width)
+    # A banner's text is in the first column. A call that does not read that skips it as empty.
+    if banners and not (fits and fits(list(names.values())[1:])):
+        for banner in banners:
+            del rows[banner.top]
+        tell(
+            f"Rows of {path.name} that are merged across the table are left out: "
+            f"{len(banners):,}, from row {min(banner.top for banner in banners) + 1}."
+        )
+    hidden = [any(at in span for span in layout.hidden) for at in names]
+    return frame_of(names, list(rows.values())), hidden
+
+
+def _pad(rows: list[Row]) -> int:
+    width = max(map(len, rows), default=0)
+    for row in rows:
         row += [""] * (width - len(row))
-    names = names_of(table[0], table[1:])
-    _fill(rows, layout.merges, width)
-    return frame_of(names, table[1:]), [any(at in span for span in layout.hidden) for at in names]
+    return width
+
+
+def _banners(header: Row, rows: dict[int, Row], merges: list[_Merge]) -> set[_Merge]:
+    """Return the headings and footers: a row's only cell, merged across all named columns."""
+    named = [at for at, name in enumerate(header) if name.strip()]
+    across = (m for m in merges if named[1:] and m.left <= named[0] and m.right >= named[-1])
+    return {merge for merge in across if sum(map(bool, rows.get(merge.top, ()))) == 1}
 
 
 def _sheets(sheets: list[Any], wanted: object, source: str) -> list[Any]:
@@ -96,6 +117,7 @@ def _chosen(
     found: dict[tuple[bool, bool], list[tuple[Any, Header, _Layout]]] = {}
     for sheet in sheets:
         lines, layout = sample(_lines(sheet, set()), stated), _layout(sheet)
+        _pad([line.row for line in lines])
         if header := find_header(lines, fits, stated):
             header = header if stated else _merged(header, lines, layout.merges, fits)
             has_rows = any(body(lines, header))

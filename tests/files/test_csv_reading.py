@@ -58,6 +58,7 @@ def test_a_total_with_nothing_to_ask_is_not_sent(server):
         ("późno", "cp1250", "windows-1250"),
         ("Посылка пришла поздно", "cp1251", "windows-1251"),
         ("配送が遅い①髙", "cp932", "cp932"),
+        ("配達が遅い", "iso2022_jp", "iso2022_jp_ext"),
         ("배송이 늦었어요 똠", "cp949", "cp949"),
         ("包裹到得太晚了，质量很好", "gbk", "gb18030"),
         ("包裹到得太晚了，質量很好", "cp950", "cp950"),
@@ -206,3 +207,8 @@ def test_any_cells_come_back_as_written(rows, separator):
         csv.writer(file, delimiter=separator).writerows([["id", "text"], *rows])
     frame, _ = read(Path("in.csv"), lambda header: "text" in header)
     assert frame.to_numpy().tolist() == rows
+
+
+def test_a_terminals_escape_codes_are_no_encoding():
+    cell = "\x1b[31mlate\x1b(B\x1b[m \x1b$"
+    assert records(f"id,text\n1,{cell}\n") == [{"id": "1", "text": cell}]

@@ -69,6 +69,10 @@ def test_a_survey_has_only_its_respondents(saved):
         "Ann,The kettle broke\nBob,Nice toaster\n",
         "kettle,bad\ntoaster,good\nlamp,bad\n",
         "T-1,late\nT-2,loud\n",
+        "Ann,,late\nBo,4,good\nCy,5,bad\n",
+        "Ann,N/A,late\nBo,4,good\nCy,5,bad\n",
+        "Ann,late,\nBo,good,4\nCy,bad,\n",
+        ",Ann,late\nOslo,Bo,good\nOslo,Cy,bad\n",
         "ann@example.com\nbob@example.com\n",
         "水壶坏了。\n很好。\n",
     ],
@@ -151,6 +155,9 @@ def test_blanks_after_a_closing_quote_are_left_out():
         "text,score\nlate,NA\nloud,3\nfine,4\n",
         "What could we do better?\nOpen earlier, please\nMore seats, more light\nAll is well\n",
         "0,1\n5,a\n6,b\n",
+        ",fruit\n0,apple\n0,pear\n",
+        ",,fruit\na,x,apple\na,y,pear\n",
+        "text,,fruit\nlate,4,apple\nloud,5,pear\n",
         "text,price\nlamp,free\ndesk,5\nchair,6\n",
         "name,Reason for return\nAnn,Came too late\nBob,Too loud\n",
         "Customer feedback\nNice toaster\nLate parcel\n",
@@ -193,3 +200,22 @@ def test_any_untidy_table_is_read_right_or_refused(seed):
             first = len(above) if kind == "xlsx" else sum(map(bool, above))
             frame = read("Sort", header=range(first, first + len(head)))
             assert (list(frame), frame.to_numpy().tolist()) == (names, rows), case
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1,late,x\n2,good,y\n", "line 1: the row has 3 cells"),
+        ("1,late,x\n2,good;cheap,y\n", "line 1: the row has 3 cells"),
+        ("1 late\n2 good\n", "no line of in.csv has a separator"),
+    ],
+)
+def test_names_that_do_not_fit_the_rows_are_refused(text, cause):
+    Path("in.csv").write_text(text)
+    with pytest.raises(nbagents.AgentsError, match=cause):
+        run("{text}", header=["id", "text"])
+
+
+def test_a_name_too_many_is_an_empty_column():
+    Path("in.csv").write_text("1,late\n2,good\n")
+    assert read("{text}", header=["id", "text", "more"]).text.tolist() == ["late", "good"]

@@ -43,9 +43,18 @@ def rows_sent(**options):
 
 
 def test_a_merged_cell_gives_its_value_to_each_row_and_column():
-    save({"a": [*REVIEWS, ["Lamp"]]}, ["A2:A3", "A5:B5"])
+    save({"a": [[*REVIEWS[0], "shop"], *REVIEWS[1:], ["Lamp"]]}, ["A2:A3", "A5:B5"])
     expected = ["Kettle: leaks", "Kettle: loud", "Toaster: burns", "Lamp: Lamp"]
     assert prompts("{product}: {review}") == expected
+
+
+def test_a_banner_across_the_table_is_no_record(capsys):
+    rows = [*REVIEWS[:2], ["South region"], REVIEWS[3], ["Confidential"]]
+    save({"a": rows}, ["A3:B3", "A5:D6"])
+    assert prompts("{review}") == ["leaks", "burns"]
+    assert pd.read_csv("out.csv")["status"].tolist() == ["completed", "skipped"] * 2
+    assert prompts("{product}") == [row["product"] for row in rows_sent()] == ["Kettle", "Toaster"]
+    assert "left out: 2, from row 3" in capsys.readouterr().err
 
 
 def test_merges_that_only_lay_a_sheet_out_add_no_row_or_column():
