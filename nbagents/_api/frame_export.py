@@ -16,10 +16,11 @@ from nbagents._files import export, export_cells
 from nbagents._jobs import registry
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, decimals, matching
+from nbagents._tables import cells, corrections, decimals, matching, merge
 from nbagents._tables.layout import ATTRS_KEY
 
 _RETURNED = "returned"  # in attrs: the shape of a result that is not its job's own frame
+_RECAST = {"true": "1", "false": "0", "<na>": "", "nan": "", "nat": "", "none": ""}
 
 
 def write(frame: pd.DataFrame, path: Path, environment: Callable[[], Environment]) -> None:
@@ -49,15 +50,23 @@ def mark_as_result(frame: pd.DataFrame, job: LiveJob, **more: Any) -> None:
     frame.attrs = {**frame.attrs, ATTRS_KEY: ours}
 
 
-def is_untouched(frame: pd.DataFrame, job: LiveJob) -> bool:
-    """Say at little cost if a frame is sure to have all of its job's rows and columns."""
+def answers_in(frame: pd.DataFrame, job: LiveJob) -> dict[str, pd.Series[Any]]:
+    """Return the columns that a job wrote."""
+    owners = frame.attrs[ATTRS_KEY].get("columns", {})
+    return {name: column for name, column in _columns(frame).items() if owners.get(name) == job.id}
+
+
+def is_untouched(frame: pd.DataFrame, job: LiveJob, answers: dict[str, pd.Series[Any]]) -> bool:
+    """Say at little cost if a frame is sure to have all of its job's input, and these answers."""
     if job.input is None or len(frame) != len(job.input):
         return False
     ours = _columns(frame)
     if any(name not in ours for name in _expected(frame, job)["columns"]):
         return False
-    with contextlib.suppress(TypeError, ValueError):  # A cell may be any object.
-        return all(n in ours and c.equals(ours[n]) for n, c in _columns(job.input).items())
+    with contextlib.suppress(KeyError, TypeError, ValueError):  # A cell may be any object.
+        given = [*_columns(job.input).items()]
+        given += [(name, answers[name]) for name in answers_in(frame, job)]
+        return all(n in ours and ours[n].equals(column) for n, column in given)
     return False
 
 
@@ -85,7 +94,35 @@ def _lack(frame: pd.DataFrame, job: LiveJob) -> str | None:
     shared = Counter(zip(*texts, strict=True)) & theirs
     if shared.total() < min(expected["rows"], theirs.total()):
         return "in which some of the input was replaced"
+    return _replaced_answers(frame, job, expected["rows"])
+
+
+def _replaced_answers(frame: pd.DataFrame, job: LiveJob, rows: int) -> str | None:
+    """Look for answers that the job never had: not before a correction, nor while it ran."""
+    ours, now = _columns(frame), job.frame()[0]
+    assert job.input is not None
+    shown, said = _columns(now), _columns(merge.merged(job.input, job.state, {}, {})[0])
+    notes = job.environment.store.notes(corrections.TOPIC)
+    earlier = Counter(_untyped(note["value"]) for note in notes if "value" in note)
+    status = ours.get(job.state.info.layout["prefix"] + "result_status", ())
+    earlier[""] += sum(str(one) in ("pending", "running", "failed") for one in status)
+    owners, theirs = (one.attrs[ATTRS_KEY].get("columns", {}) for one in (frame, now))
+    answers = {name for name, _ in owners.items() & theirs.items()}
+    for name in sorted(answers.intersection(ours, shown, said)):
+        held, *had = (Counter(map(_untyped, cells.values(c[name]))) for c in (ours, shown, said))
+        if (held - (had[0] | had[1]) - earlier).total() > len(frame) - rows:
+            return f"in which some answers of {name!r} were replaced"
     return None
+
+
+def _untyped(cell: Any) -> str:
+    """Return a plain value as text that ``astype`` leaves as it is."""
+    text = "" if cell is None else matching.comparable(cell)
+    with contextlib.suppress(KeyError):
+        return _RECAST[text.casefold()]
+    with contextlib.suppress(ValueError):
+        return matching.comparable(float(text))
+    return text
 
 
 def _expected(frame: pd.DataFrame, job: LiveJob) -> Json:

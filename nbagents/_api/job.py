@@ -126,6 +126,8 @@ class Job:
         """
         frame = self._job.frame()[0]
         keep_while_alive(frame, self)
+        answers = frame_export.answers_in(frame, self._job)
+        _answers[self] = {name: column.copy() for name, column in answers.items()}
         return frame
 
     def items(self) -> pd.DataFrame:
@@ -407,6 +409,8 @@ class DamagedJob(Job):
 
 # The handles that follow each job's latest call, so that users get the same object again.
 _handles: weakref.WeakValueDictionary[int, Job] = weakref.WeakValueDictionary()
+# The answers in the frame that each handle gave last, to see quickly that none was changed.
+_answers: weakref.WeakKeyDictionary[Job, dict[str, pd.Series[Any]]] = weakref.WeakKeyDictionary()
 
 
 def handle(job: LiveJob, environment: Environment | None = None) -> Job:
@@ -418,8 +422,9 @@ def handle(job: LiveJob, environment: Environment | None = None) -> Job:
 
 def handle_through(frame: pd.DataFrame, job: LiveJob) -> Job:
     """Return a handle on a frame's job, whose exports bring back nothing that the frame lost."""
-    if frame_export.is_untouched(frame, job):
-        return handle(job)
+    shared = handle(job)
+    if frame_export.is_untouched(frame, job, _answers.get(shared, {})):
+        return shared
     return Job(job, None, frame.copy(deep=False))
 
 

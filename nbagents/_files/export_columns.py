@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from nbagents._core.state import STATUS_NAMES, JobState
+from nbagents._core.state import JobState
 from nbagents._core.values import dumps
 from nbagents._files import export_cells
 from nbagents._files.export_cells import Column
@@ -40,9 +40,7 @@ def columns_of(
 ) -> dict[str, Column]:
     """Return each column under a unique name. ``given`` is the input, if it is in memory."""
     # A running job moves on meanwhile. Results are set before statuses, so read them after.
-    statuses = [STATUS_NAMES[status] for status in bytes(state.statuses)]
-    for row in state.info.skipped:
-        statuses[row] = "skipped"
+    statuses = state.status_names()
     results = [
         r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
     ]

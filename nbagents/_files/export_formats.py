@@ -119,13 +119,17 @@ def write_parquet(columns: Mapping[str, Column], path: Path) -> None:
 
 def _array(column: Column) -> Any:
     import pyarrow as pa
+    import pyarrow.parquet as pq
 
     unfit = (pa.ArrowException, OverflowError, TypeError, ValueError)
     if not isinstance(column, list) and (
         column.dtype != object or pd.api.types.infer_dtype(column) == "bytes"
     ):
         with contextlib.suppress(*unfit):
-            return pa.array(column)
+            array = pa.array(column)
+            # Parquet lacks some of Arrow's types, such as the categories of pd.cut.
+            pq.write_table(pa.table({"trial": array[:1]}), pa.BufferOutputStream())
+            return array
     cells = export_cells.of(column)
     # Arrow would add every row's keys to each object, and give all times the first one's zone.
     kinds = {(type(c), str(getattr(c, "tzinfo", None))) for c in _leaves(cells) if c is not None}

@@ -16,6 +16,7 @@ from nbagents._files import export
 from nbagents._jobs import from_file
 from nbagents._jobs.call import Call
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._tables.corrections import Applied, Corrected
 
 ROW = '{0:07},Zoë {0},"Order {0} came late, and the box was open.",-{0}.50,03/04/2026\n'
 
@@ -39,7 +40,7 @@ def main(folder, size):
     state = JobState(prepared.info(), prepared.items, dict.fromkeys(range(size), answer))
 
     start, cpu = time.perf_counter(), cpu - time.process_time()
-    export.write(state, {}, output, escape_formulas=True)
+    export.write(state, Corrected(Applied(), {}), output, escape_formulas=True)
     writing, cpu = time.perf_counter() - start, cpu + time.process_time()
 
     with output.open("rb") as file:

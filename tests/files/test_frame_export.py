@@ -3,6 +3,7 @@
 import csv
 import datetime as dt
 import json
+import threading
 from decimal import Decimal
 from pathlib import Path
 
@@ -258,3 +259,37 @@ def test_a_filters_job_is_exported_only_through_its_whole_result(people):
         assert len(lines(whole.agents.job.export("out.csv"))) == 5
         assert refused(whole.head(2))
     assert refused(kept.drop(columns="ssn"))
+
+
+def test_a_job_brings_back_no_answer_that_was_masked():
+    model = ScriptedModel({"ssn": "900-55-1000"})
+    out = rows(2).agents.map("{text}", output_schema={"ssn": str}, model=model)
+    assert refused(out.assign(ssn="***").drop(columns="result_json"))
+    assert refused(out.assign(ssn=[None, "900-55-1000"]))
+    assert refused(out.agents.map("Again {text}", model=ScriptedModel("x")).assign(ssn="***"))
+    out.agents.job.correct("row-1", ssn="900-55-2000")
+    out.loc[out.index[0], "ssn"] = "***"
+    assert refused(out)
+
+
+def test_answers_that_differ_by_corrections_progress_or_dtype_are_not_masked():
+    schema, answer = {"n": int, "ok": bool, "team": ["a", "b"]}, {"n": 1, "ok": True, "team": "a"}
+    go = threading.Event()
+    model = ScriptedModel(lambda turn: go.wait(10) and answer)
+    job = rows(3).agents.submit("{text}", output_schema=schema, model=model)
+    frames = [job.to_frame()]
+    go.set()
+    out = job.result()
+    frames += [out, out.astype(str), out.astype({"n": float, "ok": int, "team": object})[::-1]]
+    for fields in {"n": 2, "team": "b"}, {"n": 3}, {}:
+        job.correct("row-1", **fields)
+        frames.append(job.to_frame())
+    assert frames[0].n.isna().any()
+    for frame in frames:
+        assert len(lines(frame.agents.job.export("out.csv"))) == 4
+
+
+def test_parquet_takes_the_bins_of_cut_as_text():
+    frame = pd.DataFrame({"bin": pd.cut([1, 5], [0, 2, 6]), "kind": pd.Categorical([*"ab"])})
+    back = pd.read_parquet(frame.agents.export("out.parquet"))
+    assert (back.bin.tolist(), back.kind.dtype) == (["(0, 2]", "(2, 6]"], "category")
