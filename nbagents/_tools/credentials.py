@@ -37,6 +37,9 @@ _NAMES = (
     *("client_secret*.json", "service[_-]account.json", "serviceaccount.json"),
     *("service[_-]account[._-]*.json", "serviceaccountkey*.json"),
     *("*[._-]credentials.json", "credentials", ".credentials", ".secrets"),
+    *("*[._-]credentials.csv", "credentials.csv", "token.json", "token.pickle"),
+    *("*.tfvars", "*.tfvars.json", "env.local", "env.*.local"),
+    *(f"env.{stage}" for stage in ("dev", "development", "test", "staging", "prod", "production")),
     *(
         f"{stem}.{suffix}"
         for stem in ("credentials", "secrets", ".secrets")
@@ -46,7 +49,11 @@ _NAMES = (
 _NAME = re.compile("|".join(map(fnmatch.translate, _NAMES)))
 _ENDINGS = tuple(f"/{place}/" for place in PLACES)
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist|schema)([._-]|$)")
-_COPY = re.compile(r"(~|\.(bak|backup|old|orig|save))$|-checkpoint(?=\.\w+$|$)")
+# What editors, browsers and file managers add to the name of a copy.
+_COPY = re.compile(
+    r"^copy of |(~|\.(bak|backup|old|orig|save|\d+))$"
+    r"|(-checkpoint|( -)?[ _-]copy\d*| \d+| ?\((\d+|[^()]*copy[^()]*)\))++(?=\.|$)"
+)
 
 _KEY_BYTES = 65_536  # No file of keys is larger, so most files of data need not be opened.
 _KEY_FILES = (".pem", ".key")

@@ -16,9 +16,10 @@ _BY_NAME = (
     ".git-credentials .pgpass .ssh/work a/.aws/config .docker/config.json .kube/config id_rsa "
     "a/id_ed25519 store.p12 store.jks config/master.key credentials.json service-account.json "
     ".streamlit/secrets.toml terraform.tfstate.backup .ipynb_checkpoints/secrets-checkpoint.yaml "
-    "node_modules/x/.env"
+    "node_modules/x/.env token.json credentials.csv terraform.tfvars env.local"
 )
-HIDDEN = dict.fromkeys(_BY_NAME.split(), f"KEY={SECRET}\n") | {
+_COPIES = (".env copy", "credentials (1).json", "secrets - Copy (2).toml", "Copy of token.json")
+HIDDEN = dict.fromkeys([*_BY_NAME.split(), *_COPIES], f"KEY={SECRET}\n") | {
     "deploy": pem("OPENSSH PRIVATE KEY"),
     "both.pem": pem("CERTIFICATE", "AAAA") + pem("RSA PRIVATE KEY"),
     "notes/old.txt": "The key:\n" + pem("EC PRIVATE KEY"),
@@ -26,7 +27,7 @@ HIDDEN = dict.fromkeys(_BY_NAME.split(), f"KEY={SECRET}\n") | {
     "shop-4f2a.json": json.dumps({"type": "service_account", "private_key": pem("PRIVATE KEY")}),
 }
 _ALIKE = (
-    ".env.example .env.local.sample example.env environment.yml keys.py secrets.py credentials.csv "
+    ".env.example .env.local.sample example.env environment.yml keys.py secrets.py env.py env.yml "
     "id_rsa.pub tokenizer.json service_accounts.json py/.env/pyvenv.cfg py/.env/lib/x.py "
     ".docker/Dockerfile credentials/README.md"
 )
