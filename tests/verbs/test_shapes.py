@@ -108,6 +108,6 @@ def test_explode_keeps_zones():
 def test_reduce_writes_no_summary_of_nothing():
     model = ScriptedModel({"summary": "Fine", "citations": []})
     frame = pd.DataFrame({"text": ["words", None, " "], "team": ["a", "b", "b"]})
-    with pytest.warns(AgentsWarning, match="2 skipped"):
-        found = frame.agents.reduce("Sum up {text}", by="team", model=model)
+    found = frame.agents.reduce("Sum up {text}", by="team", model=model)
     assert (found["a"].text, found["b"].text, len(model.turns)) == ("Fine", None, 1)
+    assert "nothing to read" in found._repr_html_()

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core import limits
-from nbagents._core.errors import AgentsError, warn
+from nbagents._core.errors import AgentsError, tell, warn
 from nbagents._core.records import Items
 from nbagents._core.template import Template, find_column
 from nbagents._core.values import Json, blank, dumps, plain
@@ -41,12 +41,15 @@ def reduce(
         named, sorted(result_columns.model_columns(named) & set(template.seen))
     )
 
+    empty = {r for r, row in enumerate(seen) if all(map(blank, row.values())) and r not in failed}
+    if empty:
+        tell(f"{len(empty):,} of {len(frame):,} rows are empty, and are left out.")
+    groups = [(key, about, [r for r in rows if r not in empty]) for key, about, rows in groups]
+
     branches = []
     for _, about, rows in groups:
         task = f"{asked}\n\nAll these rows have {dumps(about)}." if about else asked
         lost = {row: failed[row] for row in rows if row in failed}
-        if all(blank(cell) for row in rows for cell in seen[row].values()):
-            lost = dict.fromkeys(rows, ("skipped", "there is nothing to read")) | lost
         room, read = tree.room(task), [row for row in rows if row not in lost]
         entries = [e for r in read for e in batches.row_entries(r, items.ids[r], seen[r], room)]
         branches.append(Branch(task, entries, lost))

@@ -25,7 +25,7 @@ class Summary:
     Attributes
     ----------
     text
-        The summary, or None if the reduction failed or paused.
+        The summary, or None if the reduction failed or paused, or had nothing to read.
     result
         The fields of the ``output_schema`` as a dict, or None without one or without an answer.
     citations
@@ -33,8 +33,8 @@ class Summary:
     sources
         The cited rows, by item id.
     rows, covered, coverage
-        The number of rows, of those behind the text, and both in words, such as
-        "287 of 300 rows; 13 failed".
+        The number of rows that are not empty, of those behind the text, and both in words, such
+        as "287 of 300 rows; 13 failed".
     missing
         The ``status`` and ``error`` of each row that is not covered, by item id.
     cost
@@ -117,7 +117,8 @@ def _shown(one: Summary) -> str | None:
 
 
 def _html(one: Summary, title: str) -> str:
-    return views.summary(title, _shown(one), one.coverage, one.cost, one.sources, one.missing)
+    body = _shown(one) if one.rows else "No summary: there is nothing to read."
+    return views.summary(title, body, one.coverage, one.cost, one.sources, one.missing)
 
 
 def coverage(rows: int, missing: pd.DataFrame) -> str:
