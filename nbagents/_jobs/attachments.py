@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from nbagents._backends.builtin import BuiltIn
 from nbagents._core.errors import AgentsError
-from nbagents._core.faults import JobFault
+from nbagents._core.faults import JobFault, RowFault
 from nbagents._core.model import Part
 from nbagents._core.state import JobState
 from nbagents._core.template import ATTACHMENTS
@@ -18,6 +20,7 @@ from nbagents._core.values import Json
 from nbagents._documents import loading
 from nbagents._jobs.plan import Plan
 from nbagents._tables import attachments
+from nbagents._tools import credentials
 
 
 def check_call(plan: Plan) -> None:
@@ -54,4 +57,16 @@ async def load(plan: Plan, state: JobState, frame: pd.DataFrame | None, row: int
     """Load a row's attachments. Raises ``RowFault`` with the cause if one cannot be sent."""
     assert plan.config.profile.model is not None
     pixels, split = plan.config.profile.model.image_pixels, plan.call.split is not None
-    return await loading.load_all(references(state, row), held(frame, row), pixels, split=split)
+    await loading.decoded(_refuse_credentials, found := references(state, row))
+    return await loading.load_all(found, held(frame, row), pixels, split=split)
+
+
+def _refuse_credentials(found: list[Json]) -> None:
+    for reference in (one for one in found if "path" in one):
+        path = Path(reference["path"])
+        # What is no file fails its row when it is loaded, with that cause.
+        if os.path.isfile(path) and credentials.held_in(path, Path(path.anchor)):
+            raise RowFault(
+                f"refused attachment: {reference['name']} holds credentials, so it is not sent. "
+                "If the task needs it, copy it to another name, without its secrets."
+            )

@@ -130,6 +130,19 @@ def test_a_bad_file_fails_its_own_row_before_any_request(server):
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_file_of_credentials_fails_its_row_and_is_not_sent(server, batch):
+    key = b"-----BEGIN PRIVATE KEY-----\nTUFERVVQTUFERVVQ\nLEAK\n-----END PRIVATE KEY-----\n"
+    secret = {"prod.env": b"K=LEAK", "id_rsa": key, "notes.txt": key, ".aws/config": b"LEAK"}
+    paths = [write(name, data) for name, data in {**secret, "a.txt": b"hello"}.items()]
+    model = nbagents.OpenAIModel("m", base_url=server.url, api_key="made-up", batch=batch)
+    with pytest.warns(AgentsWarning, match="4 of 5"):
+        out = read(pd.DataFrame({"path": paths}), model=model)
+    assert out.result_error[:4].str.match("refused attachment: .* holds credentials").all()
+    [seen] = server.requests
+    assert "hello" in str(seen.body)
+
+
 def test_a_file_that_changes_after_the_call_is_not_answered_under_its_old_content(server):
     server.script = lambda seen: write("b.png", saved(picture("new"))) and "done"
     names = [write(f"{name}.png", saved(picture(name))) for name in "ab"]
