@@ -36,8 +36,11 @@ class Annotations:
     gap: str = ""
 
 
-def read(document: Any, number: int, page: Any, textpage: Any) -> Annotations:
-    """Read a page's annotations. This changes the open document, so draw no page of it later."""
+def read(document: Any, number: int, page: Any, textpage: Any, covered: bool) -> Annotations:
+    """Read a page's annotations. This changes the open document, so draw no page of it later.
+
+    If some text is ``covered``, marked passages are not repeated, since they may hold it.
+    """
     found = Annotations()
     drawn: list[tuple[int, str, Box]] = []  # those whose appearance is read: kind, value and place
     for annotation in _shown(page):
@@ -54,7 +57,7 @@ def read(document: Any, number: int, page: Any, textpage: Any) -> Annotations:
             drawn.append((kind, said or _stamp_name(annotation), box))
             continue
         elif kind not in _SILENT:
-            if kind in _MARKS:
+            if kind in _MARKS and not covered:
                 marked = " ".join(_within(textpage, part) for part in _marked(annotation))
                 found.notes.append(f"[{_MARKS[kind]}: {marked}]")
             elif kind not in _COMMENTS:
@@ -64,6 +67,12 @@ def read(document: Any, number: int, page: Any, textpage: Any) -> Annotations:
     if drawn:
         _read_appearances(document, number, page, drawn, found)
     return found
+
+
+def areas(page: Any) -> list[Box]:
+    """Return the places of the annotations that may hide the page's own text."""
+    harmless = (*_SILENT, *_COMMENTS, raw.FPDF_ANNOT_WIDGET)
+    return [_box(one) for one in _shown(page) if raw.FPDFAnnot_GetSubtype(one) not in harmless]
 
 
 def _shown(page: Any) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from pypdfium2 import raw
 PICTURE, DRAWING = "a picture", "a drawing or outlined text"
 _DEEPEST = 64  # forms within forms, which is more than PDFium draws
 _LARGEST_SHADE = 2_500_000  # pixels. A larger image is not decoded to see if it is plain.
-_SHADES = 12  # of 255, by which neighbouring pixels of a plain image may differ
+SHADES = 12  # of 255, by which neighbouring pixels of a plain image may differ
 _PATTERN_GREY = 191  # the colour that PDFium reports for a shape filled with a pattern
 _SLACK = 0.3  # points by which a rule may slope
 _LETTER = 30  # points. An upright shape that is larger is a frame.
@@ -39,21 +39,20 @@ def gap(objects: Iterable[Any], page: Box) -> str:
     for found in objects:
         if found.type not in (raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH):
             continue
-        outer = _outer_matrix(found)
-        left, bottom, right, top = outer.on_rect(*found.get_bounds())
+        left, bottom, right, top = bounds(found)
         if left > page[2] or right < page[0] or bottom > page[3] or top < page[1]:
             continue
         if found.type == raw.FPDF_PAGEOBJ_IMAGE:
-            if not _is_shade(found):
+            if not is_shade(found):
                 return PICTURE
             continue
         raw.FPDFPath_GetDrawMode(found, filled := c_int(), c_int())
-        shapes = list(_shapes(found, found.get_matrix().multiply(outer)))
+        shapes = list(shapes_of(found))
         if not all(_is_plain(shape, bool(filled)) for shape in shapes):
             return DRAWING
         if filled and any(itertools.starmap(_is_ring, itertools.pairwise(shapes))):
             return DRAWING
-        dots.update(_box(shape) for shape in shapes if filled and _extent(shape) < _CELL)
+        dots.update(box_of(shape) for shape in shapes if filled and _extent(shape) < _CELL)
     return DRAWING if _form_a_picture(dots) else ""
 
 
@@ -68,14 +67,13 @@ def hidden_in_patterns(page: Any) -> str:
     scale = 1200 / max(1, *page.get_size())
     drawn = page.render(scale=scale, grayscale=True, draw_annots=False, may_draw_forms=False)
     with contextlib.closing(drawn):
-        return PICTURE if drawn.to_numpy().min() < _PATTERN_GREY - _SHADES else ""
+        return PICTURE if drawn.to_numpy().min() < _PATTERN_GREY - SHADES else ""
 
 
 def _may_have_pattern(found: Any) -> bool:
     if found.type != raw.FPDF_PAGEOBJ_PATH:
         return False
-    raw.FPDFPageObj_GetFillColor(found, *(colour := [c_uint() for _ in range(4)]))
-    if any(channel.value != _PATTERN_GREY for channel in colour[:3]):
+    if set(fill_colour(found)) != {_PATTERN_GREY}:
         return False
     raw.FPDFPath_GetDrawMode(found, filled := c_int(), c_int())
     raw.FPDFPath_SetDrawMode(found, filled, False)  # Its border would pass for ink.
@@ -88,6 +86,16 @@ def objects_of(page: Any, form: Any = None) -> Iterator[Any]:
     return found
 
 
+def bounds(found: Any) -> Box:
+    box: Box = _outer_matrix(found).on_rect(*found.get_bounds())
+    return box
+
+
+def fill_colour(found: Any) -> tuple[int, ...]:
+    raw.FPDFPageObj_GetFillColor(found, *(colour := [c_uint() for _ in range(4)]))
+    return tuple(channel.value for channel in colour[:3])
+
+
 def _outer_matrix(found: Any) -> Any:
     matrix = pypdfium2.PdfMatrix()
     while found := found.container:
@@ -95,7 +103,7 @@ def _outer_matrix(found: Any) -> Any:
     return matrix
 
 
-def _is_shade(image: Any) -> bool:
+def is_shade(image: Any) -> bool:
     """Say if an image is one colour, or a smooth gradient along one side."""
     if math.prod(image.get_px_size()) > _LARGEST_SHADE:
         return False
@@ -105,12 +113,13 @@ def _is_shade(image: Any) -> bool:
         return False
     for lines in (pixels, pixels.swapaxes(0, 1)):
         steps = np.diff(lines[0].astype(int), axis=0)
-        if (abs(steps) <= _SHADES).all() and np.ptp(lines, axis=0).max() <= _SHADES:
+        if (abs(steps) <= SHADES).all() and np.ptp(lines, axis=0).max() <= SHADES:
             return True
     return False
 
 
-def _shapes(path: Any, matrix: Any) -> Iterator[_Shape]:
+def shapes_of(path: Any) -> Iterator[_Shape]:
+    matrix = path.get_matrix().multiply(_outer_matrix(path))
     shape, x, y = _Shape([], []), c_float(), c_float()
     for number in range(raw.FPDFPath_CountSegments(path)):
         segment = raw.FPDFPath_GetPathSegment(path, number)
@@ -125,13 +134,13 @@ def _shapes(path: Any, matrix: Any) -> Iterator[_Shape]:
         yield shape
 
 
-def _box(shape: _Shape) -> Box:
+def box_of(shape: _Shape) -> Box:
     xs, ys = [point.real for point in shape.points], [point.imag for point in shape.points]
     return min(xs), min(ys), max(xs), max(ys)
 
 
 def _extent(shape: _Shape) -> float:
-    left, bottom, right, top = _box(shape)
+    left, bottom, right, top = box_of(shape)
     return max(right - left, top - bottom)
 
 
@@ -154,7 +163,7 @@ def _is_plain(shape: _Shape, filled: bool) -> bool:
 def _is_ring(one: _Shape, other: _Shape) -> bool:
     """Say if two convex shapes make up a letter such as 0 or D."""
     outer, inner = sorted((one, other), key=_extent, reverse=True)
-    (left, bottom, right, top), point = _box(outer), inner.points[0]
+    (left, bottom, right, top), point = box_of(outer), inner.points[0]
     inside = left < point.real < right and bottom < point.imag < top
     return inside and any(outer.curved) and right - left < 0.9 * (top - bottom) < _LETTER
 

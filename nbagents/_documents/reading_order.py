@@ -16,6 +16,7 @@ import numpy as np
 MOST_LINES = 3_000  # on a page. Each is compared with every other.
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _MOSTLY = 0.6
+_CELL_WORDS = 5  # A longer line is prose.
 
 
 class Word(NamedTuple):
@@ -59,7 +60,7 @@ class _Places:
     """The boxes of some lines."""
 
     def __init__(self, lines: Sequence[Line]) -> None:
-        boxes = np.array([_box(line)[1:] for line in lines], dtype=np.float32).reshape(-1, 4)
+        boxes = np.array([box_of(line)[1:] for line in lines], dtype=np.float32).reshape(-1, 4)
         self.left, self.bottom, self.right, self.top = boxes.T
         self.middle = (self.bottom + self.top) / 2
 
@@ -72,6 +73,12 @@ class _Places:
         apart = np.maximum(self.left[row] - word.right, word.left - self.right[row])
         return int(row[apart.argmin()]) if row.size else None
 
+    def rows_spanned(self, block: Sequence[int]) -> int:
+        """Count a block's lines, and one more if it skips a row, as a column with an empty cell."""
+        spaces = ((self.bottom[one], self.top[other]) for one, other in itertools.pairwise(block))
+        skips = any(((self.middle < high) & (self.middle > low)).any() for high, low in spaces)
+        return len(block) + skips
+
     def blocks(self) -> Any:
         """Number each run of lines that were drawn in turn, and lie one over the other."""
         apart = (self.left[1:] >= self.right[:-1]) | (self.right[1:] <= self.left[:-1])
@@ -80,7 +87,7 @@ class _Places:
         return np.concatenate([[0], np.cumsum(apart)])
 
 
-def _box(line: Line) -> Word:
+def box_of(line: Line) -> Word:
     _, left, bottom, right, top = zip(*line, strict=True)
     return Word("", min(left), min(bottom), max(right), max(top))
 
@@ -96,11 +103,12 @@ def _insert(line: Line, new: Word) -> None:
 def _with_values_in_their_rows(lines: Sequence[Line]) -> list[Line]:
     """Join the values that were drawn apart from their labels, as in a filled template."""
     places, homes = _Places(lines), dict[int, int]()
-    blocks = places.blocks()
+    blocks, figures = places.blocks(), np.array([is_figure(line) for line in lines])
     for block, group in itertools.groupby(range(len(lines)), blocks.__getitem__):
         members, labels, values = list(group), {}, 0
+        rows = places.rows_spanned(members)
         for at in members:
-            box = _box(lines[at])
+            box = box_of(lines[at])
             before = np.flatnonzero(places.in_row(box) & (places.left < box.left - 1))
             if not before.size:
                 continue
@@ -109,7 +117,15 @@ def _with_values_in_their_rows(lines: Sequence[Line]) -> list[Line]:
             # A cell that follows a cell of several lines is in its place already.
             in_turn = len(members) == 1 and blocks[label] == block - 1
             asks = "".join(words).rstrip("_.").endswith(":")
-            values += asks or (not in_turn and _is_figure(lines[at]))
+            row, wrapped = np.flatnonzero(places.in_row(box)), lines[at][0].text[0].islower()
+            # A column of words is part of a table if it has figures or two more columns beside it.
+            tabular = (rows >= 3 and figures[row].any()) or (
+                rows >= 4 - figures[members].any() and len(row) >= 3 and not wrapped
+            )
+            short = max(len(lines[at]), len(words)) <= _CELL_WORDS
+            values += (
+                asks or (not in_turn and figures[at]) or (short and (tabular or label in homes))
+            )
         if values >= _MOSTLY * len(members):
             homes |= labels
     found = {at: list(line) for at, line in enumerate(lines)}
@@ -119,7 +135,7 @@ def _with_values_in_their_rows(lines: Sequence[Line]) -> list[Line]:
     return list(found.values())
 
 
-def _is_figure(line: Line) -> bool:
+def is_figure(line: Line) -> bool:
     text = "".join(word.text for word in line)
     return sum(map(str.isdigit, text)) > sum(map(str.isalpha, text)) / 2
 

@@ -101,8 +101,8 @@ class AnswerValidator:
         for part in (self._task.whole or self._task).parts:
             if part.kind != "url":
                 yield part.text
-            if isinstance(part, Pdf):  # A sentence may run on in either order.
-                yield from (page.drawn for page in part.content if page.drawn)
+            if isinstance(part, Pdf):  # A sentence may run on in any of these orders.
+                yield from (text for page in part.content for text in page.other_orders)
         results = (e.data for e in history(self._transcript) if e.kind == "tool_result")
         outputs = [result["output"] for result in results if not result.get("failed")]
         if (whole := self._task.whole) and whole.split:

@@ -36,6 +36,34 @@ BOX = "/Subtype/Widget/FT/Btn/T({0})/V/{1}/AS/{1}/Rect[{0} 698 {2} 710]"
 LINES = ["Item 1: chair", "Colour: red", "Item 2: table", "Colour: blue"]
 LEFT = [f"the left column goes on in line {n}" for n in range(4)]
 RIGHT = [f"the right column goes on in line {n}" for n in range(4)]
+BANK = [
+    ["Date", "Details", "Paid out", "Paid in"],
+    ["1 May", "Rent", "900.00", ""],
+    ["2 May", "Salary", "", "2500.00"],
+]
+CELLS = [
+    [line(cell, 700 - 16 * n, 60 + 60 * at) for at, cell in enumerate(row)]
+    for n, row in enumerate(BANK)
+]
+ALIGNED = "\n".join(
+    [
+        "Date      Details   Paid out  Paid in",
+        "1 May     Rent      900.00",
+        "2 May     Salary              2500.00",
+    ]
+)
+
+
+def by_row(rows):
+    return written_pdf("".join(cell for row in rows for cell in row))
+
+
+def circle(x, y, radius):
+    ends = [complex(x, y) + radius * 1j**n for n in range(5)]
+    pulls = [0.55 * radius * 1j ** (n + 1) for n in range(5)]
+    arcs = [(ends[n] + pulls[n], ends[n + 1] - pulls[n + 1], ends[n + 1]) for n in range(4)]
+    curves = (" ".join(f"{p.real:.2f} {p.imag:.2f}" for p in arc) + " c " for arc in arcs)
+    return f"{x + radius} {y} m {''.join(curves)}"
 
 
 def appearance(content):
@@ -110,8 +138,46 @@ AS_TEXT = {
         written_pdf("".join([*column(RIGHT, 320), *column(LEFT)])),
         "\n".join(LEFT + RIGHT),
     ),
+    "empty cells": (by_row(CELLS), ALIGNED),
+    "table by column": (by_row(zip(*CELLS, strict=True)), ALIGNED),
+    "columns by line": (
+        by_row(zip(column(LEFT), column(RIGHT, 320), strict=True)),
+        "\n".join(LEFT + RIGHT),
+    ),
+    "raised digits": (
+        written_pdf(
+            "BT /F 12 Tf 60 700 Td (10) Tj /F 8 Tf 5 Ts (-6) Tj /F 12 Tf 0 Ts ( g for $100) Tj "
+            "/F 8 Tf 5 Ts (1) Tj ET"
+        ),
+        "10⁻⁶ g for $100¹",
+    ),
+    "exponent on a line of its own": (
+        written_pdf(line("2", 700) + "BT /F 7 Tf 66.8 706 Td (64) Tj ET"),
+        "2⁶⁴",
+    ),
 }
 PLAIN = {
+    "full table": (
+        by_row(row[:3] for row in CELLS[:2]),
+        "Date Details Paid out\n1 May Rent 900.00",
+    ),
+    "addresses": (
+        by_row([column(["Ann Lee", "High St", "York"]), column(["Bo Ek", "Low Rd", "Hull"], 320)]),
+        "Ann Lee\nHigh St\nYork\nBo Ek\nLow Rd\nHull",
+    ),
+    "underline": (written_pdf(line("Sum", 700) + "60 698 m 90 698 l S"), "Sum"),
+    "heading on a rule": (
+        written_pdf("9 704 m 500 704 l S 1 g 55 695 40 20 re f 0 g " + line("Sum", 700)),
+        "Sum",
+    ),
+    "frame drawn later": (
+        written_pdf(line("Sum", 700) + "50 690 90 30 re 51 691 88 28 re f*"),
+        "Sum",
+    ),
+    "empty buttons and bullets": (
+        written_pdf(line("Sum", 700) + f"{circle(50, 704, 5)} S {circle(90, 604, 2)} f"),
+        "Sum",
+    ),
     "columns": (
         written_pdf("".join([*column(LEFT), *column(RIGHT, 320)])),
         "\n".join(LEFT + RIGHT),
@@ -161,6 +227,11 @@ UNSEEN = {
         TITLE + "".join(f"{120 + n % 7} {120 + n // 7} 1 1 re f " for n in range(49) if n % 5)
     ),
     "tick": written_pdf(TITLE + "2 w 120 125 m 123 120 l 130 132 l S"),
+    "radio dot": written_pdf(TITLE + f"{circle(120, 120, 5)} S {circle(120, 120, 3)} f"),
+    "filled box": written_pdf(TITLE + "120 120 9 9 re B 160 120 9 9 re S"),
+    "ring": written_pdf(TITLE + line("Yes    No", 120, 120) + f"{circle(130, 124, 14)} S"),
+    "line through": written_pdf(TITLE + line("90 80", 120, 120) + "120 124 m 133 124 l S"),
+    "black box": written_pdf(TITLE + line("Ilse", 120, 120) + "118 116 40 16 re f"),
     "garbled": written_pdf(
         TITLE + line(r"\001\001", 120, 120, "O4"),
         objects=[
@@ -226,6 +297,30 @@ def test_a_model_that_can_see_gets_each_pages_image(server):
         [image] = images(seen)
         assert has_ink(image, 100, 100, 200, 200)
         assert "broken kettle" in str(seen.body)
+
+
+NAME = line("Name: 100", 700)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        written_pdf(NAME + "97 696 60 16 re f"),
+        written_pdf("97 696 60 16 re f " + NAME),
+        written_pdf(NAME + "97 696 60 16 re f", page="/Rotate 90/CropBox[30 40 500 800]"),
+        written_pdf(NAME + "1 g 97 696 60 16 re f 0 g " + line("250", 700, 98.7)),
+        written_pdf(
+            NAME + "q 60 0 0 16 97 696 cm /O4 Do Q", objects=[bitmap(Image.new("L", (4, 4)))]
+        ),
+        written_pdf(NAME, annotations=["/Subtype/Square/IC[0 0 0]/Rect[96 694 160 714]"]),
+    ],
+    ids=["black box", "black on black", "turned", "overwritten", "image", "annotation"],
+)
+def test_covered_text_is_not_sent_as_the_pages_text(server, document):
+    server.script = refuses_pdfs
+    read(server, [document])
+    text, image = server.requests[-1].parts[:2]
+    assert (text.text, image.kind) == ("[Page 1]\nName:", "image")
 
 
 def test_a_server_that_takes_few_images_gets_those_that_are_needed(server):
@@ -316,6 +411,10 @@ BROKEN = text_pdf("Either side may end this agree-\nment at a well-\nknown time,
         (AS_TEXT["field"][0], "Claimant: Ilse Brandvold", True),
         (AS_TEXT["field"][0], "Ilse Berg", False),
         (AS_TEXT["bottom up"][0], "chair Colour: red", True),
+        (AS_TEXT["columns by line"][0], "in line 0 the left column", True),
+        (AS_TEXT["empty cells"][0], "Salary 2500.00", True),
+        (AS_TEXT["empty cells"][0], "Rent Salary", True),
+        (AS_TEXT["empty cells"][0], "Rent 2500.00", False),
         (PLAIN["table"][0], "Total", False),
         ("契約を解\n除する".encode(), "解除する", True),
         (UNSEEN["picture"], "Account 1234", True),
