@@ -59,8 +59,10 @@ class Marks:
             if _address(raw.FPDFText_GetTextObject(textpage, at)) in addresses
             and textpage.get_text_range(at, 1).isalnum()
         ]
-        hidden = boxes[letters][list(self._are_hidden(boxes[letters], texts))] if letters else []
-        hiding = (area for area in areas if len(hidden) and _inside(hidden, area.box).any())
+        if not letters:
+            return set()
+        hidden = boxes[letters][list(self._are_hidden(boxes[letters], texts))]
+        hiding = (area for area in areas if _inside(hidden, area.box).any())
         return {int(at) for area in hiding for at in np.flatnonzero(_inside(boxes, area.box))}
 
     def gap(self, characters: Characters, lines: Sequence[Line]) -> str:

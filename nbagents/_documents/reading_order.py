@@ -123,9 +123,8 @@ def _with_values_in_their_rows(lines: Sequence[Line]) -> list[Line]:
                 rows >= 4 - figures[members].any() and len(row) >= 3 and not wrapped
             )
             short = max(len(lines[at]), len(words)) <= _CELL_WORDS
-            values += (
-                asks or (not in_turn and figures[at]) or (short and (tabular or label in homes))
-            )
+            in_table = short and (tabular or label in homes)
+            values += bool(asks or in_table or (not in_turn and figures[at]))
         if values >= _MOSTLY * len(members):
             homes |= labels
     found = {at: list(line) for at, line in enumerate(lines)}
