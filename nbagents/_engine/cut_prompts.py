@@ -62,7 +62,8 @@ class CutPrompts:
             return cut
 
     def _suspects(self, now: Reading, share: float) -> bool:
-        round_number = is_context_size(now.counted) or (now.counted + 1) % 500 < 2
+        set_by_hand = now.counted > 1000 and (now.counted + 1) % 500 < 2
+        round_number = is_context_size(now.counted) or set_by_hand
         full = round_number and now.estimated > now.counted / 2
         return not self._constant and (share < self._low or full)
 

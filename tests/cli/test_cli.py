@@ -58,19 +58,10 @@ def test_a_refusal_exits_with_2_and_names_its_cause(server, words, cause):
 
 
 def test_a_refusal_names_the_option_that_settles_it_and_empty_rows_are_not_sent(server):
-    with pd.ExcelWriter("in.xlsx") as book:
-        for month in "May", "June":
-            rows = pd.DataFrame({"id": [1, 2], "text": [month, None]})
-            rows.to_excel(book, sheet_name=month, index=False)
-    words = "run", "in.xlsx", "-i", "{text}"
-    assert "--sheet='May'" in nbagents(*words).stderr
-    assert nbagents(*words, "--sheet=June").returncode == 0
-    assert server.prompts == ["June"]
-
-
-def test_the_mcp_server_does_not_start_with_an_unknown_role():
-    done = nbagents("mcp", "--role", "explorre")
-    assert (done.returncode, "no role 'explorre'" in done.stderr) == (2, True)
+    Path("in.csv").write_text("1,late\n2,\n3,lost\n")
+    assert "--header=" in nbagents(*RUN, "-i", "Classify the row.").stderr
+    assert nbagents(*RUN, "-i", "{text}", "--header=id,text").returncode == 0
+    assert sorted(server.prompts) == ["late", "lost"]
 
 
 @pytest.mark.posix

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -104,3 +105,9 @@ def test_cancelling_a_call_cancels_the_job_and_exports_it(talk, server):
 
     talk(conversation)
     assert pd.read_csv("out.csv")["status"].tolist() == ["completed", "pending"]
+
+
+def test_it_does_not_start_with_an_unknown_role():
+    words = [sys.executable, "-m", "nbagents", "mcp", "--role", "explorre"]
+    done = subprocess.run(words, input="", capture_output=True, text=True)
+    assert (done.returncode, "no role 'explorre'" in done.stderr) == (2, True)

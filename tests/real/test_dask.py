@@ -246,8 +246,9 @@ def test_a_row_that_overruns_fails_alone(client, server):
 
 def test_a_worker_agent_can_stop_the_job(client, server):
     server.script = lambda seen: reports({"echo": "x"}, stop=seen.prompt.endswith("ROW-2"))
+    asked = "Call report_agent_job_result, with stop=true at the third row. {text}"
     with pytest.warns(AgentsWarning, match="worker request"):
-        out = rows(9).agents.map("Call report_agent_job_result. {text}", max_concurrency=1)
+        out = rows(9).agents.map(asked, max_concurrency=1)
     assert out["result_status"].tolist() == ["completed"] * 3 + ["pending"] * 6
 
 

@@ -50,7 +50,8 @@ def test_a_double_click_approves_one_request_and_the_other_cards_stay_in_place(l
     expect(cards).to_have_count(2)
     assert (cards.last.inner_text(), place(cards.last)) == (last, before)
     button(cards.first, "Approve").dblclick(delay=120)
-    expect(view).to_contain_text("3 completed")
+    expect(view).to_contain_text("2 completed")
+    expect(view).to_contain_text("1 failed")  # The denied worker never got at its file.
     expect(cards).to_have_count(1)
     assert sum((folder / name).exists() for name in names) == 2
 

@@ -57,7 +57,7 @@ BROKEN = {
     "401": http(401),
     "variable": lambda: os.environ["NO_SUCH_VARIABLE"],
     "bug": lambda: None.staff,
-    "wrong type": lambda: None[0],
+    "wrong type": lambda: {}.get("firm")[0],
     "own file": lambda: Path("registry.csv").read_text(),
     "own table": lambda: sqlite3.connect(":memory:").execute("SELECT 1 FROM firms"),
     "other": raising(RuntimeError("boom")),
