@@ -190,7 +190,7 @@ def _equal(given: Any, shown: Any) -> bool:
 def _same(cell: Any, shown: Any, names: ClassNames) -> bool:
     """Say if a cell is what pandas may read where an export wrote ``shown``."""
     texts = [comparable(shown)]
-    if isinstance(shown, list) and not any(isinstance(item, list | dict) for item in shown):
+    if class_names.is_flat_list(shown):
         # The first release wrote every list in the second way.
         texts += [names.written(shown), "; ".join(map(as_text, shown)) or "none"]
     if cell is None:

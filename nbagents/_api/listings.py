@@ -36,7 +36,8 @@ def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
             tokens[1, agent.row] += agent.output_tokens
             costs[agent.row] += np.nan if agent.cost is None else agent.cost
             threads[agent.row] = agent.id if agent.leads_row else threads[agent.row]
-    errors, statuses = dict(state.errors), state.status_names()
+    errors = dict(state.errors)
+    statuses, results = state.outcomes()
     answered = np.array([status == "completed" for status in statuses], dtype=bool)
     own = answered & (np.array(state.reused) == 0)
     answered_by: list[str | None] = [state.info.id if mine else None for mine in own]
@@ -57,9 +58,7 @@ def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
             "reused": np.array(state.reused, dtype=bool),
             "attempt_count": np.array(state.attempts, dtype="int64"),
             "assigned_thread_id": _text(threads),
-            "result_json": _text(
-                [state.results[row] if answered[row] else None for row in range(size)]
-            ),
+            "result_json": _text(results),
             "last_error": _text([errors.get(row) for row in range(size)]),
             "input_tokens": tokens[0],
             "output_tokens": tokens[1],

@@ -171,12 +171,14 @@ class JobState:
         cap: float | None = self.recipe.get("max_cost", (self.recipe["call"] or {}).get("max_cost"))
         return cap
 
-    def status_names(self) -> list[str]:
-        """Return each row's status as users see it."""
+    def outcomes(self) -> tuple[list[str], list[str | None]]:
+        """Return each row's status as users see it, and its result if that is ``completed``."""
         names = [STATUS_NAMES[status] for status in bytes(self.statuses)]
         for row in self.info.skipped:
             names[row] = "skipped"
-        return names
+        # A running job moves on meanwhile. Results are set before statuses, so read them after.
+        pairs = zip(self.results, names, strict=True)
+        return names, [result if name == "completed" else None for result, name in pairs]
 
     def rows(self, status: int) -> list[int]:
         return [row for row, current in enumerate(self.statuses) if current == status]

@@ -56,9 +56,9 @@ def gap(objects: Iterable[Any], page: Box) -> str:
     return DRAWING if _form_a_picture(dots) else ""
 
 
-def hidden_in_patterns(page: Any) -> str:
+def hidden_in_patterns(page: Any, every: Iterable[Any]) -> str:
     """Name a picture that fills a plain shape as its pattern. This hides the other objects."""
-    objects = [found for found in objects_of(page) if found.type != raw.FPDF_PAGEOBJ_FORM]
+    objects = [found for found in every if found.type != raw.FPDF_PAGEOBJ_FORM]
     others = [found for found in objects if not _may_have_pattern(found)]
     if len(others) == len(objects):
         return ""

@@ -35,8 +35,8 @@ class Mark(NamedTuple):
 class Marks:
     """The shapes on one page."""
 
-    def __init__(self, page: Any) -> None:
-        self._page, self._objects = page, list(pdf_graphics.objects_of(page))
+    def __init__(self, page: Any, objects: Sequence[Any]) -> None:
+        self._page, self._objects = page, objects
         self._shapes = [m for turn, one in enumerate(self._objects) for m in _marks(one, turn)]
         self._areas = [mark for mark in self._shapes if mark.fill and min(_size(mark)) > _RULE]
         over = pdf_annotations.areas(page)

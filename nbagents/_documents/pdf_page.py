@@ -30,12 +30,13 @@ def inspect(document: Any, number: int) -> Page:
     """Read a page. This changes the open document, so draw no page of it later."""
     with contextlib.closing(document[number]) as page:
         textpage, bounds, size = page.get_textpage(), page.get_bbox(), page.get_size()
-        marks = pdf_marks.Marks(page)
+        objects = list(pdf_graphics.objects_of(page))
+        marks = pdf_marks.Marks(page, objects)
         characters = Characters(textpage, covered := marks.covered(textpage))
-        gap = pdf_graphics.gap(pdf_graphics.objects_of(page), bounds)
+        gap = pdf_graphics.gap(objects, bounds)
         drawn, askew = characters.lines(), characters.askew()
         gap = gap or (pdf_marks.COVERED if covered else marks.gap(characters, drawn))
-        gap = gap or pdf_graphics.hidden_in_patterns(page)
+        gap = gap or pdf_graphics.hidden_in_patterns(page, objects)
         over = pdf_annotations.read(document, number, page, textpage, bool(covered))
     entries = [_first_line(characters.placed(*entry)) for entry in over.entries]
     if len(drawn) + len(entries) > reading_order.MOST_LINES:

@@ -109,7 +109,8 @@ def _with_values_in_their_rows(lines: Sequence[Line]) -> list[Line]:
         rows = places.rows_spanned(members)
         for at in members:
             box = box_of(lines[at])
-            before = np.flatnonzero(places.in_row(box) & (places.left < box.left - 1))
+            row = np.flatnonzero(places.in_row(box))
+            before = row[places.left[row] < box.left - 1]
             if not before.size:
                 continue
             labels[at] = label = int(before[places.left[before].argmax()])
@@ -117,7 +118,7 @@ def _with_values_in_their_rows(lines: Sequence[Line]) -> list[Line]:
             # A cell that follows a cell of several lines is in its place already.
             in_turn = len(members) == 1 and blocks[label] == block - 1
             asks = "".join(words).rstrip("_.").endswith(":")
-            row, wrapped = np.flatnonzero(places.in_row(box)), lines[at][0].text[0].islower()
+            wrapped = lines[at][0].text[0].islower()
             # A column of words is part of a table if it has figures or two more columns beside it.
             tabular = (rows >= 3 and figures[row].any()) or (
                 rows >= 4 - figures[members].any() and len(row) >= 3 and not wrapped

@@ -205,33 +205,22 @@ class LocalCoordinator:
         self, row: int, agent: str, endpoint: Endpoint, size: int, limit: OutputLimit | None
     ) -> _Hold:
         """Hold the most that a call can cost: no token is shorter than a byte."""
-        price, lengths, ours = endpoint.price, self._lengths[endpoint.key], None
-        largest = Tokens(size, endpoint.output_limit or lengths.usual)
-        most = usual = price.at_most(largest) if price else 0.0
+        price = endpoint.price
+        largest = Tokens(size, endpoint.output_limit or self._lengths[endpoint.key].usual)
+        usual = price.at_most(largest) if price else 0.0
+        most, ours = usual, None
         if self._capped():
             if price is None:
                 raise Pause(
                     f"max_cost: {endpoint.model} has no known price. Give the model a price=."
                 )
-            await self._after_older_rows(row, agent, most)
+            await self._after_older_rows(row, agent, usual)
             # A reply that was cut is half paid for, so it does not queue behind new rows.
             turn = contextlib.nullcontext() if limit and limit.cut else self._budget_turn
             async with self._unless_halted(), turn:
                 while True:
-                    room = most
-                    if limit and price.output and not endpoint.output_limit:
-                        affordable = price.output_for(self.funding.left(), size)
-                        tokens, calls = lengths.choose(limit, affordable, self._holds)
-                        ours, most = (
-                            replace(limit, tokens=tokens),
-                            price.at_most(Tokens(size, tokens)),
-                        )
-                        room = most * calls
-                    elif price.output and not limit:
-                        # A turn of Codex takes no limit and may be any number of requests.
-                        dearest = self._dearest.get(endpoint.key)
-                        most = max(usual, dearest or 0.0)
-                        room = most * (1 + _UNKNOWN_TURN * self._holds if dearest is None else 1)
+                    most, calls, ours = self._bounded(endpoint, size, limit, usual)
+                    room = most * calls
                     if not (full := next((b for b in self._budgets if not b.has_room(room)), None)):
                         break
                     await full.wait(room)
@@ -242,6 +231,22 @@ class LocalCoordinator:
         if hold.recorded:
             self.emitter(row, agent)("held", cost=hold.recorded)
         return hold
+
+    def _bounded(
+        self, endpoint: Endpoint, size: int, limit: OutputLimit | None, usual: float
+    ) -> tuple[float, int, OutputLimit | None]:
+        """Return a capped call's most dollars, how many such calls must fit, and its limit."""
+        price = endpoint.price
+        if not (price and price.output) or (limit and endpoint.output_limit):
+            return usual, 1, None
+        if limit:
+            affordable = price.output_for(self.funding.left(), size)
+            tokens, calls = self._lengths[endpoint.key].choose(limit, affordable, self._holds)
+            return price.at_most(Tokens(size, tokens)), calls, replace(limit, tokens=tokens)
+        # A turn of Codex takes no limit and may be any number of requests.
+        if endpoint.key in self._dearest:
+            return max(usual, self._dearest[endpoint.key]), 1, None
+        return usual, 1 + _UNKNOWN_TURN * self._holds, None
 
     async def _after_older_rows(self, row: int, agent: str, most: float) -> None:
         """Near a cap, wait until the rows that started earlier are sure of their money."""

@@ -120,9 +120,8 @@ class Dependencies:
 
         def is_excused(path: Path) -> bool:
             now, tried = _stamp(path), path in self._unread
-            if not (
-                now or path.is_relative_to(self._folder)
-            ):  # as in a report from another machine
+            # A report from another machine has that machine's paths.
+            if not (now or path.is_relative_to(self._folder)):
                 return any(path.as_posix().endswith(f"/{self._name(p)}") for p in read)
             if path not in absent:  # A command can read a text that is too large for read_file.
                 large = bool(now and now[1] > FILE_BYTES and path.suffix.lower() != ".pdf")

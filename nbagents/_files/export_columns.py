@@ -39,11 +39,7 @@ def columns_of(
     state: JobState, corrected: Corrected, given: pd.DataFrame | None
 ) -> dict[str, Column]:
     """Return each column under a unique name. ``given`` is the input, if it is in memory."""
-    # A running job moves on meanwhile. Results are set before statuses, so read them after.
-    statuses = state.status_names()
-    results = [
-        r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
-    ]
+    statuses, results = state.outcomes()
     prefix, placed = state.info.layout["prefix"], state.info.layout["fields"]
     columns = _input(state, given)
     for row, values_of_row in corrected.earlier.items():

@@ -16,7 +16,7 @@ from nbagents._core.values import as_text, plain
 from nbagents._files import export, export_cells
 from nbagents._files.export_cells import Column
 from nbagents._tables import cells
-from nbagents._tables.class_names import ClassNames
+from nbagents._tables.class_names import ClassNames, is_flat_list
 from nbagents._tables.corrections import FILTER_PREFIX
 from nbagents._tables.layout import CORRECTED, free_name
 
@@ -62,11 +62,7 @@ def _arranged(state: JobState, frame: pd.DataFrame) -> pd.DataFrame:
 def _readable(column: Column, classes: Sequence[Any]) -> list[Any]:
     names = ClassNames(classes)
     written = functools.lru_cache(1000, typed=True)(lambda *items: names.written(items))
-    return [written(*plain(c)) if _is_flat(c) else c for c in export_cells.of(column)]
-
-
-def _is_flat(cell: Any) -> bool:
-    return isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell)
+    return [written(*plain(c)) if is_flat_list(c) else c for c in export_cells.of(column)]
 
 
 def about(state: JobState, cost: float | None) -> list[tuple[str, Any]]:

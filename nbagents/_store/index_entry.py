@@ -167,12 +167,12 @@ def _enter(db: Database, state: JobState) -> int:
 def _introduce(db: Database, n: int, state: JobState) -> None:
     """Store what is fixed about a job."""
     info = state.info
-    about: Json = {
+    about = {
         "parts": info.parts,
         "template": info.layout["template"],
         "carried": info.carried,
+        "checked": info.checked,
     }
-    about |= {"checked": info.checked}
     fixed = {"identity": info.identity, "fingerprint": info.fingerprint, "content": info.content}
     _set(db, n, fixed | {"kind": "job", "about": conceal(dumps(about))})
     db.executemany("INSERT OR IGNORE INTO continued VALUES (?, ?)", [(i, n) for i in info.carried])

@@ -137,6 +137,11 @@ class ClassNames:
         return names
 
 
+def is_flat_list(cell: Any) -> bool:
+    """Say if a cell is a list that ``ClassNames.written`` takes: one without lists or records."""
+    return isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell)
+
+
 def split(text: str) -> list[str]:
     """Return the items of a list of free text, which no classes help to read."""
     names = [] if _loose(text) in _NO_CLASS else text.split(";")

@@ -88,11 +88,7 @@ def merged(
     """
     frame = _with_corrected_input(frame, earlier)
     layout = Layout.of(state.info)
-    # A running job moves on meanwhile. Results are set before statuses, so read them after.
-    statuses = state.status_names()
-    results = [
-        r if s == "completed" else None for r, s in zip(state.results, statuses, strict=True)
-    ]
+    statuses, results = state.outcomes()
     errors = dict(state.errors)
     values = field_values(state, corrections, results)
     placed = _placed(list(values), layout, cells.headers(frame))

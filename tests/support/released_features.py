@@ -8,10 +8,7 @@ import json
 import multiprocessing
 import os
 import re
-import shutil
 import sys
-import tempfile
-import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +19,7 @@ import pydantic
 
 import nbagents
 from support import released_jobs, until
-from support.server import Say, Server, calls, error, refuses_pdfs, reports
+from support.server import Say, calls, error, refuses_pdfs, reports
 
 TEAM = {"team": ["billing", "shipping"]}
 TICKETS = pd.DataFrame({"id": list("abcdef"), "text": [f"parcel {n}" for n in range(5)] + [None]})
@@ -260,22 +257,8 @@ def contents():
     return json.loads(json.dumps(found, default=str))
 
 
-def main(archive):
-    warnings.simplefilter("ignore", nbagents.AgentsWarning)
-    server = Server()
-    with tempfile.TemporaryDirectory() as scratch:
-        kept, opened = Path(scratch, "kept"), Path(scratch, "opened")
-        kept.mkdir()
-        os.environ["HOME"] = scratch
-        os.chdir(kept)
-        write_store(server)
-        os.chdir(shutil.copytree(kept, opened))  # Opening it recovers the killed job.
-        (kept / "contents.json").write_text(json.dumps(contents()))
-        shutil.make_archive(str(archive.with_suffix("")), "zip", kept)
-    server.close()
-
-
 if __name__ == "__main__":
     from support import released_features  # A tool's module is part of its identity.
 
-    released_features.main(Path(sys.argv[1]).resolve())
+    archive = Path(sys.argv[1]).resolve()
+    released_jobs.main(archive, released_features.write_store, released_features.contents)

@@ -127,7 +127,7 @@ def write_store(server):
     victim.join()
 
 
-def main(archive):
+def main(archive, write_store=write_store, contents=contents):
     warnings.simplefilter("ignore", nbagents.AgentsWarning)
     server = Server()
     server.script = script

@@ -49,10 +49,9 @@ def reduce(
     branches = []
     for _, about, rows in groups:
         task = f"{asked}\n\nAll these rows have {dumps(about)}." if about else asked
-        lost = {row: failed[row] for row in rows if row in failed}
-        room, read = tree.room(task), [row for row in rows if row not in lost]
+        room, read = tree.room(task), [row for row in rows if row not in failed]
         entries = [e for r in read for e in batches.row_entries(r, items.ids[r], seen[r], room)]
-        branches.append(Branch(task, entries, lost))
+        branches.append(Branch(task, entries, {row: failed[row] for row in rows if row in failed}))
     tree.climb(branches, " ".join(asked.split())[:40])
 
     positions = {item_id: row for row, item_id in enumerate(items.ids)}
