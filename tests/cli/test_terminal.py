@@ -4,6 +4,7 @@ import os
 import re
 import select
 import signal
+import time
 
 import pytest
 from support import MCP_SERVER, python, until
@@ -135,6 +136,7 @@ def test_an_interrupt_at_the_prompt_stops_the_job_and_asks_no_more(server, termi
     server.script = uses("refund", order="7")
     user = terminal(3)
     user.waits_for("[n] deny: ")
+    time.sleep(1)  # CPython sees a signal that comes just before input() reads only after Enter.
     user.process.send_signal(signal.SIGINT)
     user.waits_for("paused")
     assert user.printed() == "interrupted"
