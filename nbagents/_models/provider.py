@@ -18,7 +18,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from nbagents._core import limits, loop, secrets
+from nbagents._core import limits, loop, secrets, servers
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import (
     Fault,
@@ -49,6 +49,7 @@ _VENDORS = {
     "anthropic": "https://api.anthropic.com",
     "google": "https://generativelanguage.googleapis.com",
 }
+_OPENAI_KEY = "OPENAI_API_KEY"
 _NO_EFFECT = re.compile(
     r"max_tokens|extra_headers|.*timeout|.*service_tier|.*_(metadata|labels|user|store)"
     r"|cache|anthropic_cache.*|.*prompt_cache.*"
@@ -88,7 +89,8 @@ class ProviderModel(Model):
         Requests and tokens a minute to stay under.
     **settings
         pydantic-ai's model settings, such as ``temperature``, ``max_tokens`` or ``thinking``. Also
-        ``api_key`` and ``base_url``, in place of the provider's environment variables.
+        ``api_key`` and ``base_url``, in place of the provider's environment variables. The
+        environment's key goes to no other server, so pass one with your own ``base_url``.
 
     Examples
     --------
@@ -157,6 +159,17 @@ class ProviderModel(Model):
         for header, value in self._settings.get("extra_headers", {}).items():
             if re.search("key|auth|token", header, re.IGNORECASE):
                 secrets.remember(str(value).removeprefix("Bearer "))
+
+    def _is_elsewhere(self) -> bool:
+        """Say if ``base_url`` is another server than the one that the environment's key is for."""
+        if "base_url" not in self._access or _OPENAI_KEY in self._key_names:
+            return False
+        try:
+            usual = self._built({"api_key": NO_KEY})
+        except AgentsError:  # Such a provider has no server but the one that it is given.
+            return False
+        own = {(usual.base_url or "").rstrip("/"), _VENDORS.get(self._system)}
+        return bool(_key_of(usual)) and own.isdisjoint(servers.spellings(self._url))
 
     def _without_key(self) -> models.Model:
         """Build the model to describe it. This one sends nothing, so any key will do."""
@@ -253,7 +266,7 @@ class ProviderModel(Model):
         # Rebuilt without its own key, the model would send the environment's to this server.
         key = self._access.get("api_key")
         found = next(filter(None, map(os.environ.get, self._key_names)), None)
-        found = None if self._is_stray(found) else found
+        found = None if self._is_elsewhere() or self._is_stray(found) else found
         if self._holds_secrets() or key not in (None, found):
             return None
         where = {name: value for name, value in self._pinned().items() if name != "api_key"}
@@ -262,7 +275,7 @@ class ProviderModel(Model):
     def prepare(self) -> None:
         if self._theirs is not None:
             return
-        model = self._built(self._access)
+        model = self._built(({"api_key": NO_KEY} if self._is_elsewhere() else {}) | self._access)
         if (model.base_url or "").rstrip("/") != self._url:
             model = self._built(self._pinned())
         if not self._access.get("api_key") and self._is_stray(_key_of(model)):
@@ -272,10 +285,10 @@ class ProviderModel(Model):
 
     def _is_stray(self, key: object) -> bool:
         """Say if this is OPENAI_API_KEY, which the client takes whatever its server is."""
-        if self._address is None or self._address.may_have("OPENAI_API_KEY"):
+        if self._address is None or self._address.may_have(_OPENAI_KEY):
             return False
-        own = [os.environ.get(name) for name in self._key_names if name != "OPENAI_API_KEY"]
-        return key == os.environ.get("OPENAI_API_KEY") and key not in own
+        own = [os.environ.get(name) for name in self._key_names if name != _OPENAI_KEY]
+        return key == os.environ.get(_OPENAI_KEY) and key not in own
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -432,10 +445,10 @@ class ProviderModel(Model):
         said = str(getattr(error, "message", error))[:600]
         if isinstance(error, exceptions.ModelHTTPError):
             fault = _http_fault(error)
-            if self._address and _key_of(self._ready) in (NO_KEY, "api-key-not-set"):
+            if _key_of(self._ready) in (NO_KEY, "api-key-not-set"):
                 return keyless(fault)
             key_name = next(iter(self._key_names), "the provider's key")
-            fault.args = (str(fault).replace("OPENAI_API_KEY", key_name),)
+            fault.args = (str(fault).replace(_OPENAI_KEY, key_name),)
             return fault
         if isinstance(error, exceptions.ModelConnectionError):
             if error.phase in ("pool", "connect"):
@@ -515,14 +528,13 @@ def _is_of_openai(model: models.Model) -> bool:
 
 
 def _key_of(model: models.Model | None) -> str | None:
-    return getattr(model and _client_of(model), "api_key", None)
+    client = model and _client_of(model)
+    return getattr(getattr(client, "_api_client", client), "api_key", None)  # as Google has it
 
 
 def _remember_keys(model: models.Model) -> None:
-    client = _client_of(model)
-    for holder in (client, getattr(client, "_api_client", None)):  # The latter is Google's.
-        for name in ("api_key", "auth_token"):
-            secrets.remember(getattr(holder, name, None))
+    secrets.remember(_key_of(model))
+    secrets.remember(getattr(_client_of(model), "auth_token", None))
 
 
 def _check_names(settings: Json, model: models.Model) -> None:

@@ -270,6 +270,10 @@ def test_another_process_resumes_at_the_same_server(anthropic, folder, monkeypat
     """
     job_id = run_python(code).split()[-1]
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{anthropic.url}/elsewhere")
+    with pytest.raises(JobError, match="No key was sent"):  # The key is now another server's.
+        nbagents.job(job_id).resume(max_cost=1).result(60)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", anthropic.url)
+    anthropic.bodies.clear()
     assert nbagents.job(job_id).resume(max_cost=1).result(60).result.tolist() == ["ROW-0"]
     assert [body["stop_sequences"] for body in anthropic.bodies] == [["END"]]
     assert KEY.encode() not in stored(folder)

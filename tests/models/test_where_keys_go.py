@@ -88,6 +88,30 @@ def test_a_resumed_job_takes_no_key_to_its_server(other, make):
     assert (len(other.requests), leaked(other)) == (2, set())
 
 
+@pytest.mark.parametrize(
+    ("name", "key", "url"),
+    [
+        ("anthropic:claude-haiku-4-5", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+        ("google:gemini-3.5-flash", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
+        ("deepseek:deepseek-chat", "DEEPSEEK_API_KEY", None),
+    ],
+)
+def test_a_vendors_key_reaches_its_own_url_and_no_other_server(monkeypatch, name, key, url):
+    pytest.importorskip("pydantic_ai")
+    monkeypatch.setenv(key, "vendors-key")
+    monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
+    with recording() as (own, at_own), recording() as (away, at_away):
+        if url:
+            monkeypatch.setenv(url, own)
+            with pytest.raises(nbagents.JobError, match=f"variable such as {key}"):
+                ask(ProviderModel(name, base_url=own))
+            assert "vendors-key" in str(at_own)
+        with pytest.raises(nbagents.JobError, match="No key was sent"):
+            ask(ProviderModel(name, base_url=away))
+    assert at_away
+    assert "vendors-key" not in str(at_away)
+
+
 def test_a_worker_uses_its_key_for_the_drivers_server_unless_it_names_its_own(other, monkeypatch):
     sent = [pickle.dumps(locate(url, None, None, {})) for url in (None, other.url)]
     monkeypatch.delenv("OPENAI_BASE_URL")
