@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
@@ -17,6 +18,8 @@ from typing import Any
 from nbagents._core import media
 
 Json = dict[str, Any]
+
+_VISIBLE = re.compile(r"[^\s\u200b-\u200f\u2060\ufeff]")
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
@@ -94,6 +97,13 @@ def as_text(value: Any) -> str:
 def blank(value: Any) -> bool:
     """Say if a plain value is missing, or only white space."""
     return value is None or (isinstance(value, str) and not value.strip())
+
+
+def empty_cell(cell: Any) -> bool:
+    """Say if a plain cell has nothing for a model to read: no visible text, and no items."""
+    if isinstance(cell, str):
+        return not _VISIBLE.search(cell)
+    return cell is None or (isinstance(cell, list | tuple | dict) and not cell)
 
 
 def loads_in_batches(texts: Sequence[str]) -> Iterator[list[Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.template import Template
+from nbagents._core.values import empty_cell
 from nbagents._tables import attachments, cells, ownership
 
-_VISIBLE = re.compile(r"[^\s\u200b-\u200f\u2060\ufeff]")
 _CAUSE = "its earlier job gave no result: "
 
 
@@ -62,13 +61,7 @@ def _blank_rows(column: pd.Series[Any]) -> set[int]:
     missing = set(column.isna().to_numpy().nonzero()[0].tolist())
     if column.dtype.kind in "biufmM":
         return missing
-    return missing | {row for row, cell in enumerate(column) if _is_blank(cell)}
-
-
-def _is_blank(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not _VISIBLE.search(cell)
-    return isinstance(cell, list | tuple | dict) and not cell
+    return missing | {row for row, cell in enumerate(column) if empty_cell(cell)}
 
 
 def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[str, str]]:

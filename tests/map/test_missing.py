@@ -36,6 +36,8 @@ def test_a_skipped_row_does_not_show_that_the_server_works(server, frame):
 def test_invisible_characters_and_empty_lists_are_nothing_to_read(server):
     out = pd.DataFrame({"text": ["\ufeff\u200b", [], {}, [0]]}).agents.map("Team? {text}")
     assert out.result_status.tolist() == ["skipped"] * 3 + ["completed"]
+    with pytest.raises(AgentsError, match="no row with text"):
+        out[["text"]][:3].agents.discover("Topic? {text}")
 
 
 def test_warn_sends_them_and_counts_them(server, frame):

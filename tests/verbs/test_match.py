@@ -156,6 +156,11 @@ def test_a_batch_and_a_cap(server):
     assert out.match_index.notna().all()
 
 
+def test_rows_with_nothing_to_read_are_not_duplicates_of_each_other(server):
+    out = pd.DataFrame({"name": ["\u200b", "\u200b", [], []]}).agents.dedupe(SAME, on="name")
+    assert (out.is_duplicate.tolist(), server.requests) == ([False] * 4, [])
+
+
 def test_empty_tables_and_bad_arguments(server):
     left, right = tables(3)
     assert left[:0].agents.match(right, SAME, on="name").empty

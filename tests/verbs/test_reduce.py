@@ -186,7 +186,7 @@ def test_bad_calls_are_refused_before_any_request(server, size, instruction, opt
 
 
 def test_empty_rows_are_not_sent_and_neither_covered_nor_missing(server, capsys):
-    summary = pd.DataFrame({"text": ["", None, "late", " "]}).agents.reduce("Sum up {text}")
+    summary = pd.DataFrame({"text": [[], None, "late", " \u200b"]}).agents.reduce("Sum up {text}")
     assert [entry["id"] for entry in entries(*server.requests)] == ["row-3"]
     assert (summary.coverage, summary.covered, len(summary.missing)) == ("1 of 1 rows", 1, 0)
     assert "3 of 4 rows are empty" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from nbagents._core.template import Template
-from nbagents._core.values import Json, as_text, blank, digest, dumps
+from nbagents._core.values import Json, as_text, digest, dumps, empty_cell
 from nbagents._tables import cells
 
 LEAST_FRESH = 10
@@ -41,7 +41,7 @@ class Sample:
         spellings: dict[str, Json] = {}
         copies, draws = Counter[str](), []
         for values in zip(*(cells.values(frame[name]) for name in template.seen), strict=True):
-            if all(map(blank, values)):
+            if all(map(empty_cell, values)):
                 continue
             key = dumps([" ".join(as_text(value).split()).casefold() for value in values])
             row = dict(zip(template.seen, values, strict=True))

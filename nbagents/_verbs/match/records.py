@@ -10,7 +10,7 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.template import find_column
-from nbagents._core.values import as_text, blank, dumps
+from nbagents._core.values import as_text, blank, dumps, empty_cell
 from nbagents._tables import attachments, cells, matching, ownership
 
 NO_RECORD = -1
@@ -57,7 +57,7 @@ class Records:
             said = {n: _one_line(values[n][row]) for n in columns if not blank(values[n][row])}
             text = " ".join(said[name] for name in keys if name in said)
             within = [matching.comparable(values[name][row]).strip() for name in blocking]
-            if text and all(within):
+            if all(within) and not all(empty_cell(values[name][row]) for name in keys):
                 shown = text if len(columns) == 1 else dumps(said)
                 found.setdefault((text, shown, "\0".join(within)), []).append(row)
         ordered, of_row = sorted(found), [NO_RECORD] * len(frame)

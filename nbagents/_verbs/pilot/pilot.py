@@ -22,7 +22,7 @@ from nbagents._core.events import starts_row
 from nbagents._core.records import Items
 from nbagents._core.state import COMPLETED, FAILED, JobState
 from nbagents._core.template import ATTACHMENTS
-from nbagents._core.values import blank, dumps
+from nbagents._core.values import dumps, empty_cell
 from nbagents._core.work import Task
 from nbagents._files import export
 from nbagents._jobs import origins, registry
@@ -187,7 +187,7 @@ def _survey(full: PreparedCall, attached: Sequence[Counted]) -> tuple[list[int],
         sizes.append(len(prompt.encode()))
         if attached[row].problem:
             flags.append((row, "unreadable", attached[row].problem))
-        elif not files and all(map(blank, seen.values())):
+        elif not files and all(map(empty_cell, seen.values())):
             flags.append((row, "empty", "nothing for the model to read"))
         elif (earlier := first.setdefault(hash((prompt, *files)), row)) != row:
             flags.append((row, "repeated", f"same as {items.ids[earlier]}"))

@@ -13,7 +13,7 @@ from nbagents._core import limits
 from nbagents._core.errors import AgentsError, tell, warn
 from nbagents._core.records import Items
 from nbagents._core.template import Template, find_column
-from nbagents._core.values import Json, blank, dumps, plain
+from nbagents._core.values import Json, dumps, empty_cell, plain
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells, ownership, unsent
@@ -41,7 +41,7 @@ def reduce(
         named, sorted(result_columns.model_columns(named) & set(template.seen))
     )
 
-    empty = {r for r, row in enumerate(seen) if all(map(blank, row.values())) and r not in failed}
+    empty = {r for r, row in enumerate(seen) if all(map(empty_cell, row.values()))} - failed.keys()
     if empty:
         tell(f"{len(empty):,} of {len(frame):,} rows are empty, and are left out.")
     groups = [(key, about, [r for r in rows if r not in empty]) for key, about, rows in groups]
