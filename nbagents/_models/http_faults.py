@@ -99,8 +99,8 @@ _CHECK_KEY = (
     "else from a variable such as OPENAI_API_KEY."
 )
 _PASS_KEY = (
-    "No key was sent. Pass this server's key as api_key=. A key in the environment goes only to "
-    "its provider, or to the URL in a variable such as OPENAI_BASE_URL."
+    "No key was sent. Pass this server's key as api_key=. A variable such as OPENAI_API_KEY goes "
+    "only to its provider, or to the URL in a variable such as OPENAI_BASE_URL."
 )
 
 # The status that an error inside a 200 stands for, where its code is a word.
