@@ -1,5 +1,7 @@
 """The audit's widget, in a real browser."""
 
+import contextlib
+
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
@@ -28,6 +30,14 @@ def press(widget, keys):
     widget.page.keyboard.type(keys)
 
 
+@contextlib.contextmanager
+def next_turn(widget):
+    """Wait for the next row's buttons, which replace the last row's after its text has changed."""
+    following = 0 if widget.locator(".nba-turn-1").count() else 1
+    yield
+    expect(widget.locator(f".nba-turn-{following}")).to_be_visible()
+
+
 def test_a_person_labels_rows_without_seeing_the_answers_and_goes_on_after_a_restart(lab, folder):
     lab.open(
         CLASSIFY,
@@ -41,7 +51,8 @@ def test_a_person_labels_rows_without_seeing_the_answers_and_goes_on_after_a_res
         return widget.get_by_role("button", name=name, exact=True)
 
     def click(name, then):
-        button(name).click()
+        with next_turn(widget):
+            button(name).click()
         expect(widget).to_contain_text(then)
 
     lab.run(0)
@@ -52,7 +63,8 @@ def test_a_person_labels_rows_without_seeing_the_answers_and_goes_on_after_a_res
     assert widget.inner_text().count("billing") == widget.inner_text().count("shipping") == 2
     expect(widget).to_contain_text("billing Charges and <i>refunds</i>")
     expect(widget.locator("button.nba-primary")).to_have_count(0)
-    button("billing").dblclick(delay=80)
+    with next_turn(widget):
+        button("billing").dblclick(delay=80)
     expect(widget).to_contain_text("Stored. Row 1: billing")
     click("Back", "Row 1, labelled billing")
     click("shipping", "Stored. Row 1: shipping")
@@ -112,10 +124,12 @@ def test_many_classes_are_searched_and_a_row_takes_several_or_none(lab):
 
     lab.run(1)
     widget = lab.output(1).locator(".nba-live")
-    for name in ("fees", "app", "Label", "None"):
-        widget.get_by_role("button", name=name, exact=True).click()
-        if name == "Label":
-            expect(widget).to_contain_text("1 of 12")
+    expect(widget).to_contain_text("0 of 12")
+    with next_turn(widget):
+        for name in ("fees", "app", "Label"):
+            widget.get_by_role("button", name=name, exact=True).click()
+    expect(widget).to_contain_text("1 of 12")
+    widget.get_by_role("button", name="None", exact=True).click()
     for done, keys in enumerate(("12\n", "fe, card\n"), 2):
         expect(widget).to_contain_text(f"{done} of 12")
         press(widget, keys)
