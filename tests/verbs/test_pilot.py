@@ -78,8 +78,9 @@ def test_projected_time_respects_a_stated_rate_limit(server):
     assert 540 <= seconds.low <= seconds.high
 
 
-def test_no_rows_spend_nothing_and_still_show_prompts_problems_and_a_price(server, folder):
-    frame = pd.DataFrame({"text": ["<b>a", None, "<b>a", "\ufeff", "long " * 9000, "b", "c"]})
+@pytest.mark.parametrize("empty", [" ", "\ufeff"])
+def test_no_rows_spend_nothing_and_still_show_prompts_problems_and_a_price(server, folder, empty):
+    frame = pd.DataFrame({"text": ["<b>a", None, "<b>a", empty, "long " * 9000, "b", "c"]})
     pilot = frame.agents.pilot("<i>Read {text}", n=0, model=priced())
     assert pilot.flagged.problem.to_dict() == {
         "row-2": "empty",

@@ -185,8 +185,9 @@ def test_bad_calls_are_refused_before_any_request(server, size, instruction, opt
     assert server.requests == []
 
 
-def test_empty_rows_are_not_sent_and_neither_covered_nor_missing(server, capsys):
-    summary = pd.DataFrame({"text": [[], None, "late", " \u200b"]}).agents.reduce("Sum up {text}")
+@pytest.mark.parametrize(("first", "last"), [("", " "), ([], " \u200b")])
+def test_empty_rows_are_not_sent_and_neither_covered_nor_missing(server, capsys, first, last):
+    summary = pd.DataFrame({"text": [first, None, "late", last]}).agents.reduce("Sum up {text}")
     assert [entry["id"] for entry in entries(*server.requests)] == ["row-3"]
     assert (summary.coverage, summary.covered, len(summary.missing)) == ("1 of 1 rows", 1, 0)
     assert "3 of 4 rows are empty" in capsys.readouterr().err
