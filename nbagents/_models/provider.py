@@ -34,7 +34,7 @@ from nbagents._core.model import Endpoint, Message, Model, Part, Reply, Request,
 from nbagents._core.values import Json, dumps, plain
 from nbagents._models import attachment_refusals, content, prices, redirects, vision
 from nbagents._models.http_faults import classify, keyless
-from nbagents._models.openai.address import NO_KEY, Address, locate
+from nbagents._models.openai.address import NO_KEY, Address, header_names, locate
 from nbagents._models.strict import for_server
 from nbagents._models.thinking import split_thinking
 
@@ -122,6 +122,7 @@ class ProviderModel(Model):
             raise AgentsError("base_url must be a URL such as 'http://localhost:8080'.")
         self._theirs = model if isinstance(model, models.Model) else None
         self._ready = self._theirs
+        self._elsewhere = False  # when it was last prepared
         self._address: Address | None = None  # if our client is one of the openai package
         if self._theirs is not None and not self._access:
             self.name = f"{self._theirs.system}:{self._theirs.model_name}"
@@ -166,10 +167,10 @@ class ProviderModel(Model):
             return False
         try:
             usual = self._built({"api_key": NO_KEY})
-        except AgentsError:  # Such a provider has no server but the one that it is given.
-            return False
+        except AgentsError:  # The provider has no server of its own, and no variable names one.
+            return True
         own = {(usual.base_url or "").rstrip("/"), _VENDORS.get(self._system)}
-        return bool(_key_of(usual)) and own.isdisjoint(servers.spellings(self._url))
+        return own.isdisjoint(servers.spellings(self._url))
 
     def _without_key(self) -> models.Model:
         """Build the model to describe it. This one sends nothing, so any key will do."""
@@ -266,8 +267,8 @@ class ProviderModel(Model):
         # Rebuilt without its own key, the model would send the environment's to this server.
         key = self._access.get("api_key")
         found = next(filter(None, map(os.environ.get, self._key_names)), None)
-        found = None if self._is_elsewhere() or self._is_stray(found) else found
-        if self._holds_secrets() or key not in (None, found):
+        own_key = key is not None and (key != found or self._is_stray(key) or self._is_elsewhere())
+        if self._holds_secrets() or own_key:
             return None
         where = {name: value for name, value in self._pinned().items() if name != "api_key"}
         return {"kind": "provider", "options": {"model": self.name, **where, **plain(self._given)}}
@@ -275,7 +276,8 @@ class ProviderModel(Model):
     def prepare(self) -> None:
         if self._theirs is not None:
             return
-        model = self._built(({"api_key": NO_KEY} if self._is_elsewhere() else {}) | self._access)
+        self._elsewhere = self._is_elsewhere()
+        model = self._built(({"api_key": NO_KEY} if self._elsewhere else {}) | self._access)
         if (model.base_url or "").rstrip("/") != self._url:
             model = self._built(self._pinned())
         if not self._access.get("api_key") and self._is_stray(_key_of(model)):
@@ -289,6 +291,20 @@ class ProviderModel(Model):
             return False
         own = [os.environ.get(name) for name in self._key_names if name != _OPENAI_KEY]
         return key == os.environ.get(_OPENAI_KEY) and key not in own
+
+    def _withheld_headers(self) -> Json:
+        """Undo the headers that a client takes from the environment, whatever its server is."""
+        key = _key_of(self._ready)
+        if self._address:
+            from nbagents._models.openai.clients import withheld_headers
+
+            return withheld_headers(self._address, key)
+        if not (self._elsewhere and self._system == "anthropic"):
+            return {}
+        import anthropic
+
+        names = header_names("ANTHROPIC_CUSTOM_HEADERS")
+        return {name: key if name.lower() == "x-api-key" else anthropic.omit for name in names}
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -354,10 +370,7 @@ class ProviderModel(Model):
         if self._system == "google":  # It would be told to give up after 20 minutes.
             deadline = {"X-Server-Timeout": str(_A_DAY)}
             settings["extra_headers"] = deadline | settings.get("extra_headers", {})
-        if self._address:
-            from nbagents._models.openai.clients import withheld_headers
-
-            withheld = withheld_headers(self._address, _key_of(self._ready))
+        if withheld := self._withheld_headers():
             settings["extra_headers"] = withheld | settings.get("extra_headers", {})
         if request.effort:
             settings["thinking"] = request.effort != "none" and request.effort
@@ -445,7 +458,8 @@ class ProviderModel(Model):
         said = str(getattr(error, "message", error))[:600]
         if isinstance(error, exceptions.ModelHTTPError):
             fault = _http_fault(error)
-            if _key_of(self._ready) in (NO_KEY, "api-key-not-set"):
+            withheld = self._elsewhere and "api_key" not in self._access
+            if withheld or (self._address and _key_of(self._ready) in (NO_KEY, "api-key-not-set")):
                 return keyless(fault)
             key_name = next(iter(self._key_names), "the provider's key")
             fault.args = (str(fault).replace(_OPENAI_KEY, key_name),)

@@ -94,12 +94,14 @@ def test_a_resumed_job_takes_no_key_to_its_server(other, make):
         ("anthropic:claude-haiku-4-5", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
         ("google:gemini-3.5-flash", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
         ("deepseek:deepseek-chat", "DEEPSEEK_API_KEY", None),
+        ("vllm:qwen3", "VLLM_API_KEY", None),
     ],
 )
 def test_a_vendors_key_reaches_its_own_url_and_no_other_server(monkeypatch, name, key, url):
     pytest.importorskip("pydantic_ai")
     monkeypatch.setenv(key, "vendors-key")
     monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Team: vendors-key\nx-api-key: vendors-key")
     with recording() as (own, at_own), recording() as (away, at_away):
         if url:
             monkeypatch.setenv(url, own)
@@ -108,8 +110,18 @@ def test_a_vendors_key_reaches_its_own_url_and_no_other_server(monkeypatch, name
             assert "vendors-key" in str(at_own)
         with pytest.raises(nbagents.JobError, match="No key was sent"):
             ask(ProviderModel(name, base_url=away))
-    assert at_away
+        with pytest.raises(nbagents.JobError, match="Check that the key"):
+            ask(ProviderModel(name, base_url=away, api_key="its-own"))
+    assert "its-own" in str(at_away)
     assert "vendors-key" not in str(at_away)
+
+
+def test_the_key_of_a_server_of_ones_own_goes_to_the_url_in_its_variable(other, monkeypatch):
+    pytest.importorskip("pydantic_ai")
+    monkeypatch.setenv("VLLM_API_KEY", "vendors-key")
+    monkeypatch.setenv("VLLM_BASE_URL", other.url)
+    ask(ProviderModel("vllm:qwen3", base_url=other.url))
+    assert other.requests[-1].headers["Authorization"] == "Bearer vendors-key"
 
 
 def test_a_worker_uses_its_key_for_the_drivers_server_unless_it_names_its_own(other, monkeypatch):

@@ -93,6 +93,12 @@ class Address:
         return _bare(other.url) == _bare(self.url)
 
 
+def header_names(variable: str) -> list[str]:
+    """Return the names in a variable such as ``OPENAI_CUSTOM_HEADERS``."""
+    lines = os.environ.get(variable, "").split("\n")
+    return [line.partition(":")[0].strip() for line in lines if ":" in line]
+
+
 def _bare(url: str) -> str:
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]

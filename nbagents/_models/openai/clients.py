@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import parse_qsl
@@ -14,7 +13,7 @@ import openai
 from nbagents._core import loop, secrets
 from nbagents._core.faults import JobFault
 from nbagents._models import redirects
-from nbagents._models.openai.address import Address
+from nbagents._models.openai.address import Address, header_names
 
 # The row's own clock bounds a slow reply. A shorter limit here would pay for it twice.
 _TIMEOUT = httpx2.Timeout(None, connect=15)
@@ -46,8 +45,7 @@ def withheld_headers(address: Address, bearer: str | None) -> dict[str, Any]:
     """Return headers that undo what the package takes from OpenAI's variables for any server."""
     if address.may_have("OPENAI_API_KEY"):
         return {}
-    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
-    custom = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    custom = header_names("OPENAI_CUSTOM_HEADERS")
     return {
         name: f"Bearer {bearer}" if bearer and name.lower() == "authorization" else openai.omit
         for name in ("OpenAI-Organization", "OpenAI-Project", *custom)
