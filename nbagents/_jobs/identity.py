@@ -8,30 +8,29 @@ only when it is used. ``tests/store/test_released_stores.py`` checks that old an
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbagents._config.profiles import Profiles
-from nbagents._config.roles import Role
 from nbagents._core.code.digests import Digests, digests
 from nbagents._core.code.loaded import edited
-from nbagents._core.records import Items
+from nbagents._core.errors import warn
 from nbagents._core.schema import Schema
 from nbagents._core.servers import spellings
 from nbagents._core.values import Json, digest, dumps
 from nbagents._core.work import Toolset
 from nbagents._engine.protocols import WorkerConfig
-from nbagents._jobs.call import Call
 from nbagents._jobs.released_identities import Claim
 from nbagents._tools.functions import Function
 from nbagents._tools.mcp_tools import Server
 from nbagents._tools.signatures import code_of
 from nbagents._tools.skills import Skills
+
+if TYPE_CHECKING:
+    from nbagents._store.store import Store
 
 _MOST_REORDERED = 4  # Each order of the tools had an identity of its own in the release.
 _NAMES = {"model": "the model", "local": "the model", "script": "the model", "server": "the server"}
@@ -46,9 +45,22 @@ class Identity:
     uncompared: list[str]  # the values that the code holds, and no digest shows
     claim: Claim
 
+    def before_run(self, *, reused: bool) -> None:
+        """Act as a call's job starts. ``reused`` says that it has found stored answers."""
+        self.claim.record()
+        if reused and (names := self.uncompared):
+            more = f" and {len(names) - 5} more" if names[5:] else ""
+            warn(
+                f"Stored answers were reused, but {', '.join(names[:5])}{more} cannot be compared "
+                "with the earlier run. If that has changed, pass reuse=False."
+            )
+
+    def after_run(self) -> None:
+        """Act as a run or a follow-up ends, off the loop and before its caller wakes."""
+
     @classmethod
     def of(
-        cls, config: WorkerConfig, schema: Schema | None, profiles: Profiles, store: Path
+        cls, config: WorkerConfig, schema: Schema | None, profiles: Profiles, store: Store
     ) -> Identity:
         released = _released(config, schema, profiles)
         functions = [tools for tools in config.profile.toolsets if isinstance(tools, Function)]
@@ -71,7 +83,9 @@ class Identity:
         # The release read source from disk, which shows nothing of code that was loaded earlier.
         stale = any(map(_edited, [*code.values(), *(schema.validators if schema else ())]))
         earlier = () if stale else tuple(_variants(released, toolsets))
-        claim = Claim(store, task, _digest(usual), earlier)
+        claim = Claim(store.folder, task, _digest(usual), earlier)
+        if schema and claim.is_first:
+            schema.doubt_results()
         found = tuple(dict.fromkeys([*own, *claim.granted()]))
         return cls(found, _parts(now, toolsets, held), held.uncompared, claim)
 
@@ -171,47 +185,3 @@ def _parts(task: Json, toolsets: Sequence[Toolset], held: Digests) -> dict[str, 
     for name, code in held.of.items():
         parts[name].append(code)
     return {name: _digest(values) for name, values in parts.items()}
-
-
-def fingerprint(
-    identity: str, call: Call, headers: list[str], layout: Json, items: Items, output: object
-) -> str:
-    """Digest a call and its rows, less its limits. An equal call goes on with the same job."""
-    same = [identity, bool(call.reuse), headers, str(output)]
-    same += [call.input_csv_path, call.escape_formulas]
-    # The names of dtypes change with the version of pandas, and the call stays the same.
-    same.append(layout | dict.fromkeys(("owners", "dtypes", "index_dtypes")))
-    found = hashlib.blake2b(dumps(same).encode(), digest_size=16)
-    for texts in (items.ids, items.rows, items.labels or ()):
-        for start in range(0, len(texts), 100):
-            found.update(("\0".join(texts[start : start + 100]) + "\0").encode())
-    return found.hexdigest()
-
-
-def recipe(call: Call, config: WorkerConfig) -> Json:
-    """Return what rebuilds a call elsewhere. Its ``call`` is None if that needs code or keys."""
-    role: object = call.role
-    model, backend = config.profile.model, config.backend.recipe()
-    storable = backend and not config.profile.python_tools and (model is None or model.recipe())
-    if isinstance(role, Role):
-        storable = storable and not role.mcp_servers  # Their settings may hold keys.
-        role = {f.name: getattr(role, f.name) for f in dataclasses.fields(Role)} | {"model": None}
-    arguments = {
-        "role": role,
-        "model": model and model.recipe(),
-        "backend": backend,
-        "max_concurrency": call.max_concurrency,
-        "max_runtime_seconds": config.max_runtime_seconds,
-        "reuse": bool(call.reuse),
-        "lead": call.lead,
-        **({"confidence": True} if call.confidence else {}),
-        **({"samples": call.samples} if call.samples > 1 else {}),
-    }
-    return {
-        "call": arguments if storable else None,
-        "escape_formulas": call.escape_formulas,
-        "max_cost": call.max_cost,
-        "reuse": bool(call.reuse),
-        **({"system": call.system} if call.system else {}),
-        **({} if call.split is None else {"split": str(call.split)}),
-    }

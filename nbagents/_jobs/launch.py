@@ -74,8 +74,6 @@ def start(
         elif job := again:
             answers = {row: Answer(r, None) for row, r in enumerate(job.state.results) if r}
         redacted_rows.announce_results(info, prepared.items, answers)
-        for notice in plan.reuse_notices if answers and not within else ():
-            warn(notice)
         executor = plan.executor() if len(answers) < len(asked) else None
         rows = None
         if job is None:
@@ -83,7 +81,7 @@ def start(
             rows = job.state.rows(PENDING) if executor or unsent else []
         else:
             redacted_rows.take_from_call(job, info, prepared.items)
-        plan.claim.record()
+        plan.task.before_run(reused=bool(answers) and not within)
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan, _own_cap(job, plan, shared))
         job.collect_from = batch_holders.collect

@@ -136,6 +136,7 @@ class LiveJob:
                 reason = None
             emit("job", **_verdict(self.state, reason))
             try:
+                await loop.in_thread(self.plan().task.after_run)
                 await loop.in_thread(self._export_as_asked)
             except AgentsError as error:
                 reason = StopReason(self.state.status, str(error), fatal=True)

@@ -21,10 +21,9 @@ from nbagents._core.work import Backend
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import cascade_terms, confidence, identity, kinds
+from nbagents._jobs import cascade_terms, confidence, identity, kinds, recipes
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
-from nbagents._jobs.released_identities import Claim
 from nbagents._models import choose
 from nbagents._models.cascade import Cascade
 from nbagents._models.openai.model import OpenAIModel
@@ -55,8 +54,7 @@ class Plan:
     identity: str  # New jobs are stored under it.
     identities: tuple[str, ...]  # It, then each other identity whose answers count.
     parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
-    reuse_notices: list[str]  # the warnings to give if a row is reused
-    claim: Claim
+    task: identity.Identity
     lenders: tuple[str, ...] = ()  # the task's identities under other confidence= and samples=
     cascade: CascadePlan | None = None
 
@@ -76,11 +74,9 @@ class Plan:
             max_runtime_seconds=config.max_runtime_seconds,
             max_cost=None if call.max_cost is None else checked_cap(call.max_cost, config),
         )
-        task = identity.Identity.of(config, schema, environment.profiles, environment.store.folder)
-        if schema and task.claim.is_first:
-            schema.doubt_results()
+        task = identity.Identity.of(config, schema, environment.profiles, environment.store)
         way = confidence.method(config.backend)
-        digests, notices = confidence.identities(task.digests, way), _reuse_notices(task.uncompared)
+        digests = confidence.identities(task.digests, way)
         return cls(
             resolved,
             environment,
@@ -89,8 +85,7 @@ class Plan:
             digests[0],
             digests,
             task.parts | ({"confidence= or samples=": way} if way else {}),
-            notices,
-            task.claim,
+            task,
             lenders=confidence.lenders(task.digests, way),
         )
 
@@ -173,7 +168,7 @@ class Plan:
 
     @functools.cached_property
     def recipe(self) -> Json:
-        stored: Json = plain(identity.recipe(self.call, self.config))
+        stored: Json = plain(recipes.recipe(self.call, self.config))
         if self.cascade:
             stored["cascade"] = cascade_terms.recipe(self.cascade.settings)
             stored["call"] = stored["cascade"] and stored["call"]
@@ -229,16 +224,6 @@ def _check_batch(call: Call, config: WorkerConfig, environment: Environment) -> 
             f"batch=True does not work with {obstacle}: a batch is one file, with a single "
             "request for each row. Leave out one of the two."
         )
-
-
-def _reuse_notices(uncompared: list[str]) -> list[str]:
-    if not uncompared:
-        return []
-    more = f" and {len(uncompared) - 5} more" if uncompared[5:] else ""
-    return [
-        f"Stored answers were reused, but {', '.join(uncompared[:5])}{more} cannot be compared "
-        "with the earlier run. If that has changed, pass reuse=False."
-    ]
 
 
 def _stored_call(state: JobState) -> Call:

@@ -17,7 +17,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items, JobInfo, default_name
 from nbagents._core.state import COMPLETED
 from nbagents._core.values import digest, dumps, encodable, plain
-from nbagents._jobs import attachments, confidence, identity, registry, reuse, splitting
+from nbagents._jobs import attachments, confidence, recipes, registry, reuse, splitting
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
@@ -155,7 +155,7 @@ class PreparedCall:
             layout["unsent"] = [self.unsent.skipped, self.unsent.blocked]
         if self.plan.draws_answers and not self.plan.config.acts and self._has_equal_rows():
             layout["drawn"] = True  # A job in which they shared a key cannot be taken up.
-        return identity.fingerprint(task_identity, call, headers, layout, self.items, output)
+        return recipes.fingerprint(task_identity, call, headers, layout, self.items, output)
 
     def _has_equal_rows(self) -> bool:
         return not set(self.items.keys).isdisjoint(digest(f"{key} 2") for key in self.items.keys)

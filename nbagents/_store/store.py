@@ -14,7 +14,7 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
 from nbagents._core.secrets import conceal, remember_environment, restore
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json, digest, dumps
 from nbagents._store import (
     index,
     index_entry,
@@ -52,6 +52,8 @@ class Store:
 
     def create(self, state: JobState, reused: Mapping[int, Answer]) -> None:
         self._make_folder()
+        if not self.migrated:
+            self.keep_fact("new", True)
         file = self.file(state.info.id)
         with file.lock:
             file.create(state, reused)
@@ -133,6 +135,22 @@ class Store:
                 listed = ", ".join(job_id[:8] for job_id in ids)
                 warn(f"The query leaves out jobs that are {what}: {listed}.")
         return frame
+
+    @property
+    def migrated(self) -> bool:
+        """Whether a release of format 1 or 2 has written here. Only then may code for those run."""
+        self.update_index()
+        return not self.fact("new") and bool(self.ids() or removed_jobs.ids(self.folder))
+
+    def fact(self, name: str) -> Any:
+        """Return the JSON value that was kept under a name, or None. A lost ledger loses it."""
+        path = self.folder / "facts" / digest(name)
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def keep_fact(self, name: str, value: Any) -> None:
+        self._make_folder()
+        (self.folder / "facts").mkdir(exist_ok=True)
+        status.replace(self.folder / "facts" / digest(name), dumps(value))
 
     def remember_model(self, name: str) -> str:
         """Return the default model that this store first used, which is ``name`` if none was."""

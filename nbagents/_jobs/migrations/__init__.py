@@ -1,0 +1,1 @@
+"""What only a store of an earlier release needs. A new store imports nothing from here."""

@@ -1,0 +1,56 @@
+"""What makes two calls the same, and what rebuilds one in another process."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+
+from nbagents._config.roles import Role
+from nbagents._core.records import Items
+from nbagents._core.values import Json, dumps
+from nbagents._engine.protocols import WorkerConfig
+from nbagents._jobs.call import Call
+
+
+def fingerprint(
+    identity: str, call: Call, headers: list[str], layout: Json, items: Items, output: object
+) -> str:
+    """Digest a call and its rows, less its limits. An equal call goes on with the same job."""
+    same = [identity, bool(call.reuse), headers, str(output)]
+    same += [call.input_csv_path, call.escape_formulas]
+    # The names of dtypes change with the version of pandas, and the call stays the same.
+    same.append(layout | dict.fromkeys(("owners", "dtypes", "index_dtypes")))
+    found = hashlib.blake2b(dumps(same).encode(), digest_size=16)
+    for texts in (items.ids, items.rows, items.labels or ()):
+        for start in range(0, len(texts), 100):
+            found.update(("\0".join(texts[start : start + 100]) + "\0").encode())
+    return found.hexdigest()
+
+
+def recipe(call: Call, config: WorkerConfig) -> Json:
+    """Return what rebuilds a call elsewhere. Its ``call`` is None if that needs code or keys."""
+    role: object = call.role
+    model, backend = config.profile.model, config.backend.recipe()
+    storable = backend and not config.profile.python_tools and (model is None or model.recipe())
+    if isinstance(role, Role):
+        storable = storable and not role.mcp_servers  # Their settings may hold keys.
+        role = {f.name: getattr(role, f.name) for f in dataclasses.fields(Role)} | {"model": None}
+    arguments = {
+        "role": role,
+        "model": model and model.recipe(),
+        "backend": backend,
+        "max_concurrency": call.max_concurrency,
+        "max_runtime_seconds": config.max_runtime_seconds,
+        "reuse": bool(call.reuse),
+        "lead": call.lead,
+        **({"confidence": True} if call.confidence else {}),
+        **({"samples": call.samples} if call.samples > 1 else {}),
+    }
+    return {
+        "call": arguments if storable else None,
+        "escape_formulas": call.escape_formulas,
+        "max_cost": call.max_cost,
+        "reuse": bool(call.reuse),
+        **({"system": call.system} if call.system else {}),
+        **({} if call.split is None else {"split": str(call.split)}),
+    }
