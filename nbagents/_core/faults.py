@@ -38,6 +38,14 @@ class RowFault(Fault):
     """A fault that fails its row: a refusal, a filter, an overflow, a truncation."""
 
 
+class Overflow(RowFault):
+    """The fault of a request that does not fit the model's context. A shorter one may."""
+
+
+class Truncated(RowFault):
+    """The fault of a reply that reached an output limit. A request for less may not."""
+
+
 class Rejected(RowFault):
     """A refusal of the request without a cause that belongs to the row.
 

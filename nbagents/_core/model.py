@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from nbagents._core.faults import Fault, PassingFault, RowFault, Truncated
 from nbagents._core.values import Json
 
 REPORT_TOOL = "report_agent_job_result"
@@ -130,14 +131,19 @@ class Reply:
     fault: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     cost: float | None = None  # dollars, if the reply states them or a tier with its own price
-    passing: bool = False  # The fault is the server's, so another try may work.
+    cause: type[Fault] = RowFault  # the kind of ``fault``
     notices: Sequence[str] = ()  # to tell the user, once
     logprobs: Sequence[Token] = ()
     no_logprobs: bool = False  # They were wanted, and the server refuses them.
 
     @property
     def truncated(self) -> bool:
-        return self.fault is not None and self.fault.startswith("truncated")
+        return self.cause is Truncated
+
+    @property
+    def passing(self) -> bool:
+        """Whether the fault is the server's, so that another try may work."""
+        return issubclass(self.cause, PassingFault)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from nbagents._core.faults import Fault, JobFault, RowFault
+from nbagents._core.faults import Fault, JobFault, Overflow, RowFault, Truncated
 from nbagents._core.model import Tokens
 
 _SHORTEST, _USUAL, _GENEROUS, _LONGEST = 256, 2048, 16_384, 131_072
@@ -18,7 +18,7 @@ _SPARE = 3  # Generous calls hold at most a quarter of the money, since a cancel
 LONGER = "The reply reached the {:,} tokens that the cap had reserved, and is asked for with more."
 _STATED = re.compile(r"(?:at most|up to|equal to|<=|maximum[^\d.]{0,40})\W*(\d{3,})", re.IGNORECASE)
 _OF_PROMPT = re.compile(r"(\d+) (?:in (?:the|your) (?:messages|prompt)|input tokens)")
-_TOO_HIGH = re.compile(r"^context overflow|max(imum)?[_ ]?(\w+[_ ]?)?tokens", re.IGNORECASE)
+_TOO_HIGH = re.compile(r"max(imum)?[_ ]?(\w+[_ ]?)?tokens", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -42,14 +42,17 @@ class OutputLimit:
         """Take a fault, and say if it may be about our limit and a lower one is left to try."""
         if not self.tokens or refusal.billed or not isinstance(refusal, JobFault | RowFault):
             return False
-        if not (_TOO_HIGH.search(said := str(refusal)) or str(self.tokens) in said):
+        said = str(refusal)
+        if not (
+            isinstance(refusal, Overflow) or _TOO_HIGH.search(said) or str(self.tokens) in said
+        ):
             return False
         stated, prompt = _STATED.search(said), _OF_PROMPT.search(said)
         most = int(stated[1]) - (int(prompt[1]) if prompt else 0) if stated else self.tokens
         lower = self.tokens * 7 // 8 if stated else _power_of_two(self.tokens) // 2
         self.ceiling = most if most < self.tokens else lower
         if self.cut and self.ceiling <= self.cut:
-            raise RowFault(
+            raise Truncated(
                 f"truncated: the reply passed {self.cut:,} tokens, and the server refuses a limit "
                 f"of {self.tokens:,}. Ask for less, or set the model's max_tokens."
             )

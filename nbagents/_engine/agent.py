@@ -15,6 +15,7 @@ from nbagents._core import loop, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Emitter, Event, PartData, history
 from nbagents._core.faults import (
+    Overflow,
     Fault,
     InvalidAnswer,
     JobFault,
@@ -218,7 +219,7 @@ class Agent:
             await self._refuse_if_cut(model, request, reply.tokens.input)
         if reply.fault:
             self.emit("message", text=reply.message.text)
-            raise RowFault(reply.fault)
+            raise reply.cause(reply.fault)
         return reply
 
     async def _refuse_if_cut(self, model: Model, request: Request, counted: int) -> None:
@@ -231,7 +232,7 @@ class Agent:
         before, now = self._reading, cut_prompts.Reading(counted, cut_prompts.estimate(request))
         self._reading = now
         if await self.resources.cut_prompts[model.endpoint.key].is_cut(request, now, before, count):
-            raise RowFault(_CUT.format(counted))
+            raise Overflow(_CUT.format(counted))
 
     async def _reply(self, model: Model, request: Request) -> Reply:
         size, limit = size_of(request, model), OutputLimit()

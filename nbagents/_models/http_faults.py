@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 
 from nbagents._core.faults import (
+    Overflow,
+    Truncated,
     Fault,
     FormatRefused,
     JobFault,
@@ -164,9 +166,9 @@ def _of_row(status: int, error: ErrorBody, text: str, said: str) -> RowFault | N
     if error.flagged or moderated or _FILTER.search(text):
         return RowFault(f"content_filter: {said}")
     if status == 413 or _OVERFLOW.search(text):
-        return RowFault(f"context overflow: {said} Pass split=, or use a larger model.")
+        return Overflow(f"context overflow: {said} Pass split=, or use a larger model.")
     if _CUT.search(text):
-        return RowFault(f"truncated: {said} Raise the model's max_tokens.", billed=True)
+        return Truncated(f"truncated: {said} Raise the model's max_tokens.", billed=True)
     return None
 
 

@@ -21,6 +21,8 @@ from urllib.parse import urlsplit
 from nbagents._core import limits, loop, secrets, servers
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import (
+    Overflow,
+    Truncated,
     Fault,
     FormatRefused,
     JobFault,
@@ -448,9 +450,9 @@ class ProviderModel(Model):
         if len(text) + sum(len(call.arguments) for call in calls) > limits.REPLY_BYTES:
             limit = f"{limits.REPLY_BYTES:,} bytes"
             raise RowFault(f"reply too large: it is over {limit}. Set max_tokens.", billed=True)
-        fault, passing = _ending(response)
+        fault, cause = _ending(response)
         cost = None if used.cost is None else float(used.cost)
-        return Reply(message, tokens if tokens.input else None, fault, cost=cost, passing=passing)
+        return Reply(message, tokens if tokens.input else None, fault, cost=cost, cause=cause)
 
     def _fault(self, error: Exception) -> Fault:
         from pydantic_ai import exceptions
@@ -615,24 +617,27 @@ def _parameters(request: Request, form: str) -> models.ModelRequestParameters:
     return ModelRequestParameters(function_tools=tools)
 
 
-def _ending(response: messages.ModelResponse) -> tuple[str | None, bool]:
-    """Return why a reply is of no use, if it is, and whether another try may work."""
+def _ending(response: messages.ModelResponse) -> tuple[str | None, type[Fault]]:
+    """Return why a reply is of no use, if it is, and the kind of that fault."""
     details, reason = response.provider_details or {}, response.finish_reason
     stated = details.get("finish_reason") or details.get("block_reason")
     if reason == "length":
         if stated == "model_context_window_exceeded":
             return (
                 "context overflow: the reply filled the context. Shorten the row, or pass split=.",
-                False,
+                Overflow,
             )
-        return "truncated: the reply hit the output limit. Raise the model's max_tokens.", False
+        return "truncated: the reply hit the output limit. Raise the model's max_tokens.", Truncated
     if reason == "content_filter":
-        return f"content_filter: the provider withheld the reply ({stated or 'no reason'}).", False
+        return (
+            f"content_filter: the provider withheld the reply ({stated or 'no reason'}).",
+            RowFault,
+        )
     # A model that runs in this process has no server, and states no reason.
     silent = reason is None and not stated and response.provider_url is None
     if response.state == "complete" and (silent or reason in ("stop", "tool_call")):
-        return None, False
-    return f"unfinished reply: it ended with {stated or reason or 'no reason'}.", True
+        return None, RowFault
+    return f"unfinished reply: it ended with {stated or reason or 'no reason'}.", PassingFault
 
 
 def _http_fault(error: Any) -> Fault:

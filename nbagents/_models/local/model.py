@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from nbagents._core import limits, loop
 from nbagents._core.errors import AgentsError, missing_extra
-from nbagents._core.faults import JobFault, Rejected, RowFault
+from nbagents._core.faults import JobFault, Overflow, Rejected, Truncated
 from nbagents._core.model import FREE, Endpoint, Message, Model, Reply, Request, Token, Tokens
 from nbagents._core.values import Json
 from nbagents._models import content
@@ -150,11 +150,11 @@ class LocalModel(Model):
         else:
             cause = f"the end of the model's {answer['context']:,} tokens. Pass split=."
         fault = f"truncated: the reply reached {cause}"
-        return Reply(Message("assistant", answer["text"]), tokens, fault)
+        return Reply(Message("assistant", answer["text"]), tokens, fault, cause=Truncated)
 
     def _fault(self, error: str, context: int) -> Exception:
         if "sequence length is greater" in error:
-            return RowFault(
+            return Overflow(
                 f"context overflow: the row is longer than the {context:,} tokens that "
                 f"{self.name} can read. Pass split= to read a long column in parts."
             )

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nbagents._core.faults import Fault
+from nbagents._core.faults import Fault, PassingFault, RowFault, Truncated
 from nbagents._core.model import Tokens, ToolCall
 from nbagents._core.values import Json, dumps
 from nbagents._models.http_faults import classify
@@ -34,22 +34,23 @@ _STATUSES = {
 }
 
 
-def ending(reason: object) -> tuple[str | None, bool]:
-    """Return the fault of a reply that ended for this reason, and whether another try may work."""
+def ending(reason: object) -> tuple[str | None, type[Fault]]:
+    """Return the fault of a reply that ended for this reason, and its kind."""
     said = str(reason or "").strip().lower()
     if said in _CLEAN:
-        return None, False
+        return None, RowFault
     if _WITHHELD.search(said):
-        return (FILTERED if said == "content_filter" else f"{FILTERED[:-1]} ({reason})."), False
+        return (FILTERED if said == "content_filter" else f"{FILTERED[:-1]} ({reason})."), RowFault
     if _CUT.search(said):
-        return TRUNCATED, False
-    return f"unfinished reply: the server ended it with {str(reason)[:100]!r}.", True
+        return TRUNCATED, Truncated
+    return f"unfinished reply: the server ended it with {str(reason)[:100]!r}.", PassingFault
 
 
-def upstream_ending(reason: object) -> tuple[str | None, bool]:
+def upstream_ending(reason: object) -> tuple[str | None, type[Fault]]:
     """Read the reason that a router passes on. Any word may be its upstream's for a clean stop."""
-    fault, passing = ending(reason)
-    return (fault, passing) if not passing or _BROKEN.search(str(reason)) else (None, False)
+    fault, cause = ending(reason)
+    clean = cause is PassingFault and not _BROKEN.search(str(reason))
+    return (None, RowFault) if clean else (fault, cause)
 
 
 def inner_fault(error: Any, headers: Mapping[str, str]) -> Fault:
