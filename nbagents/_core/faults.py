@@ -30,6 +30,10 @@ class Stalled(PassingFault):
     """The fault of a request that got no reply for far longer than the others took."""
 
 
+class MalformedReply(PassingFault):
+    """The fault of a reply that does not have the form of its API."""
+
+
 class RateLimited(PassingFault):
     """The server's request that we slow down. It uses up neither attempts nor time."""
 

@@ -15,10 +15,10 @@ from nbagents._core import loop, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import Emitter, Event, PartData, history
 from nbagents._core.faults import (
-    Overflow,
     Fault,
     InvalidAnswer,
     JobFault,
+    Overflow,
     PassingFault,
     Pause,
     RateLimited,

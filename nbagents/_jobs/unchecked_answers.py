@@ -1,7 +1,8 @@
 """Which answers of releases up to format 2 were given without their input.
 
 Those releases stored an answer though its worker had looked at no file, a tool was down, the server
-had cut the prompt, or an attachment had lost content. A store with no such job costs one look-up.
+had cut the prompt, or an attachment had lost content. Their lists could hold an entry twice where
+the parts of ``split=`` overlapped. A store with no such job costs one look-up.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from nbagents._backends.split.schemas import leaves
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items
 from nbagents._core.template import ATTACHMENTS, Template
@@ -35,7 +37,9 @@ def doubted(
 ) -> set[int]:
     """Return those of the rows whose stored answer must be asked for again."""
     store, model, keys = plan.environment.store, plan.config.profile.model, items.keys
-    if not (plan.config.acts or template.files):
+    fields = leaves(plan.schema).values() if plan.schema and plan.call.split is not None else ()
+    joins_lists = any(leaf.array for leaf in fields)
+    if not (plan.config.acts or template.files or joins_lists):
         standing = len(plan.config.profile.instructions) + sum(map(len, template.texts))
         long = (row for row in rows if standing + len(items.rows[row]) > _SHORTEST_CUT)
         rows = list(long) if model and model.may_cut else []
@@ -51,9 +55,18 @@ def doubted(
         cells = json.loads(items.rows[row])
         attached = cells[ATTACHMENTS] if template.files else ()
         task = Task(template.render(cells), cells=template.cells(cells), attachments=attached)
-        return _lacked_input(plan, task, answers[keys[row]], jobs[job].get(theirs))
+        shown = jobs[job].get(theirs)
+        if joins_lists and _read_in_parts(task, shown):
+            return True
+        return _lacked_input(plan, task, answers[keys[row]], shown)
 
     return {row for row in rows if keys[row] in origins and is_doubted(row)}
+
+
+def _read_in_parts(task: Task, shown: Shown | None) -> bool:
+    if shown is None:  # With no transcript, only a short row is known to have fitted.
+        return bool(task.attachments) or len(task.prompt) > _SHORTEST_CUT
+    return (Shown.IN_PARTS | Shown.UNCHECKED) in shown
 
 
 def _lacked_input(plan: Plan, task: Task, answer: Answer, shown: Shown | None) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 
 from nbagents._core import loop
 from nbagents._core.errors import AgentsError, missing_extra
-from nbagents._core.faults import PassingFault
+from nbagents._core.faults import MalformedReply
 from nbagents._core.model import FREE, Endpoint, Tokens
 from nbagents._core.values import Json
 from nbagents._core.work import CallUsage
@@ -85,7 +85,7 @@ class Hosted(Embedder):
                 return found
         except (LookupError, TypeError, ValueError, AttributeError):
             pass
-        raise PassingFault("malformed reply: it lacks a vector for each text", billed=True)
+        raise MalformedReply("malformed reply: it lacks a vector for each text", billed=True)
 
 
 def _vector(given: Any) -> np.ndarray:

@@ -6,16 +6,16 @@ import re
 from collections.abc import Mapping
 
 from nbagents._core.faults import (
-    Overflow,
-    Truncated,
     Fault,
     FormatRefused,
     JobFault,
+    Overflow,
     PassingFault,
     Pause,
     RateLimited,
     Rejected,
     RowFault,
+    Truncated,
 )
 from nbagents._core.secrets import redact
 from nbagents._models import error_body

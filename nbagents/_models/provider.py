@@ -21,14 +21,15 @@ from urllib.parse import urlsplit
 from nbagents._core import limits, loop, secrets, servers
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import (
-    Overflow,
-    Truncated,
     Fault,
     FormatRefused,
     JobFault,
+    MalformedReply,
+    Overflow,
     PassingFault,
     Rejected,
     RowFault,
+    Truncated,
     Unreachable,
 )
 from nbagents._core.fields import QUOTE, subschemas
@@ -479,7 +480,7 @@ class ProviderModel(Model):
         if isinstance(error, exceptions.UserError):
             return JobFault(f"setting refused: {said} Change the model's settings.")
         # The clients raise whatever a reply of the wrong shape leads them to.
-        return PassingFault(f"malformed reply: {type(error).__name__}, {said}", billed=True)
+        return MalformedReply(f"malformed reply: {type(error).__name__}, {said}", billed=True)
 
 
 def has_prefix(name: str) -> bool:

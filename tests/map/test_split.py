@@ -14,7 +14,7 @@ from support.server import Say, calls, error, reports
 
 import nbagents
 from nbagents import AgentsError, Quote
-from nbagents._core.faults import RowFault
+from nbagents._core.faults import Overflow
 from nbagents.testing import ScriptedModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
@@ -55,6 +55,16 @@ def reader(answered, fails=lambda prompt: False):
     return script
 
 
+class Small(ScriptedModel):
+    """A model that takes prompts of as many characters as each one states."""
+
+    async def reply(self, request):
+        prompt = request.messages[0].text
+        if len(prompt) > int(re.search(r"limit (\d+)", prompt)[1]):
+            raise Overflow("The prompt is too long.")
+        return await super().reply(request)
+
+
 def submit(*texts, **options):
     options = {"output_schema": Invoice, "split": "text"} | options
     return pd.DataFrame({"text": texts}).agents.submit("Read:\n{text}", **options)
@@ -78,14 +88,7 @@ def test_a_short_row_is_one_request_and_a_long_one_is_joined(server):
     assert job.send("row-2", "Sure?") == "True"
 
 
-def test_seams_drop_second_readings_and_keep_real_repeats():
-    class Small(ScriptedModel):
-        async def reply(self, request):
-            prompt = request.messages[0].text
-            if len(prompt) > int(re.search(r"limit (\d+)", prompt)[1]):
-                raise RowFault("context overflow: too long")
-            return await super().reply(request)
-
+def test_equal_entries_from_different_places_all_stay():
     rng, texts = random.Random(17), []
     for _ in range(40):
         kinds, gap = rng.choice([1, 2, 5, 500]), rng.choice(["\n", "\n\n", ". ", "\r\n"])
@@ -99,6 +102,66 @@ def test_seams_drop_second_readings_and_keep_real_repeats():
     )
     assert results(job) == list(map(extracted, texts))
     assert len(model.turns) > 3 * len(texts)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "Due {n} March, pay {n}.\n",
+        "Due {n} March. {words}. Then pay {n}. ",
+        "Due {n} March.\n{lines}Then pay {n}\n\n",
+        "Due {n} March,\n{wrapped}and pay {n}.\n",
+        "- Due {n}\n  Note: {words}.\n  Then: pay {n}\n",
+        '  {{\n    "a": "Due {n}",\n    "b": [\n      "{words}"\n    ],\n    "c": "pay {n}"\n  }},\n',
+    ],
+    ids=["lines", "long lines", "paragraphs", "wrapped", "outline", "json"],
+)
+def test_each_entry_comes_once_and_whole_however_it_is_worded_or_sorted(entry):
+    def reworded(turn):
+        found = re.findall(r"Due (\d+)\D+pay \1\b", turn.prompt)
+        return {"days": sorted((f"day{int(n):03}" for n in found), reverse=True)}
+
+    rng = random.Random(23)
+
+    def written(n):
+        size = rng.randrange(30)
+        fill = {"words": "So it goes" * size, "lines": "So it goes.\n" * size}
+        return entry.format(n=n, wrapped="so it goes\n" * size, **fill)
+
+    end = "\n" if entry.endswith(" ") else ""
+    text = "".join(written(n) + end for n in range(150))
+    frame = pd.DataFrame({"text": text, "most": range(1200, 3000, 300)})
+    out = frame.agents.map(
+        "limit {most} {text}",
+        output_schema={"days": list[str]},
+        split="text",
+        model=(model := Small(reworded)),
+    )
+    assert [*map(sorted, out.days)] == [[f"day{n:03}" for n in range(150)]] * len(frame)
+    assert len(model.turns) >= 2 * len(frame)
+
+
+def test_a_pdf_is_not_cut_where_a_sentence_runs_over_the_page():
+    class Reads(ScriptedModel):
+        async def reply(self, request):
+            (part,) = request.messages[0].parts
+            self._script = {"days": re.findall(r"Due (\w+) and.*?pay \1\.", part.text, re.S)}
+            return await super().reply(request)
+
+        def tokens_of(self, part):
+            return 15_000 * part.pages
+
+    days = ["Monday", "Tuesday", "Friday", "Sunday"]
+    bodies = [body for day in days for body in (f"Due {day} and", f"pay {day}.")]
+    pages = [f"Acme Ltd.\n{body}\nPage {n} of 8." for n, body in enumerate(bodies, 1)]
+    out = pd.DataFrame({"file": [text_pdf(*pages)]}).agents.map(
+        "Read.",
+        attachments="file",
+        split="file",
+        output_schema={"days": list[str]},
+        model=Reads("-"),
+    )
+    assert out.days[0] == days
 
 
 @pytest.mark.parametrize("how", ["retry", "again", "appended"])
@@ -185,7 +248,7 @@ def test_pdfs_and_text_files_are_cut_within_the_limits():
         "Read.", attachments="path", split="path", output_schema=Invoice, model=Reads("-")
     )
     assert results(job) == [extracted("\n".join(pages)), extracted(long)]
-    assert sorted(part.pages for (part,) in sent) == [1, 1, 22, 100]
+    assert sorted(part.pages for (part,) in sent) == [1, 1, 21, 100]
 
 
 def test_a_worker_with_tools_reads_parts_again_only_if_a_file_has_changed(server):

@@ -19,7 +19,7 @@ KINDS = {
     "daily limit reached": faults.Pause,
     "no quota": faults.Pause,
     "content_filter": faults.RowFault,
-    "context overflow": faults.RowFault,
+    "context overflow": faults.Overflow,
     "request rejected": faults.Rejected,
     "key refused": faults.JobFault,
     "model not found": faults.JobFault,

@@ -46,7 +46,6 @@ def test_sound_answers_corrections_and_labels_hold(server, index):
     assert released.validated(url).team[:5].str.isupper().all()
     assert released.rated(url).team_confidence.count() == 3  # b and c are corrected
     assert released.voted(url).team_confidence.dropna().tolist() == [1] * 3
-    assert len(released.in_parts(url).lines[0]) == 300
     assert released.cascaded(url).even.tolist() == [True, False] * 200
     assert released.matched(url).match_index.tolist() == [3, 2, 1, 0]
     assert (server.requests, server.embedded) == ([], [])
@@ -58,7 +57,7 @@ def test_the_open_batch_is_collected_and_the_half_read_row_goes_on(server):
     assert not server.batches.submitted
     server.requests.clear()
     assert len(released.half_read(server.url).lines[0]) == 300
-    assert ["n299" in prompt for prompt in server.prompts] == [True]
+    assert not any("item n0 " in prompt for prompt in server.prompts)  # The others overlapped.
 
 
 @pytest.mark.parametrize(
@@ -68,6 +67,7 @@ def test_the_open_batch_is_collected_and_the_half_read_row_goes_on(server):
         (released.enriched, [2], ["completed"] * 3),
         (released.enriched_and_pruned, [1, 2], ["completed"] * 3),  # No null can be told apart.
         (released.long_rows, [1], ["completed", "failed"]),
+        (released.in_parts, [0], ["completed"]),  # Its list is of parts that overlapped.
         (released.attached, [3, 4], ["completed"] * 5),
     ],
 )

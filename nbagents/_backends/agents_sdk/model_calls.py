@@ -16,7 +16,7 @@ from agents.models import get_default_model
 from nbagents._backends.agents_sdk.connections import default_url
 from nbagents._backends.external import without_keys
 from nbagents._core import secrets
-from nbagents._core.faults import Fault, PassingFault, RowFault
+from nbagents._core.faults import Fault, PassingFault, RowFault, Truncated
 from nbagents._core.model import Endpoint, Price, Tokens
 from nbagents._core.output_limits import LONGER, OutputLimit
 from nbagents._core.values import Json
@@ -71,7 +71,7 @@ class Call:
                     raise
             else:
                 if not limit.raised(usage.tokens):
-                    raise RowFault(_TRUNCATED)
+                    raise Truncated(_TRUNCATED)
                 context.emit("error", text=LONGER.format(limit.cut))
 
     def _limited(self, tokens: int | None) -> Json:

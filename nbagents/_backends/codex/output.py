@@ -12,6 +12,7 @@ from nbagents._backends.external import storable
 from nbagents._core.faults import (
     Fault,
     JobFault,
+    Overflow,
     PassingFault,
     Pause,
     Rejected,
@@ -167,7 +168,7 @@ def _blame(message: str) -> Fault:
     if status:
         return classify(status, message)
     if "context window" in message:
-        return RowFault(f"context overflow: {said}")
+        return Overflow(f"context overflow: {said}")
     if _NO_SERVER.search(message):
         return Unreachable(f"server unreachable: {said}")
     return (PassingFault if _PASSING.search(message) else Rejected)(f"turn failed: {said}")

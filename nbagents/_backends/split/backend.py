@@ -11,13 +11,12 @@ from nbagents._backends.split import schemas
 from nbagents._backends.split.document import Document, Span
 from nbagents._backends.split.joining import joined
 from nbagents._core import limits, loop
-from nbagents._core.faults import RowFault
+from nbagents._core.faults import Overflow, RowFault, Truncated
 from nbagents._core.schema import Schema
 from nbagents._core.values import Json, digest, dumps
 from nbagents._core.work import Context, Splitting, Task
 from nbagents._documents.loading import decoded
 
-_OVERFLOW, _TRUNCATED = "context overflow", "truncated"
 _CUT = "cut"  # the key of the latest request that was too long
 _JOINING = "the joining of its parts"
 _PART = (
@@ -30,7 +29,7 @@ _PART_FIELDS = (
 )
 _SETTLE = (
     "\n\nThe document was too long to read at once. Below are the answers for its parts, in order. "
-    "Neighbouring parts overlap a little, and null means that a part did not tell. Combine them "
+    "No passage is in two parts, and null means that a part did not tell. Combine them "
     "into one answer for all of these parts, and do not mention the parts.\n\n"
 )
 
@@ -55,13 +54,13 @@ class Split(BuiltIn):
             return await super().run(task, context)
         if split.saved:
             return await reading.result()
-        if document.next_span(None, limits.PART_TOKENS).end < size:
-            reading.too_long(Span(0, 0, size), limits.PART_TOKENS)
+        if document.next_span(0, limits.PART_TOKENS).end < size:
+            reading.too_long(Span(0, size), limits.PART_TOKENS)
         else:
             try:
                 return await super().run(task, context)
-            except RowFault as fault:
-                reading.shorten(Span(0, 0, size), fault)
+            except (Overflow, Truncated) as fault:
+                reading.shorten(Span(0, size), fault)
         return await reading.result()
 
 
@@ -90,8 +89,8 @@ class _Reading:
         self._schema = whole and schemas.part_schema(whole, tuple(schemas.leaves(whole)))
 
     def shorten(self, span: Span, fault: RowFault) -> None:
-        """Halve the parts from here on, or raise a fault that this would not mend."""
-        if span.end - span.lead == 1 or not str(fault).startswith((_OVERFLOW, _TRUNCATED)):
+        """Halve the parts from here on, or raise the fault if the part cannot be cut."""
+        if span.end - span.start == 1:
             raise fault
         self.too_long(span, self._document.tokens(span) / 2)
 
@@ -101,17 +100,15 @@ class _Reading:
         self._context.emit("part", key=_CUT, text=text, tokens=self._tokens)
 
     async def result(self) -> Json:
-        read: list[tuple[Span, Json]] = []
-        while not read or read[-1][0].end < len(self._document.pieces):
-            last = read[-1][0] if read else None
-            read.append(await self._read(last, len(read) + 1))
-            if await self._may_lose_entries(read[-2:]):
-                read[-1] = await self._read(last, len(read), overlap=False)
+        answers: list[Json] = []
+        start, schema = 0, self._task.schema
+        while start < len(self._document.pieces):
+            start, answer = await self._read(start, len(answers) + 1)
+            answers.append(answer)
         self._context.begin_part(_JOINING)
-        answers, schema = [answer for _, answer in read], self._task.schema
         if schema is None or not schemas.leaves(schema):
             return await self._settle(answers, schema, schema, "")
-        known, paths, _ = await loop.in_thread(joined, schema, self._document, read)
+        known, paths = await loop.in_thread(joined, schema, answers)
         lists = {path: value for path, value in known.items() if isinstance(value, list)}
         others = [path for path in schemas.leaves(schema) if path not in lists]
         if not paths:
@@ -130,35 +127,30 @@ class _Reading:
         final = schemas.SettlingSchema(schema, others, lists)
         return await self._settle(notes, final, schemas.part_schema(schema, (*others,)), sizes)
 
-    async def _may_lose_entries(self, pair: Sequence[tuple[Span, Json]]) -> bool:
-        """Say if equal entries met where two parts overlap, and no text shows how many they are."""
-        if (schema := self._task.schema) is None or len(pair) < 2:
-            return False
-        return (await loop.in_thread(joined, schema, self._document, pair)).unsure
-
-    async def _read(
-        self, last: Span | None, number: int, *, overlap: bool = True
-    ) -> tuple[Span, Json]:
-        key, document = f"from {last.end if last else 0}", self._document
-        if overlap and (saved := self._saved.get(key)) and self._holds(saved["result"]):
-            span = Span(*saved["span"])
+    async def _read(self, start: int, number: int) -> tuple[int, Json]:
+        """Return where the part from ``start`` ends, and its answer."""
+        key, document = f"from {start}", self._document
+        saved = self._saved.get(key)
+        # A part that format 2 saved may begin inside the one before it.
+        if saved and saved["span"][0] == start and self._holds(saved["result"]):
+            span = Span(start, saved["span"][-1])
             await self._keep(
                 key, f"reused part {number}, {document.place(span)}", saved["result"], span
             )
-            return span, saved["result"]
+            return span.end, saved["result"]
         note = _PART.format(number=number) + (_PART_FIELDS if self._schema else "")
         while True:
-            span = document.next_span(last, self._tokens, overlap=overlap)
+            span = document.next_span(start, self._tokens)
             self._context.begin_part(name := f"part {number}, {document.place(span)}")
             task = await decoded(document.task, span)
             task = dataclasses.replace(task, prompt=task.prompt + note, schema=self._schema)
             try:
                 answer = await self._context.turn(task)
-            except RowFault as fault:
+            except (Overflow, Truncated) as fault:
                 self.shorten(span, fault)
             else:
                 await self._keep(key, f"read {name}", answer, span)
-                return span, answer
+                return span.end, answer
 
     def _holds(self, answer: Json) -> bool:
         """The user's validators may have changed since a part was read."""
@@ -180,10 +172,10 @@ class _Reading:
         self._context.begin_part(_JOINING)
         try:
             return await self._context.turn(task)
-        except RowFault as fault:
-            if str(fault).startswith(_TRUNCATED):
-                raise RowFault(f"{fault} Or ask for a list, which is joined as it is.") from None
-            if len(notes) <= 2 or not str(fault).startswith(_OVERFLOW):
+        except Truncated as fault:
+            raise RowFault(f"{fault} Or ask for a list, which is joined as it is.") from None
+        except Overflow:
+            if len(notes) <= 2:
                 raise
         middle = len(notes) // 2
         halves = [await self._combined(half, partial) for half in (notes[:middle], notes[middle:])]

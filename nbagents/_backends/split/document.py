@@ -16,11 +16,21 @@ from nbagents._core.work import Splitting, Task
 from nbagents._documents import pdf
 
 _LONGEST_PIECE = 600  # characters
-_OVERLAP_SHARE, _OVERLAP_TOKENS = 0.1, 500
-_PAGES_TO_OVERLAP = 3  # With fewer in a part, most pages would be paid for twice.
 _LINES = re.compile(r"[^\n]*\n\s*\n|[^\n]*\n|[^\n]+")
 _SENTENCE_END, _SPACE = re.compile(r"[.!?][\"'”)]*\s+|[。！？]|\},\s*"), re.compile(r"\s+")
+_ENDS_SENTENCE = re.compile(r"[.!?。！？][\"'”)]*$")
+_OPENING = re.compile(r"(?P<indent>[ \t]*)(?:(?P<closing>[\]})]|</)|(?P<first>.?))")
+_NUMBER = re.compile(r"\d+")
 _ANYWHERE, _WORD, _SENTENCE, _LINE, _PARAGRAPH, _FILE = range(6)
+
+
+class Gap(NamedTuple):
+    """How natural a cut is. The greater gap is the less likely to lie inside an entry."""
+
+    kind: int
+    outdent: int = 0  # An indented line, or a closing bracket, belongs to what came before it.
+    ends_sentence: bool = False
+    may_start_sentence: bool = False
 
 
 class Piece(NamedTuple):
@@ -29,17 +39,15 @@ class Piece(NamedTuple):
     source: int
     start: int  # in characters, or in pages
     end: int
-    text: str
     tokens: float
-    gap: int  # how natural a cut after it is
+    gap: Gap  # after it
     pages: int = 0
     size: float = 0  # in bytes
 
 
 class Span(NamedTuple):
-    """A part, by the positions of pieces. Those before ``start`` were in the last part too."""
+    """A part, by the positions of pieces. Each piece is in one part, so nothing is read twice."""
 
-    lead: int
     start: int
     end: int
 
@@ -63,18 +71,22 @@ class Document:
         self.pieces: list[Piece] = []
         for number, source in enumerate(self._sources):
             if pieces := list(_pieces(number, source, model)):
-                self.pieces += [*pieces[:-1], pieces[-1]._replace(gap=_FILE)]
+                self.pieces += [*pieces[:-1], pieces[-1]._replace(gap=Gap(_FILE))]
 
-    def next_span(self, last: Span | None, tokens: float, *, overlap: bool = True) -> Span:
-        """Return the part after ``last``: at most ``tokens``, unless one piece is more."""
-        start = last.end if last else 0
-        lead = self._lead(last, tokens) if last and overlap else start
-        if (end := self._reach(lead, tokens)) <= start:
-            lead, end = start, max(start + 1, self._reach(start, tokens))
-        if end < len(self.pieces):
-            late = range(end, end - 1 - (end - start) // 3, -1)
-            end = max(late, key=lambda at: self.pieces[at - 1].gap)
-        return Span(lead, start, end)
+    def next_span(self, start: int, tokens: float) -> Span:
+        """Return the part from ``start``: at most ``tokens``, unless one piece is more.
+
+        It ends at the most natural gap of its last third, or earlier if that keeps a passage whole
+        which the next part can hold.
+        """
+        end = full = max(start + 1, self._reach(start, tokens))
+        best = self.pieces[full - 1].gap
+        for at in range(full - 1, start, -1):
+            if (gap := self.pieces[at - 1].gap) > best:
+                best, rest = gap, self.pieces[full : self._reach(at, tokens)]
+                if full - at <= (full - start) // 3 or any(piece.gap >= gap for piece in rest):
+                    end = at
+        return Span(start, end)
 
     def _reach(self, start: int, tokens: float) -> int:
         pages, size = self._pages, float(self._bytes)
@@ -85,24 +97,8 @@ class Document:
                 return at
         return len(self.pieces)
 
-    def _lead(self, last: Span, tokens: float) -> int:
-        edge = self.pieces[last.end - 1]
-        if edge.gap == _FILE:
-            return last.end
-        if edge.pages:
-            return last.end - (last.end - last.lead >= _PAGES_TO_OVERLAP)
-        room, starts = min(_OVERLAP_TOKENS, tokens * _OVERLAP_SHARE), []
-        for at in range(last.end - 1, last.start, -1):
-            if (room := room - self.pieces[at].tokens) < 0 or self.pieces[at].gap == _FILE:
-                break
-            starts.append(at)
-        return max(reversed(starts), key=lambda at: self.pieces[at - 1].gap, default=last.end)
-
     def tokens(self, span: Span) -> float:
-        return sum(piece.tokens for piece in self.pieces[span.lead : span.end])
-
-    def text(self, start: int, end: int) -> str:
-        return "".join(piece.text for piece in self.pieces[start:end])
+        return sum(piece.tokens for piece in self.pieces[span.start : span.end])
 
     def place(self, span: Span) -> str:
         """Say where a part lies, for its user."""
@@ -114,16 +110,16 @@ class Document:
         return " and ".join(places) if len(places) < 3 else f"{places[0]} to {places[-1]}"
 
     def _ranges(self, span: Span) -> Iterator[tuple[Part, int, int]]:
-        for number, group in itertools.groupby(self.pieces[span.lead : span.end], lambda p: p[0]):
+        for number, group in itertools.groupby(self.pieces[span.start : span.end], lambda p: p[0]):
             pieces = list(group)
             yield self._sources[number], pieces[0].start, pieces[-1].end
 
     def task(self, span: Span) -> Task:
         """Return the row's task with only this part of the document in it."""
         task, column = self._task, self._split.column
-        if not self._attached:
-            return self._with_cell(self.text(span.lead, span.end))
         own = [_cut(*found) for found in self._ranges(span)]
+        if not self._attached:
+            return self._with_cell(own[0].text)
         first = next(at for at, part in enumerate(task.parts) if part.column == column)
         after = [part for part in task.parts[first:] if part.column != column]
         return dataclasses.replace(task, parts=[*task.parts[:first], *own, *after])
@@ -150,15 +146,34 @@ def _pieces(number: int, source: Part, model: Model) -> Iterator[Piece]:
     if source.kind == "text":
         for start, end, gap in _breaks(source.text):
             text = source.text[start:end]
-            yield Piece(number, start, end, text, len(text.encode("utf-8", "replace")) / 4, gap)
+            yield Piece(number, start, end, len(text.encode("utf-8", "replace")) / 4, gap)
         return
-    for at in range(source.pages):
-        page = pdf.outline(source, at, at + 1) if isinstance(source, pdf.Pdf) else source
-        tokens, size = model.tokens_of(page), len(source.data) / source.pages
-        yield Piece(number, at, at + 1, f"{page.text}\n", tokens, _PARAGRAPH, 1, size)
+    pages = [source]
+    if isinstance(source, pdf.Pdf):
+        pages = [pdf.outline(source, at, at + 1) for at in range(source.pages)]
+    for at, page in enumerate(pages):
+        gap = _between_pages(page.text, pages[at + 1].text if at + 1 < len(pages) else "")
+        size = len(source.data) / len(pages)
+        yield Piece(number, at, at + 1, model.tokens_of(page), gap, 1, size)
 
 
-def _breaks(text: str) -> Iterator[tuple[int, int, int]]:
+def _between_pages(before: str, after: str) -> Gap:
+    """Lines that both pages have, but for their numbers, are taken as headers and footers."""
+    pages = [_NUMBER.sub("0", text).splitlines() for text in (before, after)]
+    shared = set(pages[0]).intersection(pages[1])
+    last, first = ("\n".join(x for x in lines if x not in shared).strip() for lines in pages)
+    return _between(_PARAGRAPH, last, first)
+
+
+def _between(kind: int, before: str, after: str) -> Gap:
+    opening = _OPENING.match(after)
+    assert opening is not None
+    depth = len(opening["indent"]) + bool(opening["closing"])
+    ended = _ENDS_SENTENCE.search(before.rstrip()[-8:])
+    return Gap(kind, -depth, bool(ended), not (opening["first"] or "").islower())
+
+
+def _breaks(text: str) -> Iterator[tuple[int, int, Gap]]:
     """Yield each line, or the sentences or runs of words of a long one."""
     for line in _LINES.finditer(text):
         start, end = line.span()
@@ -170,6 +185,7 @@ def _breaks(text: str) -> Iterator[tuple[int, int, int]]:
                 cut, gap = found.end(), _WORD
             else:
                 cut, gap = stop, _ANYWHERE
-            yield start, cut, gap
+            yield start, cut, Gap(gap)
             start = cut
-        yield start, end, _PARAGRAPH if line[0].count("\n") > 1 else _LINE
+        kind = _PARAGRAPH if line[0].count("\n") > 1 else _LINE
+        yield start, end, _between(kind, line[0], text[end : end + _LONGEST_PIECE])

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nbagents._backends.split.document import Document, Span
 from nbagents._backends.split.schemas import Path, leaves, value_at
-from nbagents._backends.split.seams import Seam
 from nbagents._core.schema import Schema
 from nbagents._core.values import Json, dumps
 
@@ -17,29 +15,15 @@ class Joined(NamedTuple):
 
     known: dict[Path, Any]
     open: list[Path]
-    unsure: bool  # see ``Seam.unsure``
 
 
-def joined(schema: Schema, document: Document, read: Sequence[tuple[Span, Json]]) -> Joined:
-    spans = [span for span, _ in read]
-    seams = {
-        at: Seam(
-            document.text(spans[at - 1].lead, span.start),
-            document.text(span.lead, span.start),
-            document.text(span.lead, span.end),
-        )
-        for at, span in enumerate(spans)
-        if span.lead < span.start
-    }
+def joined(schema: Schema, answers: Sequence[Json]) -> Joined:
     known: dict[Path, Any] = {}
     for path, leaf in leaves(schema).items():
-        values = [value_at(answer, path) for _, answer in read]
+        values = [value_at(answer, path) for answer in answers]
         given = [value for value in values if value is not None]
         if leaf.array and given:
-            lists = [value or [] for value in values]
-            entries: list[Any] = []
-            for at, own in enumerate(lists):
-                entries += seams[at].new(lists[at - 1], own) if at in seams else own
+            entries = [entry for own in given for entry in own]
             if leaf.array.get("uniqueItems"):
                 entries = list({dumps(entry): entry for entry in entries}.values())
             if len(entries) <= leaf.array.get("maxItems", len(entries)):
@@ -49,8 +33,7 @@ def joined(schema: Schema, document: Document, read: Sequence[tuple[Span, Json]]
                 known[path] = None
         elif len(given) == 1 or (len(set(map(dumps, given))) == 1 and _is_label(given[0])):
             known[path] = given[0]
-    still = [path for path in leaves(schema) if path not in known]
-    return Joined(known, still, any(seam.unsure for seam in seams.values()))
+    return Joined(known, [path for path in leaves(schema) if path not in known])
 
 
 def _is_label(value: Any) -> bool:

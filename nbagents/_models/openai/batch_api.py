@@ -15,7 +15,7 @@ import httpx2
 import openai
 
 from nbagents._core import loop
-from nbagents._core.faults import Fault, JobFault, PassingFault
+from nbagents._core.faults import Fault, JobFault, MalformedReply, PassingFault
 from nbagents._core.model import Reply, Request
 from nbagents._core.values import Json, encodable
 from nbagents._models.http_faults import classify, keyless
@@ -65,7 +65,7 @@ class Remote:
     @classmethod
     def of(cls, found: Json) -> Remote:
         if not (found.get("id") and found.get("status")):
-            raise PassingFault(f"malformed reply: {str(found)[:200]}", billed=True)
+            raise MalformedReply(f"malformed reply: {str(found)[:200]}", billed=True)
         counts = found.get("request_counts") or {}
         return cls(
             found["id"],
@@ -137,11 +137,7 @@ class BatchApi:
         """Refuse a server that has no Batch API."""
         try:
             listed = await self._call("batches", "list", limit=1)
-        except NotFound:
-            listed = {}
-        except PassingFault as fault:
-            if not str(fault).startswith("malformed"):
-                raise
+        except (NotFound, MalformedReply):
             listed = {}
         if "data" not in listed:
             raise JobFault(
@@ -156,7 +152,7 @@ class BatchApi:
             "files", "create", file=file, purpose="batch", timeout=_UPLOAD_SECONDS
         )
         if not made.get("id"):
-            raise PassingFault(f"malformed reply: {str(made)[:200]}")
+            raise MalformedReply(f"malformed reply: {str(made)[:200]}")
         return str(made["id"])
 
     async def create(self, token: str, file: str) -> Remote:
@@ -211,7 +207,7 @@ class BatchApi:
         while True:
             page = await self._call(kind, "list", limit=100, **given)
             if "data" not in page:
-                raise PassingFault(f"malformed reply: {str(page)[:200]}")
+                raise MalformedReply(f"malformed reply: {str(page)[:200]}")
             entries = page["data"] or []
             for entry in entries:
                 yield entry
@@ -232,7 +228,7 @@ class BatchApi:
         with contextlib.suppress(ValueError):
             if isinstance(found := response.http_response.json(), dict):
                 return found
-        raise PassingFault(f"malformed reply: {response.http_response.text[:200]!r}", billed=True)
+        raise MalformedReply(f"malformed reply: {response.http_response.text[:200]!r}", billed=True)
 
     @contextlib.contextmanager
     def _faults(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from nbagents._core.faults import RowFault
 from nbagents._core.model import Message, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
 from nbagents._models import content
@@ -78,14 +79,14 @@ def tokens(received: Json) -> Tokens | None:
 def reply(received: Json) -> Reply:
     choice = received["choices"][0]
     message = choice.get("message") or {}
-    fault, passing = wire.ending(choice.get("finish_reason"))
-    native, may_pass = wire.upstream_ending(choice.get("native_finish_reason"))
-    if native and not (fault and may_pass):  # A router may call "stop" what its upstream cut.
-        fault, passing = native, may_pass
+    fault, cause = wire.ending(choice.get("finish_reason"))
+    native, native_cause = wire.upstream_ending(choice.get("native_finish_reason"))
+    if native and not (fault and native_cause):  # A router may call "stop" what its upstream cut.
+        fault, cause = native, native_cause
     if message.get("refusal"):
-        fault, passing = f"refusal: {message['refusal']}", False
+        fault, cause = f"refusal: {message['refusal']}", RowFault
     written = logprobs.tokens(choice.get("logprobs"))
-    return Reply(_said(message, whole=not fault), fault=fault, passing=passing, logprobs=written)
+    return Reply(_said(message, whole=not fault), fault=fault, cause=cause, logprobs=written)
 
 
 def _said(message: Json, whole: bool) -> Message:

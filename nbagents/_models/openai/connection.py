@@ -14,7 +14,7 @@ import httpx2
 import openai
 
 from nbagents._core import forks, limits, loop
-from nbagents._core.faults import PassingFault, RowFault, Unreachable
+from nbagents._core.faults import MalformedReply, PassingFault, RowFault, Unreachable
 from nbagents._core.values import Json
 from nbagents._models import redirects
 from nbagents._models.http_faults import classify, keyless
@@ -76,7 +76,7 @@ class Connection:
         except (ValueError, RecursionError):
             received = content.decode(errors="replace")
             if status < 300:
-                raise PassingFault(f"malformed reply: {received[:200]!r}", billed=True) from None
+                raise MalformedReply(f"malformed reply: {received[:200]!r}", billed=True) from None
         if status >= 300:
             fault = classify(status, received, headers)
             raise keyless(fault) if self._client.api_key == NO_KEY else fault

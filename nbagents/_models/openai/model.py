@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.faults import JobFault, PassingFault, Rejected, RowFault
+from nbagents._core.faults import (
+    JobFault,
+    MalformedReply,
+    Overflow,
+    PassingFault,
+    Rejected,
+    RowFault,
+    Truncated,
+)
 from nbagents._core.model import Endpoint, Message, Model, Part, Price, Reply, Request, Tokens
 from nbagents._core.values import Json, plain
 from nbagents._models import attachment_refusals, content, prices, vision
@@ -298,14 +306,14 @@ class OpenAIModel(Model):
             if error := api.error(received):
                 fault = wire.inner_fault(error, headers)
                 fault.billed = bool(tokens or received.get("choices") or received.get("output"))
-                if not tokens or type(fault) not in (PassingFault, RowFault):
+                if not tokens or type(fault) not in (PassingFault, RowFault, Overflow, Truncated):
                     raise fault
-                passing = isinstance(fault, PassingFault)  # As a reply, its tokens are counted.
-                reply = Reply(Message("assistant", ""), fault=str(fault), passing=passing)
+                # As a reply, its tokens are counted.
+                reply = Reply(Message("assistant", ""), fault=str(fault), cause=type(fault))
             else:
                 reply = api.reply(received)
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise PassingFault(f"malformed reply: {str(received)[:300]}", billed=True) from None
+            raise MalformedReply(f"malformed reply: {str(received)[:300]}", billed=True) from None
         return dataclasses.replace(reply, tokens=tokens, headers=headers, cost=cost)
 
     def _cost(self, received: Json, tokens: Tokens | None) -> float | None:

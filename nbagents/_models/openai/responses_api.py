@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from nbagents._core.faults import RowFault
 from nbagents._core.model import Message, Part, Reply, Request, Tokens, ToolCall
 from nbagents._core.values import Json
 from nbagents._models.content import pieces
@@ -81,19 +82,19 @@ def tokens(received: Json) -> Tokens | None:
 
 def reply(received: Json) -> Reply:
     reason = (received.get("incomplete_details") or {}).get("reason")
-    fault, passing = wire.ending(reason)
+    fault, cause = wire.ending(reason)
     if not fault:
-        fault, passing = wire.ending(received.get("status"))
+        fault, cause = wire.ending(received.get("status"))
     output = (received.get("output") or []) if fault else received["output"]
     for item in output:
         if not fault and item["type"] != "reasoning" and item.get("status") == "incomplete":
-            fault, passing = wire.ending("incomplete")
+            fault, cause = wire.ending("incomplete")
         for part in _parts(item) if item["type"] == "message" else ():
             if part["type"] == "refusal":
-                fault, passing = f"refusal: {part['refusal']}", False
+                fault, cause = f"refusal: {part['refusal']}", RowFault
     parts = [part for item in output if item["type"] == "message" for part in _parts(item)]
     written = [token for part in parts for token in logprobs.tokens(part.get("logprobs"))]
-    return Reply(_said(output), fault=fault, passing=passing, logprobs=written)
+    return Reply(_said(output), fault=fault, cause=cause, logprobs=written)
 
 
 def _parts(item: Json) -> list[Json]:
