@@ -30,6 +30,10 @@ class Stalled(PassingFault):
     """The fault of a request that got no reply for far longer than the others took."""
 
 
+class InternalError(PassingFault):
+    """The fault of a reply with status 500, which some servers also give for bad input."""
+
+
 class MalformedReply(PassingFault):
     """The fault of a reply that does not have the form of its API."""
 

@@ -9,7 +9,15 @@ import re
 import threading
 from collections.abc import Awaitable, Callable, Hashable
 
-from nbagents._core.faults import Fault, FormatRefused, JobFault, PassingFault, Rejected, RowFault
+from nbagents._core.faults import (
+    Fault,
+    FormatRefused,
+    InternalError,
+    JobFault,
+    PassingFault,
+    Rejected,
+    RowFault,
+)
 from nbagents._core.model import Model, Reply, Request
 from nbagents._models import content
 
@@ -163,7 +171,7 @@ def _of_one_file(fault: Fault) -> bool:
 def _of_one_image(fault: Fault) -> bool:
     said = _said(fault).lower()
     # Some servers answer a bad image with 500. Any other passing fault deserves another try.
-    lasting = not isinstance(fault, PassingFault) or said.startswith("http 500")
+    lasting = not isinstance(fault, PassingFault) or isinstance(fault, InternalError)
     return lasting and not isinstance(fault, FormatRefused) and bool(_OF_ONE_IMAGE.search(said))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from nbagents._core.faults import (
     Fault,
     FormatRefused,
+    InternalError,
     JobFault,
     Overflow,
     PassingFault,
@@ -144,7 +145,8 @@ def classify(status: int, body: object, headers: Mapping[str, str] | None = None
         return JobFault(f"tools refused: {said} Use a model and server that can call tools.")
     hint = headers.get("x-should-retry")
     if hint == "true" or (hint != "false" and (status >= 500 or status in (408, 409))):
-        return PassingFault(f"server error: {said}", billed=answered, headers=headers)
+        kind = InternalError if status == 500 and not answered else PassingFault
+        return kind(f"server error: {said}", billed=answered, headers=headers)
     return _of_request(status, error, text, said)
 
 

@@ -112,9 +112,10 @@ def test_equal_entries_from_different_places_all_stay():
         "Due {n} March.\n{lines}Then pay {n}\n\n",
         "Due {n} March,\n{wrapped}and pay {n}.\n",
         "- Due {n}\n  Note: {words}.\n  Then: pay {n}\n",
-        '  {{\n    "a": "Due {n}",\n    "b": [\n      "{words}"\n    ],\n    "c": "pay {n}"\n  }},\n',
+        ' {{\n  "a": "Due {n}",\n  "b": [\n   "{words}"\n  ],\n  "c": "pay {n}"\n }},\n',
+        "Date: Due {n}.\nNote: {words}.\nThen: pay {n}\n",
     ],
-    ids=["lines", "long lines", "paragraphs", "wrapped", "outline", "json"],
+    ids=["lines", "long lines", "paragraphs", "wrapped", "outline", "json", "records"],
 )
 def test_each_entry_comes_once_and_whole_however_it_is_worded_or_sorted(entry):
     def reworded(turn):
@@ -162,6 +163,31 @@ def test_a_pdf_is_not_cut_where_a_sentence_runs_over_the_page():
         model=Reads("-"),
     )
     assert out.days[0] == days
+
+
+def test_a_sentence_that_runs_over_a_cut_between_pages_goes_with_its_beginning():
+    class Reads(ScriptedModel):
+        async def reply(self, request):
+            (part,), prompt = request.messages[0].parts, request.messages[0].text
+            text = part.text + prompt.partition("next page with:")[2]
+            self._script = {"dues": re.findall(r"(\w+ is\s[^.]*due on \w+)\.", text)}
+            return await super().reply(request)
+
+        def tokens_of(self, part):
+            return 40_000 * part.pages
+
+    pages = ["Rent is", "due on Monday. Tax is", "due on Friday. Gas is due on Sunday."]
+    file = text_pdf(*(f"Acme, page {n}\n{page}" for n, page in enumerate(pages, 1)))
+    out = pd.DataFrame({"file": [file]}).agents.map(
+        "Read.",
+        attachments="file",
+        split="file",
+        output_schema={"dues": list[Quote]},
+        model=(model := Reads("-")),
+    )
+    dues = [(words[0], words[-1]) for words in map(str.split, out.dues[0])]
+    assert dues == [("Rent", "Monday"), ("Tax", "Friday"), ("Gas", "Sunday")]
+    assert ["leave them out" in turn.prompt for turn in model.turns] == [False, True, True]
 
 
 @pytest.mark.parametrize("how", ["retry", "again", "appended"])

@@ -24,9 +24,11 @@ _PART = (
     "this part alone."
 )
 _PART_FIELDS = (
-    " In a list, give every entry that this part has, in order, or none. Give null for any other "
-    "field that this part does not tell."
+    " In a list, give every entry that begins in this part, in order, or none. Give null for any "
+    "other field that this part does not tell."
 )
+_RUNS_IN = " Its first words end a sentence of the part before, so leave them out."
+_RUNS_OUT = " Its last sentence belongs to this part, and ends on the next page with: "
 _SETTLE = (
     "\n\nThe document was too long to read at once. Below are the answers for its parts, in order. "
     "No passage is in two parts, and null means that a part did not tell. Combine them "
@@ -139,11 +141,14 @@ class _Reading:
             )
             return span.end, saved["result"]
         note = _PART.format(number=number) + (_PART_FIELDS if self._schema else "")
+        note += _RUNS_IN if document.rest(start) else ""
         while True:
             span = document.next_span(start, self._tokens)
             self._context.begin_part(name := f"part {number}, {document.place(span)}")
             task = await decoded(document.task, span)
-            task = dataclasses.replace(task, prompt=task.prompt + note, schema=self._schema)
+            rest = document.rest(span.end)
+            prompt = task.prompt + note + (_RUNS_OUT + rest if rest else "")
+            task = dataclasses.replace(task, prompt=prompt, schema=self._schema)
             try:
                 answer = await self._context.turn(task)
             except (Overflow, Truncated) as fault:

@@ -4,33 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nbagents._backends.split import gaps
 from nbagents._core import limits
 from nbagents._core.faults import RowFault
 from nbagents._core.model import Model, Part
 from nbagents._core.values import as_text
 from nbagents._core.work import Splitting, Task
 from nbagents._documents import pdf
-
-_LONGEST_PIECE = 600  # characters
-_LINES = re.compile(r"[^\n]*\n\s*\n|[^\n]*\n|[^\n]+")
-_SENTENCE_END, _SPACE = re.compile(r"[.!?][\"'”)]*\s+|[。！？]|\},\s*"), re.compile(r"\s+")
-_ENDS_SENTENCE = re.compile(r"[.!?。！？][\"'”)]*$")
-_OPENING = re.compile(r"(?P<indent>[ \t]*)(?:(?P<closing>[\]})]|</)|(?P<first>.?))")
-_NUMBER = re.compile(r"\d+")
-_ANYWHERE, _WORD, _SENTENCE, _LINE, _PARAGRAPH, _FILE = range(6)
-
-
-class Gap(NamedTuple):
-    """How natural a cut is. The greater gap is the less likely to lie inside an entry."""
-
-    kind: int
-    outdent: int = 0  # An indented line, or a closing bracket, belongs to what came before it.
-    ends_sentence: bool = False
-    may_start_sentence: bool = False
 
 
 class Piece(NamedTuple):
@@ -40,9 +23,10 @@ class Piece(NamedTuple):
     start: int  # in characters, or in pages
     end: int
     tokens: float
-    gap: Gap  # after it
+    gap: gaps.Gap  # after it
     pages: int = 0
     size: float = 0  # in bytes
+    rest: str = ""  # the words on the next page that end this page's last sentence
 
 
 class Span(NamedTuple):
@@ -71,7 +55,7 @@ class Document:
         self.pieces: list[Piece] = []
         for number, source in enumerate(self._sources):
             if pieces := list(_pieces(number, source, model)):
-                self.pieces += [*pieces[:-1], pieces[-1]._replace(gap=Gap(_FILE))]
+                self.pieces += [*pieces[:-1], pieces[-1]._replace(gap=gaps.AFTER_FILE)]
 
     def next_span(self, start: int, tokens: float) -> Span:
         """Return the part from ``start``: at most ``tokens``, unless one piece is more.
@@ -83,8 +67,8 @@ class Document:
         best = self.pieces[full - 1].gap
         for at in range(full - 1, start, -1):
             if (gap := self.pieces[at - 1].gap) > best:
-                best, rest = gap, self.pieces[full : self._reach(at, tokens)]
-                if full - at <= (full - start) // 3 or any(piece.gap >= gap for piece in rest):
+                best, beyond = gap, self.pieces[full : self._reach(at, tokens)]
+                if full - at <= (full - start) // 3 or any(piece.gap >= gap for piece in beyond):
                     end = at
         return Span(start, end)
 
@@ -99,6 +83,10 @@ class Document:
 
     def tokens(self, span: Span) -> float:
         return sum(piece.tokens for piece in self.pieces[span.start : span.end])
+
+    def rest(self, at: int) -> str:
+        """Return the end of a sentence that the cut before this piece divides."""
+        return self.pieces[at - 1].rest if at else ""
 
     def place(self, span: Span) -> str:
         """Say where a part lies, for its user."""
@@ -144,7 +132,7 @@ def _cut(source: Part, start: int, end: int) -> Part:
 
 def _pieces(number: int, source: Part, model: Model) -> Iterator[Piece]:
     if source.kind == "text":
-        for start, end, gap in _breaks(source.text):
+        for start, end, gap in gaps.in_text(source.text):
             text = source.text[start:end]
             yield Piece(number, start, end, len(text.encode("utf-8", "replace")) / 4, gap)
         return
@@ -152,40 +140,6 @@ def _pieces(number: int, source: Part, model: Model) -> Iterator[Piece]:
     if isinstance(source, pdf.Pdf):
         pages = [pdf.outline(source, at, at + 1) for at in range(source.pages)]
     for at, page in enumerate(pages):
-        gap = _between_pages(page.text, pages[at + 1].text if at + 1 < len(pages) else "")
+        gap, rest = gaps.between_pages(page.text, pages[at + 1].text if at + 1 < len(pages) else "")
         size = len(source.data) / len(pages)
-        yield Piece(number, at, at + 1, model.tokens_of(page), gap, 1, size)
-
-
-def _between_pages(before: str, after: str) -> Gap:
-    """Lines that both pages have, but for their numbers, are taken as headers and footers."""
-    pages = [_NUMBER.sub("0", text).splitlines() for text in (before, after)]
-    shared = set(pages[0]).intersection(pages[1])
-    last, first = ("\n".join(x for x in lines if x not in shared).strip() for lines in pages)
-    return _between(_PARAGRAPH, last, first)
-
-
-def _between(kind: int, before: str, after: str) -> Gap:
-    opening = _OPENING.match(after)
-    assert opening is not None
-    depth = len(opening["indent"]) + bool(opening["closing"])
-    ended = _ENDS_SENTENCE.search(before.rstrip()[-8:])
-    return Gap(kind, -depth, bool(ended), not (opening["first"] or "").islower())
-
-
-def _breaks(text: str) -> Iterator[tuple[int, int, Gap]]:
-    """Yield each line, or the sentences or runs of words of a long one."""
-    for line in _LINES.finditer(text):
-        start, end = line.span()
-        while end - start > _LONGEST_PIECE:
-            stop = start + _LONGEST_PIECE
-            if found := _SENTENCE_END.search(text, start, stop):
-                cut, gap = found.end(), _SENTENCE
-            elif found := _SPACE.search(text, start + _LONGEST_PIECE // 8, stop):
-                cut, gap = found.end(), _WORD
-            else:
-                cut, gap = stop, _ANYWHERE
-            yield start, cut, Gap(gap)
-            start = cut
-        kind = _PARAGRAPH if line[0].count("\n") > 1 else _LINE
-        yield start, end, _between(kind, line[0], text[end : end + _LONGEST_PIECE])
+        yield Piece(number, at, at + 1, model.tokens_of(page), gap, 1, size, rest)

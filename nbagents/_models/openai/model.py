@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import (
+    InternalError,
     JobFault,
     MalformedReply,
     Overflow,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from nbagents._models.openai.batch_api import BatchApi
     from nbagents._models.openai.connection import Connection
 
+_KEPT_AS_REPLY = (PassingFault, InternalError, RowFault, Overflow, Truncated)
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TRANSPORT = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _RESERVED = {"model", "messages", "input", "tools", "response_format", "stream", "n", "max_retries"}
@@ -306,7 +308,7 @@ class OpenAIModel(Model):
             if error := api.error(received):
                 fault = wire.inner_fault(error, headers)
                 fault.billed = bool(tokens or received.get("choices") or received.get("output"))
-                if not tokens or type(fault) not in (PassingFault, RowFault, Overflow, Truncated):
+                if not tokens or type(fault) not in _KEPT_AS_REPLY:
                     raise fault
                 # As a reply, its tokens are counted.
                 reply = Reply(Message("assistant", ""), fault=str(fault), cause=type(fault))
