@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from nbagents._api.job import Job, handle
-from nbagents._api.workspace import Workspace, environment_of
-from nbagents._config.roles import Role
-from nbagents._core.model import Model
+from nbagents._api.options import call_of, takes_options
 from nbagents._core.state import AgentInfo
 from nbagents._jobs import follow_ups, launch
-from nbagents._jobs.call import Call
 from nbagents._jobs.prepared_call import PreparedCall
+
+_OF_ROWS = "columns id_column prefix output_csv_path examples on_missing attachments split"
 
 
 class Chat:
@@ -56,24 +54,32 @@ class Chat:
         return f"<Chat with {self._agent.nickname} [{self._agent.role}], job {self.job.id[:8]}>"
 
 
-def chat(
-    *,
-    role: str | Role | None = None,
-    model: str | Model | None = None,
-    tools: Sequence[Callable[..., Any]] = (),
-    max_cost: float | None = None,
-    workspace: Workspace | None = None,
-) -> Chat:
+@takes_options(
+    **dict.fromkeys(_OF_ROWS.split(), "a conversation has no rows. Use df.agents.map for a table"),
+    **dict.fromkeys(("output_schema", "confidence", "samples"), "the lead answers in free text"),
+    **dict.fromkeys(("max_concurrency", "max_workers"), "Workspace(max_threads=) limits its team"),
+    backend="only the built-in worker can delegate to roles and start jobs",
+    reuse="every conversation starts afresh",
+)
+def chat(**options: Any) -> Chat:
     """Start a lead agent that can delegate to roles by name and call ``spawn_agents_on_csv``.
 
-    The arguments are those of ``df.agents.map``. ``max_cost`` covers the whole conversation, with
-    its sub-agents and the jobs that it starts.
+    Parameters
+    ----------
+    max_cost
+        Dollars for the whole conversation, with its sub-agents and the jobs that it starts.
+    max_runtime_seconds
+        The time limit of each reply. By default 1800.
+    name
+        The conversation's name in listings.
+    system
+        Standing text for the lead.
 
     Examples
     --------
     >>> lead = nbagents.chat(max_cost=2)
     >>> print(lead.send("Have an explorer find where we parse dates."))
     """
-    call = Call("A conversation", tools=tools, role=role, model=model, max_cost=max_cost, lead=True)
-    job = launch.without_rows(PreparedCall.of(pd.DataFrame(), call, environment_of(workspace)))
+    call, environment = call_of("A conversation", options, lead=True)
+    job = launch.without_rows(PreparedCall.of(pd.DataFrame(), call, environment))
     return Chat(handle(job), follow_ups.add_agent(job, None))

@@ -3,57 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
-
-import pandas as pd
 
 from nbagents._api import running
 from nbagents._api.job import Job, announce, handle
-from nbagents._api.workspace import Workspace, environment_of
+from nbagents._api.options import call_of, takes_options
 from nbagents._config.roles import Role
-from nbagents._core.model import Model
-from nbagents._core.work import Backend
 from nbagents._jobs import from_file
-from nbagents._jobs.call import Call
 from nbagents._jobs.prepared_call import PreparedCall
 
 
+@takes_options()
 def spawn_agents_on_csv(
     csv_path: str | os.PathLike[str],
     instruction: str,
     *,
-    id_column: str | None = None,
-    output_csv_path: str | os.PathLike[str] | None = None,
-    output_schema: Any = None,
-    max_concurrency: int | None = None,
-    max_workers: int | None = None,
-    max_runtime_seconds: float | None = None,
     encoding: str | None = None,
     header: int | Sequence[int] | Sequence[str] | Literal["infer"] | None = "infer",
     sheet: str | int | None = None,
     escape_formulas: bool = True,
-    tools: Sequence[Callable[..., Any]] = (),
     role: str | Role | None = "explorer",
-    model: str | Model | None = None,
-    backend: Backend | None = None,
-    columns: Iterable[str] | None = None,
-    prefix: str = "",
-    max_cost: float | None = None,
-    reuse: bool = True,
-    workspace: Workspace | None = None,
-    name: str | None = None,
-    system: str | None = None,
-    examples: pd.DataFrame | None = None,
-    on_missing: Literal["warn", "skip", "ask"] = "skip",
-    attachments: str | Sequence[str] | None = None,
-    split: str | None = None,
-    confidence: bool = False,
-    samples: int = 1,
+    **options: Any,
 ) -> Job:
     """Give each row of a file to an agent, wait, and export the rows with their results.
-
-    The arguments that are not listed here are those of ``df.agents.map``.
 
     Parameters
     ----------
@@ -90,10 +63,8 @@ def spawn_agents_on_csv(
     >>> job = nbagents.spawn_agents_on_csv("files.csv", "Review {path} for {area}")
     >>> job.summary()["output_csv_path"]
     """
-    arguments = dict(locals())
-    for other in "csv_path", "encoding", "header", "sheet", "workspace":
-        del arguments[other]
-    frame, call = from_file.load(csv_path, Call(**arguments), encoding, header, sheet)
-    job = running.run(PreparedCall.of(frame, call, environment_of(workspace)))
+    call, environment = call_of(instruction, options, role=role, escape_formulas=escape_formulas)
+    frame, call = from_file.load(csv_path, call, encoding, header, sheet)
+    job = running.run(PreparedCall.of(frame, call, environment))
     announce(job)
     return handle(job)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -57,6 +56,8 @@ class Workspace:
     >>> repo = nbagents.Workspace("~/code/shop", sandbox="workspace-write")
     >>> files.agents.map("Fix the typos in {path}", role="worker", workspace=repo)
     """
+
+    __slots__ = ("__environment__", "__weakref__", "_path")
 
     def __init__(
         self,
@@ -173,16 +174,8 @@ class Workspace:
         frame: pd.DataFrame = self.__environment__.store.sql(query, parameters)
         return frame
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED:
-            raise AgentsError(f"A workspace's {name} is fixed. Make a new Workspace({name}=...).")
-        super().__setattr__(name, value)
-
     def __repr__(self) -> str:
         return f"Workspace({str(self._path)!r}, sandbox={self.__environment__.profiles.sandbox!r})"
-
-
-_FIXED = inspect.signature(Workspace).parameters.keys() - {"approval", "path"}
 
 
 def _checked(policy: Policy) -> Policy:

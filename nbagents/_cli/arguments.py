@@ -20,7 +20,7 @@ from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.schema import is_json_schema
 from nbagents._core.work import POLICIES, SANDBOXES
 from nbagents._jobs import from_file
-from nbagents._jobs.call import Call
+from nbagents._jobs.call import OPTIONS, Call
 
 WORKSPACE_DEFAULTS = {
     "workspace": ".",
@@ -31,6 +31,12 @@ WORKSPACE_DEFAULTS = {
     "budget_period": "month",
 }
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool}
+# Each other option of a call is a flag of ``run``, under its own name and with its own help.
+_SPELLED_HERE = (
+    "output_schema tools role model backend columns output_csv_path max_concurrency max_workers "
+    "max_cost reuse examples attachments"
+)
+_AS_DECLARED = [name for name in OPTIONS if name not in _SPELLED_HERE.split()]
 _SETTINGS = {f"agents.{name}": name.removeprefix("agent_") for name in NAMES}
 _EPILOG = """\
 example:
@@ -98,11 +104,9 @@ def _run_options(run: argparse.ArgumentParser) -> None:
     task("--instruction-file", metavar="PATH", help="a file that holds the task")
     add = run.add_argument
     add("--output-schema", metavar="JSON", help="fields or a JSON Schema, or a file of either")
-    add("-o", "--output-csv-path", "--output", metavar="PATH", help="default: beside the input")
-    add("--id-column", metavar="NAME", help="the column that names each row")
+    add("-o", "--output-csv-path", metavar="PATH", help="default: beside the input")
     add("--column", action="append", metavar="NAME", help="also show the model this; repeatable")
     add("--batch", action="store_true", help="use the Batch API: half price, within 24 hours")
-    add("--prefix", default="", help="goes before the name of each result field")
     add("--encoding", help="if the one that is detected is wrong")
     add("--sheet", metavar="NAME", help="a workbook's sheet, if several could be meant")
     add(
@@ -112,16 +116,24 @@ def _run_options(run: argparse.ArgumentParser) -> None:
         help="the header's rows from 0, as in 2 or 0,1; without a header, none or NAME,NAME",
     )
     add("--max-concurrency", "--max-workers", type=int, metavar="N", help="the most rows at once")
-    add("--max-runtime-seconds", type=float, metavar="N", help="the time limit of each row")
-    add("--name", help="the job's name in listings")
-    add("--system", metavar="TEXT", help="standing text that goes before every row")
     add("--examples", metavar="FILE", help="a table of rows with their right answers")
-    add("--on-missing", choices=["warn", "skip", "ask"], default="skip", help="for empty rows")
     add("--attachment", action="append", metavar="NAME", help="a column of files; repeatable")
-    add("--split", metavar="NAME", help="a column or attachment to read in parts, if it is long")
-    add("--confidence", action="store_true", help="add a confidence to each choice and boolean")
-    add("--samples", type=int, default=1, metavar="N", help="ask each row N times, and vote")
     add("--no-reuse", action="store_true", help="run every row afresh")
+    for name in _AS_DECLARED:
+        add(f"--{name.replace('_', '-')}", **_flag(OPTIONS[name]))
+
+
+def _flag(option: dataclasses.Field[Any]) -> dict[str, Any]:
+    """Return how argparse reads an option, which the start of its annotation decides."""
+    about = option.metadata["help"].replace("``", "").replace("%", "%%").removesuffix(".")
+    flag = {"default": option.default, "help": about[0].lower() + about[1:]}
+    kind, *words = re.findall(r"\w+", str(option.type))
+    if kind == "bool":
+        return flag | {"action": argparse.BooleanOptionalAction if option.default else "store_true"}
+    if kind == "Literal":
+        return flag | {"choices": words}
+    metavar = {"int": "N", "float": "N", "Hashable": "NAME"}.get(kind, "TEXT")
+    return flag | {"type": _TYPES.get(kind, str), "metavar": metavar}
 
 
 def _workspace_options(command: argparse.ArgumentParser, *, runs: bool) -> None:
@@ -175,21 +187,13 @@ def call_of(options: argparse.Namespace) -> Call:
         options.instruction if path is None else _text(path).strip(),
         output_schema=None if options.output_schema is None else _schema(options.output_schema),
         columns=options.column,
-        id_column=options.id_column,
-        prefix=options.prefix,
         output_csv_path=options.output_csv_path,
         max_concurrency=options.max_concurrency,
-        max_runtime_seconds=options.max_runtime_seconds,
-        name=options.name,
-        system=options.system,
-        on_missing=options.on_missing,
         attachments=options.attachment,
-        split=options.split,
-        confidence=options.confidence,
-        samples=options.samples,
         reuse=not options.no_reuse,
         escape_formulas=not options.no_escape_formulas,
         **worker_options(options),
+        **{name: getattr(options, name) for name in _AS_DECLARED},
     )
     return call if options.examples is None else _with_examples(call, options.examples)
 

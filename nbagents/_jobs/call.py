@@ -1,47 +1,80 @@
-"""The arguments of a call, as the user gave them."""
+"""The options of a call. A line here gives one to every verb, and to the command line."""
 
+# ruff: noqa: RUF009 - ``option`` returns a field.
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from nbagents._config.roles import Role
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError
-from nbagents._core.model import Model
-from nbagents._core.work import Backend
-from nbagents._models.cascade import Cascade
+
+if TYPE_CHECKING:  # Every import of nbagents loads this module.
+    import pandas as pd
+
+    from nbagents._config.roles import Role
+    from nbagents._core.model import Model
+    from nbagents._core.work import Backend
+    from nbagents._models.cascade import Cascade
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+def option(default: T, help: str, **metadata: Any) -> T:
+    """Declare a field of ``Call`` that users pass by its name."""
+    return dataclasses.field(default=default, metadata={"help": help, **metadata})
+
+
+@dataclasses.dataclass(frozen=True)
 class Call:
-    """The arguments of ``map``, then those that only other verbs and commands set."""
+    """The arguments of ``map`` as the user gave them, then those that only other verbs set."""
 
     instruction: str
-    output_schema: Any = None
-    tools: Sequence[Callable[..., Any]] = ()
-    role: str | Role | None = None
-    model: str | Model | Cascade | None = None
-    backend: Backend | None = None
-    columns: Any = None
-    id_column: Any = None
-    prefix: str = ""
-    output_csv_path: str | os.PathLike[str] | None = None
-    max_concurrency: int | None = None
-    max_workers: int | None = None
-    max_runtime_seconds: float | None = None
-    max_cost: float | None = None
-    reuse: bool = True
-    name: str | None = None
-    system: str | None = None
-    examples: Any = None  # a frame
-    on_missing: str = "skip"
-    attachments: Any = None
-    split: Any = None
-    confidence: bool = False
-    samples: int = 1
+    output_schema: Any = option(
+        None, "A dict of field to type or list of choices, a Pydantic model, or a JSON Schema."
+    )
+    tools: Sequence[Callable[..., Any]] = option((), "Python functions that the worker may call.")
+    role: str | Role | None = option(
+        None, '``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.'
+    )
+    model: str | Model | Cascade | None = option(
+        None, 'A name, ``"local"``, or a model such as an ``OpenAIModel``.'
+    )
+    backend: Backend | None = option(
+        None, "``Codex(...)`` or ``AgentsSDK(agent)``, in place of the built-in worker."
+    )
+    columns: Iterable[Hashable] | None = option(
+        None, "Columns that the model sees besides the placeholders. With neither, it sees all."
+    )
+    id_column: Hashable | None = option(
+        None, "The column that names the items. By default they are ``row-1``, ``row-2`` and so on."
+    )
+    prefix: str = option("", "Goes before the name of every new column.")
+    output_csv_path: str | os.PathLike[str] | None = option(None, "Where to export the results.")
+    max_concurrency: int | None = option(None, "The most rows at once. By default up to 64.")
+    max_workers: int | None = option(None, "Another name for ``max_concurrency``.")
+    max_runtime_seconds: float | None = option(None, "Each row's time limit. By default 1800.")
+    max_cost: float | None = option(None, "Dollars at which the job pauses, across its resumes.")
+    reuse: bool = option(True, "False runs every row afresh.")
+    name: str | None = option(None, "The job's name in listings. By default, from the instruction.")
+    system: str | None = option(
+        None, "Standing text before every row, which a prompt cache covers."
+    )
+    examples: pd.DataFrame | None = option(
+        None, "Rows with their right answers, in columns named as the fields."
+    )
+    on_missing: Literal["warn", "skip", "ask"] = option(
+        "skip", 'For an empty row: ``"skip"`` it, ``"ask"`` anyway, or ``"warn"`` and ask.'
+    )
+    attachments: Hashable | Sequence[Hashable] | None = option(
+        None,
+        "Columns of images, PDFs or text files: paths, bytes, PIL images, image URLs or lists.",
+    )
+    split: Hashable | None = option(None, "A column or attachment to read in parts, if it is long.")
+    confidence: bool = option(False, "Add ``<field>_confidence`` to each choice and boolean.")
+    samples: int = option(1, "Ask each row this many times, and vote. That gives a confidence too.")
 
     # The frame came from this file: names match loosely, and there is always an export.
     input_csv_path: str | None = None
@@ -55,3 +88,6 @@ class Call:
             raise AgentsError(
                 f'on_missing must be "warn", "skip" or "ask", not {self.on_missing!r:.80}.'
             )
+
+
+OPTIONS = {field.name: field for field in dataclasses.fields(Call) if "help" in field.metadata}

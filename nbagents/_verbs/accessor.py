@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from nbagents._api.options import call_of, takes_options
 from nbagents._core.errors import AgentsError
 
 # Every import of nbagents loads this module, so each verb loads what it needs when it is called.
@@ -17,16 +17,24 @@ if TYPE_CHECKING:
     from nbagents._api.codebook import Codebook
     from nbagents._api.job import Job
     from nbagents._api.workspace import Workspace
-    from nbagents._config.roles import Role
     from nbagents._core.model import Model
-    from nbagents._core.work import Backend
     from nbagents._jobs.call import Call
     from nbagents._jobs.environment import Environment
-    from nbagents._models.cascade import Cascade
     from nbagents._verbs.audit.audit import Audit
     from nbagents._verbs.evaluate.evaluation import Evaluation
     from nbagents._verbs.pilot.pilot import Pilot
     from nbagents._verbs.reduce.summary import Summaries, Summary
+
+# Why a verb leaves an option out.
+_NO_COLUMNS = "it adds no column to the frame"
+_TEXT_ONLY = "it reads only text. Use map to get the text of the files first"
+_SEVERAL_PICKS = "only a single choice has a confidence or a vote, and a row may pick several"
+_NOT_FOR_LINKS = {
+    "output_schema": "its answer is a pick among candidates. For other fields, map its result",
+    "examples": "each row has candidates of its own. Describe the examples in system=",
+    "on_missing": "an empty row has nothing to search by, so it is always skipped",
+    "split": "a row and its candidates are compared in one request. Shorten them with map first",
+}
 
 
 @pd.api.extensions.register_dataframe_accessor("agents")
@@ -41,34 +49,8 @@ class Agents:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
 
-    def map(
-        self,
-        instruction: str,
-        *,
-        output_schema: Any = None,
-        tools: Sequence[Callable[..., Any]] = (),
-        role: str | Role | None = None,
-        model: str | Model | Cascade | None = None,
-        backend: Backend | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        prefix: str = "",
-        output_csv_path: str | os.PathLike[str] | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
-        system: str | None = None,
-        examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "skip",
-        attachments: Hashable | Sequence[Hashable] | None = None,
-        split: Hashable | None = None,
-        confidence: bool = False,
-        samples: int = 1,
-    ) -> pd.DataFrame:
+    @takes_options()
+    def map(self, instruction: str, **options: Any) -> pd.DataFrame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
         Running the same call again reuses every finished row, which is also how a job resumes.
@@ -77,56 +59,12 @@ class Agents:
         ----------
         instruction
             The task, with ``{column}`` placeholders.
-        output_schema
-            A dict of field to type or list of choices, a Pydantic model, or a JSON Schema.
-            Without one, the text of the answer goes to ``result``.
-        tools
-            Python functions that the worker may call.
-        role
-            ``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.
-        model
-            A name, ``"local"``, an ``OpenAIModel``, a ``LocalModel`` or a ``Cascade``.
-        backend
-            ``Codex(...)`` or ``AgentsSDK(agent)``, in place of the built-in worker.
-        columns
-            Columns that the model sees besides the placeholders. With neither, it sees them all.
-        id_column
-            The column that names the items. By default they are ``row-1``, ``row-2``…
-        prefix
-            Goes before the name of every new column.
-        output_csv_path
-            Where to export the job when it ends.
-        max_concurrency, max_workers
-            Two names for the most rows at once. By default up to 64, as the server allows.
-        max_runtime_seconds
-            The time limit of each row. By default 1800.
-        max_cost
-            Dollars at which the job pauses, counted across its resumes.
-        reuse
-            False runs every row afresh.
-        workspace
-            By default, the one that ``nbagents.configure`` describes.
-        name
-            The job's name in every listing. By default, the start of the instruction.
-        system
-            Standing text that goes before every row, where a prompt cache covers it.
-        examples
-            Rows with their right answers, in columns named as the fields. They follow ``system``.
-        on_missing
-            For a row with nothing to read: ``"skip"`` it, ``"ask"`` anyway, or ``"warn"`` and ask.
-        attachments
-            Columns of images, PDFs or text files: as paths, bytes, PIL images, image URLs or lists.
-        split
-            A column or an attachment that may be too long for one request, to be read in parts.
-        confidence
-            Add ``<field>_confidence``, from 0 to 1, for each choice and boolean, from logprobs.
-        samples
-            Ask each row this many times and vote. The confidence is the share that agree.
 
         Returns
         -------
         DataFrame
             The input, each field, ``result_json``, ``result_status`` and ``result_error``.
+            Without an ``output_schema``, the text of the answer goes to ``result``.
 
         Examples
         --------
@@ -135,36 +73,10 @@ class Agents:
         ...     output_schema={"team": ["billing", "shipping", "other"], "urgent": bool},
         ... )
         """
-        return _job(self._frame, _call(locals()), workspace, wait=True).result()
+        return _job(self._frame, *call_of(instruction, options), wait=True).result()
 
-    def submit(
-        self,
-        instruction: str,
-        *,
-        output_schema: Any = None,
-        tools: Sequence[Callable[..., Any]] = (),
-        role: str | Role | None = None,
-        model: str | Model | Cascade | None = None,
-        backend: Backend | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        prefix: str = "",
-        output_csv_path: str | os.PathLike[str] | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
-        system: str | None = None,
-        examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "skip",
-        attachments: Hashable | Sequence[Hashable] | None = None,
-        split: Hashable | None = None,
-        confidence: bool = False,
-        samples: int = 1,
-    ) -> Job:
+    @takes_options()
+    def submit(self, instruction: str, **options: Any) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
         Examples
@@ -172,41 +84,18 @@ class Agents:
         >>> job = df.agents.submit("Summarise {text}")
         >>> out = await job
         """
-        return _job(self._frame, _call(locals()), workspace, wait=False)
+        return _job(self._frame, *call_of(instruction, options), wait=False)
 
-    def pilot(
-        self,
-        instruction: str,
-        *,
-        n: int = 20,
-        seed: int = 0,
-        output_schema: Any = None,
-        tools: Sequence[Callable[..., Any]] = (),
-        role: str | Role | None = None,
-        model: str | Model | Cascade | None = None,
-        backend: Backend | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        prefix: str = "",
-        output_csv_path: str | os.PathLike[str] | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
-        system: str | None = None,
-        examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "skip",
-        attachments: Hashable | Sequence[Hashable] | None = None,
-        split: Hashable | None = None,
-        confidence: bool = False,
-        samples: int = 1,
-    ) -> Pilot:
+    @takes_options()
+    def pilot(self, instruction: str, *, n: int = 20, seed: int = 0, **options: Any) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 
-        The full run reuses the answers. ``n=0`` sends nothing. No ``output_csv_path`` is written.
+        The full run reuses the answers. No ``output_csv_path`` is written.
+
+        Parameters
+        ----------
+        n, seed
+            How many rows to draw. ``n=0`` sends nothing.
 
         Returns
         -------
@@ -217,37 +106,17 @@ class Agents:
         --------
         >>> df.agents.pilot("Is this urgent? {body}", output_schema={"urgent": bool}).cost
         """
-        call = _call(locals())
         from nbagents._verbs.pilot.pilot import pilot
 
-        return pilot(self._frame, call, _environment(workspace), n, seed)
+        return pilot(self._frame, *call_of(instruction, options), n, seed)
 
+    @takes_options(
+        output_schema="its answer is yes or no. For other fields, use map", prefix=_NO_COLUMNS
+    )
     def filter(
-        self,
-        instruction: str,
-        *,
-        tools: Sequence[Callable[..., Any]] = (),
-        role: str | Role | None = None,
-        model: str | Model | Cascade | None = None,
-        backend: Backend | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        output_csv_path: str | os.PathLike[str] | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
-        system: str | None = None,
-        examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "skip",
-        attachments: Hashable | Sequence[Hashable] | None = None,
-        split: Hashable | None = None,
-        on_failure: Literal["raise", "drop"] = "raise",
+        self, instruction: str, *, on_failure: Literal["raise", "drop"] = "raise", **options: Any
     ) -> pd.DataFrame:
-        """Return the rows for which the instruction holds. Other options are those of ``map``.
+        """Return the rows for which the instruction holds.
 
         The result's ``agents.job`` has every row's verdict and status.
 
@@ -261,32 +130,26 @@ class Agents:
         --------
         >>> refunds = df.agents.filter("The customer asks for a refund: {body}")
         """
-        call = _call(locals())
         from nbagents._verbs.filter import filter_rows
 
-        return filter_rows(self._frame, call, _environment(workspace), on_failure)
+        return filter_rows(self._frame, *call_of(instruction, options), on_failure)
 
+    @takes_options(
+        prefix=_NO_COLUMNS,
+        output_csv_path="it returns text. With by=, export the result's to_frame()",
+        examples="no row has an answer of its own. Describe a good summary in system=",
+        attachments=_TEXT_ONLY,
+        split="it reads a long row in parts by itself, within context_tokens",
+    )
     def reduce(
         self,
         instruction: str,
         *,
         by: Hashable | Sequence[Hashable] | None = None,
         context_tokens: int = 8000,
-        output_schema: Any = None,
-        role: str | Role | None = None,
-        model: str | Model | None = None,
-        backend: Backend | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
+        **options: Any,
     ) -> Summary | Summaries:
-        """Summarise any number of rows, citing their item ids. Other options are those of ``map``.
+        """Summarise any number of rows, citing their item ids.
 
         Parameters
         ----------
@@ -300,6 +163,8 @@ class Agents:
             The size that each request and its answer stay within.
         max_cost
             Dollars for all the requests together.
+        confidence, samples
+            As for ``map``, for the fields of ``output_schema``. The confidences go in ``result``.
 
         Returns
         -------
@@ -310,11 +175,21 @@ class Agents:
         --------
         >>> print(df.agents.reduce("What do customers complain about in {body}?"))
         """
-        call = _call(locals())
         from nbagents._verbs.reduce.reduce import reduce
 
-        return reduce(self._frame, call, _environment(workspace), by, context_tokens)
+        return reduce(self._frame, *call_of(instruction, options), by, context_tokens)
 
+    @takes_options(
+        output_schema="it returns a Codebook, which map takes as a field's type",
+        id_column="a codebook names no rows",
+        prefix=_NO_COLUMNS,
+        output_csv_path="it returns a Codebook. Export its to_frame()",
+        examples="the classes are yet to be found. Pass those that you know as classes=",
+        on_missing="an empty row has no topic, so it is always left out",
+        attachments=_TEXT_ONLY,
+        split="it reads as much of a row as fits in context_tokens. Raise that",
+        confidence="a codebook holds no answer for a row. Pass it to map, with the codebook",
+    )
     def discover(
         self,
         instruction: str,
@@ -324,20 +199,9 @@ class Agents:
         n: int = 500,
         seed: int = 0,
         context_tokens: int = 4000,
-        system: str | None = None,
-        role: str | Role | None = None,
-        model: str | Model | None = None,
-        backend: Backend | None = None,
-        columns: Iterable[Hashable] | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
+        **options: Any,
     ) -> Codebook:
-        """Propose a codebook from a sample of the rows. Other options are those of ``map``.
+        """Propose a codebook from a sample of the rows.
 
         Parameters
         ----------
@@ -354,6 +218,8 @@ class Agents:
             The size that each request and its answer stay within.
         max_cost
             Dollars for all the requests together.
+        samples
+            Code each drawn row this many times and vote, for ``examples`` and ``uncovered``.
 
         Returns
         -------
@@ -365,13 +231,11 @@ class Agents:
         >>> book = survey.agents.discover("What does the customer want? {text}")
         >>> book.to_frame()
         """
-        call = _call(locals())
         from nbagents._verbs.discover.discover import discover
 
         return discover(
             self._frame,
-            call,
-            _environment(workspace),
+            *call_of(instruction, options),
             classes=classes,
             multiple=multiple,
             n=n,
@@ -379,6 +243,10 @@ class Agents:
             context_tokens=context_tokens,
         )
 
+    @takes_options(
+        prefix=_NO_COLUMNS,
+        output_csv_path="it has several runs. Export one with map, which reuses its answers",
+    )
     def evaluate(
         self,
         instructions: str | Sequence[str] | Mapping[str, str],
@@ -386,27 +254,11 @@ class Agents:
         truth: Hashable | Mapping[str, Hashable],
         output_schema: Any,
         models: str | Model | Sequence[str | Model] | None = None,
-        system: str | None = None,
-        examples: pd.DataFrame | None = None,
-        on_missing: Literal["warn", "skip", "ask"] = "skip",
-        tools: Sequence[Callable[..., Any]] = (),
-        role: str | Role | None = None,
-        backend: Backend | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
-        attachments: Hashable | Sequence[Hashable] | None = None,
-        split: Hashable | None = None,
+        **options: Any,
     ) -> Evaluation:
         """Score each instruction on each model, on rows whose answers are known.
 
-        The other options are those of ``map``, which reuses the answers.
+        ``map`` reuses the answers, if it is given the same options.
 
         Parameters
         ----------
@@ -417,7 +269,7 @@ class Agents:
         output_schema
             As for ``map``. A field with a truth is a choice, a boolean or a list of choices.
         models
-            One model or a list of them.
+            A list of models to compare, in place of ``model``.
         examples
             Solved rows to show the model. Rows that equal one of them are not scored.
         max_cost
@@ -437,10 +289,10 @@ class Agents:
         ... )
         >>> evaluation.table
         """
-        call = _call({**locals(), "instruction": ""})
         from nbagents._verbs.evaluate.evaluate import evaluate
 
-        return evaluate(self._frame, call, _environment(workspace), instructions, truth, models)
+        call, environment = call_of("", options, output_schema=output_schema)
+        return evaluate(self._frame, call, environment, instructions, truth, models)
 
     def audit(
         self,
@@ -489,6 +341,7 @@ class Agents:
 
         return Audit(*for_audit(self._frame, column), n, seed, workspace, labels, sampling, coder)
 
+    @takes_options(**_NOT_FOR_LINKS)
     def match(
         self,
         right: pd.DataFrame,
@@ -501,23 +354,12 @@ class Agents:
         block: Hashable | Sequence[Hashable] | None = None,
         embedder: str | Model | None = None,
         suffix: str = "_match",
-        system: str | None = None,
-        role: str | Role | None = None,
-        model: str | Model | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
         """Link each row to the row of another table for which the instruction holds.
 
         A search finds a row's nearest candidates, and one request asks the model to pick among
-        them. The other options are those of ``map``.
+        them.
 
         Parameters
         ----------
@@ -539,6 +381,10 @@ class Agents:
             Goes after the name of a right column that this table has too.
         columns
             More columns to show the model, from whichever table has them.
+        attachments
+            Columns of this table with images, PDFs or text files, to show beside the row.
+        confidence, samples
+            As for ``map``. They add ``match_confidence``, and do not work with ``many``.
 
         Returns
         -------
@@ -552,14 +398,12 @@ class Agents:
         >>> products = pd.DataFrame({"name": ["Sony turntable PSLX350H"], "price": [199]})
         >>> linked = orders.agents.match(products, "Is it the same product?", on="name")
         """
-        call = _call(locals())
         from nbagents._verbs.match.match import match
 
         return match(
             self._frame,
             right,
-            call,
-            _environment(workspace),
+            *call_of(instruction, options),
             on=on,
             right_on=right_on,
             candidates=candidates,
@@ -569,6 +413,12 @@ class Agents:
             suffix=suffix,
         )
 
+    @takes_options(
+        **_NOT_FOR_LINKS,
+        attachments=_TEXT_ONLY,
+        confidence=_SEVERAL_PICKS,
+        samples=_SEVERAL_PICKS,
+    )
     def dedupe(
         self,
         instruction: str,
@@ -577,20 +427,18 @@ class Agents:
         candidates: int = 10,
         block: Hashable | Sequence[Hashable] | None = None,
         embedder: str | Model | None = None,
-        system: str | None = None,
-        role: str | Role | None = None,
-        model: str | Model | None = None,
-        columns: Iterable[Hashable] | None = None,
-        id_column: Hashable | None = None,
-        max_concurrency: int | None = None,
-        max_workers: int | None = None,
-        max_runtime_seconds: float | None = None,
-        max_cost: float | None = None,
-        reuse: bool = True,
-        workspace: Workspace | None = None,
-        name: str | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
-        """Group the rows that stand for the same thing. The options are those of ``match``.
+        """Group the rows that stand for the same thing.
+
+        Parameters
+        ----------
+        instruction
+            The question about two rows, such as "Is it the same person?".
+        on, candidates, block, embedder
+            How each row's candidates are found, as for ``match``.
+        columns
+            More columns to show the model.
 
         Returns
         -------
@@ -605,13 +453,11 @@ class Agents:
         >>> marked.is_duplicate.tolist()
         [False, True]
         """
-        call = _call(locals())
         from nbagents._verbs.match.dedupe import dedupe
 
         return dedupe(
             self._frame,
-            call,
-            _environment(workspace),
+            *call_of(instruction, options),
             on=on,
             candidates=candidates,
             block=block,
@@ -669,23 +515,16 @@ class Agents:
         return handle_through(self._frame, registry.find(job_id, _environment()))
 
 
-def _call(arguments: dict[str, Any]) -> Call:
-    from nbagents._jobs.call import Call
-
-    options = {field.name for field in dataclasses.fields(Call)}
-    return Call(**{name: value for name, value in arguments.items() if name in options})
-
-
-def _environment(workspace: Workspace | None = None) -> Environment:
+def _environment() -> Environment:
     from nbagents._api.workspace import environment_of
 
-    return environment_of(workspace)
+    return environment_of()
 
 
-def _job(frame: pd.DataFrame, call: Call, workspace: Workspace | None, *, wait: bool) -> Job:
+def _job(frame: pd.DataFrame, call: Call, environment: Environment, *, wait: bool) -> Job:
     from nbagents._api import running
     from nbagents._api.job import handle
     from nbagents._jobs.prepared_call import PreparedCall
 
-    prepared = PreparedCall.of(frame, call, _environment(workspace))
+    prepared = PreparedCall.of(frame, call, environment)
     return handle(running.run(prepared) if wait else running.start(prepared))

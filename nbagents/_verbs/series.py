@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from nbagents._api.options import takes_options_of
 from nbagents._core.errors import JobError
 from nbagents._verbs.accessor import Agents
 
@@ -32,6 +33,7 @@ class SeriesAgents:
     def __init__(self, series: pd.Series[Any]) -> None:
         self._series = series
 
+    @takes_options_of(Agents.map)
     def map(self, instruction: str, **options: Any) -> pd.DataFrame:
         """Return a frame of the values and their results, as ``df.agents.map`` does.
 
@@ -41,6 +43,7 @@ class SeriesAgents:
         """
         return self._as_frame().map(instruction, **self._reading(options))
 
+    @takes_options_of(Agents.submit)
     def submit(self, instruction: str, **options: Any) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
 
@@ -50,6 +53,7 @@ class SeriesAgents:
         """
         return self._as_frame().submit(instruction, **self._reading(options))
 
+    @takes_options_of(Agents.filter)
     def filter(self, instruction: str, **options: Any) -> pd.Series[Any]:
         """Return the values for which the instruction holds, as ``df.agents.filter`` does.
 
@@ -64,6 +68,7 @@ class SeriesAgents:
                 error.result = self._values(error.result)
             raise
 
+    @takes_options_of(Agents.reduce)
     def reduce(self, instruction: str, **options: Any) -> Summary | Summaries:
         """Summarise the values, as ``df.agents.reduce`` does.
 

@@ -107,7 +107,7 @@ def test_a_handle_does_not_keep_a_sandbox_that_configure_has_taken_away(server, 
 
 
 def test_setting_a_fixed_argument_of_a_workspace_is_refused():
-    with pytest.raises(nbagents.AgentsError, match="sandbox is fixed"):
+    with pytest.raises(AttributeError, match="sandbox"):
         Workspace().sandbox = "read-only"
 
 
