@@ -185,11 +185,12 @@ def project(server, folder, monkeypatch, request, text):
 
 
 def test_every_public_function_and_class_has_an_example_among_those_that_run(folder):
-    run = {found.values[0] for found in DOCSTRINGS}
+    def examples(text):
+        return inspect.cleandoc(text or "").partition(">>>")[2]
+
+    run = {examples(found.values[0]) for found in DOCSTRINGS}
     called = {name: value for name, value in public(folder) if is_called(value)}
-    assert [
-        name for name, v in called.items() if inspect.cleandoc(v.__doc__ or "") not in run
-    ] == []
+    assert [name for name, v in called.items() if examples(v.__doc__) not in run] == []
 
 
 @pytest.mark.usefixtures("project")

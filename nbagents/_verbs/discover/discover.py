@@ -54,13 +54,18 @@ def discover(
     sample = Sample.of(named, template, n, seed)
     if not sample.shaping:
         raise AgentsError("The frame has no row with text to find classes in.")
-    plan = Plan.of(dataclasses.replace(call, columns=None), environment)
+    if goal.multiple and call.samples != 1:
+        raise AgentsError("samples= votes on a single class. Leave it out, or multiple=True.")
+    call = dataclasses.replace(call, columns=None)
+    # The coding comes last, so its vote is checked now.
+    Plan.of(dataclasses.replace(call, output_schema={"class": bool}), environment)
+    plan = Plan.of(dataclasses.replace(call, samples=1), environment)
     steps = Steps(plan, template, goal, sample, context_tokens)
     if sample.empty:
         tell(f"{sample.empty:,} of {len(frame):,} rows are empty, and are left out.")
 
     book = Codebook(goal.known | steps.group(steps.name_topics()), multiple=goal.multiple)
-    coded = steps.code(book)
+    coded = steps.code(book, call.samples)
     book.examples = _examples(book, [*sample.shaping, *sample.fresh], coded)
     tested = enumerate(sample.fresh, len(sample.shaping))
     # That the start of a row fits no class says nothing of the row.
@@ -178,13 +183,15 @@ class Steps:
             )
         return dict(filled)
 
-    def code(self, book: Codebook) -> list[list[str] | None]:
+    def code(self, book: Codebook, samples: int) -> list[list[str] | None]:
         """Return the classes of every sampled row, or None for a row that failed."""
         if book.multiple:
             answers = self._ask("coding", questions.CODES, {"class": book}, self._tasks)
         else:
             choices = Codebook(book.classes | {self._no_class(book): ""})
-            answers = self._ask("coding", questions.CODE, {"class": choices}, self._tasks)
+            answers = self._ask(
+                "coding", questions.CODE, {"class": choices}, self._tasks, samples=samples
+            )
         return [
             [name for name in _listed(answer["class"]) if name in book.classes] if answer else None
             for answer in answers
@@ -224,12 +231,21 @@ class Steps:
         return new
 
     def _ask(
-        self, step: str, instruction: str, schema: Any, rows: Sequence[Json], *, needed: bool = True
+        self,
+        step: str,
+        instruction: str,
+        schema: Any,
+        rows: Sequence[Json],
+        *,
+        needed: bool = True,
+        samples: int = 1,
     ) -> list[Json | None]:
         """Run one job. Without an answer to a step that is ``needed``, there is no codebook."""
         given = self._plan.call
         name = f"{self._tag} {step}: {given.name or ' '.join(self._question.split())[:40]}"
-        call = dataclasses.replace(given, instruction=instruction, output_schema=schema, name=name)
+        call = dataclasses.replace(
+            given, instruction=instruction, output_schema=schema, name=name, samples=samples
+        )
         job = self.jobs.run(PreparedCall.of(pd.DataFrame(rows), call, self._plan.environment))
         state = job.state
         if state.progress.pending or (needed and not state.progress.completed):

@@ -23,6 +23,7 @@ from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables import cells
 from nbagents._tables.layout import free_name
 from nbagents._tables.matching import comparable
+from nbagents._tables.merge import confidence_columns
 from nbagents._verbs.audit.intervals import proportion
 from nbagents._verbs.evaluate import scores
 from nbagents._verbs.evaluate.evaluation import Evaluation
@@ -144,6 +145,8 @@ def _scored(job: LiveJob, seen: pd.DataFrame, known: Known) -> Scored:
         prefix = f"{name}_" * several
         columns[f"{prefix}truth"] = list(map(truth.shown, expected))
         columns[f"{prefix}answer"] = [result.get(name) for result in results]
+        for found in confidence_columns(state, name, {}, state.results).values():
+            columns[f"{prefix}confidence"] = found
         if several:
             figures[f"{name}_accuracy"] = statistics.fmean(hits)
     columns["error"] = [

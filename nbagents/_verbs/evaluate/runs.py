@@ -45,6 +45,9 @@ def planned(
 ) -> list[Run]:
     """Check every run, so that a fault in the last is found before the first is paid for."""
     texts, hidden = _named(instructions), [truth.column for truth in truths]
+    if models is not None and call.model is not None:
+        raise AgentsError("Pass model= for one model or models= for several, and not both.")
+    models = call.model if models is None else models
     models = list(models) if pd.api.types.is_list_like(models) else [models]
     if not models:
         raise AgentsError("models is empty. Name a model, or leave it out for the default.")

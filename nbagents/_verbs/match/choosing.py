@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.state import STATUS_NAMES
 from nbagents._core.template import Template
 from nbagents._core.values import digest, dumps
+from nbagents._files import export
 from nbagents._jobs import embeddings
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
@@ -24,7 +27,7 @@ from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables.layout import BOOKKEEPING
-from nbagents._tables.merge import field_values
+from nbagents._tables.merge import confidence_columns, field_values
 from nbagents._verbs.job_group import JobGroup
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
 from nbagents._verbs.match.search import Search, Side
@@ -48,6 +51,7 @@ class Choice:
     picked: Sequence[int] | None = None
     error: str | None = None
     corrected: bool = False
+    confidence: float | None = None
 
 
 class Chooser:
@@ -69,7 +73,14 @@ class Chooser:
         for name in set(listed(call.columns)) - known:
             raise AgentsError(f"{name!r} in columns= names no column. {suggest(name, known)}")
         Template.parse(call.instruction, list(left.frame.columns))
-        self._call, self._environment = dataclasses.replace(call, columns=None), environment
+        if not isinstance(call.prefix, str):
+            raise AgentsError(f'prefix must be text, such as "v2_", not {call.prefix!r}.')
+        if call.output_csv_path is not None:
+            export.check_path(_absolute(call.output_csv_path), None, len(left.frame))
+        self._call = dataclasses.replace(
+            call, columns=None, output_csv_path=None, output_schema={_FIELD: ["1", _NONE]}
+        )
+        self._environment = environment
         same_call = digest(dumps([call.instruction, left.shown, self.right.shown]))[:6]
         words = call.name or " ".join(call.instruction.split())[:40]
         self._name = f"{'match' if right else 'dedupe'} {same_call}: {words}"
@@ -113,6 +124,8 @@ class Chooser:
         asked = [row for row in rows if offered.get(left.of_row[row])]
         job = self._jobs.run(self._prepared(asked, offered, size, many, step))
         state, corrections = job.state, job.corrections()
+        rated = confidence_columns(state, _FIELD, corrections, state.results).values()
+        sure = next(iter(rated), [None] * len(asked))
         for at, pick in enumerate(field_values(state, corrections)[_FIELD]):
             near = offered[left.of_row[asked[at]]]
             numbers = [int(n) for n in (pick if many else [pick]) or () if n not in (None, _NONE)]
@@ -123,7 +136,7 @@ class Chooser:
                 choice = Choice("failed", None, error)
             else:
                 choice = Choice(
-                    "completed", [near[n - 1] for n in numbers], None, at in corrections
+                    "completed", [near[n - 1] for n in numbers], None, at in corrections, sure[at]
                 )
             choices[asked[at]] = choice
         return choices, job
@@ -162,20 +175,32 @@ def with_columns(
     choices: Sequence[Choice],
     job: LiveJob,
     pairs: Mapping[str, Any],
+    call: Call,
 ) -> pd.DataFrame:
-    """Return a frame with new columns and each row's status beside it, by position."""
+    """Return a frame with new columns and each row's status beside it, and export it if asked."""
     outcome = {
-        "result_status": pd.Series([choice.status for choice in choices], dtype="string"),
-        "result_error": pd.Series([choice.error for choice in choices], dtype="string"),
+        f"{call.prefix}result_status": pd.Series(
+            [choice.status for choice in choices], dtype="string"
+        ),
+        f"{call.prefix}result_error": pd.Series(
+            [choice.error for choice in choices], dtype="string"
+        ),
     }
-    kept = frame.loc[:, [str(name) not in {*BOOKKEEPING, *new} for name in frame.columns]]
+    replaced = {*(call.prefix + name for name in BOOKKEEPING), *new}
+    kept = frame.loc[:, [str(name) not in replaced for name in frame.columns]]
     added = pd.DataFrame({**new, **outcome}, pd.RangeIndex(len(frame)))
     out = pd.concat([kept.reset_index(drop=True), added], axis=1).set_axis(frame.index)
     out.columns.name = frame.columns.name
     out.attrs = frame.attrs
     frame_export.mark_as_result(out, job, **{PAIRS: {**pairs}})
     keep_while_alive(out, handle(job))
+    if call.output_csv_path is not None:
+        frame_export.write(out, _absolute(call.output_csv_path), lambda: job.environment)
     return out
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def misnumbered(choices: Sequence[Choice]) -> list[str]:

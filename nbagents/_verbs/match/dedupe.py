@@ -30,8 +30,9 @@ def dedupe(
     block: Any,
     embedder: Any,
 ) -> pd.DataFrame:
-    again = frame.attrs.get(ATTRS_KEY, {}).get(PAIRS, {}).get("by") == GROUP
-    if (taken := {GROUP, IS_DUPLICATE}.intersection(cells.headers(frame))) and not again:
+    by, flag = f"{call.prefix}{GROUP}", f"{call.prefix}{IS_DUPLICATE}"
+    again = frame.attrs.get(ATTRS_KEY, {}).get(PAIRS, {}).get("by") == by
+    if (taken := {by, flag}.intersection(cells.headers(frame))) and not again:
         raise AgentsError(f"The table has a column {min(taken)!r} already. Rename or drop it.")
     records = Records.of(frame, "given", on, block, listed(call.columns), embedder)
     chooser = Chooser(records, None, call, environment, candidates, embedder)
@@ -48,8 +49,8 @@ def dedupe(
     later = numbers.duplicated()
     # A row without an answer is known only by the links that other rows made to it.
     new: dict[str, pd.Series[Any]] = {
-        GROUP: numbers.astype("Int64").mask(unknown & ~numbers.duplicated(keep=False)),
-        IS_DUPLICATE: later.astype("boolean").mask(unknown & ~later),
+        by: numbers.astype("Int64").mask(unknown & ~numbers.duplicated(keep=False)),
+        flag: later.astype("boolean").mask(unknown & ~later),
     }
     notices = misnumbered(choices)
     apart = {frozenset(p) for p, vote in votes.items() if vote > 0 and group[p[0]] != group[p[1]]}
@@ -61,8 +62,8 @@ def dedupe(
         )
     if notices:
         warn(" ".join(notices))
-    pairs = {"question": call.instruction, "by": GROUP, "left": records.columns}
-    return with_columns(frame, new, choices, job, pairs)
+    pairs = {"question": call.instruction, "by": by, "left": records.columns}
+    return with_columns(frame, new, choices, job, pairs, call)
 
 
 def _votes(

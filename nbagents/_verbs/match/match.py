@@ -43,8 +43,14 @@ def match(
         raise AgentsError(f'suffix must be text, such as "_match", not {suffix!r}.')
     if not isinstance(many, bool | np.bool_):
         raise AgentsError(f"many must be True or False, not {many!r:.80}.")
-    frame, more = _less_earlier_match(frame, other, call.instruction), listed(call.columns)
-    left = Records.of(frame, "left", on, block, more, embedder)
+    if (rated := call.confidence or call.samples != 1) and many:
+        raise AgentsError(
+            "Only a single choice has a confidence or a vote, and with many=True a row may pick "
+            "several. Leave out confidence= and samples=, or many=."
+        )
+    usual, more = f"{call.prefix}match_index", listed(call.columns)
+    frame = _less_earlier_match(frame, other, call.instruction, usual)
+    left = Records.of(frame, "left", on, block, more, [embedder, *listed(call.attachments)])
     right = Records.of(other, "right", on if right_on is None else right_on, block, more, embedder)
     chooser = Chooser(left, right, call, environment, candidates, embedder)
     nearest = chooser.nearest(range(len(left.texts)), chooser.size)
@@ -54,24 +60,29 @@ def match(
     missed = _missed(chooser, choices) if not job.state.progress.pending else None
 
     found = [_rows(right, choice, many) for choice in choices]
-    names = _names(cells.headers(frame), cells.headers(other), suffix)
+    names = _names(cells.headers(frame), cells.headers(other), call.prefix, suffix)
     labels = other.index.to_flat_index().to_series()
     columns = [*(other.iloc[:, at] for at in range(other.shape[1])), labels]
     new = {names[name]: _taken(c, found, many) for name, c in zip(names, columns, strict=True)}
+    if rated:
+        name = f"{call.prefix}match_confidence"
+        while name in new or name in frame:
+            name += suffix
+        new[name] = pd.Series([choice.confidence for choice in choices], dtype="Float64")
     pairs = {
         "question": call.instruction,
         "by": [*names.values()][-1],
         "left": left.columns,
         "right": [names[name] for name in right.columns],
         "many": many,
-        "added": names[None] == "match_index" and [*new],
+        "added": names[None] == usual and [*new],
         "theirs": cells.headers(other),
     }
-    out = with_columns(frame, new, choices, job, pairs)
+    out = with_columns(frame, new, choices, job, pairs, call)
     out.attrs["missed_matches"] = missed
     notices = [*misnumbered(choices), *_doubts(right, choices, found, many)]
-    if names[None] != "match_index":
-        notices.append(f"The column 'match_index' is kept, and this match is in {names[None]!r}.")
+    if names[None] != usual:
+        notices.append(f"The column {usual!r} is kept, and this match is in {names[None]!r}.")
     if missed and missed["found"]:
         notices.append(
             f"The candidates lacked about {missed['share']:.1%} of the matches "
@@ -84,10 +95,13 @@ def match(
     return out
 
 
-def _less_earlier_match(frame: pd.DataFrame, other: pd.DataFrame, question: str) -> pd.DataFrame:
+def _less_earlier_match(
+    frame: pd.DataFrame, other: pd.DataFrame, question: str, by: str
+) -> pd.DataFrame:
     """The same question about a table with the same columns replaces its earlier result."""
     earlier = frame.attrs.get(ATTRS_KEY, {}).get(PAIRS, {})
-    if (earlier.get("question"), earlier.get("theirs")) != (question, cells.headers(other)):
+    now = {"question": question, "theirs": cells.headers(other), "by": by}
+    if any(earlier.get(name) != value for name, value in now.items()):
         return frame
     return frame.drop(columns=earlier["added"] or [], errors="ignore")
 
@@ -103,12 +117,13 @@ def _rows(right: Records, choice: Choice, many: bool) -> list[int] | None:
     return [min(rows, key=lambda row: dumps(plain(right.frame.iloc[[row]])))]
 
 
-def _names(ours: Sequence[str], theirs: Sequence[str], suffix: str) -> dict[Any, str]:
+def _names(ours: Sequence[str], theirs: Sequence[str], prefix: str, suffix: str) -> dict[Any, str]:
     """Return the new name of each right column, and then that of its index."""
-    taken, names = {*ours, *BOOKKEEPING}, dict[Any, str]()
+    taken, names = {*ours, *(prefix + name for name in BOOKKEEPING)}, dict[Any, str]()
+    wanted: dict[str | None, str] = {name: prefix + name for name in theirs}
     for name in [None, *theirs]:
-        names[name] = "match_index" if name is None else name
-        while names[name] in taken or (names[name] != name and names[name] in theirs and name):
+        names[name] = first = wanted.get(name, f"{prefix}match_index")
+        while names[name] in taken or (name and names[name] in {*wanted.values()} - {first}):
             names[name] += suffix
         taken.add(names[name])
     return {name: names[name] for name in [*theirs, None]}

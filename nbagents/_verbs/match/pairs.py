@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
 import pandas as pd
@@ -19,12 +20,12 @@ def for_audit(frame: pd.DataFrame, column: Hashable) -> tuple[pd.DataFrame, Hash
     That column is named by the question, so labels belong to it. Its accuracy is the precision.
     """
     about = frame.attrs.get(ATTRS_KEY, {}).get(PAIRS)
-    if not about or about["by"] != (GROUP if column == IS_DUPLICATE else column):
+    if not about or about["by"] != re.sub(f"{IS_DUPLICATE}$", GROUP, str(column)):
         return frame, column
     named, by = frame.set_axis(cells.headers(frame), axis=1), about["by"]
     if lacking := {by, *about["left"], *about.get("right", ())} - set(named.columns):
         raise AgentsError(f"An audit of the links needs the column {min(lacking)!r}.")
-    if by == GROUP:
+    if "right" not in about:
         named = named[named[by].notna().to_numpy()]
         later = named[by].duplicated().to_numpy()
         first = named[~later].set_index(by).loc[named[by][later], about["left"]]

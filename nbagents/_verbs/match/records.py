@@ -33,15 +33,18 @@ class Records:
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, side: str, on: Any, block: Any, more: Sequence[str], vectors: Any
+        cls, frame: pd.DataFrame, side: str, on: Any, block: Any, more: Sequence[str], unread: Any
     ) -> Records:
-        """``more`` are columns to show besides ``on``, where this table has them."""
+        """``more`` are columns to show besides ``on``, where this table has them.
+
+        ``unread`` may name columns of vectors or files, which are no text to search by.
+        """
         names = cells.headers(frame)
         frame = frame.set_axis(names, axis=1)
         blocking = _found(block, names, f"in block= (the {side} table)")
         keys = _found(on, names, f"in the {side} table")
         if on is None:
-            left_out = {*blocking, str(vectors), *ownership.bookkeeping(names)}
+            left_out = {*blocking, *listed(unread), *ownership.bookkeeping(names)}
             keys = [name for name in names if name not in left_out and _is_text(frame[name])]
         if not keys and len(frame):
             raise AgentsError(f"The {side} table has no text to search by. Name columns with on=.")

@@ -42,7 +42,11 @@ def reduce(
     )
 
     empty = {r for r, row in enumerate(seen) if all(map(empty_cell, row.values()))} - failed.keys()
-    if empty:
+    if call.on_missing != "skip":
+        if empty and call.on_missing == "warn":
+            tree.notices.append(f"{len(empty):,} of {len(frame):,} rows are empty, and are sent.")
+        empty = set()
+    elif empty:
         tell(f"{len(empty):,} of {len(frame):,} rows are empty, and are left out.")
     groups = [(key, about, [r for r in rows if r not in empty]) for key, about, rows in groups]
 
@@ -141,8 +145,7 @@ def _summary(
             )
         return value
 
-    result = json.loads(branch.fields) if branch.fields else None
-    return Summary(renamed(text), sources, rows, missing, branch.cost, renamed(result))
+    return Summary(renamed(text), sources, rows, missing, branch.cost, renamed(branch.fields))
 
 
 def _ids(names: Sequence[str], rows: list[int]) -> pd.Index[str]:

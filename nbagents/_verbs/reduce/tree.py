@@ -11,6 +11,7 @@ import pandas as pd
 
 from nbagents._api import listings, running
 from nbagents._api.job import raise_if_stopped
+from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import QUOTE, subschemas
 from nbagents._core.schema import Schema
@@ -22,6 +23,7 @@ from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._store import lookups
+from nbagents._tables.merge import confidence_columns
 from nbagents._verbs.reduce import batches
 from nbagents._verbs.reduce.batches import Entry
 from nbagents._verbs.reduce.citations import Cited
@@ -56,7 +58,7 @@ class Branch:
     result: Json | None = None
     cost: float | None = 0.0
     last_read: Sequence[Entry] = ()  # the batch that ``result`` was written from
-    fields: str | None = None  # the answer to an ``output_schema``, as JSON
+    fields: Json | None = None  # the answer to an ``output_schema``
 
     def add_cost(self, cost: float) -> None:
         self.cost = None if self.cost is None or pd.isna(cost) else self.cost + cost
@@ -72,14 +74,17 @@ class Tree:
     notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._asked = self.call.output_schema
-        self.schema = None if self._asked is None else Schema(self._asked)
+        self._asked, schema = self.call, self.call.output_schema
+        self.schema = None if schema is None else Schema(schema)
         if self.schema and any(node.get(QUOTE) for node in subschemas(self.schema.json)):
             raise AgentsError(
                 "reduce cannot check a Quote, since it reads summaries of the rows. Make the field "
                 "a str, or find the quotations with map. The result's .sources has the cited rows."
             )
-        self.call = dataclasses.replace(self.call, instruction=_ROWS, output_schema=Cited)
+        Plan.of(self.call, self.environment)  # The fields come last, so they are checked now.
+        self.call = dataclasses.replace(
+            self.call, instruction=_ROWS, output_schema=Cited, confidence=False, samples=1
+        )
         self._plan = Plan.of(self.call, self.environment)
 
     def room(self, task: str) -> int:
@@ -126,13 +131,17 @@ class Tree:
         frame = pd.DataFrame(
             {"task": b.task, "entries": "\n".join(e.line for e in b.last_read)} for b in branches
         )
-        call = dataclasses.replace(
-            self.call, instruction=_FIELDS, output_schema=self._asked, prefix="field_", name=title
-        )
+        call = dataclasses.replace(self._asked, instruction=_FIELDS, prefix="field_", name=title)
         state = self._run(frame, call, budget).state
         costs = listings.items(state, {})["cost"].tolist()
-        for branch, text, cost in zip(branches, state.results, costs, strict=True):
-            branch.fields = text
+        rated = {
+            name + SUFFIX: found
+            for name in state.info.layout["fields"]
+            for found in confidence_columns(state, name, {}, state.results).values()
+        }
+        for at, (branch, text, cost) in enumerate(zip(branches, state.results, costs, strict=True)):
+            if text:
+                branch.fields = json.loads(text) | {name: rated[name][at] for name in rated}
             branch.add_cost(cost)
         if unfilled := state.results.count(None):
             cause = state.error or next(iter(state.errors.values()), state.status)
