@@ -85,7 +85,7 @@ def _named(instructions: Any) -> dict[str, str]:
 
 
 def _check_hidden(frame: pd.DataFrame, call: Call, texts: list[str], hidden: list[str]) -> None:
-    listed = call.columns if pd.api.types.is_list_like(call.columns) else [call.columns]
+    listed: Any = call.columns if pd.api.types.is_list_like(call.columns) else [call.columns]
     uses = {
         "An instruction": [s for t in texts for s in Template.parse(t, cells.headers(frame)).slots],
         "columns=": [str(name) for name in listed if name is not None],
