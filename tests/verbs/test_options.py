@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -198,7 +199,7 @@ def test_discover_votes_only_when_it_codes_rows(server):
     with pytest.warns(AgentsWarning, match="'letter'"):
         book = run("discover", samples=3)
     assert (len(book.examples["memo"]), book.examples["letter"]) == (3, [])
-    assert len(server.requests) == 6 + 1 + 8 * 3
+    assert sorted(Counter(server.prompts).values()) == [1] * (8 + 1) + [3] * 8
 
 
 @pytest.mark.usefixtures("_first_sample_dissents")
