@@ -8,6 +8,7 @@ from dataclasses import replace
 from nbagents._backends.builtin import BuiltIn
 from nbagents._core import confidence
 from nbagents._core.logprobs import ALTERNATIVES
+from nbagents._core.schema import ANSWER
 from nbagents._core.values import Json, dumps
 from nbagents._core.work import Context, Task
 
@@ -33,9 +34,12 @@ class Voting(BuiltIn):
         for count in range(self.samples - len(samples)):
             # The engine has begun the first turn already.
             sample = await (context.turn(one) if count else super().run(one, context))
-            samples.append(json.loads(context.hide(dumps(sample))))
+            samples.append(json.loads(context.hide(dumps(sample | task.schema.entries(sample)))))
             context.emit("sample", results=dumps(samples))
         fields = confidence.rated(task.schema.fields)
         result, shares = confidence.vote(samples[: self.samples], fields)
+        result = dict(result)
+        earlier.pop(ANSWER, None)
+        earlier |= {ANSWER: result.pop(ANSWER)} if ANSWER in result else {}
         context.keep(earlier | confidence.entries(shares) | {confidence.SAMPLES: dumps(samples)})
         return result

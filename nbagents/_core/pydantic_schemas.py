@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from typing import Any
 
 from pydantic import PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema
 
 from nbagents._core.fields import BY_NAME, STRICT, fields_of, subschemas
+from nbagents._core.loaded_code import is_users, variables
 from nbagents._core.values import Json
 
 
@@ -51,6 +54,28 @@ def result_schema(model: Any, asked: Json) -> Json | None:
     ):
         return None
     return written
+
+
+def runs_code(node: Any) -> bool:
+    """Say if a core schema has a validator, serializer or hook that is not Pydantic's own."""
+    if not isinstance(node, dict):
+        return isinstance(node, list | tuple) and any(map(runs_code, node))
+    if isinstance(node.get("type"), str):  # Otherwise its keys are the names of fields.
+        if node.get("post_init") or node.get("custom_init") or _is_foreign(node.get("function")):
+            return True
+        node = {key: part for key, part in node.items() if key not in ("metadata", "default")}
+    return any(map(runs_code, node.values()))
+
+
+def _is_foreign(function: Any) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not (getattr(function, "__module__", None) or "").startswith("pydantic"):
+        return callable(function)
+    # Pydantic wraps some functions in its own, as it does that of a ``Predicate``.
+    held = [v for _, _, v in variables(function, ())] if inspect.isfunction(function) else []
+    held = [getattr(value, "func", value) for value in held]
+    return any(inspect.ismethod(v) or (inspect.isfunction(v) and is_users(v)) for v in held)
 
 
 def _names(schema: Json) -> list[list[str]]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
+import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from types import GenericAlias
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from nbagents._core import limits
 from nbagents._core.answer_text import decode, read_loosely
@@ -24,10 +27,9 @@ from nbagents._core.fields import (
     subschemas,
 )
 from nbagents._core.mending import Mender, is_wrapped, miscased
-from nbagents._core.values import Json, dumps, plain, source_of
+from nbagents._core.values import Json, dumps, plain
 
-if TYPE_CHECKING:
-    from nbagents._core.rules import Rules
+ANSWER = "./answer"  # among a result's dependencies: the answer that it was made from
 
 _FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 _FORMS = (
@@ -52,27 +54,43 @@ Examples
 """
 
 
+class Result(dict[str, Any]):
+    """What a Pydantic model has made of an ``answer``."""
+
+    answer: Json
+
+
 class Schema:
     """A checked ``output_schema``. ``json`` is its JSON Schema.
 
     ``result_json`` describes results where they differ from answers, as through a Pydantic alias.
     """
 
+    # In a store that a release has written to: what refreshes a result that has no answer.
+    without_answer: Callable[[str, Callable[[], Mapping[str, Any]]], str | None] | None = None
+
     def __init__(self, given: Any) -> None:
-        self._model: Any = None
-        self._strict = False
-        self.rules: list[str] = []  # the source of ``validators``, which the release compared
-        self._doubted = False
         _check_depth(given)
+        try:
+            key = _key(given)
+        except Exception:  # It may differ from an equal-looking one, or it is refused below.
+            self._build(given)
+        else:
+            vars(self).update(_built(_Keyed(key, given)))
+            self.json = copy.deepcopy(self.json)
+
+    def _build(self, given: Any) -> None:
+        self.model: Any = None
+        self._strict = self.runs_code = False  # ``runs_code``: it has functions of the user's
         if isinstance(given, type) and hasattr(given, "model_json_schema"):
-            self._model = given
+            self.model = given
         elif hasattr(given, "__get_pydantic_core_schema__"):
             raise AgentsError('A Codebook is the type of a field: output_schema={"topic": book}.')
         elif not isinstance(given, Mapping) or not given:
             raise AgentsError(f"output_schema cannot be {given!r}. {_FORMS}")
         elif not is_json_schema(given):
-            self._model, self._strict = _model_of(given), True
-        self.json = self._from_model() if self._model else _checked(plain(given))
+            self.model, self._strict = _model_of(given), True
+        self.json: Json = self._from_model() if self.model else _checked(plain(given))
         _check_depth(self.json)
         if not all(
             form.get("type", "object") == "object" for form in options(self.json, self.json)
@@ -80,20 +98,20 @@ class Schema:
             raise AgentsError(f"output_schema must describe an object with fields. {_FORMS}")
         self._marked = self.json
         self.result_json: Json | None = None
-        if self._model:
-            from nbagents._core.pydantic_schemas import marked_schema, result_schema
+        if self.model:
+            from nbagents._core.pydantic_schemas import marked_schema, result_schema, runs_code
 
-            self._marked = marked_schema(self._model)
-            self.result_json = result_schema(self._model, self.json)
+            self.runs_code = runs_code(self.model.__pydantic_core_schema__)
+            self._marked = marked_schema(self.model)
+            self.result_json = result_schema(self.model, self.json)
         self.fields = result_fields(self.json, self.result_json)
-        self._names = {field.name for field in fields_of(self.json)}
+        self._names = {each.name for each in fields_of(self.json)}
         self._closed = not any(  # No key but the fields has a meaning.
             form.get("additionalProperties") or form.get("patternProperties")
             for form in options(self.json, self.json)
         )
         self._by_name = any(node.get(BY_NAME) for node in subschemas(self._marked))
         self._written = self.result_json or self.json
-        self._computes = any(node.get("readOnly") for node in subschemas(self.result_json))
         nodes = list(subschemas(self.json))
         self._quoting = any(node.get(QUOTE) for node in nodes)
         self._has_sets = any(node.get("uniqueItems") for node in nodes)
@@ -106,49 +124,18 @@ class Schema:
         from pydantic import PydanticUserError
 
         try:
-            schema: Json = self._model.model_json_schema()
+            schema: Json = self.model.model_json_schema()
         except PydanticUserError as error:
             raise AgentsError(f"output_schema has no JSON form: {error.message}") from None
         for node in subschemas(schema):
             node.pop("title", None)  # Titles repeat the names, and every row would pay for them.
-        self.rules = list(map(source_of, self.validators))
         return schema
 
     @property
-    def validators(self) -> list[Any]:
-        """The validators that the outermost model declares with a decorator."""
-        if self._model is None:
-            return []
-        found = self._model.__pydantic_decorators__
-        return [
-            v.func for v in (*found.field_validators.values(), *found.model_validators.values())
-        ]
-
-    @cached_property
-    def _code(self) -> Rules | None:
-        if self._model is None:
-            return None
-        from nbagents._core.rules import Rules
-
-        return Rules(self._model)
-
-    @property
-    def fixed_code(self) -> list[Any]:
-        """The functions that cannot run on a stored result, and so belong to the identity."""
-        return self._code.fixed if self._code else []
-
-    def doubt_results(self) -> None:
-        """Put stored results to the fixed code too, since some of it may be newer than they are."""
-        self._doubted = any(function not in self.validators for function in self.fixed_code)
-
-    @cached_property
-    def _checks(self) -> bool:
-        return bool(self._code and self._code.checks)
-
-    @property
     def rechecks(self) -> bool:
-        """Whether ``refreshed`` can return anything but what it is given."""
-        return self._checks or self._doubted or self._rewrites
+        """Whether a result that is the model's own answer can change or be refused on reuse."""
+        plain_fields = self._strict and not self.runs_code and self.result_json is None
+        return self.model is not None and not plain_fields
 
     def read(
         self, answer: str | Json, cells: Mapping[str, Any] | None, notes: list[str]
@@ -164,7 +151,7 @@ class Schema:
             problem = None
         except InvalidAnswer as found:
             problem = found
-        before, converts = len(notes), self._strict or self._model is None
+        before, converts = len(notes), self._strict or self.model is None
         try:
             value = Mender(self._marked, notes, converts=converts).answer(value)
         except RecursionError:
@@ -216,38 +203,39 @@ class Schema:
             self._drop_filler(answer)
         if self._has_sets:
             self._order_sets(answer)
-        if self._model is None:
+        if self.model is None:
             if problems := [
                 (e.absolute_path, e.message) for e in self._validator.iter_errors(answer)
             ]:
                 raise _invalid(problems)
             return answer
-        return self._through_model(answer, cells, by_name=self._by_name)
+        return self.through_model(answer, cells, by_name=self._by_name)
 
-    def _through_model(
+    def through_model(
         self, answer: Json, cells: Mapping[str, Any] | None, *, by_name: bool
     ) -> Json:
         from pydantic import ValidationError
 
         try:
-            parsed = self._model.model_validate_json(
+            parsed = self.model.model_validate_json(
                 dumps(answer), strict=self._strict or None, context=cells, by_name=by_name or None
             )
         except ValidationError as error:
             raise _invalid([(e["loc"], e["msg"]) for e in error.errors()]) from None
-        result: Json = json.loads(parsed.model_dump_json(by_alias=True))
+        result = Result(json.loads(parsed.model_dump_json(by_alias=True)))
+        result.answer = answer
         return result
 
     def check_entries(
         self, answer: Json, lists: Collection[tuple[str, ...]], cells: Mapping[str, Any] | None
     ) -> None:
         """Put the entries of some lists to a Pydantic model, though other fields are unknown."""
-        if self._model is None or not lists:
+        if self.model is None or not lists:
             return
         from pydantic import ValidationError
 
         try:
-            self._model.model_validate_json(
+            self.model.model_validate_json(
                 dumps(answer), context=cells, by_name=self._by_name or None
             )
         except ValidationError as error:
@@ -260,60 +248,45 @@ class Schema:
         except Exception:  # The user's validators were written for whole answers.
             return
 
-    def refreshed(self, stored: str, cells: Callable[[], Mapping[str, Any]]) -> str | None:
-        """Return a stored result as the Pydantic model writes it now, or None to ask again.
+    def entries(self, result: Json) -> dict[str, str]:
+        """Return what to store with a result, so that it can be validated again on reuse."""
+        if isinstance(result, Result) and (self.runs_code or result.answer != result):
+            return {ANSWER: dumps(result.answer)}
+        return {}
 
-        Checks, computed fields and output names are no part of a call's identity.
+    def refreshed(
+        self, stored: str, answer: str | None, cells: Callable[[], Mapping[str, Any]]
+    ) -> str | None:
+        """Return the result that a stored answer has under today's code, or None to ask again.
+
+        ``answer`` is what ``entries`` kept. Without one, the result is the model's own answer.
         """
-        result = self._rewritten(stored, cells) if self._rewrites else stored
-        if result is None or not (self._code and (self._checks or self._doubted)):
-            return result
-        allowed = self._code.allow(self._as_answer(result), cells(), every_rule=self._doubted)
-        return result if allowed else None
-
-    @property
-    def _rewrites(self) -> bool:
-        """A model class may once have written other names, or fields that it no longer computes."""
-        return self._model is not None and (not self._strict or self.result_json is not None)
-
-    def _as_answer(self, result: str) -> str:
-        """Take out defaults and computed fields, which no validator has seen."""
-        if not (self._optional or self._computes):
-            return result
-        answer = self._uncomputed(result)
-        for value, forms in list(described(answer, [self.json], self.json)):
-            for form in forms if isinstance(value, dict) else ():
-                for name, node in form.get("properties", {}).items():
-                    defaults = [node["default"]] if "default" in node else [[], {}, ""]
-                    if name not in form.get("required", ()) and value.get(name, ...) in defaults:
-                        del value[name]
-        return dumps(answer)
-
-    def _rewritten(self, stored: str, cells: Callable[[], Mapping[str, Any]]) -> str | None:
-        old, names = json.loads(stored), {field.name for field in self.fields}
-        whole = names <= old.keys()
-        if whole and not self._computes:
+        if answer is None and self.without_answer:
+            return self.without_answer(stored, cells)
+        if answer is None and not self.rechecks:
             return stored
         try:
-            given = self._uncomputed(stored)
-            new = self._through_model(given, cells(), by_name=True)
-        except Exception:  # The user's validators were written for answers, not for results.
-            pass
-        else:
-            kept = set(map(dumps, self._uncomputed(dumps(new)).values()))
-            if kept >= set(map(dumps, given.values())):  # No validator has changed a value again.
-                return stored if new == old else dumps(new)
-        required = set(self._written.get("required", ()))
-        return stored if whole or required <= old.keys() <= names else None
+            result = self.validate(
+                json.loads(answer or stored), cells() if self.runs_code else None
+            )
+        except Exception:  # A validator of the user's may raise anything.
+            return None
+        return stored if result == json.loads(stored) else dumps(result)
 
-    def _uncomputed(self, text: str) -> Json:
-        result: Json = json.loads(text)
-        for value, forms in list(described(result, [self._written], self._written)):
-            for form in forms if isinstance(value, dict) else ():
-                for name, node in form.get("properties", {}).items():
-                    if node.get("readOnly"):
-                        value.pop(name, None)
-        return result
+    def refuses(self, result: str, cells: Mapping[str, Any]) -> bool:
+        """Say if the user's validators refuse, for one row, the result of another."""
+        from pydantic import ValidationError
+
+        try:
+            self.model.model_validate_json(result, context=cells, by_name=True)
+        except ValidationError as error:  # A result need not have the types and names of an answer.
+            return any(
+                e["type"] in ("value_error", "assertion_error") or "url" not in e
+                for e in error.errors()
+            )
+        except Exception:
+            return True
+        return False
 
     def _drop_filler(self, answer: Json) -> None:
         """Strict servers must write every field, and write null for one that they leave out."""
@@ -344,8 +317,39 @@ class Schema:
 
     def __getstate__(self) -> Json:
         return {
-            key: value for key, value in vars(self).items() if key not in ("_validator", "_code")
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("_validator", "without_answer")
         }
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    key: object
+    given: Any = field(compare=False)
+
+
+@lru_cache(maxsize=64)
+def _built(keyed: _Keyed) -> Json:
+    schema = object.__new__(Schema)
+    schema._build(keyed.given)
+    return vars(schema)
+
+
+def _key(given: Any) -> object:
+    """Return what is equal only for equal schemas, in which 1, 1.0 and True differ, as does order."""
+    if type(given) in (str, int, float, bool, type(None), _Quoted):
+        return type(given), given
+    if type(given) in (dict, list, tuple):
+        return type(given), tuple(map(_key, given.items() if type(given) is dict else given))
+    if origin := typing.get_origin(given):
+        return origin, _key(typing.get_args(given))
+    if isinstance(given, type) and hasattr(given, "model_json_schema"):
+        # A class may be rebuilt, and a function of its own may write its schema.
+        return given, dumps(given.model_json_schema()), given.__pydantic_validator__  # type: ignore[attr-defined]
+    if isinstance(given, type) and given.__module__ in ("builtins", "datetime", "decimal"):
+        return given
+    raise TypeError(given)
 
 
 def _quotations(value: Json, schema: Json) -> list[str]:

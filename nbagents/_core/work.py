@@ -281,9 +281,9 @@ class Backend(ABC):
     def identity(self) -> Json:
         """Return all that shapes an answer, for reuse: no limit, timeout or key."""
 
-    def loaded(self) -> tuple[Json, dict[str, Any]]:
-        """Return the identity less the user's functions, and those by a name that users know."""
-        return self.identity(), {}
+    def functions(self) -> dict[str, Any]:
+        """Return the user's functions, which ``identity`` leaves out, by names that users know."""
+        return {}
 
     def recipe(self) -> Json | None:
         """Return what rebuilds this backend in another process, if anything storable does."""

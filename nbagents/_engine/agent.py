@@ -141,15 +141,16 @@ class LocalExecutor:
             if task.saved or (task.split and task.split.saved):
                 store = self._resources.config.roles.store
                 task = await loop.in_thread(checkpoints.restored, task, files, store)
-            result = dumps(await agent.turn(task))
+            result = await agent.turn(task)
         finally:
             agent.row_context.clock.end()
             if agent.team:
                 await agent.team.disband()
         entries = await agent.dependencies() if files else None
-        if kept := agent.row_context.kept:
+        answer = task.schema.entries(result) if task.schema else {}
+        if kept := agent.row_context.kept | {k: agent.hide(text) for k, text in answer.items()}:
             entries = kept | (entries or {})
-        return Outcome("completed", agent.hide(result), entries)
+        return Outcome("completed", agent.hide(dumps(result)), entries)
 
 
 class Agent:

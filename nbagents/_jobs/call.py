@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nbagents._config.roles import Role
@@ -47,6 +48,8 @@ class Call:
     input_csv_path: str | None = None
     escape_formulas: bool = True
     lead: bool = False  # The agent leads a conversation: it can delegate, and start jobs.
+    # One for each time that the user calls, which a resume keeps.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("reuse", "escape_formulas"):

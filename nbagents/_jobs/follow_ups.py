@@ -108,7 +108,7 @@ async def _follow_up(
         finally:
             del job.queued[task]
         outcome = await _converse(job, coordinator, agent, message)
-        await loop.in_thread(job.plan().task.after_run)
+        await loop.in_thread(lambda: job.plan().task.after_run(follow_up=True))
     if outcome.kind != "completed":
         how = " job.resume(max_cost=...) sets it." * outcome.text.startswith("max_cost")
         raise AgentsError(f"The follow-up got no answer. {outcome.text}{how}")

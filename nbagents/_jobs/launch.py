@@ -187,6 +187,7 @@ def restart(
         plan, job.approvals.attended = job.plan(), True
         answers = reuse.stored_answers(plan, job.state.items, job.template)
         _choose_runner(job)
+        plan.task.before_run()
         job.start(plan.executor(), answers, rows)
         registry.started(job)
     return True

@@ -74,7 +74,9 @@ class Plan:
             max_runtime_seconds=config.max_runtime_seconds,
             max_cost=None if call.max_cost is None else checked_cap(call.max_cost, config),
         )
-        task = identity.Identity.of(config, schema, environment.profiles, environment.store)
+        task = identity.Identity.of(
+            config, schema, environment.profiles, environment.store, call.id
+        )
         way = confidence.method(config.backend)
         digests = confidence.identities(task.digests, way)
         return cls(
@@ -169,6 +171,8 @@ class Plan:
     @functools.cached_property
     def recipe(self) -> Json:
         stored: Json = plain(recipes.recipe(self.call, self.config))
+        if self.schema and self.schema.runs_code:
+            stored["call"] = None
         if self.cascade:
             stored["cascade"] = cascade_terms.recipe(self.cascade.settings)
             stored["call"] = stored["cascade"] and stored["call"]
@@ -229,7 +233,7 @@ def _check_batch(call: Call, config: WorkerConfig, environment: Environment) -> 
 def _stored_call(state: JobState) -> Call:
     if (recipe := state.recipe["call"]) is None:
         raise AgentsError(
-            f"Job {state.info.id[:8]} used Python tools, a client, a key or another object that is "
+            f"Job {state.info.id[:8]} used Python tools, validators, a client, a key or another object that is "
             f"not stored. {_AGAIN}"
         )
     if state.info.result_schema:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from nbagents._core.confidence import CONFIDENCE, SAMPLES
 from nbagents._core.events import CompletedData, Emitter, Event
 from nbagents._core.records import Answer, Items
+from nbagents._core.schema import ANSWER
 from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
 from nbagents._core.values import Json, dumps
@@ -64,10 +65,20 @@ def earlier_samples(
     store, items, template = plan.environment.store, state.items, Layout.of(state.info).template
     lenders = functools.cache(lambda: store.ask(lookups.in_use, plan.lenders))
 
-    def holds(row: int, result: Json, files: str | None) -> Json | None:
-        answers = {items.keys[row]: Answer(dumps(result), files)}
-        found = _holding(plan, items, template, [row], answers, attended=True).get(row)
-        return json.loads(found.result) if found else None
+    def holds(row: int, sample: Json, files: str | None) -> Json | None:
+        entries = json.loads(files or "{}")
+        if entries.pop(SAMPLES, None):  # Each sample of a vote has its own answer.
+            entries.pop(ANSWER, None)
+        entries.pop(CONFIDENCE, None)
+        entries |= {ANSWER: sample.pop(ANSWER)} if ANSWER in sample else {}
+        answers = {items.keys[row]: Answer(dumps(sample), dumps(entries))}
+        if found := _holding(plan, items, template, [row], answers, attended=True).get(row):
+            kept = json.loads(found.files or "{}")
+            return {
+                **json.loads(found.result),
+                **({ANSWER: kept[ANSWER]} if ANSWER in kept else {}),
+            }
+        return None
 
     def sampled(row: int) -> Mapping[str, str]:
         offers: list[tuple[str, str | None]] = []  # samples, with what they rest on
@@ -116,12 +127,27 @@ def _holding(
     found: dict[int, Answer] = {}
     for row in rows:
         if (answer := answers.get(keys[row])) and holds(answer):
-            result: str | None = answer.result
-            if plan.schema:
-                result = plan.schema.refreshed(answer.result, functools.partial(cells, row))
-            if result is not None:
-                found[row] = answer if result is answer.result else Answer(result, answer.files)
+            if fresh := _refreshed(plan, answer, functools.partial(cells, row)):
+                found[row] = fresh
     return found
+
+
+def _refreshed(plan: Plan, answer: Answer, cells: Callable[[], Json]) -> Answer | None:
+    """Put a stored answer to the validators as they are now."""
+    if plan.schema is None:
+        return answer
+    files = json.loads(answer.files) if answer.files else {}
+    result = plan.schema.refreshed(answer.result, files.get(ANSWER), cells)
+    if result is None or result is answer.result:
+        return None if result is None else answer
+    # A confidence is of the old value. A cascade has no answers, and takes those of its jobs again.
+    old, new = json.loads(answer.result), json.loads(result)
+    rated = json.loads(files.get(CONFIDENCE, "{}"))
+    if plan.cascade or any(old.get(name) != new.get(name) for name in rated):
+        return None
+    if not plan.schema.without_answer:
+        files.setdefault(ANSWER, answer.result)
+    return Answer(result, dumps(files) if files else None)
 
 
 def queue(

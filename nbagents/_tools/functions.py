@@ -6,7 +6,6 @@ import asyncio
 import functools
 import inspect
 import json
-import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,8 +15,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from nbagents._core import limits, loop
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import ToolBroken
-from nbagents._core.secrets import SECRET_NAME, redact
-from nbagents._core.values import Json, digest, dumps, plain, source_of
+from nbagents._core.values import Json, digest, dumps, plain
 from nbagents._core.work import Context, Permission, Tool
 from nbagents._tools import failures
 from nbagents._tools.consent import require
@@ -36,6 +34,7 @@ class Options:
     cache: bool = False
     timeout: float | None = None
     caller_loop: bool = False
+    version: str | None = None
 
 
 class Marked(Generic[P, R]):
@@ -63,6 +62,7 @@ def tool(
     cache: bool = False,
     timeout: float | None = None,
     caller_loop: bool = False,
+    version: str | int | float | None = None,
 ) -> Callable[P, R]: ...
 @overload
 def tool(
@@ -72,6 +72,7 @@ def tool(
     cache: bool = False,
     timeout: float | None = None,
     caller_loop: bool = False,
+    version: str | int | float | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def tool(
     fn: Callable[..., Any] | None = None,
@@ -81,6 +82,7 @@ def tool(
     cache: bool = False,
     timeout: float | None = None,
     caller_loop: bool = False,
+    version: str | int | float | None = None,
 ) -> Callable[..., Any]:
     """Give a tool options. A function that needs none goes into ``tools=`` as it is.
 
@@ -98,6 +100,8 @@ def tool(
         Seconds after which a call counts as failed. It is made once more before the model is told.
     caller_loop : bool
         Run an async tool on the event loop that started the job, where its client lives.
+    version : str or number, optional
+        Stands for the tool's code and the values that it holds. Rows run again when it changes.
 
     Returns
     -------
@@ -112,12 +116,15 @@ def tool(
     ...     return registry[company].employees
     >>> df.agents.map("How large is {company}?", tools=[headcount])
     """
+    if isinstance(version, bool) or not isinstance(version, str | int | float | None):
+        raise AgentsError(f'version must be text or a number, such as "2", not {version!r:.80}.')
     options = Options(
         limits.flag("approval", approval),
         None if rpm is None else limits.positive_number("rpm", rpm),
         limits.flag("cache", cache),
         None if timeout is None else limits.positive_number("timeout", timeout),
         limits.flag("caller_loop", caller_loop),
+        None if version is None else str(version),
     )
     return functools.partial(_mark, options=options) if fn is None else _mark(fn, options)
 
@@ -149,9 +156,8 @@ class Function:
         core = core_of(given)
         options = core.options if isinstance(core, Marked) else Options()
         self.marked = given if isinstance(given, Marked) else _mark(given, options)
-        self.signature = Signature(self.marked.function)
+        self.given, self.signature = given, Signature(self.marked.function)
         self.names = (self.signature.spec.name,)
-        self._source = _source(self.marked.function)  # Another process may not find the file.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Function) and self._key() == other._key()
@@ -162,29 +168,14 @@ class Function:
     def _key(self) -> tuple[object, ...]:
         return self.marked.function, self.marked.options
 
-    def described(self) -> Json:
-        """Return what the model reads. ``identity`` adds the source, as the release did."""
+    def identity(self) -> Json:
+        """Return what the model reads. ``_jobs/user_code`` digests the code."""
         spec = self.signature.spec
         return {"function": [spec.name, spec.description, spec.parameters]}
-
-    def identity(self) -> Json:
-        spec = self.signature.spec
-        return {"function": [spec.name, spec.description, spec.parameters, self._source]}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[Tool]]:
         yield [Tool(self.signature.spec, _Calls(self.marked, self.signature).run)]
-
-
-def _source(function: Any) -> str:
-    parts = [source_of(code_of(function))]
-    while isinstance(function, functools.partial):
-        named = {k: v for k, v in function.keywords.items() if not SECRET_NAME.search(k)}
-        for name, value in [*enumerate(function.args), *sorted(named.items())]:
-            text = source_of(value) if inspect.isroutine(value) else dumps(plain(value))
-            parts.append(f"{name}={re.sub(r' at 0x[0-9a-fA-F]+', '', redact(text))}")
-        function = function.func
-    return digest(dumps(parts))
 
 
 class _Calls:

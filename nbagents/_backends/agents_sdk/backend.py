@@ -88,11 +88,8 @@ class AgentsSDK(Backend):
     def identity(self) -> Json:
         return {"backend": self.name, "agent": self._graph().digest}
 
-    def loaded(self) -> tuple[Json, dict[str, Any]]:
-        from nbagents._backends.agents_sdk.graph import LoadedGraph
-
-        graph = LoadedGraph(self._agent, self._run_config, self._context)
-        return {"backend": self.name, "agent": graph.digest}, graph.code
+    def functions(self) -> dict[str, Any]:
+        return self._graph().code
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:

@@ -22,9 +22,9 @@ from pydantic import BaseModel
 from nbagents._backends.agents_sdk import connections, model_calls
 from nbagents._backends.external import KEY_NAME, LIMIT_NAME, without_keys
 from nbagents._core import secrets
-from nbagents._core.code.loaded import is_users
+from nbagents._core.loaded_code import is_users
 from nbagents._core.servers import spellings
-from nbagents._core.values import Json, digest, dumps, plain, source_of
+from nbagents._core.values import Json, digest, dumps, plain
 
 _PLAIN = (str, numbers.Number, enum.Enum, dt.date, os.PathLike, set, frozenset)
 _ORIGIN = re.compile(r'(?<=")https?://[\w.:\[\]-]+')
@@ -33,11 +33,15 @@ _NO_EFFECT = ("hooks", "metadata", "store", "workflow_name", "group_id", "extra_
 
 
 class Graph:
-    """The agents and MCP servers that one SDK agent can reach, with a digest of them all."""
+    """The agents and MCP servers that one SDK agent can reach, with a digest of them all.
+
+    The digest leaves out the order of tools, and the user's functions, which are in ``code``.
+    """
 
     def __init__(self, agent: agents.Agent[Any], config: agents.RunConfig | None, context: Any):
         self.agents: list[agents.Agent[Any]] = []
         self.servers: list[MCPServer] = []
+        self.code: dict[str, Any] = {}
         self._seen: dict[int, tuple[int, object]] = {}
         self._computed = False  # Some agent's instructions come from a function of the context.
         parts = [self._describe(agent), self._describe(config or agents.RunConfig())]
@@ -46,7 +50,7 @@ class Graph:
         self.digest = digest(secrets.redact(self._text(parts)))
 
     def _text(self, parts: list[Any]) -> str:
-        return dumps(parts)
+        return _ORIGIN.sub(lambda found: spellings(found[0])[0], dumps(parts))
 
     def _describe(self, value: Any) -> Any:
         """Return JSON that is the same in every process, and changes when the value does."""
@@ -72,10 +76,15 @@ class Graph:
     def _agent(self, agent: agents.Agent[Any]) -> Json:
         self.agents.append(agent)
         self._computed |= callable(agent.instructions) or callable(agent.prompt)
-        found = self._fields(agent) | {"output_type": _schema(agent.output_type)}
+        found = self._fields(self._ordered(agent)) | {"output_type": _schema(agent.output_type)}
         if not isinstance(agent.model, agents.Model):
             found["model"] = model_calls.locate(agent.model)
         return found
+
+    def _ordered(self, agent: agents.Agent[Any]) -> agents.Agent[Any]:
+        agent = copy.copy(agent)
+        agent.tools = sorted(agent.tools, key=lambda tool: tool.name)
+        return agent
 
     def _server(self, server: MCPServer) -> Any:
         self.servers.append(server)
@@ -88,7 +97,13 @@ class Graph:
         filters = getattr(server, "tool_filter", None)
         return self._describe([where, without_keys(given.get("url", "")), filters])
 
+    def _is_own(self, value: Any) -> bool:
+        own = callable(value) and is_users(type(value))
+        return own or (isinstance(value, functools.partial) and is_users(value.func))
+
     def _object(self, value: Any) -> Any:
+        if self._is_own(value):
+            return self._code(value, getattr(value, "func", type(value)))
         if isinstance(value, agents.FunctionTool):
             return self._fields(value) | {"code": self._describe(getattr(value, "__wrapped__", 0))}
         if isinstance(value, functools.partial):
@@ -106,7 +121,10 @@ class Graph:
         return self._code(value, code) if callable(value) else code.__qualname__
 
     def _code(self, value: Any, code: Any) -> str:
-        return source_of(code)
+        name = f"the function {getattr(code, '__name__', type(code).__name__)}"
+        name += f" ({len(self.code) + 1})" * (name in self.code)
+        self.code[name] = value
+        return name
 
     def _fields(self, value: Any) -> Json:
         return self._members(
@@ -126,35 +144,6 @@ class Graph:
             if not (isinstance(member, str) and secrets.SECRET_NAME.search(str(name)))
         }
         return {name: member for name, member in described.items() if member not in (None, [], {})}
-
-
-class LoadedGraph(Graph):
-    """A graph whose digest leaves out the order of tools, and the functions in ``code``."""
-
-    def __init__(self, agent: agents.Agent[Any], config: agents.RunConfig | None, context: Any):
-        self.code: dict[str, Any] = {}
-        super().__init__(agent, config, context)
-
-    def _text(self, parts: list[Any]) -> str:
-        return _ORIGIN.sub(lambda found: spellings(found[0])[0], dumps(parts))
-
-    def _fields(self, value: Any) -> Json:
-        if isinstance(value, agents.Agent):
-            value = copy.copy(value)
-            value.tools = sorted(value.tools, key=lambda tool: tool.name)
-        return super()._fields(value)
-
-    def _object(self, value: Any) -> Any:
-        own = callable(value) and is_users(type(value))
-        if own or (isinstance(value, functools.partial) and is_users(value.func)):
-            return self._code(value, getattr(value, "func", type(value)))
-        return super()._object(value)
-
-    def _code(self, value: Any, code: Any) -> str:
-        name = f"the function {getattr(code, '__name__', type(code).__name__)}"
-        name += f" ({len(self.code) + 1})" * (name in self.code)
-        self.code[name] = value
-        return name
 
 
 def _provider(provider: agents.ModelProvider) -> list[str]:

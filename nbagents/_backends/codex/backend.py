@@ -14,7 +14,7 @@ from nbagents._backends.codex.thread import Thread
 from nbagents._core import limits, loop, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import Endpoint
-from nbagents._core.values import Json, plain, source_of
+from nbagents._core.values import Json, plain
 from nbagents._core.work import Backend, Context, Profile, Task
 from nbagents._models import prices
 from nbagents._tools.mcp_tools import Server
@@ -148,12 +148,11 @@ class Codex(Backend):
             **self._configuration().identity(),
             "binary": self._binary,
             "cwd": self._cwd,
-            "build_prompt": self._build_prompt and source_of(self._build_prompt),
+            "build_prompt": None,
         }
 
-    def loaded(self) -> tuple[Json, dict[str, Any]]:
-        code = {"build_prompt": self._build_prompt} if self._build_prompt else {}
-        return self.identity() | {"build_prompt": None}, code
+    def functions(self) -> dict[str, Any]:
+        return {"build_prompt": self._build_prompt} if self._build_prompt else {}
 
     def recipe(self) -> Json | None:
         self._configuration()

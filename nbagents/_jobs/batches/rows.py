@@ -169,11 +169,12 @@ class Rows:
             self._unusable.append((cause, reply.message.text))
             self.end(batch, row, "failed", emit, error=str(RowFault(cause)))
         else:
-            kept: Json = {}
+            files = task.schema.entries(result) if task.schema else {}
             if self._rated and task.schema:
                 reply = dataclasses.replace(reply, no_logprobs=not batch.logprobs)
                 found = logprobs.confidences(reply, result, task.schema.fields)
-                kept["files"] = confidence.entries(found)
+                files |= confidence.entries(found)
+            kept: Json = {"files": files} if files else {}
             self.end(batch, row, "completed", emit, result=dumps(result), **kept)
 
     async def failed(self, batch: Batch | None, row: int, cause: str) -> None:

@@ -240,11 +240,11 @@ class _Run:
     def _check(self, choices: np.ndarray, results: list[str]) -> None:
         """Leave to the strong model each task whose validators refuse the cheap answer."""
         schema = self._cascade.strong.schema
-        for task in (choices != STRONG).nonzero()[0] if schema and schema.rechecks else ():
+        for task in (choices != STRONG).nonzero()[0] if schema and schema.runs_code else ():
             assert schema
             row = json.loads(self._state.items.rows[self._first[task]])
             result = results[choices[task]]
-            if schema.refreshed(result, functools.partial(self._job.template.cells, row)) != result:
+            if schema.refuses(result, self._job.template.cells(row)):
                 choices[task] = STRONG
 
     def _label(self, result: str) -> Hashable:

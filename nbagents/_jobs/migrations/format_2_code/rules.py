@@ -16,8 +16,9 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-from nbagents._core.code import effects, loaded
-from nbagents._core.code.state import variables
+from nbagents._core import loaded_code as loaded
+from nbagents._jobs.migrations.format_2_code import effects
+from nbagents._jobs.migrations.format_2_code.state import variables
 
 _NO_SCHEMAS = ("metadata", "default", "expected", "members", "config", "json_schema_input_schema")
 # These have the same outcome for each part, whatever becomes of the other parts.

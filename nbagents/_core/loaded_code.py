@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import dis
 import functools
 import linecache
@@ -11,7 +12,7 @@ import site
 import sys
 import sysconfig
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -34,7 +35,7 @@ def is_users(value: Any) -> bool:
     if isinstance(value, FunctionType):
         file = value.__code__.co_filename
         if not file.startswith("<"):
-            return not _installed(file)
+            return not is_installed(file)
         value = sys.modules.get(value.__globals__.get("__name__", ""))
     elif isinstance(value, type):
         value = sys.modules.get(value.__module__)
@@ -43,11 +44,11 @@ def is_users(value: Any) -> bool:
     if value is None or value.__name__ == "__main__":
         return True
     place = vars(value).get("__file__") or next(iter(vars(value).get("__path__", ())), None)
-    return bool(place) and not _installed(str(place))
+    return bool(place) and not is_installed(str(place))
 
 
 @functools.cache
-def _installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     path = Path(file)
     return "site-packages" in path.parts or any(map(path.is_relative_to, _INSTALLED))
 
@@ -73,6 +74,20 @@ def definition(code: CodeType) -> Definition | None:
 def edited(code: CodeType) -> bool:
     """Say if the code's file now holds other code in its place."""
     return _on_disk(code) is None and bool(linecache.getlines(code.co_filename))
+
+
+def variables(function: FunctionType, names: Iterable[str]) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the name, owner and value of each default, closed-over variable and named global."""
+    code = function.__code__
+    positional = reversed(code.co_varnames[: code.co_argcount])
+    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+    for name, value in (defaults | (function.__kwdefaults__ or {})).items():
+        yield name, None, value
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            yield name, cell, cell.cell_contents
+    for name in function.__globals__.keys() & names:
+        yield name, function.__globals__, function.__globals__[name]
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:

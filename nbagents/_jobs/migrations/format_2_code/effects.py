@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from nbagents._core.code import loaded
+from nbagents._core import loaded_code as loaded
 
 # A variable, then attributes and keys, as in ("self", "cache", ANY).
 Route = tuple[Any, ...]
@@ -36,7 +36,6 @@ class Effects:
     names: set[str]  # all globals and attributes
     assigned: list[Route] = field(default_factory=list)
     mutated: list[Route] = field(default_factory=list)
-    consulted: list[Route] = field(default_factory=list)  # read, and not only to write to it
     calls: list[tuple[Route, dict[int | str, Route]]] = field(default_factory=list)
     mutates_unknown: bool = False  # It has no source, and changes some container or attribute.
 
@@ -132,27 +131,7 @@ class _Reader:
                 return (route := self._route(owner)) and (*route, ANY)
         return ()
 
-    def _consulted(self) -> list[Route]:
-        written: set[ast.AST] = set()
-        for node in self._nodes:
-            match node:
-                case ast.Expr(ast.Call(ast.Attribute(attr=name) as part)) if name in MUTATORS:
-                    target: ast.AST = part
-                case ast.Call(ast.Name("len"), [target]):
-                    pass
-                case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
-                    target = node
-                case _:
-                    continue
-            while isinstance(target, ast.Attribute | ast.Subscript):
-                written.add(target)
-                target = target.value
-            written.add(target)
-        routes = (self._route(node) for node in self._nodes if node not in written)
-        return [route for route in routes if route]
-
     def read(self, found: Effects) -> None:
-        found.consulted = self._consulted()
         for node in self._nodes:
             if isinstance(node, ast.Attribute | ast.Subscript):
                 if not isinstance(node.ctx, ast.Load) and (route := self._route(node)):

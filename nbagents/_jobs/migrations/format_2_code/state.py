@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 from collections import deque
@@ -10,25 +9,16 @@ from collections.abc import Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from nbagents._core.code.effects import ANY, MUTATORS, Route, effects_of
-from nbagents._core.code.loaded import is_users
+from nbagents._core import loaded_code
+from nbagents._core.loaded_code import is_users
+from nbagents._jobs.migrations.format_2_code.effects import ANY, MUTATORS, Route, effects_of
 
 MISSING: Any = object()
 CONTAINERS = (list, dict, set, deque, bytearray)
 
 
 def variables(function: FunctionType) -> Iterator[tuple[str, Any, Any]]:
-    """Yield the name, owner and value of each default, closed-over variable and named global."""
-    code = function.__code__
-    positional = reversed(code.co_varnames[: code.co_argcount])
-    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
-    for name, value in (defaults | (function.__kwdefaults__ or {})).items():
-        yield name, None, value
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # It has no value yet.
-            yield name, cell, cell.cell_contents
-    for name in effects_of(code).globals & function.__globals__.keys():
-        yield name, function.__globals__, function.__globals__[name]
+    return loaded_code.variables(function, effects_of(function.__code__).globals)
 
 
 def member(owner: Any, name: Any) -> Any:
@@ -60,11 +50,10 @@ class State:
         self._objects: dict[int, Any] = {}
         self._places: dict[tuple[int, Any], Any] = {}
         self._visited: dict[tuple[Any, ...], Any] = {}
-        self.consulted: set[int] = set()  # the objects whose contents some code reads
         self.unknown: set[int] = set()  # the containers that code without source may write to
 
     def __len__(self) -> int:
-        return len(self._objects) + len(self._places) + len(self.unknown) + len(self.consulted)
+        return len(self._objects) + len(self._places) + len(self.unknown)
 
     def has(self, value: Any) -> bool:
         return id(value) in self._objects
@@ -111,8 +100,6 @@ class State:
                 self._assign(owner, route[-1])
             if (whole and route[-1] is ANY) or isinstance(owner, list) or not whole:
                 self._mutate(owner, any_type=whole or route[-2] in ("loc", "at", "iloc", "iat"))
-        read = (_follow(scope, route)[0] for route in effects.consulted)
-        self.consulted |= {id(value) for value in read if isinstance(value, CONTAINERS)}
         for route in effects.mutated:
             self._mutate(_follow(scope, route)[0])
         for route, arguments in effects.calls:

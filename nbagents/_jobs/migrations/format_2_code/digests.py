@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from nbagents._core.code import comparable, loaded
-from nbagents._core.code.effects import effects_of
-from nbagents._core.code.state import MISSING, State, member, variables, wrapped
+from nbagents._core import loaded_code as loaded
 from nbagents._core.values import digest
+from nbagents._jobs.migrations.format_2_code import comparable
+from nbagents._jobs.migrations.format_2_code.effects import effects_of
+from nbagents._jobs.migrations.format_2_code.state import MISSING, State, member, variables, wrapped
+from nbagents._jobs.user_code import data
 
 # Methods that run without being named.
 _IMPLICIT = frozenset(
@@ -26,16 +27,8 @@ _IMPLICIT = frozenset(
 _DEEPEST = 100
 
 
-@dataclasses.dataclass
-class Digests:
-    """A digest for each of some named functions, and the held values that it leaves out."""
-
-    of: dict[str, str]
-    uncompared: list[str]  # such as "db (Connection) of the tool lookup"
-
-
-def digests(functions: Mapping[str, Any]) -> Digests:
-    """Digest functions together, since one may read a log that another writes."""
+def digests(functions: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, set[str]]]:
+    """Return a digest of each function, and the names of the values that it leaves out."""
     state = State()
     walks = {label: _Walk(state) for label in functions}
     for function in functions.values():
@@ -45,8 +38,7 @@ def digests(functions: Mapping[str, Any]) -> Digests:
     while before != (now := (len(state), [len(walk.names) for walk in walks.values()])):
         before = now
         found = {label: walk.digest(functions[label]) for label, walk in walks.items()}
-    left = [f"{name} of {label}" for label, walk in walks.items() for name in walk.uncompared]
-    return Digests(found, left)
+    return found, {label: walk.left_out for label, walk in walks.items()}
 
 
 class _TooLarge(Exception):
@@ -59,34 +51,34 @@ class _Walk:
     def __init__(self, state: State) -> None:
         self._state = state
         self.names = set(_IMPLICIT)  # A method or a module's member counts if some code names it.
-        self.uncompared: list[str] = []
 
     def digest(self, function: Any) -> str:
         self._seen: dict[int, tuple[int, Any]] = {}
         self._open: set[int] = set()
-        self._room, self.uncompared = comparable.MOST_VALUES, []
+        self._room = comparable.MOST_VALUES
+        self.left_out: set[str] = set()
         self._root = function
         while isinstance(self._root, functools.partial | MethodType):
             self._root = getattr(self._root, "__func__", None) or self._root.func  # type: ignore[union-attr]
-        described = self._describe(function, "the object")
-        self.uncompared = sorted(set(self.uncompared))
-        return digest(ascii(described))
+        return digest(ascii(self._describe(function, "self")))
 
     def _held(self, held: Iterable[tuple[str, Any, Any]]) -> list[Any]:
         """Describe variables or attributes, given with their names and owners."""
         found, outer = [], self._room
         for name, owner, value in sorted(held, key=lambda entry: entry[0]):
-            if self._counts(owner, name, value):
+            if self._counts(owner, name, value, name):
                 self._room = comparable.MOST_VALUES
                 try:
                     found.append([name, digest(ascii(self._describe(value, name)))])
                 except _TooLarge:
-                    self.uncompared.append(f"{name} (too large)")
+                    self.left_out.add(name)
                 outer -= 1
         self._room = outer
         return found
 
-    def _counts(self, owner: Any, name: Any, value: Any) -> bool:
+    def _counts(self, owner: Any, name: Any, value: Any, variable: str) -> bool:
+        if comparable.is_key(name, value) and data.without_key(name, value):
+            self.left_out.add(variable)  # a setting that was taken for a key
         ours = isinstance(name, str) and name.startswith("@")  # pytest's, in an assert
         return not (ours or self._state.has_place(owner, name) or comparable.is_key(name, value))
 
@@ -95,8 +87,8 @@ class _Walk:
         if self._room < 0 or len(self._open) > _DEEPEST:
             raise _TooLarge
         if self._state.has(value):
-            if id(value) in self._state.consulted and len(value):
-                self.uncompared.append(f"{name} (which it writes to)")
+            if not isinstance(value, Sized) or len(value):
+                self.left_out.add(name)
             return "state"
         if id(value) in self._state.unknown:
             return self._leave_out(value, name)
@@ -137,11 +129,9 @@ class _Walk:
         return self._object(value, name)
 
     def _mapping(self, value: Mapping[Any, Any], name: str) -> Any:
-        entries = [(k, v) for k, v in list(value.items()) if self._counts(value, k, v)]
-        if id(value) in self._state.consulted and any(
-            self._state.has_place(value, key) for key in list(value)
-        ):
-            self.uncompared.append(f"{name} (which it writes to)")
+        entries = [(k, v) for k, v in list(value.items()) if self._counts(value, k, v, name)]
+        if any(self._state.has_place(value, key) and value[key] for key in list(value)):
+            self.left_out.add(name)
         if isinstance(value, defaultdict) and value.default_factory:  # Reading it adds entries.
             if value.default_factory not in (int, float, str, list, set, dict):
                 return self._leave_out(value, name)
@@ -214,7 +204,7 @@ class _Walk:
         return [self._describe(kind, kind.__name__), self._held(held)]
 
     def _leave_out(self, value: Any, name: str) -> str:
-        self.uncompared.append(f"{name} ({type(value).__name__})")
+        self.left_out.add(name)
         return "uncompared"
 
 
