@@ -25,7 +25,7 @@ _NO_EFFECT = {"annotation", "returns", "ctx", "kind", "type_comment", "type_para
 _INSTALLED = (
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
     *map(Path, [*site.getsitepackages(), site.getusersitepackages()]),
-    Path(__file__).parents[2],
+    Path(__file__).parents[1],
 )
 _definitions: dict[CodeType, Definition] = {}  # They outlive an edit of the file.
 

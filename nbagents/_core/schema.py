@@ -66,6 +66,7 @@ class Schema:
     ``result_json`` describes results where they differ from answers, as through a Pydantic alias.
     """
 
+    json: Json
     # In a store that a release has written to: what refreshes a result that has no answer.
     without_answer: Callable[[str, Callable[[], Mapping[str, Any]]], str | None] | None = None
 
@@ -90,7 +91,7 @@ class Schema:
             raise AgentsError(f"output_schema cannot be {given!r}. {_FORMS}")
         elif not is_json_schema(given):
             self.model, self._strict = _model_of(given), True
-        self.json: Json = self._from_model() if self.model else _checked(plain(given))
+        self.json = self._from_model() if self.model else _checked(plain(given))
         _check_depth(self.json)
         if not all(
             form.get("type", "object") == "object" for form in options(self.json, self.json)
@@ -337,7 +338,7 @@ def _built(keyed: _Keyed) -> Json:
 
 
 def _key(given: Any) -> object:
-    """Return what is equal only for equal schemas, in which 1, 1.0 and True differ, as does order."""
+    """Return a key for a schema. 1, 1.0 and True differ in it, as do two orders of choices."""
     if type(given) in (str, int, float, bool, type(None), _Quoted):
         return type(given), given
     if type(given) in (dict, list, tuple):

@@ -126,7 +126,7 @@ def _described(config: WorkerConfig, schema: Schema | None, profiles: Profiles) 
         "schema": schema and [schema.json, []],
         "instructions": profile.instructions,
         "backend": config.backend.identity(),
-        "model": server_forms.of_model(profile.model and profile.model.identity())[0],
+        "model": server_forms.of_model(profile.model.identity() if profile.model else None)[0],
         "effort": profile.effort,
         "tools": sorted((server_forms.of_toolset(t)[0] for t in profile.toolsets), key=dumps),
         "sandbox": profile.sandbox if config.reads_files else None,

@@ -21,9 +21,10 @@ from nbagents._core.work import Backend
 from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import cascade_terms, confidence, identity, kinds, recipes
+from nbagents._jobs import cascade_terms, confidence, kinds, recipes
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.identity import Identity
 from nbagents._models import choose
 from nbagents._models.cascade import Cascade
 from nbagents._models.openai.model import OpenAIModel
@@ -54,7 +55,7 @@ class Plan:
     identity: str  # New jobs are stored under it.
     identities: tuple[str, ...]  # It, then each other identity whose answers count.
     parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
-    task: identity.Identity
+    task: Identity
     lenders: tuple[str, ...] = ()  # the task's identities under other confidence= and samples=
     cascade: CascadePlan | None = None
 
@@ -74,9 +75,7 @@ class Plan:
             max_runtime_seconds=config.max_runtime_seconds,
             max_cost=None if call.max_cost is None else checked_cap(call.max_cost, config),
         )
-        task = identity.Identity.of(
-            config, schema, environment.profiles, environment.store, call.id
-        )
+        task = Identity.of(config, schema, environment.profiles, environment.store, call.id)
         way = confidence.method(config.backend)
         digests = confidence.identities(task.digests, way)
         return cls(
@@ -233,8 +232,8 @@ def _check_batch(call: Call, config: WorkerConfig, environment: Environment) -> 
 def _stored_call(state: JobState) -> Call:
     if (recipe := state.recipe["call"]) is None:
         raise AgentsError(
-            f"Job {state.info.id[:8]} used Python tools, validators, a client, a key or another object that is "
-            f"not stored. {_AGAIN}"
+            f"Job {state.info.id[:8]} used Python tools, validators, a client, a key or another "
+            f"object that is not stored. {_AGAIN}"
         )
     if state.info.result_schema:
         raise AgentsError(

@@ -126,9 +126,11 @@ def _holding(
 
     found: dict[int, Answer] = {}
     for row in rows:
-        if (answer := answers.get(keys[row])) and holds(answer):
-            if fresh := _refreshed(plan, answer, functools.partial(cells, row)):
-                found[row] = fresh
+        answer = answers.get(keys[row])
+        if answer and holds(answer):
+            answer = _refreshed(plan, answer, functools.partial(cells, row))
+            if answer:
+                found[row] = answer
     return found
 
 

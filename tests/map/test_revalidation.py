@@ -1,10 +1,15 @@
-"""A stored result is reused only if today's validators accept it."""
+"""A stored answer goes through today's validators, and is reused only if they accept it."""
 
-from typing import Annotated
+import subprocess
+import sys
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel, create_model, field_validator
 from support import rows
+from support.server import reports
+
+import nbagents
 
 
 def positive(value):
@@ -62,12 +67,12 @@ def test_a_new_rule_asks_only_for_the_rows_that_break_it(server, strict, share, 
         assert server.prompts[2:] == ["ROW-0"]
 
 
-def test_a_dict_schema_checks_results_and_runs_again_for_a_new_conversion(server):
+def test_a_dict_schema_checks_results_and_converts_them_without_a_request(server):
     server.script = lambda seen: {"n": -5 if seen.attempt == 1 else 5}
     doubled = Annotated[int, AfterValidator(lambda n: n * 2)]
     kinds = (int, Positive, doubled, doubled)
     found = [rows(1).agents.map("{text}", output_schema={"n": kind}).n[0] for kind in kinds]
-    assert (found, len(server.requests)) == ([-5, 5, 10, 10], 3)
+    assert (found, len(server.requests)) == ([-5, 5, 10, 10], 2)
 
 
 def test_a_default_is_not_checked(server):
@@ -75,3 +80,63 @@ def test_a_default_is_not_checked(server):
     for _ in range(2):
         rows(1).agents.map("{text}", output_schema=create_model("M", a=int, n=(Positive, 0)))
     assert len(server.requests) == 1
+
+
+def scaled(factor):
+    return Annotated[int, AfterValidator(lambda n: n * factor)]
+
+
+@pytest.mark.parametrize("way", ["live", "batch", "vote", "confidence", "tools", "split", "pruned"])
+@pytest.mark.filterwarnings("ignore:.*confidence")
+def test_each_conversion_starts_from_the_models_own_answer(server, way):
+    def noop() -> None:
+        """Do nothing."""
+
+    options = {
+        "batch": {"model": nbagents.OpenAIModel("standin", base_url=server.url, batch=True)},
+        "vote": {"samples": 3},
+        "confidence": {"confidence": True},
+        "tools": {"tools": [noop]},
+        "split": {"split": "text"},
+    }.get(way, {})
+    answer = {"n": 5, "ok": True}
+    server.script = lambda seen: reports(answer) if way == "tools" else answer
+    found, counts = [], set()
+    for kind in scaled(2), scaled(2), scaled(3), int, scaled(1), scaled(4), scaled(4):
+        out = rows(1).agents.map("{text}", output_schema={"n": kind, "ok": bool}, **options)
+        found.append(out.n[0])
+        counts.add((len(server.requests), len(server.batches.submitted)))
+        if way == "pruned":
+            nbagents.prune()
+    assert (found, len(counts)) == ([10, 10, 15, 5, 5, 20, 20], 1)
+
+
+def test_a_conversion_that_merges_choices_counts_the_votes_again(server):
+    server.script = lambda seen: {"team": "abc"[len(server.requests) % 3]}
+
+    def voted(convert, samples=3):
+        kind = Annotated[Literal["a", "b", "c"], AfterValidator(convert)]
+        out = rows(1).agents.map("{text}", output_schema={"team": kind}, samples=samples)
+        return out.team[0], round(out.team_confidence[0], 2)
+
+    assert voted(lambda team: team) == ("b", 0.33)
+    assert voted({"a": "c", "b": "a", "c": "c"}.get) == ("c", 0.67)
+    assert voted({"a": "c", "b": "a", "c": "c"}.get) == ("c", 0.67)
+    assert len(server.requests) == 3
+
+
+def test_a_job_with_validators_is_not_rebuilt_without_them(server):
+    server.script = lambda seen: {"n": 5}
+    job = rows(1).agents.map("{text}", output_schema={"n": scaled(2)}).agents.job
+    program = f"import nbagents; nbagents.job({job.id!r}).send('row-1', 'Why?')"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "validators" in done.stderr
+
+
+def test_schemas_that_python_calls_equal_stay_apart(server):
+    kinds = [Literal["a", "b"], Literal["b", "a"], [1, 0], [True, False]]
+    for kind in kinds:
+        rows(1).agents.map("{text}", output_schema={"v": kind})
+    sent = [seen.body["response_format"]["json_schema"]["schema"] for seen in server.requests]
+    choices = [repr(schema["properties"]["v"]["enum"]) for schema in sent]
+    assert choices == ["['a', 'b']", "['b', 'a']", "[1, 0]", "[True, False]"]

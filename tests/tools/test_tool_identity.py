@@ -59,7 +59,6 @@ def load(folder, text):
     return names["price"]
 
 
-@pytest.mark.filterwarnings("ignore:Stored answers were reused")
 def test_what_counts_as_a_change(folder):
     price = load(folder, TOOLS)
     assert (requests(price), requests(price)) == (2, 0)
@@ -73,7 +72,7 @@ def test_what_counts_as_a_change(folder):
         ('"closed"', '"open"', 2),
         ("(1, 2)", "(1, 3)", 2),
         ("1.5", "2.5", 2),
-        ('"scale": 1', '"scale": 2', 2),
+        ('"scale": 1', '"scale": 2', 0),  # The tool only writes to stats.
     ]:
         assert requests(load(folder, TOOLS.replace(old, new))) == expected, new
 
@@ -101,7 +100,7 @@ def test_a_connection_is_compared_by_its_file_or_else_named():
 
     assert [on(name) for name in ("a.db", "b.db", "a.db", ":memory:")] == [2, 2, 0, 2]
     with pytest.warns(nbagents.AgentsWarning, match=r"db \(Connection\) of the tool price") as said:
-        assert on(":memory:") == 0
+        assert on(":memory:") == 2
     assert len(said) == 1
 
 

@@ -95,7 +95,7 @@ def contents(value: Any) -> Any:
         if value.dtype.hasobject:
             return value.shape, value.ravel().tolist()
         data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-        return str(value.dtype), value.shape, hashlib.sha256(data).digest()
+        return str(value.dtype), value.shape, hashlib.sha256(data.data).digest()
     if isinstance(value, np.generic):
         return (np.asarray(value),)
     if isinstance(value, pd.Series):

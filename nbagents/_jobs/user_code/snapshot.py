@@ -145,7 +145,7 @@ class _Walk:
                 return None
             if isinstance(part, defaultdict):  # Reading it adds empty entries.
                 make = part.default_factory
-                empty = make() if make in (int, float, str, list, set, dict) and make else ...
+                empty: Any = make() if make in (int, float, str, list, set, dict) and make else ...
                 kept = {k: v for k, v in dict(part).items() if type(v) is not type(empty) or v}
                 return make, kept
             if (found := self._code(part)) is not None:
