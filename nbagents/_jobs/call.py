@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import uuid
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -80,6 +81,8 @@ class Call:
     input_csv_path: str | None = None
     escape_formulas: bool = True
     lead: bool = False  # The agent leads a conversation: it can delegate, and start jobs.
+    # One for each time that the user calls, which a resume keeps.
+    id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("reuse", "escape_formulas"):
