@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -17,25 +15,18 @@ import pandas as pd
 from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.values import Json, as_text, blank, plain
 from nbagents._files import export_cells
-from nbagents._jobs import job_corrections, registry
+from nbagents._jobs import exports, job_corrections
+from nbagents._jobs.exports import Export
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, class_names, corrections, given_values, merge
+from nbagents._tables import cells, class_names, corrections, given_values
 from nbagents._tables.class_names import ClassNames
 from nbagents._tables.layout import CORRECTED, free_name
 from nbagents._tables.matching import comparable, contradicts
 from nbagents._tables.row_identity import RowIdentities
 
-_EXPORTS, _RECENT = "exports", 10
+_FEW_ROWS = 10
 _ESCAPED = re.compile(r"_x([0-9A-F]{4})_")
 _ZONED = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+(Z|[+-]\d\d:?\d\d)")
-
-
-def remember_export(job: LiveJob) -> None:
-    """A file may come back to a later job, whose rows have other ids and other answers."""
-    store = job.environment.store
-    with contextlib.suppress(AgentsError):  # A store that is read-only takes no corrections.
-        if store.notes(_EXPORTS)[-1:] != [{"job": job.id}]:
-            store.add_notes(_EXPORTS, [{"job": job.id}])
 
 
 def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
@@ -44,7 +35,9 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
     sheets, refusal = [], None
     # Without the rows' text, a frame is of corrections alone, by this job's ids.
     whole = any(name in frame for name in job.template.seen)
-    for source in (job, *(_exported(job) if whole else ())):
+    own = Export.of(job)
+    sources = [own, *(exports.others(job) if whole else ())]
+    for source in filter(None, sources):
         try:
             sheets.append(_Sheet(source, job, frame))
         except AgentsError as error:
@@ -52,7 +45,13 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
     if not sheets:
         raise refusal or AssertionError
     sheet = min(sheets, key=lambda sheet: (len(sheet.strangers), len(sheet.edits)))
-    ids = sheet.source.state.items.ids
+    ids, edited = sheet.source.ids, len({row for row, _ in sheet.edits})
+    if None in sources and edited > max(_FEW_ROWS, len(frame) / 2):
+        raise AgentsError(
+            f"{edited:,} of the frame's {len(frame):,} rows differ from every export that is still "
+            "known, as if they were another job's answers, so nothing was corrected. Pass only "
+            "the rows that were edited, with the columns of fields and this job's item ids."
+        )
     if strangers := [row for row, _ in sheet.edits if row in sheet.strangers]:
         raise AgentsError(
             f"The frame's text for {ids[strangers[0]]!r} is not that row's text in the job, so "
@@ -67,31 +66,22 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
         "corrections are newer than the frame, which still has the model's answer. They are kept; "
         "job.correct(item_id) withdraws one.": sheet.outdated,
     }
-    by_row, gone = _in_job(sheet, job)
-    notices[f"edited rows are not found in this job. They are in {sheet.source.id[:8]}."] = gone
+    by_row, gone = _in_job(sheet, own)
+    notices[f"edited rows are not found in this job. They are in {sheet.source.job[:8]}."] = gone
     for text, rows in notices.items():
         if rows:
             warn(f"{len(rows):,} {text} The first is {ids[rows[0]]!r}.")
     return by_row
 
 
-def _exported(job: LiveJob) -> Iterator[LiveJob]:
-    latest = (note["job"] for note in reversed(job.environment.store.notes(_EXPORTS)))
-    for job_id in [found for found in dict.fromkeys(latest) if found != job.id][:_RECENT]:
-        with contextlib.suppress(AgentsError):  # It was deleted.
-            info = job.environment.store.file(job_id).info()
-            if info.layout["fields"].keys() == job.state.info.layout["fields"].keys():
-                yield registry.find(job_id, job.environment)
-
-
-def _in_job(sheet: _Sheet, job: LiveJob) -> tuple[dict[int, Json], list[int]]:
+def _in_job(sheet: _Sheet, job: Export) -> tuple[dict[int, Json], list[int]]:
     """Return the edits by the rows of ``job``, and the sheet's edited rows that it lacks."""
     by_row: dict[int, Json] = {}
     for (row, name), value in sheet.edits.items():
         by_row.setdefault(row, {})[name] = value
     if sheet.source is job:
         return by_row, []
-    theirs, ours = RowIdentities.of_job(sheet.source.state), RowIdentities.of_job(job.state)
+    theirs, ours = RowIdentities.of_masked(sheet.source.rows), RowIdentities.of_masked(job.rows)
     places = {row: ours.find(theirs.describe(row)) for row in by_row}
     found = {place: by_row[row] for row, place in places.items() if place >= 0}
     return found, [row for row, place in places.items() if place < 0]
@@ -100,37 +90,36 @@ def _in_job(sheet: _Sheet, job: LiveJob) -> tuple[dict[int, Json], list[int]]:
 class _Sheet:
     """A frame, read as if it had come from the job ``source``, with the classes of ``job``."""
 
-    def __init__(self, source: LiveJob, job: LiveJob, frame: pd.DataFrame) -> None:
-        self.source, state = source, source.state
+    def __init__(self, source: Export, job: LiveJob, frame: pd.DataFrame) -> None:
+        self.source = source
         self.edits: dict[tuple[int, str], Any] = {}
         self.emptied: list[int] = []
         self.outdated: list[int] = []
         self.with_gaps: list[tuple[ClassNames, pd.Series[Any]]] = []  # where answers went missing
-        own_ids = (free_name("item_id", "", state.info.headers), "agent_item_id", "item_id")
-        if ids := [name for name in own_ids if name in frame and name not in state.info.headers]:
+        own_ids = (free_name("item_id", "", source.headers), "agent_item_id", "item_id")
+        if ids := [name for name in own_ids if name in frame and name not in source.headers]:
             frame = frame.set_index(ids[0])
-        self._frame, self._rows = frame, _rows(source, frame)
+        self._frame, self._rows = frame, _rows(source.ids, frame)
         self._known = job_corrections.correctable(job.state, job.environment.store)
         names = self._names()
-        read = [name for name in source.template.seen if name in frame and name not in names]
+        read = [name for name in source.gists if name in frame and name not in names]
         texts = {name: cells.values(frame[name]) for name in read}
         self.strangers = {
             row
             for at, row in enumerate(self._rows if read else ())
-            if any(contradicts(texts[n][at], json.loads(state.items.rows[row])[n]) for n in read)
+            if any(contradicts(texts[n][at], source.gists[n][row]) for n in read)
         }
         for name in names:
             self._read(name, own=self._known[name][0] is job.state.info)
 
     def _names(self) -> list[str]:
         """Return the columns of fields. Others, such as a colleague's notes, are passed over."""
-        info, columns = self.source.state.info, list(self._frame.columns)
-        placed = info.layout["fields"]
+        placed, columns = self.source.placed, list(self._frame.columns)
         # Where the user's own column has a field's name, the field is in another column.
         theirs = {name for name in placed if placed[name] != name and placed[name] in columns}
         names = [name for name in columns if name in self._known and name not in theirs]
         lacking = [name for name in placed.values() if name not in columns]
-        for name in (n for n in columns if n not in self._known and n not in info.headers):
+        for name in (n for n in columns if n not in self._known and n not in self.source.headers):
             if not names or difflib.get_close_matches(name.casefold(), lacking, cutoff=0.75):
                 raise AgentsError(
                     f"The job has no field or column {name!r}, so nothing was corrected. "
@@ -141,21 +130,16 @@ class _Sheet:
         return names
 
     def _read(self, name: str, *, own: bool) -> None:
-        state, (info, field_name) = self.source.state, self._known[name]
+        source, (info, field_name) = self.source, self._known[name]
         field, frame = corrections.field_of(info, field_name), self._frame
-        if own:
-            shown = merge.field_values(state, self.source.corrections()).get(field_name)
-            said = merge.field_values(state, {}).get(field_name)
-        else:
-            now = self.source.frame()[0]
-            now = now.set_axis(cells.headers(now), axis=1)
-            shown = cells.values(now[name]) if name in now else None
-            said = merge.input_values(state).get(name)
+        shown, said = (
+            found.get(field_name if own else name) for found in (source.shown, source.said)
+        )
         if shown is None or said is None:
             raise AgentsError(f"The job has no field {name!r}.")
-        marked = frame.get(state.info.layout["prefix"] + CORRECTED)
+        marked = frame.get(source.prefix + CORRECTED)
         marks = [None] * len(frame) if marked is None else cells.values(marked)
-        whole = any(column in frame for column in self.source.template.seen)
+        whole = any(column in frame for column in source.gists)
         given: dict[int, Any] = {}
         names, lost = given_values.class_names(field), False
         for row, held, mark in zip(self._rows, export_cells.of(frame[name]), marks, strict=True):
@@ -167,9 +151,7 @@ class _Sheet:
                     self.emptied.append(row)
                     lost |= whole and cell is None
             elif given.setdefault(row, value) != value:
-                raise AgentsError(
-                    f"{state.items.ids[row]!r} has two values for {name!r}. Keep one."
-                )
+                raise AgentsError(f"{source.ids[row]!r} has two values for {name!r}. Keep one.")
             elif _same(held, shown[row], names) or _equal(value, shown[row]):
                 continue
             elif (
@@ -217,9 +199,8 @@ def _same_number(cell: int | float | Decimal, text: str) -> bool:
     return False
 
 
-def _rows(job: LiveJob, frame: pd.DataFrame) -> list[int]:
+def _rows(ids: list[str], frame: pd.DataFrame) -> list[int]:
     """An id such as 00186 may have been read as a number, and one such as -a was escaped."""
-    ids = job.state.items.ids
     exact = {item_id: row for row, item_id in enumerate(ids)}
     spelled = [
         str(int(name)) if name.isdecimal() else comparable(name).removeprefix("'") for name in ids

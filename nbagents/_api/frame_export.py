@@ -13,7 +13,7 @@ import pandas as pd
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json
 from nbagents._files import export, export_cells
-from nbagents._jobs import registry
+from nbagents._jobs import writers
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables import cells, corrections, decimals, matching, merge
@@ -33,13 +33,9 @@ def with_decimals(frame: pd.DataFrame, environment: Callable[[], Environment]) -
     owners, frame = frame.attrs.get(ATTRS_KEY, {}).get("columns", {}), frame.copy(deep=False)
     for at, name in enumerate(frame.columns):
         if name in owners and (amounts := decimals.parsed(cells.values(frame.iloc[:, at]))):
-            with contextlib.suppress(AgentsError):  # The job was deleted.
-                info = registry.find(owners[name], environment()).state.info
-                fields = [
-                    field for field, column in info.layout["fields"].items() if column == name
-                ]
-                if fields and decimals.declared(info.schema, fields):
-                    frame.isetitem(at, pd.array(amounts, dtype=object))
+            writer = writers.of(frame, name, environment())
+            if writer and decimals.declared(writer.info.schema, [writer.field_of(name)]):
+                frame.isetitem(at, pd.array(amounts, dtype=object))
     return frame
 
 

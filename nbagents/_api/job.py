@@ -20,7 +20,16 @@ from nbagents._core.secrets import redact
 from nbagents._core.state import FAILED, PENDING, Progress, Usage
 from nbagents._core.values import Json, dumps, plain
 from nbagents._engine.approvals import Approval
-from nbagents._jobs import follow_ups, job_corrections, launch, origins, registry, report
+from nbagents._jobs import (
+    exports,
+    follow_ups,
+    job_corrections,
+    launch,
+    origins,
+    registry,
+    removal,
+    report,
+)
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._ui import reviews, waiting
@@ -233,7 +242,7 @@ class Job:
 
         target = self._export_target(path)
         export.write(self._state, self._job.corrected(), target, escape_formulas, self._job.input)
-        corrected_frame.remember_export(self._job)
+        exports.remember(self._job)
         return target
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -253,7 +262,7 @@ class Job:
         classes = job_corrections.listed_classes(self._state, job.environment.store)
         about = handout.about(self._state, origins.cost_of_answers(job))
         handout.write(self._state, frame, classes, about, target)
-        corrected_frame.remember_export(self._job)
+        exports.remember(self._job)
         return target
 
     def show(self) -> None:
@@ -279,7 +288,8 @@ class Job:
                 f"Job {self.id[:8]} has rows out in a batch, which would be billed and never "
                 "collected. Use cancel() or result() first."
             )
-        registry.delete(self._job.environment, self.id)
+        with removal.keeping_notes(self._job.environment, [self.id]):
+            registry.delete(self._job.environment, self.id)
 
     def compare(self, other: Job | pd.DataFrame) -> Comparison:
         """Compare with another run over the same rows: agreement, flipped rows and costs.

@@ -27,6 +27,11 @@ class Field:
     nullable: bool = field(default=False, compare=False)
     descriptions: Mapping[Any, str] = field(default_factory=dict, compare=False)  # of a codebook
 
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """What a choice, a boolean or a list of choices is made of."""
+        return self.members or self.choices or ((True, False) if self.kind == "boolean" else ())
+
 
 def fields_of(schema: Json | None) -> tuple[Field, ...]:
     properties: Json = {}

@@ -23,7 +23,8 @@ from nbagents._files import export_cells
 from nbagents._files import export_formats as formats
 from nbagents._files.export_cells import Column
 from nbagents._files.export_columns import CODEX_COLUMNS, columns_of
-from nbagents._tables.corrections import FILTER_PREFIX, Corrected
+from nbagents._tables.corrections import Corrected
+from nbagents._tables.layout import Layout
 
 _EXTRAS = {".xlsx": ("xlsxwriter", "excel"), ".parquet": ("pyarrow", "parquet")}
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
@@ -117,7 +118,7 @@ def write(
 
 def tell_which_rows(state: JobState, path: Path) -> None:
     """Say which rows a filter's export holds, since the call itself returns fewer."""
-    if state.info.layout["prefix"] == FILTER_PREFIX:
+    if Layout.of(state.info).filters:
         rows = f"all {len(state.items):,} rows that the filter was asked about"
         tell(f"{path.name} holds {rows}. Those that it kept have filter_keep true.")
 

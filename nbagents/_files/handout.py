@@ -17,8 +17,7 @@ from nbagents._files import export, export_cells
 from nbagents._files.export_cells import Column
 from nbagents._tables import cells
 from nbagents._tables.class_names import ClassNames, is_flat_list
-from nbagents._tables.corrections import FILTER_PREFIX
-from nbagents._tables.layout import CORRECTED, free_name
+from nbagents._tables.layout import CORRECTED, Layout, free_name
 
 
 def write(
@@ -79,7 +78,7 @@ def about(state: JobState, cost: float | None) -> list[tuple[str, Any]]:
         ("Cost of the answers", "unknown" if cost is None else f"${cost:,.4f}"),
         ("Job id", info.id),
     ]
-    if info.layout["prefix"] == FILTER_PREFIX:
+    if Layout.of(info).filters:
         lines.append(("Which rows", "All that were asked about. filter_keep marks the kept ones."))
     for field in info.fields:
         if classes := field.choices or field.members:

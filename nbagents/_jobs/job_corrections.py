@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.records import JobInfo
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, digest, dumps
-from nbagents._tables import corrections, given_values, released_corrections
+from nbagents._core.values import Json, dumps
+from nbagents._jobs import removed
+from nbagents._tables import corrections, given_values
 from nbagents._tables.corrections import TOPIC, Applied, Corrected
 from nbagents._tables.layout import Layout
 from nbagents._tables.merge import field_values
@@ -23,18 +23,37 @@ if TYPE_CHECKING:
 
 def read(state: JobState, store: Store, notes: list[Json]) -> Corrected:
     rows = functools.cache(lambda: RowIdentities.of_job(state))
-    source = functools.partial(_released_job, store)
 
-    def applying(info: JobInfo) -> Applied:
-        current = released_corrections.in_todays_form(notes, info, state, source)
+    @functools.cache
+    def applying(job_id: str) -> Applied:
+        info, current = infos[job_id], notes
+        if _has_released(notes):
+            from nbagents._jobs.migrations.corrections import in_todays_form
+
+            current = list(in_todays_form(store, notes, info, state))
         return corrections.applying(info, rows, current)
 
+    columns = _earlier_columns(state, store) if notes else {}
+    infos = {info.id: info for info, _ in columns.values()} | {state.info.id: state.info}
     earlier: dict[int, Json] = {}
-    for column, (info, name) in _earlier_columns(state, store).items() if notes else ():
-        for row, values in applying(info).by_row.items():
+    for column, (info, name) in columns.items():
+        for row, values in applying(info.id).by_row.items():
             if name in values:
                 earlier.setdefault(row, {})[column] = values[name]
-    return Corrected(applying(state.info), earlier)
+    return Corrected(applying(state.info.id), earlier)
+
+
+def free_from_jobs(store: Store) -> None:
+    """Describe the rows of corrections that only the job that they were given on can place."""
+    if _has_released(notes := store.notes(TOPIC)):
+        from nbagents._jobs.migrations.corrections import describe_rows
+
+        describe_rows(store, notes)
+
+
+def _has_released(notes: list[Json]) -> bool:
+    """Git brings the notes of format 1 to new stores too."""
+    return any("at" not in note for note in notes)
 
 
 def correctable(state: JobState, store: Store) -> dict[str, tuple[JobInfo, str]]:
@@ -102,21 +121,9 @@ def _earlier_columns(state: JobState, store: Store) -> dict[str, tuple[JobInfo, 
     found: dict[str, tuple[JobInfo, str]] = {}
     owners = Layout.of(state.info).owners
     for job_id in dict.fromkeys(owners.values()):
-        with contextlib.suppress(AgentsError):  # It was deleted, or runs in another process.
-            info = store.file(job_id).info()
-            if set(Layout.of(info).template.seen) <= set(state.info.headers):
-                fields = {column: name for name, column in info.layout["fields"].items()}
-                ours: Iterable[str] = (column for column in owners if owners[column] == job_id)
-                found |= {column: (info, fields.get(column, column)) for column in ours}
+        info = removed.info(store, job_id)
+        if info and set(Layout.of(info).template.seen) <= set(state.info.headers):
+            fields = {column: name for name, column in info.layout["fields"].items()}
+            ours = (column for column in owners if owners[column] == job_id)
+            found |= {column: (info, fields.get(column, column)) for column in ours}
     return found
-
-
-def _released_job(store: Store, instruction: str) -> JobState | None:
-    """Return the latest job with this instruction that the first release made."""
-    for job in sorted(store.statuses(), key=lambda job: job.created_at, reverse=True):
-        if len(job.instruction) >= 500 or digest(job.instruction) == instruction:
-            with contextlib.suppress(AgentsError):
-                info = store.file(job.id).info()
-                if not info.parts and digest(info.instruction) == instruction:
-                    return store.file(job.id).load()
-    return None

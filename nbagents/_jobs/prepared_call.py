@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import time
@@ -15,14 +14,13 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items, JobInfo, default_name
-from nbagents._core.state import COMPLETED
-from nbagents._core.values import digest, dumps, encodable, plain
-from nbagents._jobs import attachments, confidence, recipes, registry, reuse, splitting
+from nbagents._core.values import digest, encodable, plain
+from nbagents._jobs import attachments, confidence, recipes, reuse, splitting, writers
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.unreadable_files import refuse_named_files
-from nbagents._tables import cells, examples, matching, unsent
+from nbagents._tables import cells, examples, unsent
 from nbagents._tables.layout import known_fields
 from nbagents._tables.rows import Table
 from nbagents._tables.unsent import Unsent
@@ -41,6 +39,7 @@ class PreparedCall:
     def of(cls, frame: pd.DataFrame, call: Call, environment: Environment) -> PreparedCall:
         plan = Plan.of_table(call, environment)
         fields = known_fields(plan.schema, reports=plan.reports)
+        named = frame.set_axis(cells.headers(frame), axis=1)
         table = Table.of(
             frame,
             call.instruction,
@@ -51,9 +50,9 @@ class PreparedCall:
             id_column=call.id_column,
             prefix=call.prefix,
             loose=call.input_csv_path is not None,
-            written=functools.partial(_written, environment),
+            written=functools.partial(writers.is_unedited, named, environment),
         )
-        template, named = table.layout.template, frame.set_axis(cells.headers(frame), axis=1)
+        template = table.layout.template
         if plan.cascade and call.columns is None:
             vectors = plan.cascade.settings.embedder
             if vectors in template.attached:  # They are for the classifier alone.
@@ -71,7 +70,7 @@ class PreparedCall:
             plan = Plan.of_table(
                 dataclasses.replace(call, system=system, examples=None), environment
             )
-        failed = _failed_before(named, table, environment)
+        failed = writers.failed_before(named, table, environment)
         left_out = unsent.of(named, template, failed, call.on_missing)
         beside = Path(call.input_csv_path).parent if call.input_csv_path else None
         items = table.items(distinct=plan.config.acts or plan.draws_answers, beside=beside)
@@ -151,6 +150,7 @@ class PreparedCall:
     def fingerprint(self, task_identity: str) -> str:
         layout, headers = self.table.layout.stored(), cells.headers(self.table.frame)
         call, output = self.plan.call, self._given_output()
+        del layout["filters"]  # which the instruction and the prefix say
         if self.unsent.rows:
             layout["unsent"] = [self.unsent.skipped, self.unsent.blocked]
         if self.plan.draws_answers and not self.plan.config.acts and self._has_equal_rows():
@@ -163,41 +163,3 @@ class PreparedCall:
     def _given_output(self) -> Path | None:
         given = self.plan.call.output_csv_path
         return None if given is None else Path(given).expanduser().absolute()
-
-
-def _failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -> dict[int, str]:
-    """Return the cause for each row that an earlier job left without a column that is read."""
-    read = [name for name in table.layout.template.seen if name in table.results]
-    found = {row: cause for row, (_, cause) in unsent.failed_before(frame, read).items()}
-    # A later call of a chain has replaced result_status, so the column's own job is asked.
-    for name in table.layout.owners.keys() & set(read):
-        if blank := set(frame[name].isna().to_numpy().nonzero()[0].tolist()) - found.keys():
-            with contextlib.suppress(AgentsError):  # It was deleted.
-                job = registry.find(table.layout.owners[name], environment)
-                state, shared = job.state, [n for n in job.state.info.headers if n in frame]
-                if state.progress.completed < len(state.items) and {*job.template.seen} <= {
-                    *shared
-                }:
-                    ours = matching.of_frame(frame, shared)
-                    pairs = matching.pairs(ours, matching.of_job(state), job.template.seen)
-                    for row in blank & pairs.keys():
-                        if state.statuses[pairs[row]] != COMPLETED:
-                            found[row] = unsent.cause_of(state.errors.get(pairs[row], "pending"))
-    return found
-
-
-def _written(
-    environment: Environment, job_id: str, column: str
-) -> tuple[list[str], set[str]] | None:
-    """Return the columns that a job saw, and each row of them with its value in ``column``."""
-    try:
-        job = registry.find(job_id, environment)
-    except AgentsError:
-        return None
-    frame = job.frame()[0]
-    frame = frame.set_axis(cells.headers(frame), axis=1)
-    seen = list(job.template.seen)
-    if not {column, *seen} <= set(frame.columns):
-        return None
-    columns = [cells.values(frame[name]) for name in (*seen, column)]
-    return seen, set(map(dumps, zip(*columns, strict=True)))

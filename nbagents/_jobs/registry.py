@@ -103,11 +103,15 @@ def _open(
         return add(state, entry.environment.get() if entry else environment)
 
 
-def find(job_id: str, otherwise: Environment) -> LiveJob:
-    """Return the job that a frame names: where this process met it, or else in ``otherwise``."""
+def environment_of(job_id: str, otherwise: Environment) -> Environment:
+    """Return where this process met the job that a frame names, or else ``otherwise``."""
     known = (entry for path, entry in reversed(_entries.copy().items()) if path.stem == job_id)
     entry = next(known, None)
-    return open_job(entry.environment.get() if entry else otherwise, job_id)
+    return entry.environment.get() if entry else otherwise
+
+
+def find(job_id: str, otherwise: Environment) -> LiveJob:
+    return open_job(environment_of(job_id, otherwise), job_id)
 
 
 def call_with(identity: str) -> Call | None:

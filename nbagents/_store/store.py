@@ -187,6 +187,9 @@ class Store:
         except OSError as error:
             raise AgentsError(unwritable(self.folder, error)) from None
 
+    def drop_notes(self, topic: str) -> None:
+        discard(self.folder / f"{topic}.jsonl")
+
     def notes_size(self, topic: str) -> int:
         """Return a number that changes when a note is added."""
         path = self.folder / f"{topic}.jsonl"

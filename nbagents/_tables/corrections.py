@@ -1,7 +1,7 @@
 """A person's values for a row, which outlive the job that they were given on.
 
 A note has the ``field``, its ``value`` unless it is withdrawn, the row that it is ``at``, and what
-tells its question from another. ``released_corrections.py`` gives older notes this form.
+tells its question from another.
 """
 
 from __future__ import annotations
@@ -21,7 +21,6 @@ from nbagents._tables.layout import Layout
 from nbagents._tables.row_identity import EDITED, UNSURE, RowIdentities
 
 TOPIC = "corrections"
-FILTER_PREFIX = "filter_"
 
 
 @dataclass
@@ -77,21 +76,27 @@ def question(info: JobInfo, name: str) -> Json:
     """A typed field keeps its corrections when the prompt is tuned. Plain text does not,
     and nor does a filter's verdict, whose name says nothing about the question."""
     prefix, found = info.layout["prefix"], field_of(info, name)
-    if found is None or prefix == FILTER_PREFIX:
-        return {"prefix": prefix, "kind": digest(dumps([info.instruction, info.schema]))}
+    if found is None or Layout.of(info).filters:
+        return {"prefix": prefix, "kind": _whole_question(info)}
     classes = sorted(digest(dumps(choice))[:6] for choice in found.choices or found.members)
     return {"prefix": prefix, "kind": found.kind, "classes": classes}
+
+
+def _whole_question(info: JobInfo) -> str:
+    return digest(dumps([info.instruction, info.schema]))
 
 
 def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[Json]) -> Applied:
     """Return the corrections of the job ``info``, on these rows."""
     seen, instruction = set(Layout.of(info).template.seen), digest(info.instruction)
     question_of = functools.cache(functools.partial(question, info))
+    whole = _whole_question(info)
     place = functools.cache(lambda at: rows().find(json.loads(at)))
     latest: dict[tuple[int | str, str], Json] = {}
     for note in notes:
         # A tuned prompt may read more columns. One that reads others asks another question.
-        if _answers(note, question_of(note["field"]), instruction) and seen >= {*note["at"]["by"]}:
+        ours = question_of(note["field"])
+        if _answers(note, ours, instruction, whole) and seen >= {*note["at"]["by"]}:
             for earlier in note.get("settles", ()):
                 latest.pop((earlier, note["field"]), None)
             row = place(at := dumps(note["at"]))
@@ -113,11 +118,11 @@ def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[J
     return found
 
 
-def _answers(note: Json, ours: Json, instruction: str) -> bool:
-    if note["prefix"] != ours["prefix"] or ("classes" in note) != ("classes" in ours):
+def _answers(note: Json, ours: Json, instruction: str, whole: str) -> bool:
+    if note["prefix"] != ours["prefix"]:
         return False
-    if "classes" not in note:
-        return bool(note["kind"] == ours["kind"])
+    if "classes" not in note or "classes" not in ours:
+        return bool(note["kind"] == whole)
     alike = not ({*note["classes"]}.isdisjoint(ours["classes"]) and ours["classes"])
     return bool(note["instruction"] == instruction or (note["kind"] == ours["kind"] and alike))
 

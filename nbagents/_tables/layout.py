@@ -14,6 +14,7 @@ from nbagents._core.template import Template
 from nbagents._core.values import Json
 
 ATTRS_KEY = "nbagents"
+FILTER_PREFIX, KEEP = "filter_", "keep"  # of the column of a filter's verdicts
 CORRECTED = "result_corrected"
 MODEL = "result_model"  # only for a cascade
 BOOKKEEPING = ("result_json", "result_status", "result_error", CORRECTED)
@@ -32,6 +33,7 @@ class Layout:
     index_names: list[str | None]
     index_dtypes: list[str]
     confidences: dict[str, str] = dataclasses.field(default_factory=dict)  # columns, by field
+    filters: bool = False  # Its one field is a filter's verdict.
 
     def stored(self) -> Json:
         stored = dataclasses.asdict(self)
@@ -44,7 +46,8 @@ class Layout:
     @classmethod
     def of(cls, info: JobInfo) -> Layout:
         template = Template.of(info.layout["template"])
-        return cls(**{**info.layout, "template": template})
+        released = {"filters": info.layout["prefix"] == FILTER_PREFIX}  # They stored no such fact.
+        return cls(**{**released, **info.layout, "template": template})
 
 
 def known_fields(schema: Schema | None, *, reports: bool) -> tuple[Field, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.state import JobState
-from nbagents._core.values import as_text, plain
+from nbagents._core.values import as_text, digest, plain
 from nbagents._tables import cells
 
 Columns = Mapping[Hashable, Sequence[str]]  # the comparable text of each cell, by column
@@ -32,12 +32,17 @@ def comparable(cell: Any) -> str:
     return text
 
 
-def contradicts(cell: Any, stored: Any) -> bool:
-    """Say if a cell that has been through a file is another text than the one that was written."""
-    if not (isinstance(cell, str) and isinstance(stored, str)):
-        return False
-    given, own = (re.sub(r"_x\w{4}_|[\W_]", "", comparable(t)[:2000]) for t in (cell, stored))
-    return given[:500].casefold() != own[:500].casefold() and not own.isdigit()
+def gist(cell: Any) -> str | None:
+    """Digest what a trip through a file leaves of a text. Digits may come back as anything."""
+    if not isinstance(cell, str):
+        return None
+    letters = re.sub(r"_x\w{4}_|[\W_]", "", comparable(cell)[:2000])
+    return None if letters.isdigit() else digest(letters[:500].casefold())[:8]
+
+
+def contradicts(cell: Any, written: str | None) -> bool:
+    """Say if a cell that has been through a file is another text than the one with this gist."""
+    return isinstance(cell, str) and written is not None and gist(cell) != written
 
 
 def of_frame(frame: pd.DataFrame, names: Iterable[str]) -> dict[Hashable, Sequence[str]]:

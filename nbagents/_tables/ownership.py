@@ -7,17 +7,30 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from nbagents._core.confidence import SUFFIX
-from nbagents._core.values import Json, as_text, dumps
+from nbagents._core.values import Json, as_text
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, names_for
 
-# Given a job's id and one of its columns: the columns that it saw, and what it wrote for them.
-Written = Callable[[str, str], tuple[Sequence[str], set[str]] | None]
+# Given a job's id and one of its columns: whether the frame has that column as the job wrote it.
+Written = Callable[[str, str], bool | None]
+
+
+class Described(NamedTuple):
+    """What a frame's ``result_json`` and ``result_corrected`` say of one of its columns."""
+
+    field: str
+    results: list[Json]
+    corrections: list[Json]
+
+    @property
+    def shown(self) -> list[Any]:
+        pairs = zip(self.corrections, self.results, strict=True)
+        return [fixed.get(self.field, result.get(self.field)) for fixed, result in pairs]
 
 
 def bookkeeping(names: Sequence[str]) -> set[str]:
@@ -35,8 +48,8 @@ def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written)
     remembered = frame.attrs.get(ATTRS_KEY, {}).get("columns", {})
     ours = {
         name: remembered.get(name, "")
-        for prefix in _prefixes(list(frame.columns))
-        for name in _matching_result_json(frame, prefix, fields)
+        for name, found in described(frame, fields).items()
+        if all(map(_same, cells.values(frame[name]), found.shown))
     }
     for name, after in itertools.pairwise(frame.columns):
         if name in ours and after == name + SUFFIX and not remembered:
@@ -45,11 +58,8 @@ def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written)
                 ours[after] = ""
     # An earlier call in a chain has lost its result_json, so its job is asked.
     for name, job_id in remembered.items():
-        record = written(job_id, name) if name in frame and name not in ours else None
-        if record and set(record[0]) <= set(frame.columns):
-            rows = zip(*(cells.values(frame[column]) for column in (*record[0], name)), strict=True)
-            if all(row[-1] is None or dumps(row) in record[1] for row in rows):
-                ours[name] = job_id
+        if name in frame and name not in ours and written(job_id, name):
+            ours[name] = job_id
     return ours
 
 
@@ -58,33 +68,35 @@ def _prefixes(names: Sequence[str]) -> list[str]:
     return [prefix for prefix in found if not prefix or f"{prefix}result_status" in names]
 
 
-def _matching_result_json(frame: pd.DataFrame, prefix: str, fields: Sequence[str]) -> list[str]:
-    results = _objects(frame[f"{prefix}result_json"])
-    if prefix + CORRECTED in frame:
-        results = [a | b for a, b in zip(results, _objects(frame[prefix + CORRECTED]), strict=True)]
-    keys = dict.fromkeys(key for result in results for key in result) or fields
-    place = {name: at for at, name in enumerate(frame.columns) if name not in bookkeeping([name])}
-    matching = []
-    for key in keys:
-        # If the user has a column of that name too, ours was added after theirs.
-        present = [name for name in itertools.islice(names_for(key, prefix), 9) if name in place]
-        if present:
-            name = max(present, key=place.__getitem__)
-            pairs = zip(cells.values(frame[name]), results, strict=True)
-            if all(_same(cell, result.get(key)) for cell, result in pairs):
-                matching.append(name)
-    return matching
+def described(frame: pd.DataFrame, fields: Sequence[str] = ()) -> dict[str, Described]:
+    """Return the columns that a ``result_json`` describes. One that is blank stands for ``fields``."""
+    found, ours = {}, bookkeeping(list(frame.columns))
+    place = {name: at for at, name in enumerate(frame.columns) if name not in ours}
+    for prefix in _prefixes(list(frame.columns)):
+        results, fixed = _objects(frame[f"{prefix}result_json"]), frame.get(prefix + CORRECTED)
+        corrections = [{}] * len(frame) if fixed is None else _objects(fixed)
+        for field in (
+            dict.fromkeys(key for one in (*results, *corrections) for key in one) or fields
+        ):
+            # If the user has a column of that name too, ours was added after theirs.
+            if present := [n for n in itertools.islice(names_for(field, prefix), 9) if n in place]:
+                found[max(present, key=place.__getitem__)] = Described(field, results, corrections)
+    return found
 
 
 def _objects(column: pd.Series[Any]) -> list[Json]:
-    found = []
-    for text in column.tolist():
-        try:
-            value = json.loads(text)
-        except (TypeError, ValueError):
-            value = None
-        found.append(value if isinstance(value, dict) else {})
-    return found
+    """Parse each distinct text once: a column of choices has few."""
+    texts = column.tolist()
+    parsed = {text: _object(text) for text in {t for t in texts if isinstance(t, str)}}
+    return [parsed[text] if isinstance(text, str) else {} for text in texts]
+
+
+def _object(text: str) -> Json:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def _same(cell: Any, value: Any) -> bool:

@@ -78,6 +78,19 @@ class RowIdentities:
         written = {*layout.owners, *layout.replaceable, *ownership.bookkeeping(state.info.headers)}
         return cls(columns, layout.template.seen, written, SOURCE_ID, files_of(state))
 
+    def masked(self) -> list[Any]:
+        """Return the rows as JSON without a cell's text. Masked rows know only each other."""
+        columns = [
+            [name, texts if name == INDEX and self._positional else list(map(_masked, texts))]
+            for name, texts in self._columns.items()
+        ]
+        written = [name for name in self._columns if name not in self._others]
+        return [columns, self._seen, written, self._id, self._files]
+
+    @classmethod
+    def of_masked(cls, masked: list[Any]) -> RowIdentities:
+        return cls(dict(masked[0]), *masked[1:])
+
     def has(self, names: Collection[str]) -> bool:
         return all(name in self._columns for name in names)
 
@@ -113,13 +126,6 @@ class RowIdentities:
         if self._id is not None and self._columns[self._id][row]:
             found["id"] = self._marks(self._id)[row]
         return found
-
-    def locate(self, descriptions: Sequence[Json]) -> list[int | None]:
-        """Return each description's row, or None if it is not here or cannot be told."""
-        return [row if (row := self.find(one)) >= 0 else None for one in descriptions]
-
-    def ambiguous(self, descriptions: Sequence[Json]) -> int:
-        return sum(self.find(one) == UNSURE for one in descriptions)
 
     def key(self, row: int) -> str:
         """Return text that no other row has, and that a shuffle or a filter leaves as it is."""
@@ -214,9 +220,7 @@ class RowIdentities:
             name
             for name in self._others
             if len(values := set(self._columns[name])) == self._size > 1
-            if not any(
-                "." in value and value.replace(".", "").lstrip("-").isdigit() for value in values
-            )
+            if not any(map(_is_measurement, values))
         ]
 
     @functools.cached_property
@@ -263,6 +267,14 @@ def files_of(state: JobState) -> list[str]:
         return []
     attached = (json.loads(text)[ATTACHMENTS] for text in state.items.rows)
     return [_mark(" ".join(one["digest"] for one in references)) for references in attached]
+
+
+def _is_measurement(cell: str) -> bool:
+    return "." in cell and cell.replace(".", "").lstrip("-").isdigit()
+
+
+def _masked(cell: str) -> str:
+    return cell and (f"0.{int(_mark(cell), 16)}" if _is_measurement(cell) else _mark(cell))
 
 
 def _mark(cell: str) -> str:

@@ -16,12 +16,11 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.fields import Field, item_fields
 from nbagents._core.records import JobInfo
 from nbagents._core.template import find_column
-from nbagents._jobs import registry
+from nbagents._jobs import writers
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells, decimals
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._tables.merge import typed_column
-from nbagents._verbs import result_columns
 
 _EXPLODED = "exploded"  # in attrs: each new column's job, then the fields that lead to it
 
@@ -33,7 +32,8 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
     lists = [_items(cell, row, name) or [None] for row, cell in enumerate(frame.iloc[:, at])]
     items = list(itertools.chain.from_iterable(lists))
     origin = _origin(frame, name, environment)
-    info = _info(origin, environment)
+    writer = writers.find(origin[0], environment) if origin else None
+    info = writer.info if writer else None
     whole, fields = _declared(origin, info)
 
     def typed(values: list[Any], field: Field | None, *keys: str) -> pd.Series[Any]:
@@ -67,15 +67,9 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
 
 def _origin(frame: pd.DataFrame, name: str, environment: Environment) -> list[str]:
     """Return the id of the job that wrote a column and the path of its field, or nothing."""
-    if job := result_columns.job_of(frame, name, environment):
-        return [job.id, result_columns.field_of(job, name)]
+    if writer := writers.of(frame, name, environment):
+        return [writer.info.id, writer.field_of(name)]
     return list(frame.attrs.get(ATTRS_KEY, {}).get(_EXPLODED, {}).get(name, ()))
-
-
-def _info(origin: list[str], environment: Environment) -> JobInfo | None:
-    with contextlib.suppress(AgentsError):  # The job was deleted.
-        return registry.find(origin[0], environment).state.info if origin else None
-    return None
 
 
 def _declared(origin: list[str], info: JobInfo | None) -> tuple[Field | None, dict[str, Field]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from dataclasses import replace
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables import cells
-from nbagents._tables.corrections import FILTER_PREFIX
+from nbagents._tables.layout import FILTER_PREFIX, KEEP
 from nbagents._tables.merge import field_values
 
 _QUESTION = '\n\nSet "keep" to true if that holds (the answer is yes), and to false if not.'
@@ -28,17 +28,19 @@ def filter_rows(
     if not (isinstance(on_failure, str) and on_failure in ("raise", "drop")):
         raise AgentsError(f'on_failure must be "raise" or "drop", not {on_failure!r:.80}.')
     Template.parse(call.instruction, cells.headers(frame))
-    asking = dataclasses.replace(
+    asking = replace(
         call,
         instruction=call.instruction + _QUESTION,
-        output_schema={"keep": bool},
+        output_schema={KEEP: bool},
         prefix=FILTER_PREFIX,
         name=call.name or f"filter: {' '.join(call.instruction.split())[:52]}",
     )
-    job = running.run(PreparedCall.of(frame, asking, environment))
+    prepared = PreparedCall.of(frame, asking, environment)
+    table = replace(prepared.table, layout=replace(prepared.table.layout, filters=True))
+    job = running.run(replace(prepared, table=table))
     raise_if_stopped(job)
     state = job.state
-    verdicts = field_values(state, job.corrections())["keep"]
+    verdicts = field_values(state, job.corrections())[KEEP]
     kept = frame.iloc[[row for row, verdict in enumerate(verdicts) if verdict]].copy()
     frame_export.mark_as_result(kept, job)
     keep_while_alive(kept, handle(job))

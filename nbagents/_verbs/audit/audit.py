@@ -375,7 +375,7 @@ class Audit:
         for name in set(self._column.by).intersection(table.columns):
             own = cells.values(self._column.frame[name])
             for (key, _), cell in zip(pairs, cells.values(table[name]), strict=True):
-                if key in rows and matching.contradicts(cell, own[rows[key]]):
+                if key in rows and matching.contradicts(cell, matching.gist(own[rows[key]])):
                     raise AgentsError(
                         f"Row {key!r} of the labels has another {name!r} than that row of the "
                         "frame, so no label was recorded. Save audit.sample with its index. If "
@@ -477,7 +477,7 @@ class Audit:
                 f"{ambiguous:,} labels of {name} are left out, since their rows cannot be told "
                 "from others with the same text. Keep the frame's index, or use an id_column."
             )
-        if not (labels or self._column.job) and self._labels.of_other_questions():
+        if not (labels or self._column.writer) and self._labels.of_other_questions():
             notices.append(
                 "The frame does not say which filter it is from, so the stored labels of filters "
                 "are not used. To use them, audit the filter's .agents.job.to_frame()."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Hashable
 
@@ -12,14 +11,14 @@ from nbagents._api import listings
 from nbagents._api.workspace import Workspace, environment_of
 from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
+from nbagents._core.fields import Field
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, digest, dumps
-from nbagents._jobs import origins
+from nbagents._jobs import origins, removed, writers
 from nbagents._jobs.attachments import held
-from nbagents._store import database
 from nbagents._store.store import Store
-from nbagents._tables import attachments, cells, matching, merge, ownership, row_identity
-from nbagents._tables.corrections import FILTER_PREFIX
+from nbagents._tables import attachments, cells, merge, ownership, written
+from nbagents._tables.layout import FILTER_PREFIX, KEEP
 from nbagents._ui import thumbnails
 from nbagents._ui.reports.audit_page import Run
 from nbagents._verbs import result_columns
@@ -40,21 +39,23 @@ class Column:
         self.name = name = find_column(str(column), list(named.columns), f"audit({column!r})")
         if frame.empty:
             raise AgentsError("The frame has no rows to audit.")
-        self.job = job = result_columns.job_of(named, name, environment_of(workspace))
-        environment = job.environment if job and workspace is None else environment_of(workspace)
+        self.writer = writer = writers.of(named, name, environment := environment_of(workspace))
+        environment = writer.environment if writer and workspace is None else environment
+        self.job = writer.job if writer else None
         self.store, self.progress = environment.store, environment.progress
-        self.instruction = job.state.info.instruction if job else None
+        self.instruction = writer.info.instruction if writer else None
 
-        self._said = result_columns.own_answers(named, name, job)
-        self._answered = self._null_answers()
-        field = result_columns.declared(job, name) if job else None
+        self._said, self._answered = result_columns.own_answers(named, name, writer)
+        field = self._declared()
         optional = bool(self._answered or (field and field.nullable))
         self.classes = classes_of(named[name], self._said, field, optional=optional)
         self.descriptions = field.descriptions if field else {}
 
-        seen = [other for other in (job.template.seen if job else ()) if other in named]
+        seen = [
+            other for other in (writer.layout.template.seen if writer else ()) if other in named
+        ]
         ours = {*result_columns.model_columns(named), *ownership.bookkeeping(list(named.columns))}
-        if job is None and ours:
+        if writer is None and ours:
             ours |= _written_by_stored_jobs(self.store, set(named.columns))
         ours |= {other + SUFFIX for other in (*ours, name)}
         self.visible = [other for other in named.columns if other not in ours and other != name]
@@ -64,9 +65,7 @@ class Column:
     @property
     def is_verdict(self) -> bool:
         """Whether it is a filter's, whose name says nothing about the question."""
-        if self.job:
-            return bool(self.job.state.info.layout["prefix"] == FILTER_PREFIX)
-        return self.name == f"{FILTER_PREFIX}keep"
+        return self.writer.layout.filters if self.writer else self.name == FILTER_PREFIX + KEEP
 
     @functools.cached_property
     def question(self) -> str | None:
@@ -78,12 +77,8 @@ class Column:
 
     @property
     def id_column(self) -> str | None:
-        """The job's ``id_column``, found as the column that holds its source ids."""
-        if self.job is None or not any(self.job.state.items.source_ids):
-            return None
-        stored = matching.of_job(self.job.state)
-        names = (name for name in self.visible if stored.get(name) == stored[matching.SOURCE_ID])
-        return next(names, None)
+        name = self.writer.id_column if self.writer else None
+        return name if name in self.visible else None
 
     @functools.cached_property
     def job_rows(self) -> list[int] | None:
@@ -92,9 +87,10 @@ class Column:
     @functools.cached_property
     def population(self) -> list[int]:
         """The rows that the question was about: all but those that were skipped as empty."""
-        if self.job and self.job_rows:
-            skipped = set(self.job.state.info.skipped)
-            return [row for row, own in enumerate(self.job_rows) if own not in skipped]
+        if self.writer and not self.writer.info.skipped:
+            return list(range(len(self.frame)))
+        if self._cells and all(cell.status for cell in self._cells):
+            return [row for row, cell in enumerate(self._cells) if cell.status != "skipped"]
         name = _status_column(list(self.frame.columns), self.name)
         statuses = cells.values(self.frame[name]) if name else [None] * len(self.frame)
         rows = enumerate(zip(statuses, self._said, strict=True))
@@ -103,13 +99,16 @@ class Column:
     @functools.cached_property
     def item_ids(self) -> list[str]:
         """The names that ``job.correct`` takes, or none if the job lacks some of the rows."""
-        return [self.job.state.items.ids[row] for row in self.job_rows or ()] if self.job else []
+        if self.job:
+            return [self.job.state.items.ids[row] for row in self.job_rows or ()]
+        ids = [cell.id for cell in self._cells if cell.id]
+        return ids if len(ids) == len(self.frame) else []
 
     @functools.cached_property
     def confidences(self) -> list[float | None]:
         """The confidence in each of the model's own answers, also in those corrected since."""
-        if self.job and self.job_rows:
-            state, field = self.job.state, result_columns.field_of(self.job, self.name)
+        if self.writer and self.job and self.job_rows:
+            state, field = self.job.state, self.writer.field_of(self.name)
             if field in state.info.layout.get("confidences", ()):
                 return [merge.confidence_of(state, row, field, {}) for row in self.job_rows]
         if self.name + SUFFIX not in self.frame:
@@ -127,8 +126,8 @@ class Column:
     @property
     def files(self) -> list[str]:
         """A digest of each row's attachments, if its job had any."""
-        found = row_identity.files_of(self.job.state) if self.job else []
-        return [found[row] for row in self.job_rows or ()] if found else []
+        attached = self.writer and self.writer.layout.template.files
+        return [cell.files for cell in self._cells] if attached else []
 
     def pictures(self, row: int) -> str:
         if self.job and self.job_rows and self.job.template.files and self.job.input is not None:
@@ -143,7 +142,7 @@ class Column:
         return thumbnails.html(found, held(self.frame, row), thumbnails.LARGE)
 
     def _names_files(self, name: str) -> bool:
-        return self.job is not None and name in self.job.template.files
+        return self.writer is not None and name in self.writer.layout.template.files
 
     def run(self) -> Run | None:
         if self.job is None:
@@ -155,12 +154,16 @@ class Column:
         costs = items["original_cost"][items["status"] == "completed"]
         return Run(state, float(costs.sum()), int(costs.isna().sum()))
 
-    def _null_answers(self) -> set[int]:
-        """Return the rows whose answer is "none", as against those that have no answer."""
-        missing = {row for row, said in enumerate(self._said) if said is None}
-        if not missing:
-            return missing
-        return missing & result_columns.null_answers(self.frame, self.name, self.job)
+    @functools.cached_property
+    def _cells(self) -> list[written.Cell]:
+        return self.writer.cells_of(self.frame, self.name) if self.writer else []
+
+    def _declared(self) -> Field | None:
+        if self.writer is None:
+            return None
+        info, name = self.writer.info, self.writer.field_of(self.name)
+        declared = any(field.name == name for field in info.fields)
+        return merge.field_for(info, name, self._said) if declared else None
 
 
 def _status_column(names: list[str], column: str) -> str | None:
@@ -174,11 +177,8 @@ def _status_column(names: list[str], column: str) -> str | None:
 
 def _written_by_stored_jobs(store: Store, names: set[str]) -> set[str]:
     """In a file, nothing marks the answers of a chain's earlier calls. Their jobs name them."""
-    found = set[str]()
-    for status in store.statuses()[:_RECENT_JOBS]:
-        file = store.file(status.id)
-        with contextlib.suppress(AgentsError), file.reading() as db:
-            info = database.read_info(db, file.path)
-            if {*info.headers, *info.layout["fields"].values()} <= names:
-                found.update(info.layout["fields"].values())
-    return found
+    ids = [status.id for status in store.statuses()[:_RECENT_JOBS]]
+    infos = [*filter(None, (removed.info(store, job_id) for job_id in ids))]
+    infos += map(removed.info_in, store.notes(removed.TOPIC))
+    placed = [(info.headers, info.layout["fields"].values()) for info in infos]
+    return {name for given, ours in placed if {*given, *ours} <= names for name in ours}

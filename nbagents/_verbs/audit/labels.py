@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import matching
-from nbagents._tables.row_identity import RowIdentities
+from nbagents._tables.row_identity import ABSENT, UNSURE, RowIdentities
 from nbagents._verbs.audit.column import Column
 
 TOPIC = "labels"
@@ -32,8 +32,7 @@ class Labels:
 
     Every note has the ``column``, the columns that its row is known ``by``, and a ``row`` key. A
     note with a ``label`` says ``at`` which row it was given, and for which ``sample``; a null label
-    removes one. A note with ``drawn`` lists a sample's rows. Notes of the first release have no
-    ``id_column``, and know equal rows by the frame's index.
+    removes one. A note with ``drawn`` lists a sample's rows.
     """
 
     def __init__(self, column: Column) -> None:
@@ -55,15 +54,19 @@ class Labels:
         inputs = frame[list(dict.fromkeys([*self._by, *column.visible]))]
         self._identities = RowIdentities.of_frame(inputs, self._by, self._id, column.files)
         self._keys = indexed
-        if self._by and all("id_column" in note for note in ours):
+        if self._by and not _has_released(ours):
             self._keys = [
                 key if key == content else self._identities.key(row)
                 for row, (key, content) in enumerate(zip(indexed, contents, strict=True))
             ]
-        self._places: dict[str, int | None] = {}
+        self._places: dict[str, int] = {}
         if not known:  # A sample that is labelled elsewhere must be the same when it comes back.
             self._add([{"row": min(contents)}])
-        self._pin_released(notes)
+        if self._by and _has_released(notes):
+            from nbagents._jobs.migrations.labels import pins
+
+            if pinning := pins(notes, contents, indexed, self._at):
+                self._add(pinning)
 
     def lots(self, seed: int) -> NDArray[np.float64]:
         """Return a number from 0 to 1 for each row, which stays with it in any frame."""
@@ -76,8 +79,8 @@ class Labels:
         """
         question, notes = self._column.question, self._asked()
         found: dict[int, dict[str, Label]] = {}
-        for note, row in zip(notes, self._locate(notes), strict=True):
-            if row is not None:
+        for note in notes:
+            if (row := self._find(note)) >= 0:
                 carried = bool(question) and note["instruction"] not in (None, question)
                 coders, coder = found.setdefault(row, {}), note.get("coder", "")
                 if not carried or coder not in coders or coders[coder].carried:
@@ -105,8 +108,7 @@ class Labels:
 
     def ambiguous(self) -> int:
         """Count the labelled rows that cannot be told from other rows of this frame."""
-        places = {dumps(note["at"]): note["at"] for note in self._asked() if "at" in note}
-        return self._identities.ambiguous(list(places.values()))
+        return len({dumps(note["at"]) for note in self._asked() if self._find(note) == UNSURE})
 
     def of_other_questions(self) -> bool:
         return sum("label" in note for note in self._notes()) > len(self._asked())
@@ -114,23 +116,23 @@ class Labels:
     def _asked(self) -> list[Json]:
         """Return the notes with labels that answer this column's question."""
         notes = self._notes()
-        pins = {note["pin"]: note["at"] for note in notes if "pin" in note}
+        if _has_released(notes):
+            from nbagents._jobs.migrations.labels import pinned
+
+            notes = pinned(notes)
         questions, any_question = (None, self._column.question), not self._column.is_verdict
         return [
-            {"at": pins[note["row"]], **note} if note["row"] in pins else note
+            note
             for note in notes
             if "label" in note and (any_question or note["instruction"] in questions)
         ]
 
-    def _locate(self, notes: Sequence[Json]) -> list[int | None]:
-        names = [dumps(note["at"]) if "at" in note else None for note in notes]
-        pairs = zip(names, notes, strict=True)
-        if new := {name: note["at"] for name, note in pairs if name and name not in self._places}:
-            self._places |= zip(new, self._identities.locate(list(new.values())), strict=True)
-        return [
-            self._places[name] if name else self._indexed.get(note["row"])
-            for name, note in zip(names, notes, strict=True)
-        ]
+    def _find(self, note: Json) -> int:
+        if "at" not in note:
+            return self._indexed.get(note["row"], ABSENT)
+        if (name := dumps(note["at"])) not in self._places:
+            self._places[name] = self._identities.find(note["at"])
+        return self._places[name]
 
     def _at(self, row: int) -> Json:
         if not self._by:
@@ -138,13 +140,6 @@ class Labels:
         at = self._identities.describe(row)
         self._places[dumps(at)] = row
         return {"row": self._contents[row], "at": at}
-
-    def _pin_released(self, notes: Sequence[Json]) -> None:
-        """Describe the equal rows that a label knows by index, while the index still fits."""
-        loose = {note["row"] for note in notes if "label" in note and "id_column" not in note}
-        loose -= {*self._contents, *(note.get("pin") for note in notes)}
-        if self._by and (keys := sorted(loose & self._indexed.keys())):
-            self._add([self._at(self._indexed[key]) | {"pin": key} for key in keys])
 
     def _samples(self) -> dict[str, set[str]]:
         return {note["sample"]: set(note["drawn"]) for note in self._notes() if "drawn" in note}
@@ -156,6 +151,11 @@ class Labels:
     def _notes(self) -> list[Json]:
         notes = self._column.store.notes(TOPIC)
         return [note for note in notes if note["column"] == self._column.name]
+
+
+def _has_released(notes: Sequence[Json]) -> bool:
+    """Git brings the notes of format 1 to new stores too."""
+    return any("id_column" not in note for note in notes)
 
 
 def _keys(frame: pd.DataFrame, column: str, by: Sequence[str]) -> tuple[list[str], list[str]]:

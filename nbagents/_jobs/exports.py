@@ -1,0 +1,85 @@
+"""What an exported file said, so that a colleague's edits can be told when it comes back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nbagents._core.errors import AgentsError
+from nbagents._jobs import registry, removed
+from nbagents._jobs.live_job import LiveJob
+from nbagents._tables import cells, matching, merge
+from nbagents._tables.row_identity import RowIdentities
+
+if TYPE_CHECKING:
+    from nbagents._store.store import Store
+
+_TOPIC, _RECENT = "exports", 10
+
+
+@dataclass(frozen=True)
+class Export:
+    """A job's answers by row, with digests in place of its input. It is plain JSON."""
+
+    job: str
+    ids: list[str]
+    headers: list[str]
+    prefix: str
+    placed: dict[str, str]  # the column of each declared field
+    gists: dict[str, list[str | None]]  # of each column that the model saw
+    shown: dict[str, list[Any]]  # by field, or by an earlier job's column, with corrections
+    said: dict[str, list[Any]]  # and without
+    rows: list[Any]  # what ``RowIdentities.masked`` gives
+
+    @classmethod
+    def of(cls, job: LiveJob) -> Export:
+        state, layout = job.state, job.state.info.layout
+        given, said = merge.input_values(state), merge.field_values(state, {})
+        shown = merge.field_values(state, job.corrections())
+        if layout["owners"]:
+            frame = job.frame()[0]
+            frame = frame.set_axis(cells.headers(frame), axis=1)
+            for name in layout["owners"].keys() - said.keys():
+                said[name], shown[name] = given[name], cells.values(frame[name])
+        gists = {name: list(map(matching.gist, given[name])) for name in job.template.seen}
+        about = (state.info.headers, layout["prefix"], layout["fields"])
+        rows = RowIdentities.of_job(state).masked()
+        return cls(job.id, state.items.ids, *about, gists, shown, said, rows)
+
+
+def remember(job: LiveJob) -> None:
+    """A file may come back to a later job, whose rows have other ids and other answers."""
+    store = job.environment.store
+    with contextlib.suppress(AgentsError):  # A store that is read-only takes no corrections.
+        if store.notes(_TOPIC)[-1:] != [{"job": job.id}]:
+            store.add_notes(_TOPIC, [{"job": job.id}])
+
+
+def exported(store: Store) -> tuple[list[str], list[str]]:
+    """Return the jobs that a file is compared with, the latest first, and those before them."""
+    ids = list(dict.fromkeys(note["job"] for note in reversed(store.notes(_TOPIC))))
+    return ids[:_RECENT], ids[_RECENT:]
+
+
+def topic_of(job_id: str) -> str:
+    """Return where a removed job's export is kept."""
+    return f"export-{job_id}"
+
+
+def others(job: LiveJob) -> Iterator[Export | None]:
+    """Yield the exports of other jobs with its fields, and None for one that is no longer known."""
+    store, fields = job.environment.store, job.state.info.layout["fields"].keys()
+    recent, older = exported(store)
+    for job_id in recent:
+        info = removed.info(store, job_id)
+        if job_id == job.id or (info and info.layout["fields"].keys() != fields):
+            continue
+        try:
+            yield Export.of(registry.open_job(job.environment, job_id))
+        except AgentsError:
+            kept = store.notes(topic_of(job_id))
+            yield Export(**kept[-1]) if kept else None
+    if older:
+        yield None

@@ -1,0 +1,99 @@
+"""The job that wrote a frame's column, whether it is stored or was pruned or deleted."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import pandas as pd
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.records import JobInfo
+from nbagents._core.values import Json
+from nbagents._jobs import registry, removed
+from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
+from nbagents._tables import cells, matching, unsent, written
+from nbagents._tables.layout import ATTRS_KEY, Layout
+from nbagents._tables.rows import Table
+
+
+@dataclass(frozen=True)
+class Writer:
+    """What a job asked and wrote. It has the ``job`` or, once that is removed, its ``note``."""
+
+    info: JobInfo
+    environment: Environment
+    job: LiveJob | None
+    note: Json
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.info)
+
+    @functools.cached_property
+    def placed(self) -> dict[str, str]:
+        """The column of each field."""
+        return (self.layout.fields or self.job.frame()[1]) if self.job else self.note["placed"]
+
+    @functools.cached_property
+    def id_column(self) -> str | None:
+        """The column that holds the job's source ids."""
+        if self.job is None or not any(self.job.state.items.source_ids):
+            return self.note.get("id_column")
+        stored = matching.of_job(self.job.state)
+        return next((n for n in self.info.headers if stored[n] == stored[matching.SOURCE_ID]), None)
+
+    @functools.cached_property
+    def entries(self) -> written.Entries:
+        if self.job is None:
+            return removed.entries(self.environment.store, self.info)
+        frame, placed = self.job.frame()
+        named = frame.set_axis(cells.headers(frame), axis=1)
+        return written.entries(self.job.state, named, placed, self.job.corrections())
+
+    def field_of(self, column: str) -> str:
+        return next((field for field, name in self.placed.items() if name == column), column)
+
+    def cells_of(self, frame: pd.DataFrame, column: str) -> list[written.Cell]:
+        """The frame's columns must be named by text."""
+        return written.cells_of(frame, column, self.layout.template.seen, self.entries)
+
+
+def find(job_id: str, otherwise: Environment) -> Writer | None:
+    """Look for a job where this process met it, or else in ``otherwise``."""
+    environment = registry.environment_of(job_id, otherwise)
+    try:
+        job = registry.open_job(environment, job_id)
+    except AgentsError:
+        note = removed.note(environment.store, job_id)
+        return Writer(removed.info_in(note), environment, None, note) if note else None
+    return Writer(job.state.info, job.environment, job, {})
+
+
+def of(frame: pd.DataFrame, column: str, otherwise: Environment) -> Writer | None:
+    job_id = frame.attrs.get(ATTRS_KEY, {}).get("columns", {}).get(column)
+    return find(job_id, otherwise) if job_id else None
+
+
+def is_unedited(frame: pd.DataFrame, environment: Environment, job_id: str, column: str) -> bool:
+    """Say if each of a column's values is the one that its job wrote."""
+    writer = find(job_id, environment)
+    if writer is None or not set(writer.layout.template.seen) <= set(frame.columns):
+        return False
+    pairs = zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True)
+    return all(value is None or cell.unedited for value, cell in pairs)
+
+
+def failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -> dict[int, str]:
+    """Return the cause for each row that an earlier job left without a column that is read."""
+    read = [name for name in table.layout.template.seen if name in table.results]
+    found = {row: cause for row, (_, cause) in unsent.failed_before(frame, read).items()}
+    # A later call of a chain has replaced result_status.
+    for name in table.layout.owners.keys() & set(read):
+        blank = set(frame[name].isna().to_numpy().nonzero()[0].tolist()) - found.keys()
+        if blank and (writer := find(table.layout.owners[name], environment)):
+            for row, cell in enumerate(writer.cells_of(frame, name)):
+                if row in blank and cell.status in ("failed", "pending", "running"):
+                    found[row] = unsent.cause_of(cell.error or "pending")
+    return found
