@@ -46,9 +46,9 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
         raise refusal or AssertionError
     sheet = min(sheets, key=lambda sheet: (len(sheet.strangers), len(sheet.edits)))
     ids, edited = sheet.source.ids, len({row for row, _ in sheet.edits})
-    if None in sources and edited > max(_FEW_ROWS, len(frame) / 2):
+    if None in sources and edited > max(_FEW_ROWS, len(ids) / 2):
         raise AgentsError(
-            f"{edited:,} of the frame's {len(frame):,} rows differ from every export that is still "
+            f"{edited:,} of {len(ids):,} rows differ from every export that is still "
             "known, as if they were another job's answers, so nothing was corrected. Pass only "
             "the rows that were edited, with the columns of fields and this job's item ids."
         )
@@ -132,9 +132,8 @@ class _Sheet:
     def _read(self, name: str, *, own: bool) -> None:
         source, (info, field_name) = self.source, self._known[name]
         field, frame = corrections.field_of(info, field_name), self._frame
-        shown, said = (
-            found.get(field_name if own else name) for found in (source.shown, source.said)
-        )
+        key = field_name if own else name
+        shown, said = source.shown.get(key), source.said.get(key)
         if shown is None or said is None:
             raise AgentsError(f"The job has no field {name!r}.")
         marked = frame.get(source.prefix + CORRECTED)

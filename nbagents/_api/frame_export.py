@@ -49,7 +49,7 @@ def mark_as_result(frame: pd.DataFrame, job: LiveJob, **more: Any) -> None:
 def answers_in(frame: pd.DataFrame, job: LiveJob) -> dict[str, pd.Series[Any]]:
     """Return the columns that a job wrote."""
     owners = frame.attrs[ATTRS_KEY].get("columns", {})
-    return {name: column for name, column in _columns(frame).items() if owners.get(name) == job.id}
+    return _columns(frame, {name for name, owner in owners.items() if owner == job.id})
 
 
 def is_untouched(frame: pd.DataFrame, job: LiveJob, answers: dict[str, pd.Series[Any]]) -> bool:
@@ -132,10 +132,12 @@ def _expected(frame: pd.DataFrame, job: LiveJob) -> Json:
     return {**found, "columns": [*found["columns"], *filter(None, layout["index_names"])]}
 
 
-def _columns(frame: pd.DataFrame) -> dict[str, pd.Series[Any]]:
+def _columns(frame: pd.DataFrame, only: set[str] | None = None) -> dict[str, pd.Series[Any]]:
     """A column that has become the index is still there."""
     levels = [(name, at) for at, name in enumerate(frame.index.names) if name is not None]
     found = {str(name): pd.Series(frame.index.get_level_values(at)) for name, at in levels}
     positions = frame.copy(deep=False)
     positions.index, positions.attrs = pd.RangeIndex(len(frame)), {}
-    return found | {str(name): column for name, column in positions.items()}
+    wanted = [name for name in positions if only is None or str(name) in only]
+    found = {name: column for name, column in found.items() if only is None or name in only}
+    return found | {str(name): positions[name] for name in wanted}

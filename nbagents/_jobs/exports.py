@@ -72,14 +72,16 @@ def others(job: LiveJob) -> Iterator[Export | None]:
     """Yield the exports of other jobs with its fields, and None for one that is no longer known."""
     store, fields = job.environment.store, job.state.info.layout["fields"].keys()
     recent, older = exported(store)
-    for job_id in recent:
+
+    def may_be_source(job_id: str) -> bool:
         info = removed.info(store, job_id)
-        if job_id == job.id or (info and info.layout["fields"].keys() != fields):
-            continue
+        return job_id != job.id and (info is None or info.layout["fields"].keys() == fields)
+
+    for job_id in filter(may_be_source, recent):
         try:
             yield Export.of(registry.open_job(job.environment, job_id))
         except AgentsError:
             kept = store.notes(topic_of(job_id))
             yield Export(**kept[-1]) if kept else None
-    if older:
+    if any(map(may_be_source, older)):
         yield None

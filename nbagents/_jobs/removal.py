@@ -50,5 +50,6 @@ def _notes(
         about = removed.note_of(writer.info, writer.placed, writer.id_column)
         notes.setdefault(removed.TOPIC, []).append(about)
         if job_id in exported:
+            environment.store.drop_notes(exports.topic_of(job_id))  # An earlier pruning spared it.
             notes[exports.topic_of(job_id)] = [vars(exports.Export.of(writer.job))]
     return notes

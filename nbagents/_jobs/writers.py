@@ -13,7 +13,7 @@ from nbagents._core.values import Json
 from nbagents._jobs import registry, removed
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, matching, unsent, written
+from nbagents._tables import cells, matching, ownership, unsent, written
 from nbagents._tables.layout import ATTRS_KEY, Layout
 from nbagents._tables.rows import Table
 
@@ -77,12 +77,13 @@ def of(frame: pd.DataFrame, column: str, otherwise: Environment) -> Writer | Non
 
 
 def is_unedited(frame: pd.DataFrame, environment: Environment, job_id: str, column: str) -> bool:
-    """Say if each of a column's values is the one that its job wrote."""
+    """Say if each of a column's values is the one that its job wrote, or a correction."""
     writer = find(job_id, environment)
     if writer is None or not set(writer.layout.template.seen) <= set(frame.columns):
         return False
-    pairs = zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True)
-    return all(value is None or cell.unedited for value, cell in pairs)
+    pairs = enumerate(zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True))
+    changed = {row for row, (value, cell) in pairs if value is not None and not cell.unedited}
+    return changed <= ownership.corrected_rows(frame, column)
 
 
 def failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -> dict[int, str]:

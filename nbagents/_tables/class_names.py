@@ -54,6 +54,13 @@ class ClassNames:
         # A reader of files turns the class "01" into a number.
         return self._numbers.get(value) if found is None and _is_number(value) else found
 
+    def read(self, value: Any, *, multiple: bool) -> tuple[tuple[int, ...], list[Any]]:
+        """Return the positions of the classes that a plain value names, and its unknown names."""
+        parts = self.parts(value) if multiple else [] if self.says_none(value) else [value]
+        found = [(part, self.find(part)) for part in parts]
+        known = sorted({at for _, at in found if at is not None})
+        return tuple(known), [part for part, at in found if at is None]
+
     def says_none(self, value: Any) -> bool:
         """Say if a plain value stands for no class at all."""
         return _loose(value) in _NO_CLASS and self.find(value) is None

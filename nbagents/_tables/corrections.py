@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import Field, fields_of
+from nbagents._core.fields import Field
 from nbagents._core.records import JobInfo
 from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import given_values
 from nbagents._tables.layout import Layout
+from nbagents._tables.merge import declared_fields
 from nbagents._tables.row_identity import EDITED, UNSURE, RowIdentities
 
 TOPIC = "corrections"
@@ -69,7 +70,7 @@ def settle(note: Json, unplaced: list[Json]) -> None:
 
 
 def field_of(info: JobInfo, name: str) -> Field | None:
-    return {found.name: found for found in (*fields_of(info.schema), *info.fields)}.get(name)
+    return declared_fields(info).get(name)
 
 
 def question(info: JobInfo, name: str) -> Json:

@@ -20,14 +20,13 @@ from nbagents._tables.matching import comparable
 
 def class_names(field: Field | None) -> ClassNames:
     """Return the reader of a field's classes. A field that is no choice has none."""
-    boolean = (True, False) if field and field.kind == "boolean" else ()
-    return _class_names(dumps(field and (field.members or field.choices or boolean)))
+    return _class_names(dumps(field.classes if field else ()))
 
 
 @functools.lru_cache(64)
 def _class_names(listed: str) -> ClassNames:
     """The key is JSON, since as a tuple (1, 0) would be (True, False)."""
-    return ClassNames(json.loads(listed) or ())
+    return ClassNames(json.loads(listed))
 
 
 def read(field: Field | None, cell: Any) -> Any:
@@ -36,14 +35,14 @@ def read(field: Field | None, cell: Any) -> Any:
     if field is None or value is None:
         return value
     text, names = comparable(value).strip(), class_names(field)
-    if field.members:
-        found = [(part, names.find(part)) for part in names.parts(value)]
-        known = sorted({at for _, at in found if at is not None})
-        return [names.values[at] for at in known] + [part for part, at in found if at is None]
     if names.values:
-        if (at := names.find(value)) is not None:
-            return names.values[at]
-        return None if field.nullable and names.says_none(value) else value
+        positions, unknown = names.read(value, multiple=bool(field.members))
+        classes = [names.values[at] for at in positions]
+        if field.members:
+            return classes + unknown
+        if unknown or not (classes or field.nullable):
+            return value
+        return classes[0] if classes else None
     if field.kind in ("date", "string") and not isinstance(value, list | dict):
         return value if field.kind == "string" and isinstance(value, str) else text
     if field.kind == "integer" and isinstance(value, float):

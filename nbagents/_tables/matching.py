@@ -32,6 +32,10 @@ def comparable(cell: Any) -> str:
     return text
 
 
+def alike(a: Any, b: Any) -> bool:
+    return comparable(a).lower() == comparable(b).lower()
+
+
 def gist(cell: Any) -> str | None:
     """Digest what a trip through a file leaves of a text. Digits may come back as anything."""
     if not isinstance(cell, str):

@@ -86,15 +86,15 @@ def merged(
 
     ``earlier`` has the corrections of input columns.
     """
-    frame = _with_corrected_input(frame, earlier)
+    frame = _with_corrected_input(frame, earlier) if earlier else frame
     layout = Layout.of(state.info)
     statuses, results = state.outcomes()
     errors = dict(state.errors)
     values = field_values(state, corrections, results)
     placed = _placed(list(values), layout, cells.headers(frame))
-    new = {}
+    new, declared = {}, declared_fields(state.info)
     for field, column in values.items():
-        new[placed[field]] = _typed(column, field_for(state.info, field, column))
+        new[placed[field]] = _typed(column, fitting(declared.get(field), column))
         for name, numbers in confidence_columns(state, field, corrections, results).items():
             new[name] = pd.Series(numbers, dtype="Float64")
     owners = layout.owners | dict.fromkeys(new, state.info.id)
@@ -108,9 +108,10 @@ def merged(
         name = free_name(MODEL, layout.prefix, {*cells.headers(frame), *new})
         new[name], owners[name] = pd.Series(models, dtype="string"), state.info.id
     replaced = {*new, layout.prefix + CORRECTED}
-    kept = frame.loc[:, [str(name) not in replaced for name in frame.columns]]
-    added = pd.DataFrame(new, index=pd.RangeIndex(len(frame)))
-    out = pd.concat([kept.reset_index(drop=True), added], axis=1).set_axis(frame.index)
+    wanted = [str(name) not in replaced for name in frame.columns]
+    kept = frame if all(wanted) else frame.loc[:, wanted]
+    out = pd.concat([kept.reset_index(drop=True), pd.DataFrame(new, copy=False)], axis=1)
+    out.index = frame.index
     out.columns.name = frame.columns.name
     out.attrs = {**frame.attrs, ATTRS_KEY: {"job": state.info.id, "columns": owners}}
     return out, placed
@@ -136,6 +137,9 @@ def _with_corrected_input(frame: pd.DataFrame, earlier: Mapping[int, Json]) -> p
         values = [earlier.get(row, {}).get(name, cell) for row, cell in enumerate(column.tolist())]
         typed = pd.Series(values, dtype=object)
         with contextlib.suppress(TypeError, ValueError):
+            if isinstance(column.dtype, pd.CategoricalDtype):  # It may lack the corrected class.
+                lacking = typed[~typed.isin(column.cat.categories)].dropna().unique()
+                column = column.cat.add_categories(list(lacking))
             typed = typed.astype(column.dtype)
         frame.isetitem(names.index(name), typed.array)
     return frame
@@ -152,16 +156,19 @@ def _placed(fields: list[str], layout: Layout, headers: list[str]) -> dict[str, 
     return placed
 
 
-def field_for(info: JobInfo, name: str, values: list[Any]) -> Field:
+def declared_fields(info: JobInfo) -> dict[str, Field]:
+    asked = fields_of(info.schema) if info.result_schema else ()
+    return {field.name: field for field in (*asked, *info.fields)}
+
+
+def fitting(field: Field | None, values: list[Any]) -> Field:
     """Return a field as declared, unless a serializer has written values of another kind."""
-    field = {field.name: field for field in (*fields_of(info.schema), *info.fields)}.get(name)
-    return field if field and _holds(field, values) else _inferred(name, values)
+    return field if field and _holds(field, values) else _inferred(values)
 
 
 def typed_column(values: list[Any], field: Field | None) -> pd.Series[Any]:
     """Return JSON values in the type of their field or, if they do not fit one, in their own."""
-    fits = field is not None and field.kind != "other" and _holds(field, values)
-    return _typed(values, field if field and fits else _inferred("", values))
+    return _typed(values, fitting(field if field and field.kind != "other" else None, values))
 
 
 def _holds(field: Field, values: list[Any]) -> bool:
@@ -174,9 +181,9 @@ def _holds(field: Field, values: list[Any]) -> bool:
     return types <= _TYPES.get(field.kind, types)
 
 
-def _inferred(name: str, values: list[Any]) -> Field:
+def _inferred(values: list[Any]) -> Field:
     types = frozenset(map(type, values)) - {type(None)}
-    return Field(name, _KINDS.get(types or frozenset({str}), "other"))
+    return Field("", _KINDS.get(types or frozenset({str}), "other"))
 
 
 def _typed(values: list[Any], field: Field) -> pd.Series[Any]:

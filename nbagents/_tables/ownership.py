@@ -69,19 +69,26 @@ def _prefixes(names: Sequence[str]) -> list[str]:
 
 
 def described(frame: pd.DataFrame, fields: Sequence[str] = ()) -> dict[str, Described]:
-    """Return the columns that a ``result_json`` describes. One that is blank stands for ``fields``."""
+    """Return the columns that ``result_json`` describes: if it is blank, those of ``fields``."""
     found, ours = {}, bookkeeping(list(frame.columns))
     place = {name: at for at, name in enumerate(frame.columns) if name not in ours}
     for prefix in _prefixes(list(frame.columns)):
         results, fixed = _objects(frame[f"{prefix}result_json"]), frame.get(prefix + CORRECTED)
         corrections = [{}] * len(frame) if fixed is None else _objects(fixed)
-        for field in (
-            dict.fromkeys(key for one in (*results, *corrections) for key in one) or fields
-        ):
+        keys = dict.fromkeys(key for one in (*results, *corrections) for key in one)
+        for field in keys or fields:
             # If the user has a column of that name too, ours was added after theirs.
             if present := [n for n in itertools.islice(names_for(field, prefix), 9) if n in place]:
                 found[max(present, key=place.__getitem__)] = Described(field, results, corrections)
     return found
+
+
+def corrected_rows(frame: pd.DataFrame, column: str) -> set[int]:
+    """Return the rows in which a ``result_corrected`` gives a column the value that it has."""
+    marks = (name for name in bookkeeping(list(frame.columns)) if name.endswith(CORRECTED))
+    values = cells.values(frame[column])
+    rows = (pair for name in marks for pair in enumerate(_objects(frame[name])))
+    return {row for row, fixed in rows if column in fixed and _same(values[row], fixed[column])}
 
 
 def _objects(column: pd.Series[Any]) -> list[Json]:

@@ -1,7 +1,7 @@
 """Knowing a row again in another frame or job, so that what a person entered stays on it.
 
-A row is known by what the model saw of it. Rows with equal text are told apart by their id, then by
-their other columns, then by their index label. A description holds digests, and no cell's text.
+Three rules find it, each among the rows that the one before has left: the text that the model saw
+with the row's id, the other columns, and the index label. A description holds only digests.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -24,6 +25,7 @@ from nbagents._tables.matching import INDEX, SOURCE_ID, Columns
 
 ABSENT, UNSURE, EDITED = -1, -2, -3  # EDITED: its id is here, with another text
 _MOST_COLUMNS, _LANDMARKS = 30, 8
+_Marks = dict[Hashable, str]  # a digest of some cells of one row, by column
 
 
 class RowIdentities:
@@ -133,49 +135,53 @@ class RowIdentities:
 
     def find(self, known: Json) -> int:
         """Return a description's row, or ``ABSENT``, ``UNSURE`` or ``EDITED``."""
-        row = self._find_by_cells(known)
+        row = self._by_text_and_id(known)
         if "files" not in known or not self._files:
             return row
         if row >= 0:
             return row if self._files[row] == known["files"] else EDITED
         return UNSURE if row == ABSENT and known["files"] in self._files else row  # a new name
 
-    def _find_by_cells(self, known: Json) -> int:
-        by, text = tuple(known["by"]), known["text"]
-        if not self.has(by):
+    def _by_text_and_id(self, known: Json) -> int:
+        if not self.has(known["by"]):
             return ABSENT
-        cells: dict[Hashable, str] = {n: m for n, m in known["cells"].items() if n in self._columns}
+        cells: _Marks = {n: mark for n, mark in known["cells"].items() if n in self._columns}
+        if "id" not in known or self._id is None:
+            return self._by_columns(known, cells)
+        named = {self._id: known["id"]}
+        if rows := self._equal(known, named | cells) or self._equal(known, named):
+            return self._among(known, rows, told_apart=True)
+        return EDITED if ("", known["id"]) in self._groups((), (self._id,)) else ABSENT
 
-        def equal_in(marks: dict[Hashable, str]) -> list[int]:
-            return self._groups(by, tuple(marks)).get((text, *marks.values()), [])
+    def _by_columns(self, known: Json, cells: _Marks) -> int:
+        """Go by all of them or, if some have changed, by those that named it or told it apart."""
+        twins, keys = self._equal(known, {}), [name for name in known["keys"] if name in cells]
+        telling = {name: cells[name] for name in known["telling"] if name in cells}
+        rows = self._equal(known, cells)
+        if twins and not rows and keys:
+            votes = Counter(row for name in keys for row in self._equal(known, {name: cells[name]}))
+            alone = len(twins) == 1 and not known["telling"]
+            rows = [row for row, count in votes.items() if alone or 2 * count > len(keys)]
+            if not rows:  # Another customer with the same words, or this one under a new number.
+                return UNSURE if votes or alone else ABSENT
+        elif twins and not rows and not (rows := self._equal(known, telling)):
+            return self._despite_cells(known, twins)
+        told_apart = bool(keys) or len(telling) == len(known["telling"]) or "id" in known
+        return self._among(known, rows, told_apart=told_apart) if rows else ABSENT
 
-        if "id" in known and self._id is not None:
-            named: dict[Hashable, str] = {self._id: known["id"]}
-            if not (rows := equal_in(named | cells) or equal_in(named)):
-                return EDITED if self._has_id(known["id"]) else ABSENT
-        elif not (rows := equal_in(cells)):
-            twins = equal_in({})
-            if keys := [name for name in known["keys"] if name in cells]:
-                votes = Counter(row for name in keys for row in equal_in({name: cells[name]}))
-                alone = len(twins) == 1 and not known["telling"]
-                rows = [row for row, count in votes.items() if alone or 2 * count > len(keys)]
-                # Another customer with the same words, or this one under a new number.
-                if not rows and twins:
-                    return UNSURE if votes or alone else ABSENT
-            else:
-                rows = equal_in({name: cells[name] for name in known["telling"] if name in cells})
-                if not rows and twins:
-                    return self._despite_cells(known, twins)
-        told_apart = all(name in cells for name in known["telling"]) or cells.keys() & known["keys"]
-        if len(rows) == 1 and known["equal"] == 1 and (told_apart or "id" in known):
-            return rows[0]
-        return self._by_label(known, rows) if rows else ABSENT
+    def _among(self, known: Json, rows: list[int], *, told_apart: bool) -> int:
+        alone = told_apart and len(rows) == known["equal"] == 1
+        return rows[0] if alone else self._by_label(known, rows)
+
+    def _equal(self, known: Json, marks: _Marks) -> list[int]:
+        """Return the rows with a description's text and these cells."""
+        groups = self._groups(tuple(known["by"]), tuple(marks))
+        return groups.get((known["text"], *marks.values()), [])
 
     def _by_label(self, known: Json, rows: list[int]) -> int:
         """Choose among rows that are equal in every column. A reset index says nothing."""
         by = tuple(known["by"])
-        labelled = self._groups(by, (INDEX,)).get((known["text"], known["label"]), [])
-        labelled = [row for row in labelled if row in rows]
+        labelled = [row for row in self._equal(known, {INDEX: known["label"]}) if row in rows]
         if self._positional and "above" in known:
             labelled = [row for row in labelled if self._prefixes(by)[row] == known["above"]]
         texts = self._by_index(by)
@@ -209,9 +215,6 @@ class RowIdentities:
         for label, text in zip(self._marks(INDEX), self._texts(by), strict=True):
             found.setdefault(label, set()).add(text[:6])
         return found
-
-    def _has_id(self, mark: str) -> bool:
-        return (self._texts(())[0], mark) in self._groups((), (self._id,)) if self._size else False
 
     @functools.cached_property
     def _keys(self) -> list[str]:

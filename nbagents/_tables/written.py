@@ -27,6 +27,7 @@ class Cell(NamedTuple):
 
     said: Any
     unedited: bool = False
+    as_said: bool = False  # as in a frame from before a correction
     status: str | None = None
     error: str | None = None
     files: str = ""
@@ -82,10 +83,11 @@ def cells_of(frame: pd.DataFrame, column: str, seen: Sequence[str], known: Entri
             found.append(Cell(value))
             continue
         entry = twins.pop() if len(twins) > 1 and "id" in twins[-1] else twins[-1]
-        said = entry.get("said", {}).get(column, value)
+        said = entry.get("said", {})
         unedited = mark == entry.get("shown", {}).get(column)
-        about = (entry.get("error"), entry.get("files", ""), entry.get("id"))
-        found.append(Cell(said, unedited, entry.get("status", "completed"), *about))
+        as_said = column in said and matching.alike(value, said[column])
+        about = (entry.get("status", "completed"), entry.get("error"), entry.get("files", ""))
+        found.append(Cell(said.get(column, value), unedited, as_said, *about, entry.get("id")))
     return found
 
 

@@ -46,19 +46,14 @@ def own_answers(
     answered: Sequence[object] = ()
     if found := ownership.described(frame).get(column):
         answered = found.results
-        if _mostly(shown, list(map(_alike, shown, found.shown))):
+        if _mostly(shown, list(map(matching.alike, shown, found.shown))):
             said = [result.get(found.field) for result in found.results]
     if said is shown and writer:  # An earlier call in a chain has lost its result_json.
         known = writer.cells_of(frame, column)
         answered = [cell.status == "completed" for cell in known]
-        same = [c.unedited or _alike(value, c.said) for value, c in zip(shown, known, strict=True)]
-        if _mostly(shown, same):
+        if _mostly(shown, [cell.unedited or cell.as_said for cell in known]):
             said = [cell.said for cell in known]
     return said, {row for row, done in enumerate(answered) if done and said[row] is None}
-
-
-def _alike(a: Any, b: Any) -> bool:
-    return matching.comparable(a).lower() == matching.comparable(b).lower()
 
 
 def _mostly(shown: Sequence[Any], same: Sequence[bool]) -> bool:

@@ -38,10 +38,8 @@ def describe_rows(store: Store, notes: Sequence[Json]) -> dict[str, Json | None]
     new: dict[str, Json | None] = {}
     unread = False
     for job in sorted(store.statuses() if waiting else (), key=lambda job: -job.created_at):
-        instructions = {note["instruction"] for name, note in waiting.items() if name not in new}
-        if instructions and (
-            len(job.instruction) >= 500 or digest(job.instruction) in instructions
-        ):
+        wanted = {note["instruction"] for name, note in waiting.items() if name not in new}
+        if wanted and (len(job.instruction) >= 500 or digest(job.instruction) in wanted):
             try:
                 info = store.file(job.id).info()
                 if not info.parts:

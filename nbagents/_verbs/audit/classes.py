@@ -51,17 +51,12 @@ class Classes:
         values = [*(self.values[:-1] if self.none else self.values), *named]
         return Classes(values, open=True, multiple=self.multiple, optional=bool(self.none))
 
-    def find(self, value: Any) -> int | None:
-        """Return the position of the class that a plain value names."""
-        return self.names.find(value)
-
     def read(self, value: Any) -> Coding | None:
         """Return the classes that a plain label or answer names, if it names nothing else."""
         if self.names.says_none(value):
             return self.none
-        found = {self.find(part) for part in self._parts(value)}
-        known = tuple(sorted(at for at in found if at is not None))
-        return known if len(known) == len(found) and (self.multiple or len(known) == 1) else None
+        known, unknown = self._read(value)
+        return known if not unknown and (self.multiple or len(known) == 1) else None
 
     def stored(self, coding: Coding) -> Any:
         """Return the plain value that ``read`` takes back, whatever the order of the classes."""
@@ -76,7 +71,7 @@ class Classes:
         return str(self.values[coding[0]]) if coding else self._none_name
 
     def unknown(self, value: Any, row: Any) -> AgentsError:
-        wrong = next((part for part in self._parts(value) if self.find(part) is None), value)
+        wrong = next(iter(self._read(value)[1]), value)
         advice = suggest(str(wrong), map(str, self.values))
         if self.multiple:
             advice += f' Write several as "a; b", and no class as "{self._none_name}".'
@@ -89,8 +84,8 @@ class Classes:
             f"was recorded. {advice}"
         )
 
-    def _parts(self, value: Any) -> list[Any]:
-        return self.names.parts(value) if self.multiple or isinstance(value, list) else [value]
+    def _read(self, value: Any) -> tuple[Coding, list[Any]]:
+        return self.names.read(value, multiple=self.multiple or isinstance(value, list))
 
 
 def classes_of(
@@ -113,7 +108,7 @@ def classes_of(
         _check_choice(column, seen, len(given), field)
         whole = [int(value) if isinstance(value, float) else value for value in seen]
         return Classes(sorted(whole, key=_order), open=True, optional=optional)
-    known = Classes(declared)
+    known = ClassNames(declared)
     others = [value for value in seen if known.find(value) is None]
     classes = Classes([*declared, *others], optional=optional)
     if len(classes.values) > MOST:

@@ -51,9 +51,7 @@ class Column:
         self.classes = classes_of(named[name], self._said, field, optional=optional)
         self.descriptions = field.descriptions if field else {}
 
-        seen = [
-            other for other in (writer.layout.template.seen if writer else ()) if other in named
-        ]
+        seen = [other for other in writer.layout.template.seen if other in named] if writer else []
         ours = {*result_columns.model_columns(named), *ownership.bookkeeping(list(named.columns))}
         if writer is None and ours:
             ours |= _written_by_stored_jobs(self.store, set(named.columns))
@@ -162,8 +160,8 @@ class Column:
         if self.writer is None:
             return None
         info, name = self.writer.info, self.writer.field_of(self.name)
-        declared = any(field.name == name for field in info.fields)
-        return merge.field_for(info, name, self._said) if declared else None
+        field = next((field for field in info.fields if field.name == name), None)
+        return field and merge.fitting(field, self._said)
 
 
 def _status_column(names: list[str], column: str) -> str | None:

@@ -20,7 +20,7 @@ class Truth:
     """One field's classes, and the column that has its known answers."""
 
     def __init__(self, field: Field, column: str) -> None:
-        if not _has_classes(field):
+        if not field.classes:
             raise AgentsError(
                 f"The field {field.name!r} cannot be scored. Give it a list of choices, bool or a "
                 "Codebook in output_schema."
@@ -53,11 +53,10 @@ class Truth:
         return values if self.field.members else next(iter(values), None)
 
     def _read(self, cell: Any) -> Chosen:
-        value = given_values.read(self.field, cell)
-        names = value if self.field.members else [] if value is None else [value]
-        if unknown := [name for name in names if self.classes.find(name) is None]:
-            raise LookupError(unknown[0])
-        return self.answered(value)
+        known, unknown = self.classes.read(cell, multiple=bool(self.field.members))
+        if unknown or not (known or self.field.members or self.field.nullable):
+            raise LookupError(unknown[0] if unknown else cell)
+        return frozenset(known)
 
 
 def truths(given: Any, fields: Sequence[Field], columns: Sequence[str]) -> list[Truth]:
@@ -66,7 +65,7 @@ def truths(given: Any, fields: Sequence[Field], columns: Sequence[str]) -> list[
     if not isinstance(given, Mapping):
         if given is None or pd.api.types.is_list_like(given):
             raise AgentsError("truth must be a column's name, or a dict of field to column.")
-        choices = [field.name for field in fields if _has_classes(field)] or list(by_name)
+        choices = [field.name for field in fields if field.classes] or list(by_name)
         if str(given) not in by_name and len(choices) != 1:
             raise AgentsError(
                 f"truth={given!r} could be for any of the fields {choices}. Give a dict of field "
@@ -82,7 +81,3 @@ def truths(given: Any, fields: Sequence[Field], columns: Sequence[str]) -> list[
         Truth(by_name[name], find_column(str(column), columns, f"{column!r} in truth="))
         for name, column in given.items()
     ]
-
-
-def _has_classes(field: Field) -> bool:
-    return bool(field.members or field.choices) or field.kind == "boolean"

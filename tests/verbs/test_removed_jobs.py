@@ -1,0 +1,207 @@
+"""Pruning or deleting a job changes nothing that a person entered, and no frame's meaning."""
+
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pydantic import BaseModel
+from support import released_jobs, rows, run_python
+
+import nbagents
+from nbagents import AgentsError, AgentsWarning
+from nbagents.testing import ScriptedModel
+
+TEAM = {"team": ["billing", "sales", "other"]}
+
+
+def routed(frame, instruction="{text}", team="other", **options):
+    model = ScriptedModel({"team": team})
+    return frame.agents.map(instruction, output_schema=TEAM, model=model, **options)
+
+
+def counted(frame):
+    return frame.agents.map("Count {text}", output_schema={"n": int}, model=ScriptedModel({"n": 1}))
+
+
+@pytest.fixture(params=["kept", "pruned", "dropped", "deleted"])
+def remove(request):
+    def remove():
+        if request.param == "deleted":
+            for job_id in nbagents.jobs().id:
+                nbagents.job(job_id).delete()
+        elif request.param != "kept":
+            nbagents.prune(keep_answers=request.param == "pruned")
+        assert nbagents.jobs().empty == (request.param != "kept")
+
+    return remove
+
+
+def test_labels_stay_with_the_files_that_were_labelled(server, remove):
+    frame = pd.DataFrame({"path": [f"{n}.txt" for n in range(4)]})
+
+    def run(version):
+        for path in frame.path:
+            Path(path).write_text(f"{version} of {path}")
+        return frame.agents.map("Route", attachments="path", output_schema=TEAM)
+
+    old = run("a draft")
+    old.agents.audit("team").record(dict.fromkeys(range(4), "sales"))
+    new = run("another document")
+    remove()
+    assert new.agents.audit("team").labels.isna().all()
+    assert old.agents.audit("team").labels.tolist() == ["sales"] * 4
+
+
+@pytest.mark.parametrize("then", [counted, lambda out: out[["text", "team"]]], ids=["map", "cut"])
+def test_an_audit_judges_the_model_and_not_its_corrections(remove, then):
+    job = routed(rows(20)).agents.job
+    for number in range(1, 4):
+        job.correct(f"row-{number}", team="sales")
+    out = then(job.to_frame())[::-1].copy()
+    out.loc[9, "team"] = "billing"
+    remove()
+    assert out.agents.audit("team", labels=out.team).accuracy().estimate == 16 / 20
+
+
+def test_a_saved_frame_is_audited_after_another_process_has_pruned():
+    job = routed(rows(20)).agents.job
+    job.correct("row-1", team="sales")
+    counted(job.to_frame()).to_parquet("out.parquet")
+    run_python("nbagents.prune()")
+    code = (
+        "out = pandas.read_parquet('out.parquet'); audit = out.agents.audit('team', labels='team')"
+    )
+    assert run_python(f"import pandas; {code}; print(audit.accuracy().estimate)") == "0.95\n"
+
+
+def test_labels_stay_in_their_workspace_and_on_their_filter(remove):
+    def verdicts(question):
+        model = ScriptedModel({"keep": True})
+        return rows(4).agents.filter(f"{question} {{text}}", model=model).agents.job.to_frame()
+
+    spam, urgent = verdicts("Spam?"), verdicts("Urgent?")
+    spam.agents.audit("filter_keep").record(dict.fromkeys(range(4), False))
+    elsewhere = nbagents.Workspace(store="elsewhere")
+    out = routed(rows(4), workspace=elsewhere)
+    out.agents.audit("team").record(dict.fromkeys(range(4), "sales"))
+    remove()
+    elsewhere.prune()
+    assert spam.agents.audit("filter_keep").labels.tolist() == [False] * 4
+    assert urgent.agents.audit("filter_keep").labels.isna().all()
+    assert out.agents.audit("team").labels.tolist() == ["sales"] * 4
+
+
+def test_a_sample_of_a_repeated_index_keeps_its_names_and_leaves_out_skipped_rows(remove):
+    frame = pd.DataFrame({"text": ["a", "same", "", "same", "b"]}, [0, 1, 1, 2, 2])
+    out = counted(routed(frame))[1:]
+    before = out.agents.audit("team").sample
+    remove()
+    assert sorted(before.index) == ["row-2", "row-4", "row-5"]
+    pd.testing.assert_frame_equal(out.agents.audit("team").sample, before)
+
+
+def returned(frame, row, **options):
+    sheet = pd.read_csv(routed(frame, **options).agents.job.export("sheet.csv"))
+    sheet.loc[row, "team"] = "sales"
+    return sheet
+
+
+def test_a_sheet_with_one_edit_makes_one_correction_on_its_customer(remove):
+    frame = pd.DataFrame({"who": [f"c{n}" for n in range(6)], "text": ["Thanks", "Late"] * 3})
+    sheet = returned(frame, 2)
+    remove()
+    job = routed(frame[::-1].reset_index(drop=True), "Better {text}", "billing").agents.job
+    with pytest.raises(AgentsError, match="not that row's text"):
+        job.correct(sheet.assign(text="Another"))
+    job.correct(sheet)
+    corrected = job.to_frame().dropna(subset="result_corrected")
+    assert corrected[["who", "team"]].to_numpy().tolist() == [["c2", "sales"]]
+
+
+def test_a_sheet_whose_export_is_no_longer_known_is_refused(folder):
+    sheet = returned(rows(20), 3)
+    nbagents.prune()
+    next(folder.glob(".nbagents/export-*")).unlink()  # as when a release has pruned
+    job = routed(rows(20), "Better {text}", "billing").agents.job
+    with pytest.raises(AgentsError, match="differ from every export"):
+        job.correct(sheet)
+    job.correct(sheet.loc[[3], ["item_id", "team"]])
+    assert job.to_frame().result_corrected.count() == 1
+
+
+def test_an_earlier_column_stays_corrected_and_correctable_through_the_last_job():
+    first = routed(rows(3))
+    second, first_id = counted(first).agents.job, first.agents.job.id
+    second.correct("row-1", team="sales")
+    nbagents.job(first_id).delete()
+    code = f"job = nbagents.job({second.id!r}); job.correct('row-3', team='billing')"
+    assert run_python(f"{code}; print(*job.to_frame().team)") == "sales other billing\n"
+    assert "result_team" not in routed(second.to_frame())
+
+
+def test_a_chain_still_replaces_its_own_columns_and_keeps_edited_ones(remove):
+    out = counted(routed(rows(3)))
+    edited = out.copy()
+    edited.loc[1, "team"] = "sales"
+    remove()
+    assert routed(out, "Now {text}", "billing").team.tolist() == ["billing"] * 3
+    with pytest.warns(AgentsWarning, match="'team' is kept"):
+        assert routed(edited).team.tolist() == ["other", "sales", "other"]
+
+
+def test_a_row_that_failed_early_in_a_chain_is_still_not_sent_on(remove):
+    model = ScriptedModel(lambda turn: {"team": "?" if "1" in turn.prompt else "other"})
+    with pytest.warns(AgentsWarning):
+        first = rows(3).agents.map("{text}", output_schema=TEAM, model=model)
+    between = counted(first)
+    remove()
+    with pytest.warns(AgentsWarning, match="earlier job gave no result"):
+        out = between.agents.map("{text} for {team}", model=ScriptedModel("fine"))
+    assert out.result_status.tolist() == ["completed", "failed", "completed"]
+    assert first.result_error[1] in out.result_error[1]
+
+
+def test_declared_types_outlive_their_job(remove):
+    class Bill(BaseModel):
+        total: Decimal
+        parts: list[Decimal]
+
+    model = ScriptedModel({"total": "1.10", "parts": ["0.10"]})
+    out = rows(1).agents.map("{text}", output_schema=Bill, model=model)
+    remove()
+    assert out.agents.explode("parts").parts.tolist() == [Decimal("0.10")]
+    assert pd.read_parquet(out.agents.export("out.parquet")).total.tolist() == [Decimal("1.10")]
+
+
+def test_what_is_kept_has_no_input_or_free_text_and_no_row_twice(folder):
+    schema, model = TEAM | {"why": str}, ScriptedModel({"team": "other", "why": "REASON"})
+    frames = [
+        rows(size).assign(note="PRIVATE").agents.map("{text}", output_schema=schema, model=model)
+        for size in (20, 21)
+    ]
+    frames[0].agents.job.export("sheet.csv")
+    nbagents.prune(keep_answers=False)
+    kept = {path.name.split("-")[0]: path.read_text() for path in folder.glob(".nbagents/*.jsonl")}
+    assert not [text for text in kept.values() if "ROW-" in text or "PRIVATE" in text]
+    assert (kept["written"].count('"other"'), "REASON" in kept["written"]) == (21, False)
+
+
+def test_a_correction_of_format_1_stays_on_its_row(server, folder):
+    shutil.unpack_archive(Path(__file__).parents[1] / "stores" / "format-1.zip", folder)
+    nbagents.prune()
+    tickets = released_jobs.TICKETS[3:5]
+    frame = pd.concat([tickets[:1].assign(id="new", amount=99), tickets], ignore_index=True)
+    schema, model = {"team": ["billing", "other"]}, ScriptedModel({"team": "billing"})
+    out = frame.agents.map("Label {text}", output_schema=schema, model=model)
+    assert out.id[out.team == "other"].tolist() == ["007"]
+
+
+def test_a_map_with_a_filters_prefix_is_no_filter(capsys):
+    job = routed(rows(2), prefix="filter_").agents.job
+    job.correct("row-1", team="sales")
+    job.export("out.csv")
+    assert "the filter" not in "".join(capsys.readouterr())
+    with pytest.warns(AgentsWarning, match="another instruction"):
+        assert routed(rows(2), "Tuned {text}", prefix="filter_").filter_team[0] == "sales"
