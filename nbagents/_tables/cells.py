@@ -29,11 +29,17 @@ def headers(frame: pd.DataFrame) -> list[str]:
 
 
 def values(column: pd.Series[Any] | pd.Index[Any], *, seen: bool = True) -> list[Any]:
+    return as_json(held(column), seen=seen)
+
+
+def held(column: pd.Series[Any] | pd.Index[Any]) -> list[Any]:
     """Read by column, since a row of mixed types turns large integers into floats."""
-    if str(column.dtype).lower().startswith(("float32", "float16")):
-        cells = list(column.to_numpy(dtype=str(column.dtype).lower()[:7], na_value=np.nan))
-    else:
-        cells = column.tolist()
+    if (dtype := str(column.dtype).lower()).startswith(("float32", "float16")):
+        return list(column.to_numpy(dtype=dtype[:7], na_value=np.nan))
+    return column.tolist()
+
+
+def as_json(cells: list[Any], *, seen: bool) -> list[Any]:
     if set(map(type, cells)) <= {str, int, bool}:
         return cells
     return list(map(plain if seen else _unseen, cells))

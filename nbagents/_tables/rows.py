@@ -29,9 +29,7 @@ from nbagents._core.values import (
 )
 from nbagents._tables import attachments, cells, ownership
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, MODEL, Layout
-
-# Rows are read by column, a chunk at a time, so that large cells are not all copied at once.
-_FIRST_CHUNK, _CHUNK, _CHUNK_CHARACTERS = 100, 20_000, 10_000_000
+from nbagents._tables.source import Batch, PandasSource, Source
 
 
 @dataclass(frozen=True)
@@ -112,41 +110,42 @@ class Table:
         template, repeats = self.layout.template, Counter[str]()
         rows: list[str] = []
         keys: list[str] = []
-        sources: list[str | None] = []
-        size = _FIRST_CHUNK
-        while len(rows) < len(self.frame):
-            part = self.frame.iloc[len(rows) : len(rows) + size]
-            columns = self._columns(part)
+        ids: list[str | None] = []
+        labels: list[str] = []
+        source, seen = self.source, set(template.seen)
+        for batch in source.batches(source.names):
+            columns = {
+                name: cells.as_json(held, seen=name in seen) for name, held in batch.columns.items()
+            }
             if template.files:
-                columns[ATTACHMENTS] = self._references(part, beside)
-            texts = objects_of(columns, len(part))
-            for at in range(len(part)) if max(map(len, texts)) > limits.CELL_CHARACTERS else ():
+                columns[ATTACHMENTS] = self._references(batch, beside)
+            texts = objects_of(columns, batch.size)
+            for at in range(batch.size) if max(map(len, texts)) > limits.CELL_CHARACTERS else ():
                 self._check_cells(len(rows) + at, {n: columns[n][at] for n in template.seen})
             rows += texts
             if template.files:
                 keys += map(template.key, map(json.loads, texts))
             else:
-                keys += digests(template.render_all(columns, len(part)))
-            named = columns[self.id_column] if self.id_column is not None else None
-            sources += [None] * len(part) if named is None else map(_source_id, named)
-            size = max(1, min(_CHUNK, _CHUNK_CHARACTERS * len(part) // sum(map(len, texts))))
+                keys += digests(template.render_all(columns, batch.size))
+            if self.id_column is None:
+                ids += [None] * batch.size
+            else:
+                ids += map(_source_id, columns[self.id_column])
+            labels += map(dumps, map(plain, batch.labels or ()))
         for row, key in enumerate(keys) if distinct else ():
             repeats[key] += 1
             keys[row] = key if repeats[key] == 1 else digest(f"{key} {repeats[key]}")
-        index = self.frame.index
-        counts_up = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
-        labels = None if counts_up else [dumps(plain(label)) for label in index]
-        return Items(item_ids(sources), sources, rows, keys, labels)
+        return Items(item_ids(ids), ids, rows, keys, labels or None)
 
-    def _columns(self, part: pd.DataFrame) -> dict[str, list[Any]]:
-        names, seen = cells.headers(self.frame), set(self.layout.template.seen)
-        return {n: cells.values(part.iloc[:, at], seen=n in seen) for at, n in enumerate(names)}
+    @property
+    def source(self) -> Source:
+        return PandasSource(self.frame)
 
-    def _references(self, part: pd.DataFrame, beside: Path | None) -> list[list[Json]]:
-        found: list[list[Json]] = [[] for _ in range(len(part))]
+    def _references(self, batch: Batch, beside: Path | None) -> list[list[Json]]:
+        found: list[list[Json]] = [[] for _ in range(batch.size)]
         for name in self.layout.template.files:
-            named, column = name in self.named_files, cells.headers(part).index(name)
-            for listed, cell in zip(found, part.iloc[:, column], strict=True):
+            named = name in self.named_files
+            for listed, cell in zip(found, batch.columns[name], strict=True):
                 listed += attachments.references(name, cell, named=named, beside=beside)
         return found
 
