@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -66,8 +67,15 @@ def is_untouched(frame: pd.DataFrame, job: LiveJob, answers: dict[str, pd.Series
     with contextlib.suppress(KeyError, TypeError, ValueError):  # A cell may be any object.
         given = [*_columns(job.input).items()]
         given += [(name, answers[name]) for name in answers_in(frame, job)]
-        return all(n in ours and ours[n].equals(column) for n, column in given)
+        return all(n in ours and _same(ours[n], column) for n, column in given)
     return False
+
+
+def _same(one: pd.Series[Any], other: pd.Series[Any]) -> bool:
+    # pandas compares objects by a recursion that an array within itself crashes.
+    if one.dtype == other.dtype == object:
+        return all(map(operator.is_, one.to_numpy(), other.to_numpy())) and len(one) == len(other)
+    return one.equals(other)
 
 
 def check_nothing_dropped(frame: pd.DataFrame, job: LiveJob) -> None:

@@ -10,6 +10,7 @@ import inspect
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
@@ -47,8 +48,13 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
-def plain(value: Any) -> Any:
-    """Return a value in JSON's types with nothing rounded. Missing values become None."""
+def plain(value: Any, room: int = sys.maxsize) -> Any:
+    """Return a value in JSON's types with nothing rounded. Missing values become None.
+
+    Raises ``RecursionError`` if it has values more than ``room`` levels inside it.
+    """
+    if room < 0:
+        raise RecursionError
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, float):
@@ -56,36 +62,42 @@ def plain(value: Any) -> Any:
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, enum.Enum):
-        return plain(value.value)
+        return plain(value.value, room)
     if isinstance(value, dt.date | dt.time):
         return value.isoformat()
     if isinstance(value, Mapping):
-        return {as_text(plain(key)): plain(item) for key, item in value.items()}
+        return {as_text(plain(key)): plain(item, room - 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, room - 1) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(plain, value), key=dumps)
+        return sorted([plain(item, room - 1) for item in value], key=dumps)
     if media.is_media(value):
         return media.mark(media.digest_of(value))
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
-    return str(value) if isinstance(value, type) else _plain_object(value)
+    inner = str(value) if isinstance(value, type) else _unpacked(value)
+    return inner if isinstance(inner, str) else plain(inner, room)
 
 
-def _plain_object(value: Any) -> Any:
+def _unpacked(value: Any) -> Any:
     if type(value).__module__ == "numpy":
         if value.ndim:
-            return [plain(item) for item in value]
+            return list(value)
         if value.dtype.kind in "mM":  # item() would give nanoseconds as a bare integer
             return None if str(value) == "NaT" else str(value)
         # A float32 prints as 0.1 but widens to 0.10000000149.
-        return plain(float(str(value)) if value.dtype.kind == "f" else value.item())
+        return float(str(value)) if value.dtype.kind == "f" else value.item()
     if hasattr(value, "model_dump"):
-        return plain(value.model_dump(mode="json"))
+        try:
+            return value.model_dump(mode="json")
+        except ValueError as error:
+            if type(error) is ValueError:  # a circle: Pydantic's other faults have classes
+                raise RecursionError from error
+            raise
     if dataclasses.is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
     if hasattr(value, "to_dict"):  # str() of a frame or series leaves rows out
-        return plain(value.to_dict("records") if hasattr(value, "columns") else value.to_dict())
+        return value.to_dict("records") if hasattr(value, "columns") else value.to_dict()
     return str(value)
 
 

@@ -44,10 +44,19 @@ def of(column: Column) -> list[Any]:
     if str(column.dtype).lower().startswith(("float32", "float16")):
         return cells.values(column)
     found = column.tolist()
-    return found if set(map(type, found)) <= {str, int, bool} else list(map(_cell, found))
+    return found if set(map(type, found)) <= {str, int, bool} else list(map(_cell_or_mark, found))
 
 
-def _cell(value: Any) -> Any:
+def _cell_or_mark(value: Any) -> Any:
+    try:
+        return _cell(value, cells.DEPTH)
+    except RecursionError:
+        return cells.TOO_DEEP
+
+
+def _cell(value: Any, room: int) -> Any:
+    if room < 0:
+        raise RecursionError
     if isinstance(value, Decimal):
         return value if value.is_finite() else None if value.is_nan() else float(value)
     if isinstance(value, float):
@@ -55,10 +64,10 @@ def _cell(value: Any) -> Any:
     if isinstance(value, dt.date):
         return None if value is pd.NaT else value
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
-        return list(map(_cell, value))
+        return [_cell(item, room - 1) for item in value]
     if isinstance(value, dict):
-        return {text(plain(key)): _cell(item) for key, item in value.items()}
-    return plain(value)
+        return {text(plain(key)): _cell(item, room - 1) for key, item in value.items()}
+    return plain(value, room)
 
 
 def text(cell: Any) -> str:

@@ -75,7 +75,10 @@ def _input(state: JobState, given: pd.DataFrame | None) -> dict[str, Column]:
     for at, name in enumerate(columns) if given is not None else ():
         column = given.iloc[:, at]  # type: ignore[union-attr]
         holds_more = dtypes[at] == "object" and any(
-            isinstance(cell, Decimal | dt.date) for cell in leaves(column.tolist())
+            isinstance(part, Decimal | dt.date)
+            for cell in column.tolist()
+            if type(cell) is not str
+            for part in leaves(cell)
         )
         if holds_more or dtypes[at] not in _TEXT:
             columns[name] = column

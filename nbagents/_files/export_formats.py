@@ -28,6 +28,7 @@ Columns = Mapping[str, list[Any]]
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 _EXCEL_EXACT = 10**15
 _EXCEL_YEARS = range(1901, 10_000)
+_PARQUET_LEVELS = 40  # of lists. Arrow writes a file with 50, and cannot read it.
 _CHUNK = 5_000
 _WIDEST = 60  # characters in a column of a workbook for people
 
@@ -134,16 +135,16 @@ def _array(column: Column) -> Any:
     # Arrow would add every row's keys to each object, and give all times the first one's zone.
     kinds = {(type(c), str(getattr(c, "tzinfo", None))) for c in _leaves(cells) if c is not None}
     types = {kind for kind, _ in kinds}
-    if dict not in types and (len(kinds) == 1 or types in ({int, float}, {int, Decimal})):
+    if not types & {dict, list} and (len(kinds) == 1 or types in ({int, float}, {int, Decimal})):
         with contextlib.suppress(*unfit):
             return pa.array(cells)
     return pa.array([None if c is None else encodable(as_text(c)) for c in cells], pa.string())
 
 
-def _leaves(cells: list[Any]) -> Iterator[Any]:
+def _leaves(cells: list[Any], room: int = _PARQUET_LEVELS) -> Iterator[Any]:
     for cell in cells:
-        if isinstance(cell, list):
-            yield from _leaves(cell)
+        if isinstance(cell, list) and room:
+            yield from _leaves(cell, room - 1)
         else:
             yield cell
 

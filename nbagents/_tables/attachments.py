@@ -15,7 +15,7 @@ import pandas as pd
 
 from nbagents._core import limits, media
 from nbagents._core.errors import AgentsError
-from nbagents._core.values import Json, blank, digest, encodable, plain
+from nbagents._core.values import Json, blank, digest, encodable
 from nbagents._tables import cells
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
@@ -45,7 +45,7 @@ def holds_media(name: str, column: pd.Series[Any]) -> bool:
 def _lacks_text(value: Any) -> bool:
     if isinstance(value, bytes | bytearray):
         return isinstance(value, bytearray) or b"\0" in value
-    text = plain(value)
+    text = cells.plain_or_marked(value)
     unprinted = isinstance(value, io.IOBase) or type(value).__module__.startswith("matplotlib.")
     return unprinted or (isinstance(text, str) and bool(_ADDRESS.search(text)) and text != value)
 
@@ -61,7 +61,7 @@ def sources(cell: Any, *, named: bool) -> Iterator[Any]:
         if named and isinstance(value, bytearray | io.BytesIO):
             value = bytes(value) if isinstance(value, bytearray) else value.getvalue()
         if media.is_media(value) or (
-            named and (isinstance(value, bytes) or not blank(plain(value)))
+            named and (isinstance(value, bytes) or not blank(cells.plain_or_marked(value)))
         ):
             yield value
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,12 @@ from nbagents._core import media
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import plain
 
+DEPTH = 200  # Python reads and writes JSON by recursion, which ends at 1,000 calls.
+TOO_DEEP = "[nested too deeply, not stored]"
+
 _LARGEST_UNSEEN = 256
+_EXACT = {str, int, bool, type(None)}
+_NESTING = (list, tuple, dict)
 
 
 def headers(frame: pd.DataFrame) -> list[str]:
@@ -29,7 +34,7 @@ def headers(frame: pd.DataFrame) -> list[str]:
 
 
 def values(column: pd.Series[Any] | pd.Index[Any], *, seen: bool = True) -> list[Any]:
-    return as_json(held(column), seen=seen)
+    return as_json(str(column.name), held(column), seen=seen)
 
 
 def held(column: pd.Series[Any] | pd.Index[Any]) -> list[Any]:
@@ -39,10 +44,43 @@ def held(column: pd.Series[Any] | pd.Index[Any]) -> list[Any]:
     return column.tolist()
 
 
-def as_json(cells: list[Any], *, seen: bool) -> list[Any]:
-    if set(map(type, cells)) <= {str, int, bool}:
+def as_json(name: str, cells: list[Any], *, seen: bool, start: int = 0) -> list[Any]:
+    """Return a column's cells in JSON's types. ``start`` rows come before them.
+
+    A cell that is nested too deeply is refused if a model sees it, and otherwise marked.
+    """
+    found = _converted(cells, plain_or_marked if seen else _unseen)
+    if seen and found is not cells:
+        check_depth(name, found, start)
+    return found
+
+
+def check_depth(name: str, converted: list[Any], start: int) -> None:
+    for row, cell in enumerate(converted, start + 1):
+        if cell is TOO_DEEP:
+            raise AgentsError(
+                f"The cell in row {row} of {name!r} contains itself, or is nested more than "
+                f"{DEPTH} levels deep. Turn it into text, or leave the column out."
+            )
+
+
+def to_compare(column: pd.Series[Any]) -> list[Any]:
+    """As ``values``, but a cell that is nested too deeply has the mark that a job stores."""
+    return _converted(held(column), plain_or_marked)
+
+
+def _converted(cells: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
+    kinds = set(map(type, cells))
+    if kinds <= _EXACT:
         return cells
-    return list(map(plain if seen else _unseen, cells))
+    return list(map(plain if kinds <= {*_EXACT, float} else convert, cells))
+
+
+def plain_or_marked(cell: Any) -> Any:
+    try:
+        return plain(cell, DEPTH)
+    except RecursionError:
+        return TOO_DEEP
 
 
 def _unseen(cell: Any) -> Any:
@@ -53,14 +91,23 @@ def _unseen(cell: Any) -> Any:
             return f"[{size} values, not stored]"
     if isinstance(cell, list | tuple | dict) and any(map(media.is_media, leaves(cell))):
         return "[attachments, not stored]"
-    return "[an image, not stored]" if media.is_image(cell) else plain(cell)
+    return "[an image, not stored]" if media.is_image(cell) else plain_or_marked(cell)
 
 
-def leaves(cell: Any) -> Iterator[Any]:
-    """Yield a cell, or the values in its lists and dicts."""
-    listed = isinstance(cell, np.ndarray) and cell.dtype.kind in "OU" and cell.ndim
-    if listed or isinstance(cell, list | tuple | dict):
-        for item in cell.values() if isinstance(cell, dict) else cell:
-            yield from leaves(item)
-    else:
-        yield cell
+def leaves(cell: Any) -> list[Any]:
+    """Return a cell, or the values in its lists and dicts. One that is too deep has none."""
+    try:
+        return list(_leaves([cell], DEPTH))
+    except RecursionError:
+        return []
+
+
+def _leaves(items: Iterable[Any], room: int) -> Iterator[Any]:
+    if room < 0:
+        raise RecursionError
+    for item in items:
+        listed = isinstance(item, np.ndarray) and item.dtype.kind in "OU" and item.ndim
+        if listed or isinstance(item, _NESTING):
+            yield from _leaves(item.values() if isinstance(item, dict) else item, room - 1)
+        else:
+            yield item

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.state import JobState
-from nbagents._core.values import as_text, plain
+from nbagents._core.values import as_text
 from nbagents._tables import cells
 
 Columns = Mapping[Hashable, Sequence[str]]  # the comparable text of each cell, by column
@@ -41,7 +41,9 @@ def contradicts(cell: Any, stored: Any) -> bool:
 
 
 def of_frame(frame: pd.DataFrame, names: Iterable[str]) -> dict[Hashable, Sequence[str]]:
-    found = {INDEX: list(map(plain, frame.index))} | {n: cells.values(frame[n]) for n in names}
+    found = {INDEX: list(map(cells.plain_or_marked, frame.index))} | {
+        n: cells.to_compare(frame[n]) for n in names
+    }
     return {name: list(map(comparable, values)) for name, values in found.items()}
 
 

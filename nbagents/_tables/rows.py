@@ -25,7 +25,6 @@ from nbagents._core.values import (
     dumps,
     encodable,
     objects_of,
-    plain,
 )
 from nbagents._tables import attachments, cells, ownership
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, MODEL, Layout
@@ -115,7 +114,8 @@ class Table:
         source, seen = self.source, set(template.seen)
         for batch in source.batches(source.names):
             columns = {
-                name: cells.as_json(held, seen=name in seen) for name, held in batch.columns.items()
+                name: cells.as_json(name, held, seen=name in seen, start=len(rows))
+                for name, held in batch.columns.items()
             }
             if template.files:
                 columns[ATTACHMENTS] = self._references(batch, beside)
@@ -130,8 +130,9 @@ class Table:
             if self.id_column is None:
                 ids += [None] * batch.size
             else:
+                cells.check_depth(self.id_column, columns[self.id_column], len(ids))
                 ids += map(_source_id, columns[self.id_column])
-            labels += map(dumps, map(plain, batch.labels or ()))
+            labels += map(dumps, map(cells.plain_or_marked, batch.labels or ()))
         for row, key in enumerate(keys) if distinct else ():
             repeats[key] += 1
             keys[row] = key if repeats[key] == 1 else digest(f"{key} {repeats[key]}")
