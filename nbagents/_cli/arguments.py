@@ -15,8 +15,8 @@ from typing import Any
 from nbagents._api.workspace import Workspace
 from nbagents._backends.codex.backend import Codex
 from nbagents._config.settings import NAMES
-from nbagents._core.decoding import decode
-from nbagents._core.errors import AgentsError, suggest, warn
+from nbagents._core.decoding import read_bytes, text_of
+from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.schema import is_json_schema
 from nbagents._core.work import POLICIES, SANDBOXES
 from nbagents._jobs import from_file
@@ -211,14 +211,8 @@ def _with_examples(call: Call, path: str) -> Call:
 
 
 def _text(path: str) -> str:
-    try:
-        data = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise AgentsError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    text, notice = decode(data, path)
-    if notice:
-        warn(notice)
-    return text.replace("\r\n", "\n")
+    data = sys.stdin.buffer.read() if path == "-" else read_bytes(Path(path).expanduser())
+    return text_of(data, path).replace("\r\n", "\n")
 
 
 def _schema(given: str) -> Any:

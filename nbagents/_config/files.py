@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nbagents._core.decoding import decode
-from nbagents._core.errors import AgentsError, warn
+from nbagents._core.decoding import read_bytes, text_of
+from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json
 from nbagents._tools.sandbox import is_placeholder
 
@@ -56,12 +56,7 @@ def read_layers(folder: Path, trust: bool) -> list[Layer]:
 
 
 def read_text(path: Path) -> str:
-    try:
-        text, notice = decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise AgentsError(f"{path} cannot be read: {error.strerror}.") from None
-    if notice:
-        warn(notice)
+    text = text_of(read_bytes(path), str(path))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

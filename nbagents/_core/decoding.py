@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import codecs
 import re
+from pathlib import Path
 
 import chardetng_py
 
-from nbagents._core.errors import AgentsError
+from nbagents._core.busy_files import retried
+from nbagents._core.errors import AgentsError, warn
 
 SAVE_AS_UTF8 = "save it as UTF-8"
 NAME_THE_ENCODING = 'name its encoding, as in encoding="cp1250"'
@@ -27,6 +29,22 @@ _CODECS = {
 }
 _POUNDS = re.compile(rb"(?<![A-Za-z])\xa3 ?[\d)]")
 _UNUSUAL = re.compile(r"[^\0-\x7f][^\r\n]{0,60}")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return retried(path.read_bytes)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise AgentsError(f"Cannot read {path}: {cause}. Check the path.") from None
+
+
+def text_of(data: bytes, name: str, encoding: str | None = None, remedy: str = SAVE_AS_UTF8) -> str:
+    """As ``decode``, with the notice as a warning."""
+    text, notice = decode(data, name, encoding, remedy=remedy)
+    if notice:
+        warn(notice)
+    return text
 
 
 def decode(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nbagents._core import decoding, forks, limits, media
-from nbagents._core.errors import AgentsError, missing_extra, warn
+from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.faults import RowFault
 from nbagents._core.model import Part
 from nbagents._core.values import Json
@@ -108,11 +108,9 @@ def as_text(data: bytes, name: str) -> Part:
         what = "is not what its name says" if data.strip() else "is empty"
         raise RowFault(f"damaged attachment: {name} {what}.")
     try:
-        text, notice = decoding.decode(data, name)
+        text = decoding.text_of(data, name)
     except AgentsError:
         raise RowFault(f"unreadable attachment: {name} is no image, PDF or text.") from None
-    if notice:
-        warn(notice)
     if len(text) > limits.CELL_CHARACTERS:
         raise RowFault(
             f"oversized attachment: {name} passes {limits.CELL_CHARACTERS:,} characters."

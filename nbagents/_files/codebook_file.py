@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from nbagents._core.decoding import NAME_THE_ENCODING, decode
-from nbagents._core.errors import AgentsError, warn
+from nbagents._core.decoding import NAME_THE_ENCODING, read_bytes, text_of
+from nbagents._core.errors import AgentsError
 from nbagents._files import export, export_formats
 from nbagents._files import read as files
 
@@ -122,12 +122,10 @@ def _multiple(cells: Iterable[Any], path: Path) -> bool:
 
 def _read_document(path: Path, encoding: str | None) -> Stored:
     """Read YAML's nodes, since its values would drop a repeated name and turn "no" into False."""
+    text = text_of(read_bytes(path), path.name, encoding, NAME_THE_ENCODING)
     try:
-        text, notice = decode(path.read_bytes(), path.name, encoding, remedy=NAME_THE_ENCODING)
-        if notice:
-            warn(notice)
         root = yaml.compose(text.expandtabs(), yaml.SafeLoader)
-    except (OSError, yaml.YAMLError) as error:
+    except yaml.YAMLError as error:
         raise AgentsError(f"Cannot read {path}: {error}") from None
     top = dict(_entries(root))
     classes = [(name, _text(node)) for name, node in _entries(top.get("classes"))]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
-from nbagents._core.busy_files import retried
-from nbagents._core.decoding import SAVE_AS_UTF8, check_encoding, decode
-from nbagents._core.errors import AgentsError, warn
+from nbagents._core.decoding import SAVE_AS_UTF8, check_encoding, read_bytes, text_of
+from nbagents._core.errors import AgentsError
 from nbagents._files.read_header import Fits, checked_header
 from nbagents._files.read_text import read_text
 from nbagents._files.read_xlsx import read_xlsx
@@ -36,21 +36,15 @@ def read(
     """
     stated = checked_header(header)
     check_encoding(encoding)
-    try:
-        if path.exists() and not path.is_file():  # A pipe or a device could block for ever.
-            raise AgentsError(f"{path} is not a file. Give the path of a CSV or xlsx file.")
-        data = retried(path.read_bytes)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise AgentsError(f"Cannot read {path}: {cause}. Check the path.") from None
+    if os.path.exists(path) and not path.is_file():  # A pipe or a device could block for ever.
+        raise AgentsError(f"{path} is not a file. Give the path of a CSV or xlsx file.")
+    data = read_bytes(path)
     if data.startswith(_ZIP):
         frame, hidden = read_xlsx(path, fits, stated, sheet)
     elif sheet is not None:
         raise AgentsError(f"{path.name} is not a workbook, so leave out sheet={sheet!r}.")
     else:
-        text, notice = decode(data, path.name, encoding, remedy=remedy)
-        if notice:
-            warn(notice)
+        text = text_of(data, path.name, encoding, remedy)
         frame, hidden = read_text(text, fits, stated, path.name), []
     names = _distinct(list(frame.columns), uses, path.name)
     frame.columns = pd.Index(names)

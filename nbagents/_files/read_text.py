@@ -7,8 +7,7 @@ import importlib.util
 import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -29,29 +28,32 @@ from nbagents._files.read_header import (
     sample,
 )
 
-_SEPARATORS = "\t;,|"  # In a tie the first wins: cells hold commas more often than tabs.
+_SEPARATORS = "\t;,|"
 _ONE_COLUMN = "\x1f"  # a separator that no line holds
 _FENCED = re.compile(r"```\w*([\r\n].*[\r\n])```\s*", re.DOTALL)  # as copied from a chat
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
-_UNSPLIT = re.compile(r'[,;|]"')  # in a name, where the separator is another
+_UNSPLIT = re.compile(r'[,;|]"|^ ')  # in a name, where the separator is another
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Merit(NamedTuple):
+    """What speaks for a separator, the weightiest first."""
+
+    named: bool  # It gives the call's columns.
+    divides: bool
+    divided: int  # how many rows it divides, if it cannot show in a header
+    agreement: float  # the share of the rows below the header that have its number of cells
+    clean: bool  # It cuts neither through quotes nor through sentences.
+    kept: int  # minus the number of rows that it leaves out above the header
+    tab: bool  # Cells seldom hold tabs.
+
+
+class _Reading(NamedTuple):
     """The start of a file, split on one separator."""
 
     separator: str
     spaced: bool  # A space follows each separator.
     header: Header
-    width: int
-    agreement: float  # the share of the rows below the header that have its number of cells
-    divided: int  # how many rows the separator divides, if it cannot show in a header
-
-    @property
-    def merit(self) -> tuple[Any, ...]:
-        header, split = self.header, not any(map(_UNSPLIT.search, self.header.names))
-        shape = self.width > 1, self.divided, self.agreement
-        return header.named, *shape, split, self.width, -header.at
+    merit: _Merit
 
 
 def read_text(text: str, fits: Fits, stated: Stated | None, source: str) -> pd.DataFrame:
@@ -66,16 +68,21 @@ def read_text(text: str, fits: Fits, stated: Stated | None, source: str) -> pd.D
     readings = [reading for reading in tried if reading]
     if len(readings) < len(tried):
         raise no_header(source, stated)
-    best = max(readings, key=lambda reading: reading.merit)
+    best, *rest = sorted(readings, key=lambda reading: reading.merit, reverse=True)
+    if best.merit.divides and rest and rest[0].merit == best.merit:
+        raise AgentsError(
+            f"The cells of {source} may be separated by {best.separator!r} or by "
+            f'{rest[0].separator!r}. Say which in a first line such as "sep={best.separator}".'
+        )
     if (trimmed := _trimmed(text, best)) is not text:
         file = io.StringIO(trimmed, newline="")
         best = _reading(file, best.separator, fits, stated, best.spaced) or best
     header = best.header
     header.check(source)
-    if stated and stated.names[1:] and not best.divided:
+    if stated and stated.names[1:] and not best.merit.divided:
         raise AgentsError(
-            f"header= names {best.width} columns, but no line of {source} has a separator. Give "
-            'one name, or state the separator in a first line such as "sep=:".'
+            f"header= names {len(stated.names)} columns, but no line of {source} has a separator. "
+            'Give one name, or state the separator in a first line such as "sep=:".'
         )
     lines = body(_lines(file, best.separator, best.spaced, source), header)
     rows = _rows(lines, len(header.names), source)
@@ -101,7 +108,10 @@ def _reading(
     if prose or (stated == Stated() and (agreement <= 0.5 or _is_prose(below))):
         width, agreement = 1, 0
     divided = sum(len(row) > 1 for row in below) if stated and stated.names[1:] else 0
-    return _Reading(separator, spaced, header, width, agreement, divided)
+    cuts = spaced or _is_prose(below) or any(map(_UNSPLIT.search, header.names))
+    tab = width > 1 and separator == "\t"
+    merit = _Merit(header.named, width > 1, divided, agreement, not cuts, -header.at, tab)
+    return _Reading(separator, spaced, header, merit)
 
 
 def _is_prose(rows: list[Row]) -> bool:

@@ -216,6 +216,23 @@ def test_names_that_do_not_fit_the_rows_are_refused(text, cause):
         run("{text}", header=["id", "text"])
 
 
+@pytest.mark.parametrize("separator", ";\t|")
+def test_commas_in_names_and_numbers_are_not_taken_for_the_separator(separator):
+    save([["Price, EUR", "Weight, kg"], ["1,50", "2,3"], ["1,20", "3,4"]], separator)
+    assert run("Sort") == {"Price, EUR": ["1,50", "1,20"], "Weight, kg": ["2,3", "3,4"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "header"), [("1,50;2,3\n1,20;3,4\n", None), ("a,b;c,d\n1,50;2,3\n1,20;3,4\n", "infer")]
+)
+def test_two_separators_that_fit_equally_well_are_refused_until_one_is_stated(text, header):
+    Path("in.csv").write_text(text)
+    with pytest.raises(nbagents.AgentsError, match=r"by ';' or by ','.*sep=;"):
+        run("Sort", header=header)
+    Path("in.csv").write_text("sep=;\n" + text)
+    assert [*run("Sort", header=header).values()] == [["1,50", "1,20"], ["2,3", "3,4"]]
+
+
 def test_a_name_too_many_is_an_empty_column():
     Path("in.csv").write_text("1,late\n2,good\n")
     assert read("{text}", header=["id", "text", "more"]).text.tolist() == ["late", "good"]
