@@ -13,7 +13,7 @@ import yaml
 
 from nbagents._core.decoding import NAME_THE_ENCODING, read_bytes, text_of
 from nbagents._core.errors import AgentsError
-from nbagents._files import export, export_formats
+from nbagents._files import export
 from nbagents._files import read as files
 
 _DOCUMENTS = (".yaml", ".yml", ".json")
@@ -37,6 +37,8 @@ def write(book: Stored, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".tsv", ".xlsx", *_DOCUMENTS):
         raise AgentsError(f"End the name of {path.name} in .csv, .tsv, .xlsx, .yaml or .json.")
+    if suffix in _DOCUMENTS:
+        return _write_document(book, path)
     names, descriptions = map(list, zip(*book.classes, strict=True))
     columns: dict[str, list[Any]] = {"name": names, "description": descriptions}
     # On every row, so that it survives a colleague's sorting and deleting.
@@ -45,24 +47,19 @@ def write(book: Stored, path: Path) -> None:
         examples = (book.examples.get(name, ()) for name in names)
         columns["examples"] = ["\n".join(" ".join(t.split()) for t in ts) for ts in examples]
     # An apostrophe of the user's own is doubled, since reading takes one off.
-    columns = {name: [_ESCAPED.sub("''", c) for c in cells] for name, cells in columns.items()}
+    kept = [(name, [_ESCAPED.sub("''", c) for c in cells]) for name, cells in columns.items()]
+    export.write_table(kept, path, styled=True)
+
+
+def _write_document(book: Stored, path: Path) -> None:
     document: dict[str, Any] = {"multiple": book.multiple, "classes": dict(book.classes)}
     document |= {"examples": book.examples} if book.examples else {}
-    if suffix not in _DOCUMENTS:
-        export.check_path(path, None)
-    try:
-        with export.replacing(path) as draft:
-            if suffix == ".json":
-                draft.write_text(json.dumps(document, ensure_ascii=False, indent=2), "utf-8")
-            elif suffix in _DOCUMENTS:
-                text = yaml.safe_dump(document, allow_unicode=True, sort_keys=False)
-                draft.write_text(text, "utf-8")
-            elif suffix == ".xlsx":
-                export_formats.write_xlsx(columns, draft, styled=True)
-            else:
-                export_formats.write_csv(columns, draft, True, "\t" if suffix == ".tsv" else ",")
-    except OSError as error:
-        raise AgentsError(f"Cannot write {path}: {error.strerror}. Pick another path.") from None
+    if path.suffix.lower() == ".json":
+        text = json.dumps(document, ensure_ascii=False, indent=2)
+    else:
+        text = yaml.safe_dump(document, allow_unicode=True, sort_keys=False)
+    with export.replacing(path) as draft:
+        draft.write_text(text, "utf-8")
 
 
 def read(path: Path, encoding: str | None, header: object, sheet: object) -> Stored:

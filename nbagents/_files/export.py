@@ -72,28 +72,21 @@ def write_table(
     if not columns:
         raise AgentsError("The frame has no columns to export.")
     _check_size(path, len(columns[0][1]), len(columns))
-    suffix, names = path.suffix.lower(), [name for name, _ in columns]
-    keys = names if suffix in (".parquet", ".jsonl") else list(map(str, range(len(names))))
-    if repeated := [name for name, count in Counter(keys).items() if count > 1]:
+    suffix, counts = path.suffix.lower(), Counter(name for name, _ in columns)
+    if suffix in (".parquet", ".jsonl") and (repeated := [n for n in counts if counts[n] > 1]):
         raise AgentsError(
             f"A {suffix} file cannot hold two columns named {repeated[0]!r}. Rename or drop one."
         )
-    try:
-        with replacing(path) as draft:
-            if suffix == ".parquet":
-                return formats.write_parquet(dict(columns), draft)
-            cells = {key: export_cells.of(c) for key, (_, c) in zip(keys, columns, strict=True)}
-            if suffix == ".jsonl":
-                formats.write_jsonl(cells, draft)
-            elif suffix == ".xlsx":
-                formats.write_xlsx(cells, draft, styled=styled, about=about, header=names)
-            else:
-                formats.write_csv(cells, draft, escape_formulas, separator(path), names)
-    except OSError as error:
-        advice = " If a program such as Excel has it open, close it there."
-        raise AgentsError(
-            f"Cannot write {path}: {_cause(error)}.{advice * isinstance(error, PermissionError)}"
-        ) from None
+    with replacing(path) as draft:
+        if suffix == ".parquet":
+            return formats.write_parquet(dict(columns), draft)
+        cells = [(name, export_cells.of(column)) for name, column in columns]
+        if suffix == ".jsonl":
+            formats.write_jsonl(cells, draft)
+        elif suffix == ".xlsx":
+            formats.write_xlsx(cells, draft, styled=styled, about=about)
+        else:
+            formats.write_csv(cells, draft, escape_formulas, _separator(path))
 
 
 def write(
@@ -125,13 +118,19 @@ def tell_which_rows(state: JobState, path: Path) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft, which takes the file's place in one step if the block ends well."""
-    with _draft(path) as draft:
-        yield draft
-        with retried(draft.open, "r+b") as file:
-            os.fsync(file.fileno())
-        with contextlib.suppress(OSError):
-            shutil.copymode(path, draft)
-        retried(draft.replace, path)
+    try:
+        with _draft(path) as draft:
+            yield draft
+            with retried(draft.open, "r+b") as file:
+                os.fsync(file.fileno())
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, draft)
+            retried(draft.replace, path)
+    except OSError as error:
+        advice = " If a program such as Excel has it open, close it there."
+        raise AgentsError(
+            f"Cannot write {path}: {_cause(error)}.{advice * isinstance(error, PermissionError)}"
+        ) from None
 
 
 def is_export(path: Path) -> bool:
@@ -155,7 +154,7 @@ def job_of(path: Path) -> str | None:
             case ".jsonl":
                 first = pd.read_json(path, lines=True, nrows=1)
             case _:
-                first = pd.read_csv(path, sep=separator(path), nrows=1)
+                first = pd.read_csv(path, sep=_separator(path), nrows=1)
         return str(first["job_id"].iloc[0])
     return None
 
@@ -171,10 +170,10 @@ def _headers(path: Path) -> Iterable[str]:
     with retried(path.open, encoding="utf-8-sig", newline="") as file:
         if suffix == ".jsonl":
             return list(json.loads(file.readline()))
-        return next(csv.reader(file, delimiter=separator(path)))
+        return next(csv.reader(file, delimiter=_separator(path)))
 
 
-def separator(path: Path) -> str:
+def _separator(path: Path) -> str:
     return "\t" if path.suffix.lower() == ".tsv" else ","
 
 

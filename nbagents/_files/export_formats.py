@@ -1,7 +1,4 @@
-"""Columns as CSV, JSON Lines, Parquet or a workbook.
-
-A ``header`` takes the place of the columns' keys, in the formats that allow a name twice.
-"""
+"""Named columns as CSV, JSON Lines, Parquet or a workbook."""
 
 from __future__ import annotations
 
@@ -23,7 +20,7 @@ from nbagents._files import export_cells
 from nbagents._files.export_cells import Column, json_text
 from nbagents._files.export_cells import text as as_text
 
-Columns = Mapping[str, list[Any]]
+Columns = Sequence[tuple[str, list[Any]]]
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 _EXCEL_EXACT = 10**15
@@ -41,9 +38,8 @@ _HARMLESS = re.compile(
 )
 
 
-def write_csv(
-    columns: Columns, path: Path, escape_formulas: bool, separator: str, header: Sequence[str] = ()
-) -> None:
+def write_csv(named: Columns, path: Path, escape_formulas: bool, separator: str) -> None:
+    names, columns = map(list, zip(*named, strict=True))
     # Before Python 3.13, csv.writer leaves a bare carriage return unquoted, which splits the row.
     marks = f'{separator}"\r\n'
     special = re.compile(f"[{marks}]").search
@@ -63,10 +59,11 @@ def write_csv(
         return [quoted(text) if special(text) else text for text in texts]
 
     # Excel takes a file without a byte-order mark for the local code page.
-    plain = all(map(_is_ascii, [list(header or columns), *columns.values()]))
+    plain = all(map(_is_ascii, [names, *columns]))
     with path.open("w", encoding="ascii" if plain else "utf-8-sig", newline="") as file:
-        file.write(encodable(separator.join(written(list(header or columns)))) + "\n")
-        for chunk in _chunks(columns):
+        file.write(encodable(separator.join(written(names))) + "\n")
+        for start in range(0, len(columns[0]), _CHUNK):
+            chunk = (cells[start : start + _CHUNK] for cells in columns)
             lines = map(separator.join, zip(*map(written, chunk), strict=True))
             file.write(encodable("\n".join(lines)) + "\n")
 
@@ -90,15 +87,11 @@ def _escaped(text: str) -> str:
     return text if _HARMLESS.fullmatch(text) else f"'{text}"
 
 
-def _chunks(columns: Columns) -> Iterator[list[list[Any]]]:
-    for start in range(0, max(map(len, columns.values())), _CHUNK):
-        yield [cells[start : start + _CHUNK] for cells in columns.values()]
-
-
-def write_jsonl(columns: Columns, path: Path) -> None:
+def write_jsonl(named: Columns, path: Path) -> None:
+    names, columns = zip(*named, strict=True)
     with path.open("w", encoding="utf-8", newline="") as file:
-        for row in zip(*columns.values(), strict=True):
-            file.write(json_text(dict(zip(columns, row, strict=True))) + "\n")
+        for row in zip(*columns, strict=True):
+            file.write(json_text(dict(zip(names, row, strict=True))) + "\n")
 
 
 def write_parquet(columns: Mapping[str, Column], path: Path) -> None:
@@ -150,18 +143,13 @@ def _leaves(cells: list[Any], room: int = _PARQUET_LEVELS) -> Iterator[Any]:
 
 
 def write_xlsx(
-    columns: Columns,
-    path: Path,
-    *,
-    styled: bool = False,
-    about: Sequence[tuple[str, Any]] = (),
-    header: Sequence[str] = (),
+    named: Columns, path: Path, *, styled: bool, about: Sequence[tuple[str, Any]]
 ) -> None:
     """``styled`` is for people to read. ``about`` has the lines of a second sheet."""
     import xlsxwriter
 
-    names = list(header or columns)
-    for name, cells in zip(names, columns.values(), strict=True):
+    names, columns = zip(*named, strict=True)
+    for name, cells in named:
         check_fits_excel(name, cells)
     try:
         with xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True}) as book:
@@ -169,12 +157,12 @@ def write_xlsx(
             sheet.freeze_panes(1, 0)
             if styled:
                 sheet.set_row(0, None, book.add_format({"bold": True}))
-                sheet.autofilter(0, 0, max(map(len, columns.values())), len(columns) - 1)
-            for at, (name, cells) in enumerate(zip(names, columns.values(), strict=True)):
+                sheet.autofilter(0, 0, len(columns[0]), len(columns) - 1)
+            for at, (name, cells) in enumerate(named):
                 width, style = _look(name, cells)
                 sheet.set_column(at, at, width, book.add_format(style) if styled else None)
-            dates = [book.add_format(_date_style(cells)) for cells in columns.values()]
-            rows = itertools.chain([names], zip(*columns.values(), strict=True))
+            dates = [book.add_format(_date_style(cells)) for cells in columns]
+            rows = itertools.chain([names], zip(*columns, strict=True))
             for row, values in enumerate(rows):
                 for column, cell in enumerate(values):
                     if _is_excel_date(cell):

@@ -49,6 +49,11 @@ def short(value: Any, limit: int = 160) -> str:
     return escape(one_line(value, limit))
 
 
+def hoverable(value: Any, shown: str | None = None) -> str:
+    """Return the start of a value, or ``shown``, with more of it under the pointer."""
+    return f'<span title="{short(value, 500)}">{short(shown or value)}</span>'
+
+
 def folded(value: Any, *, code: bool = False) -> str:
     """Return a block of text. Past a few lines, the rest opens on a click."""
     whole = visible(value)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Sequence
 
 from nbagents._core import media
@@ -12,6 +11,7 @@ from nbagents._core.values import Json
 from nbagents._documents import images, loading, pdf
 from nbagents._jobs import attachments
 from nbagents._jobs.live_job import LiveJob
+from nbagents._models.content import url_of
 from nbagents._ui import markup
 
 SMALL, LARGE = 200, 560  # the side of a square with as many pixels
@@ -43,5 +43,4 @@ def _one(reference: Json, held: loading.Held, side: int) -> str:
             return markup.folded(source[:4000].decode(errors="replace"))
     except (Fault, AgentsError) as error:
         return f'<span class="nba-muted">{markup.short(str(error), 300)}</span>'
-    address = f"data:{part.mime};base64,{base64.b64encode(part.data).decode()}"
-    return f'<img src="{address}" alt="{markup.short(name)}" title="{markup.short(name)}">'
+    return f'<img src="{url_of(part)}" alt="{markup.short(name)}" title="{markup.short(name)}">'

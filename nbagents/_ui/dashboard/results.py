@@ -12,6 +12,7 @@ from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
 from nbagents._ui.dashboard.tally import Tally, classes_of
+from nbagents._ui.markup import hoverable
 
 _CHARTS, _BARS, _CAUSES, _ROWS, _COLUMNS, _NAME = 6, 6, 4, 5, 5, 22
 
@@ -38,7 +39,7 @@ class Results:
             row = min(self.tally.groups[None, cause])
             example = f"{self._state.items.ids[row]}: {self._state.errors.get(row, '')}"
             rows.append(
-                [markup.dot("failed") + markup.short(cause), f"{times:,}", _hoverable(example)]
+                [markup.dot("failed") + markup.short(cause), f"{times:,}", hoverable(example)]
             )
         if rest := causes[_CAUSES:]:
             others = sum(times for _, times in rest)
@@ -57,7 +58,7 @@ class Results:
         rows = [
             [
                 markup.dot(self.tally.status(row)) + markup.short(state.items.ids[row]),
-                _hoverable(_joined(self._controls.cells(row).values())),
+                hoverable(_joined(self._controls.cells(row).values())),
                 *self._answer_cells(row, {name: answers[row].get(name) for name in names}),
             ]
             for row in latest
@@ -70,7 +71,7 @@ class Results:
         if row in self._state.errors:
             return ['<span class="nba-muted">failed</span>'] + [""] * (len(values) - 1)
         return [
-            _hoverable(value, self._short.get(name, {}).get(as_text(value)))
+            hoverable(value, self._short.get(name, {}).get(as_text(value)))
             for name, value in values.items()
         ]
 
@@ -83,10 +84,6 @@ def _joined(values: Iterable[Any]) -> str:
     return " · ".join(as_text(value)[:400] for value in values if value is not None)
 
 
-def _hoverable(value: Any, shown: str | None = None) -> str:
-    return f'<span title="{markup.short(value, 400)}">{markup.short(shown or value)}</span>'
-
-
 def _chart(field: Field, counts: dict[str, int]) -> str:
     if not (total := sum(counts.values())):
         return ""
@@ -96,7 +93,7 @@ def _chart(field: Field, counts: dict[str, int]) -> str:
         rest = bars[_BARS - 1 :]
         bars[_BARS - 1 :] = [(f"{len(rest):,} others", sum(times for _, times in rest))]
     rows = [
-        [_hoverable(name, short.get(name)), markup.bar([("busy", times / total)]), f"{times:,}"]
+        [hoverable(name, short.get(name)), markup.bar([("busy", times / total)]), f"{times:,}"]
         for name, times in bars
     ]
     widths = ["32%", "52%"] if max(map(len, short.values())) < 12 else ["62%", "22%"]

@@ -65,10 +65,7 @@ def _errors(run: Mapping[Any, Any], wrong: pd.DataFrame) -> str:
     body = markup.folded(run["instruction"], code=True)
     if len(wrong):
         shown = wrong.head(_ERRORS).dropna(axis=1, how="all")
-        rows = [
-            [f'<span title="{short(cell, 500)}">{short(cell)}</span>' for cell in plain(list(row))]
-            for row in shown.itertuples(name=None)
-        ]
+        rows = [[*map(markup.hoverable, plain(row))] for row in shown.itertuples(name=None)]
         widths = ["8%", "40%", *[""] * (shown.shape[1] - 1)]
         body += _scrolling(markup.table(rows, widths, ["Index", *shown.columns]))
     if len(wrong) > _ERRORS:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from nbagents._core.state import JobState
 from nbagents._core.values import plain
 from nbagents._ui import markup
-from nbagents._ui.markup import count, label, short, text
+from nbagents._ui.markup import count, hoverable, label, short, text
 from nbagents._ui.reports import charts
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def shares(frame: pd.DataFrame) -> str:
     about, top = frame.attrs, max(frame["high"].max(), frame["raw"].max())
     rows = [
         (
-            _name(name),
+            hoverable(str(name)),
             f"{row.raw:.1%}",
             _interval(row.estimate, row.low, row.high),
             charts.interval(row.estimate, row.low, row.high, row.raw, top),
@@ -127,13 +127,13 @@ def accuracy(
         "Labels": f"{labels:,}",
     }
     rows = [
-        (_name(name), _interval(*row.iloc[:3]), _interval(*row.iloc[3:]))
+        (hoverable(str(name)), _interval(*row.iloc[:3]), _interval(*row.iloc[3:]))
         for name, row in classes.iterrows()
     ]
     table = markup.table(rows, ["31%", "22%", "47%"], ["Class", "Precision", "Recall"])
     matrix = note("The confusion matrix is too large to draw. It is in accuracy().confusion.")
     if confusion.columns.name != "model":  # of lists
-        counts = [(_name(name), *map(str, row)) for name, row in confusion.iterrows()]
+        counts = [(hoverable(str(name)), *map(str, row)) for name, row in confusion.iterrows()]
         head = ["Class", "Both gave it", "Label only", "Model only", "Neither"]
         matrix = markup.table(counts, ["31%"], head)
     elif len(confusion) <= _MATRIX:
@@ -177,18 +177,10 @@ def summary(
 def _frame(frame: pd.DataFrame, wide: int = 0) -> str:
     """Show a frame's first rows, by item id. The first ``wide`` columns share half the width."""
     shown = frame.iloc[:_ROWS, :_COLUMNS]
-    rows = [_cells([key, *row]) for key, *row in shown.astype(object).itertuples()]
+    rows = [[*map(hoverable, plain(row))] for row in shown.astype(object).itertuples()]
     widths = ["10%", *[f"{50 // wide}%" for _ in range(wide)]] if wide else ["10%"]
     table = markup.table(rows, widths, ["Item", *shown.columns])
     return table + (note(f"The first {_ROWS} of {len(frame):,}.") if len(frame) > _ROWS else "")
-
-
-def _cells(values: Iterable[Any]) -> Sequence[str]:
-    return [f'<span title="{short(v, 500)}">{short(v)}</span>' for v in map(plain, values)]
-
-
-def _name(value: Any) -> str:
-    return _cells([str(value)])[0]
 
 
 def _interval(estimate: float, low: float, high: float) -> str:
