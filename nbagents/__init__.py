@@ -24,11 +24,11 @@ if typing.TYPE_CHECKING:
     from nbagents._config.roles import Role
     from nbagents._core.errors import AgentsError, AgentsWarning, JobError
     from nbagents._core.schema import Quote
-    from nbagents._models.cascade import Cascade
     from nbagents._models.local.model import LocalModel
     from nbagents._models.openai.model import OpenAIModel
     from nbagents._models.provider import ProviderModel
     from nbagents._tools.functions import tool
+    from nbagents._verbs.cascade.settings import Cascade
 
 # Each name loads at its first use, which keeps the import quick.
 _HOMES = {
@@ -43,7 +43,7 @@ _HOMES = {
     "_config.roles": ("Role",),
     "_core.errors": ("AgentsError", "AgentsWarning", "JobError"),
     "_core.schema": ("Quote",),
-    "_models.cascade": ("Cascade",),
+    "_verbs.cascade.settings": ("Cascade",),
     "_models.local.model": ("LocalModel",),
     "_models.openai.model": ("OpenAIModel",),
     "_models.provider": ("ProviderModel",),

@@ -21,6 +21,7 @@ from nbagents._core.state import FAILED, PENDING, Progress, Usage
 from nbagents._core.values import Json, dumps, plain
 from nbagents._engine.approvals import Approval
 from nbagents._jobs import (
+    drivers,
     exports,
     follow_ups,
     job_corrections,
@@ -32,11 +33,11 @@ from nbagents._jobs import (
 )
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
+from nbagents._store import lookups
 from nbagents._ui import reviews, waiting
 from nbagents._ui.subset import show_subset
 
 if TYPE_CHECKING:
-    from nbagents._api.cascade_report import CascadeReport
     from nbagents._tables.compare import Comparison
 
 
@@ -87,14 +88,10 @@ class Job:
         return self._job.requests
 
     @property
-    def cascade(self) -> CascadeReport | None:
+    def cascade(self) -> Any:
         """What a ``Cascade`` asked, saved and guaranteed. It is None for any other job, and until
         the cascade has decided who answers each row."""
-        if "report" not in self._state.cascade:
-            return None
-        from nbagents._api.cascade_report import CascadeReport
-
-        return CascadeReport.of(self._state.cascade["report"])
+        return drivers.named("cascade").report(self._state.facts) if self._state.facts else None
 
     def summary(self) -> Json:
         """Return the job's outcome, with the fields of Codex's ``spawn_agents_on_csv``.
@@ -178,25 +175,23 @@ class Job:
         self._job.file.refresh(self._state)
         if name in self._state.items.ids:
             row = self._state.items.ids.index(name)
-            own = listings.transcript(self._state, self._job.file.events(row=row))
+            own = listings.transcript(self._job.file.events(row=row))
             return own + (self._original(row) if self._state.reused[row] else [])
-        return listings.transcript(
-            self._state, self._job.file.events(agent=self._job.agent(name).id)
-        )
+        return listings.transcript(self._job.file.events(agent=self._job.agent(name).id))
 
     def _original(self, row: int) -> list[Json]:
         origin = origins.of(self._job, [row]).get(row)
         if origin is None or (origin.job, origin.row) == (self.id, row):
             return []
         data = {"job": origin.job, "cost": origin.cost}
-        [entry] = listings.transcript(self._state, [Event(origin.at, "reused", row, "", data)])
+        [entry] = listings.transcript([Event(origin.at, "reused", row, "", data)])
         try:
             source = registry.open_job(self._job.environment, origin.job)
             events = source.file.events(row=origin.row)
         except AgentsError as error:  # It was pruned, or is running in another process.
             return [entry | {"error": str(error)}]
         entry["item_id"] = source.state.items.ids[origin.row]
-        return [entry, *listings.transcript(source.state, events)]
+        return [entry, *listings.transcript(events)]
 
     def cancel(self) -> Job:
         """Stop now. Finished rows are kept, and the others go back to pending.
@@ -277,18 +272,16 @@ class Job:
     def delete(self) -> None:
         """Remove the job from the store. The answers that it paid for are no longer reused.
 
+        The other jobs of its cascade, match or other verb go with it.
+
         Later jobs that reused them keep their results, and its spending still counts in a budget.
 
         Examples
         --------
         >>> nbagents.job(job_id).delete()
         """
-        if self._state.batches.out and not self._job.running:
-            raise AgentsError(
-                f"Job {self.id[:8]} has rows out in a batch, which would be billed and never "
-                "collected. Use cancel() or result() first."
-            )
-        with removal.keeping_notes(self._job.environment, [self.id]):
+        store = self._job.environment.store
+        with removal.keeping_notes(self._job.environment, store.ask(lookups.group_of, self.id)):
             registry.delete(self._job.environment, self.id)
 
     def compare(self, other: Job | pd.DataFrame) -> Comparison:
@@ -380,7 +373,7 @@ class Job:
 
     def _go_on_with_batches(self) -> None:
         """An interrupt only stopped the waiting for a batch, so a new wait takes it up."""
-        if self._state.batches.open and (self._state.error or "").startswith("interrupted"):
+        if self._state.batches.open and self._state.cause == "interrupt":
             self.resume()
 
     def _for_talking(self) -> LiveJob:

@@ -16,14 +16,14 @@ from nbagents._core.unread_files import FAILURE
 from nbagents._core.values import Json
 
 if TYPE_CHECKING:
-    from nbagents._store.lookups import Origin
-    from nbagents._store.pruning import Pruned
-    from nbagents._store.status import Status
+    from nbagents._store.lookups import Entry, Origin
+    from nbagents._store.removal import Pruned
 
 _AGENT_COLUMNS = ("nickname", "role", "parent_id", "item_id", "status")
 _USAGE = {"input_tokens": "int64", "output_tokens": "int64", "cost": "Float64"}
 _PRUNED = ("bytes", "answers")
-_JOB_COLUMNS = ("id", "name", "status", "total", "completed", "reused", "failed", "cost", "model")
+_COUNTS = ("total", "completed", "reused", "failed")
+_JOB_COLUMNS = ("id", "name", "status", *_COUNTS, "cost", "model")
 
 
 def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
@@ -44,7 +44,7 @@ def items(state: JobState, origins: Mapping[int, Origin]) -> pd.DataFrame:
     original = np.where(own, costs, np.nan)
     for row, origin in origins.items():
         answered_by[row], original[row] = origin.job, np.nan if origin.cost is None else origin.cost
-    unread = state.unread | {
+    unread = {row: extra.get("unread") for row, extra in dict(state.extras).items()} | {
         row: error.removeprefix(FAILURE)
         for row, error in errors.items()
         if error.startswith(FAILURE)
@@ -84,8 +84,8 @@ def agents(state: JobState) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
 
 
-def transcript(state: JobState, events: Sequence[Event]) -> list[Json]:
-    names = {agent: state.agent(agent).nickname for agent in {e.agent for e in events} if agent}
+def transcript(events: Sequence[Event]) -> list[Json]:
+    names = {event.agent: event.data["nickname"] for event in events if event.kind == "spawned"}
     return [
         {"time": dt.datetime.fromtimestamp(event.at, dt.UTC).isoformat(timespec="milliseconds")}
         | {"agent": names.get(event.agent), "kind": event.kind}
@@ -94,14 +94,20 @@ def transcript(state: JobState, events: Sequence[Event]) -> list[Json]:
             for key, value in readable(event.data).items()
         }
         for event in events
-        if event.kind != "checkpoint"
     ]
 
 
-def jobs(statuses: Sequence[Status]) -> pd.DataFrame:
-    latest = sorted(statuses, key=lambda job: max(job.created_at, job.called_at), reverse=True)
-    frame = pd.DataFrame({name: [getattr(job, name) for job in latest] for name in _JOB_COLUMNS})
-    created = _times([int(job.created_at) for job in latest])
+def jobs(groups: Sequence[Sequence[Entry]]) -> pd.DataFrame:
+    """Return a line for each job, or for each group with what all its jobs have cost."""
+    lines: list[Json] = []
+    for group in sorted(groups, key=lambda group: -max(job.called_at or 0 for job in group)):
+        first, costs = group[0], [job.cost for job in group]
+        line = {name: getattr(first, name) for name in (*_JOB_COLUMNS, "created_at")}
+        line |= {name: line[name] or 0 for name in _COUNTS}
+        line["cost"] = None if None in costs else sum(filter(None, costs))
+        lines.append(line | ({"status": "damaged"} if first.kind == "damaged" else {}))
+    frame = pd.DataFrame({name: [line[name] for line in lines] for name in _JOB_COLUMNS})
+    created = _times([line["created_at"] and int(line["created_at"]) for line in lines])
     return frame.astype({"cost": "Float64"}).assign(created_at=created)
 
 

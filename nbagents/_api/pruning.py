@@ -15,7 +15,7 @@ import pandas as pd
 from nbagents._api import listings
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, tell
-from nbagents._jobs import registry, removal, unchecked_transcripts
+from nbagents._jobs import registry, removal
 from nbagents._jobs.environment import Environment
 
 Age = float | str | dt.timedelta | dt.date | None
@@ -29,11 +29,14 @@ _SECONDS |= {"month": 31 * 86_400, "y": 366 * 86_400, "year": 366 * 86_400}
 def prune(environment: Environment, older_than: Age, keep_answers: bool) -> pd.DataFrame:
     keep_answers = limits.flag("keep_answers", keep_answers)
     cutoff = _cutoff(older_than)
-    unchecked_transcripts.keep_all(environment.store)
+    if environment.store.migrated:
+        from nbagents._jobs.migrations import transcripts
+
+        transcripts.keep_all(environment.store)
     old = [job.id for job in reversed(environment.store.statuses()) if job.updated_at <= cutoff]
     with removal.keeping_notes(environment, old):
         report = environment.store.prune(cutoff, keep_answers=keep_answers)
-        registry.forget(environment, [job.id for job in report.removed])
+        registry.forget(environment, report.job_ids)
     answers = sum(job.answers for job in report.removed)
     line = f"Jobs removed: {len(report.removed):,}. Space freed: {report.freed / 1e6:,.1f} MB."
     line += f" Answers {'kept' if keep_answers else 'dropped'}: {answers:,}."

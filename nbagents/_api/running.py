@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from nbagents._engine.budget import Budget
 from nbagents._jobs import launch
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
@@ -10,21 +9,21 @@ from nbagents._ui import waiting
 
 
 def start(
-    prepared: PreparedCall, *, blocking: bool = False, shared: Budget | None = None
+    prepared: PreparedCall, *, blocking: bool = False, member_of: launch.Membership | None = None
 ) -> LiveJob:
     """Start a job and show it. ``blocking`` says that the caller will wait for it."""
     if blocking:
         waiting.check_blocking(prepared.plan)
     attended = not blocking or waiting.can_ask(prepared.plan.environment)
-    job, began = launch.start(prepared, attended=attended, shared=shared)
+    job, began = launch.start(prepared, attended=attended, member_of=member_of)
     if began:
         waiting.started(job)
     return job
 
 
-def run(prepared: PreparedCall, shared: Budget | None = None) -> LiveJob:
+def run(prepared: PreparedCall, member_of: launch.Membership | None = None) -> LiveJob:
     """Start a job and block until it ends. The caller then raises or warns as it should."""
-    job = start(prepared, blocking=True, shared=shared)
+    job = start(prepared, blocking=True, member_of=member_of)
     try:
         waiting.wait(job, job.ended)
     except KeyboardInterrupt as interrupt:

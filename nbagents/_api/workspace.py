@@ -137,7 +137,7 @@ class Workspace:
         --------
         >>> workspace.jobs().query("status == 'paused'")
         """
-        return listings.jobs(self.__environment__.store.statuses())
+        return listings.jobs(self.__environment__.store.groups())
 
     def job(self, id: str) -> Job:
         """Open a job by its id, or by the start of it. It resumes under this workspace's settings.

@@ -13,8 +13,8 @@ from nbagents._core.faults import (
     Fault,
     InvalidAnswer,
     MalformedAnswer,
+    OutOfTurns,
     PassingFault,
-    RowFault,
     ToolBroken,
     ToolError,
     ToolOutage,
@@ -24,7 +24,7 @@ from nbagents._core.fields import subschemas
 from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Model, Request, ToolCall, ToolSpec
 from nbagents._core.schema import Schema, parse_answer
 from nbagents._core.values import Json, as_text, encodable
-from nbagents._core.work import Backend, Context, Profile, Task, Tool, Toolset
+from nbagents._core.work import Backend, Context, Need, Profile, Task, Tool, Toolset
 
 _ROW = "You are doing one item of a batch job. Follow the instruction."
 _ANSWER = f"{_ROW} Reply with the answer alone."
@@ -38,7 +38,6 @@ class BuiltIn(Backend):
     """The default backend, which asks the job's model and runs its tools."""
 
     name = "built-in"
-    logprobs = 0  # the ``Request.logprobs`` of a row's answer
 
     def default_model(self, choose: Callable[[], Model]) -> Model:
         return choose()
@@ -54,6 +53,19 @@ class BuiltIn(Backend):
 
     def acts(self, profile: Profile) -> bool:
         return profile.acts
+
+    def lacks(self, profile: Profile, instruction: str) -> Mapping[Need, str]:
+        lacking = self._lacks_repeats(profile)
+        if profile.delegate:
+            lacking["batch"] = (
+                "sub-agents cannot wait for a batch, since they end with their parent"
+            )
+        if self.reports(profile, instruction):
+            lacking["logprobs"] = (
+                'a worker with tools gives no logprobs. Pass samples=5, or role="default" and no '
+                "tools"
+            )
+        return lacking
 
     def reports(self, profile: Profile, instruction: str) -> bool:
         return profile.acts or REPORT_TOOL in instruction
@@ -82,19 +94,13 @@ class BuiltIn(Backend):
         messages = [*conversation(task.earlier, endpoint), Message("user", task.prompt)]
         if task.parts:
             messages[0] = dataclasses.replace(messages[0], parts=task.parts)
-        done = reminders = 0
-        if saved := task.saved:
-            copied = [[event.kind, event.data] for event in saved.events]
-            context.emit("forked", source=saved.nickname, events=copied, turns=saved.count)
-            messages += conversation(saved.events, endpoint)
-            done, reminders = saved.count, sum(kind == "reminder" for kind, _ in copied)
-        saves = task.of_row and context.profile.acts
-        for turn in range(done + 1, context.max_turns + 1):
+        reminders = 0
+        for _ in range(context.max_turns):
             tools = {tool.spec.name: tool for tool in await context.tools()}
             specs = [tool.spec for tool in tools.values()]
             specs += [_report_spec(task.schema, task.may_stop)] if task.reports else []
             schema = task.schema.json if task.schema and not specs else None
-            listed = self.logprobs if schema and task.of_row else 0
+            listed = task.logprobs if schema else 0
             reply = await context.ask(Request(system, [*messages], specs, schema, effort, listed))
             said = reply.message
             marks = record(said, endpoint, context.emit)
@@ -112,17 +118,14 @@ class BuiltIn(Backend):
                 if result is not None:
                     if listed and task.schema:
                         found = logprobs.confidences(reply, result, task.schema.fields)
-                        context.keep(confidence.entries(found))
+                        context.keep(confidence.CONFIDENCE, found)
                     return result
             elif (reminders := reminders + 1) <= _REMINDERS:
                 context.emit("reminder", text=_REMINDER)
                 messages.append(Message("user", _REMINDER, nudge=True))
             else:
                 raise Unusable(_why_unreported(messages), said.text)
-            # Sub-agents would be touching files meanwhile, and cannot be taken up again.
-            if saves := saves and all(call.name != "spawn_agent" for call in said.calls):
-                await context.checkpoint(turn)
-        raise RowFault(
+        raise OutOfTurns(
             f"too many turns: no result after {context.max_turns}. Raise the workspace's max_turns."
         )
 
@@ -148,13 +151,13 @@ async def _act(
     context: Context,
 ) -> Json | None:
     """Answer each call in order, and return the first valid report."""
-    result = None
-    for call, marks in calls:
-        context.emit("tool_call", id=call.id, name=call.name, arguments=call.arguments, **marks)
+    reports: list[Json] = []
+
+    async def attempt(call: ToolCall) -> Json:
         try:
             if call.name == REPORT_TOOL and task.reports:
-                accepted = result is None
-                result = _report(call, task, context) if result is None else result
+                accepted = not reports
+                reports.extend([_report(call, task, context)] if accepted else [])
                 output = as_text({"accepted": accepted})
             else:
                 output = await _call(call, tools, task, context)
@@ -165,10 +168,15 @@ async def _act(
             plain = isinstance(error, ToolError | InvalidAnswer)
             output = f"Error: {error if plain else repr(error)}"
             how = {"failed": True, "broken": isinstance(error, ToolBroken)}
-        output = encodable(limits.cut(context.hide(output)))
-        context.emit("tool_result", id=call.id, name=call.name, output=output, **how)
-        messages.append(Message("tool", output, call_id=call.id))
-    return result
+        return {"output": encodable(limits.cut(context.hide(output))), **how}
+
+    for call, marks in calls:
+        context.emit("tool_call", id=call.id, name=call.name, arguments=call.arguments, **marks)
+        run = functools.partial(attempt, call)
+        done = await (context.use(call, run) if call.name in tools else run())
+        context.emit("tool_result", id=call.id, name=call.name, **done)
+        messages.append(Message("tool", done["output"], call_id=call.id))
+    return reports[0] if reports else None
 
 
 async def _call(call: ToolCall, tools: Mapping[str, Tool], task: Task, context: Context) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from nbagents._core.events import Event
+from nbagents._core.events import NO_ROW, Event
 from nbagents._core.values import Json
 
 SHARE_OF_PRICE = 0.5
@@ -16,10 +16,11 @@ class Batch:
 
     token: str  # ours, and stored before the provider hears of the batch
     number: int
-    rows: list[int] = field(default_factory=list)  # in the order of the file's lines
+    rows: list[int] = field(default_factory=list)  # of each line. A row's lines stand together.
+    steps: list[Json] = field(default_factory=list)  # of each line: the step that its reply is
     api: str = ""
     form: int = 0  # the answer format that it asks in
-    logprobs: int = 0  # the alternatives that it asks for with each token
+    logprobs: int = 0  # the most alternatives that it asks for with each token
     limit: int = 0  # the output limit that a cap has put on its lines
     tokens: int = 0  # an estimate of its input
     status: str = "uploading"
@@ -30,7 +31,7 @@ class Batch:
     cancel: bool = False  # The user has asked for that.
     closed: bool = False  # Its results are stored, and its files removed.
     held: float = 0.0
-    counted: set[int] = field(default_factory=set)  # rows whose usage is stored
+    counted: set[int] = field(default_factory=set)  # lines whose usage is stored
 
 
 class Batches:
@@ -39,7 +40,7 @@ class Batches:
     def __init__(self) -> None:
         self.by_token: dict[str, Batch] = {}
         self.out: dict[int, Batch] = {}  # Such a row is pending, and must not be sent again.
-        self.tries: dict[int, list[Json]] = {}  # each an answer with its repair, an error or a cut
+        self.tries: dict[int, list[Json]] = {}  # each an error, or a cut by the cap's limit
 
     @property
     def open(self) -> list[Batch]:
@@ -50,17 +51,15 @@ class Batches:
         data = dict(event.data)
         token = data.pop("batch")
         batch = self.by_token.setdefault(token, Batch(token, len(self.by_token) + 1))
-        if event.kind == "batch":
-            self._update(batch, data, event.at)
-        elif event.kind == "held":
+        if event.kind == "held":
             batch.held += data["cost"]
         elif event.kind == "usage":
-            batch.counted.add(event.row)
+            batch.counted.add(data["line"])
+        elif event.row == NO_ROW:
+            self._update(batch, data, event.at)
         else:
             self.out.pop(event.row, None)
-            if event.kind != "requeued":
-                self.tries.pop(event.row, None)
-            elif "tried" in data:
+            if "tried" in data:
                 self.tries.setdefault(event.row, []).append(data["tried"])
 
     def _update(self, batch: Batch, data: Json, at: float) -> None:
@@ -68,7 +67,7 @@ class Batches:
         batch.since = at if "status" in data else batch.since
         self.out.update(dict.fromkeys(data.get("rows", ()), batch))
         if batch.closed:
-            batch.counted.clear()
+            batch.counted, batch.steps = set(), []
             for row in batch.rows:
                 if self.out.get(row) is batch:
                     del self.out[row]

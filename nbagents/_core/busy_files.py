@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -33,3 +34,13 @@ def discard(path: Path) -> None:
     """Remove a file that does no harm if it has to stay."""
     with contextlib.suppress(OSError):
         retried(path.unlink)
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Write a small file whole or not at all."""
+    draft = path.with_name(f"{uuid.uuid4()}.tmp")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        retried(draft.replace, path)
+    finally:
+        discard(draft)

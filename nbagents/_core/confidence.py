@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
+from nbagents._core.errors import AgentsError
 from nbagents._core.fields import Field
-from nbagents._core.values import Json, dumps
 
 SUFFIX = "_confidence"
-# Keys among an answer's dependencies, so that they go wherever the answer goes.
-CONFIDENCE, SAMPLES = "./confidence", "./samples"
+CONFIDENCE = "confidence"  # its key among an answer's extras
 
 Confidences = dict[str, float | str]  # by field: a number from 0 to 1, or why there is none
 
@@ -21,25 +19,16 @@ def rated(fields: Iterable[Field]) -> list[Field]:
     return [field for field in fields if field.kind in ("choice", "boolean")]
 
 
-def entries(found: Confidences) -> dict[str, str]:
-    """Return what goes in the ``files`` of a row's ``completed`` event."""
-    return {CONFIDENCE: dumps(found)}
-
-
-def stored(files: Mapping[str, str] | None) -> Confidences:
-    found: Confidences = json.loads(files[CONFIDENCE]) if files and CONFIDENCE in files else {}
-    return found
-
-
-def vote(samples: Sequence[Json], fields: Sequence[Field]) -> tuple[Json, Confidences]:
-    """Return the sample that agrees most with the others, and the share that agree on each field.
-
-    One whole sample wins, so its reasons fit its choices. Of equals, the earliest does.
-    """
-    said = [{field.name: dumps(sample.get(field.name)) for field in fields} for sample in samples]
-    votes = Counter(pair for values in said for pair in values.items())
-    best = max(range(len(said)), key=lambda at: sum(votes[pair] for pair in said[at].items()))
-    return samples[best], {name: votes[name, v] / len(said) for name, v in said[best].items()}
+def check_fields(declared: Sequence[Field]) -> None:
+    if not (names := [field.name for field in rated(declared)]):
+        raise AgentsError(
+            "Only a choice or a boolean has a confidence, and output_schema has neither. Add one, "
+            'such as {"urgent": bool}, or leave out confidence= and samples=.'
+        )
+    if clashes := {field.name for field in declared} & {name + SUFFIX for name in names}:
+        raise AgentsError(
+            f"The field {min(clashes)!r} has the name of a confidence column. Rename the field."
+        )
 
 
 def notice(by_row: Iterable[Confidences], rows: int) -> list[str]:

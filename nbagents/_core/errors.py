@@ -49,6 +49,14 @@ class Damaged(AgentsError):
     """The error for a job file that cannot be read."""
 
 
+class Locked(AgentsError):
+    """The error for a job file that another process or connection has open."""
+
+
+class Running(Locked):
+    """The error for a job that another process is working on."""
+
+
 class AgentsWarning(UserWarning):
     """The category of every warning that nbagents gives.
 

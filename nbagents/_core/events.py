@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, Unpack, ove
 from nbagents._core.values import Json
 
 NO_ROW = -1
+UNSHOWN = ("held", "step", "checkpoint")  # the kinds that transcripts leave out
 
 # A repair is what went back to the model, and a reminder the same when it had not answered at all.
 # "mended" says how a near miss was read without asking again.
@@ -23,8 +24,9 @@ Kind = (
     | Literal["job", "terms", "adopted", "instructions", "completed", "failed", "requeued"]
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
-    | Literal["thread", "raw", "checkpoint", "reused", "part", "sample", "batch"]
-    | Literal["cascade", "inner_job"]
+    | Literal["thread", "raw", "step", "replayed", "reused", "part", "sample", "batch"]
+    | Literal["facts", "inner_job", "edited"]
+    | Literal["cascade", "checkpoint"]  # only in jobs of format 2
 )
 
 
@@ -53,7 +55,8 @@ class JobData(TypedDict):
 
     status: str
     error: NotRequired[str | None]
-    checked: NotRequired[bool]  # From here on, as ``JobInfo.checked``.
+    cause: NotRequired[str]  # of a pause, for code to test: "cap" or "interrupt"
+    called: NotRequired[bool]  # A call has started this run, and not a resume or a retry.
 
 
 class TermsData(TypedDict):
@@ -77,12 +80,20 @@ class CompletedData(TypedDict):
     reused: NotRequired[bool]
     skipped: NotRequired[bool]  # It had nothing to read, so this is no answer.
     files: NotRequired[Mapping[str, str]]  # the digest of each path that the result rests on
+    extra: NotRequired[Json]  # what came with the result, such as confidences
+    at: NotRequired[int | None]  # when a model gave a reused result
+
+
+class EditedData(TypedDict):
+    """The files that a follow-up has changed, which its row's answer now rests on."""
+
+    files: Mapping[str, str]
 
 
 class SampleData(TypedDict):
-    """A row's samples so far, as a JSON list. An interrupted vote goes on from them."""
+    """A sample that a vote has just drawn."""
 
-    results: str
+    result: Json
 
 
 class FailedData(TypedDict):
@@ -116,26 +127,20 @@ class ForkedData(TypedDict):
 
     source: str
     events: list[list[Any]]
-    turns: NotRequired[int]  # if it takes up the row of an interrupted worker, after this many
 
 
-class CheckpointData(TypedDict):
-    """The end of a turn that a row can go on from. Transcripts leave it out."""
+class StepData(TypedDict):
+    """Finished work that no later attempt does again. None withdraws it. No transcript shows it."""
 
-    turns: int
-    files: Mapping[str, str]  # the digests that are new since the agent's last checkpoint
+    name: str
+    value: Json | None
 
 
 class PartData(TypedDict):
-    """A step of a row that is read in parts. Without a result, a request was too long."""
+    """A part of a long row that has been read. Without a result, a request was too long."""
 
-    key: str
-    text: str  # what happened, for the transcript
-    tokens: float  # the size of the parts from here on
+    text: str
     result: NotRequired[Json]
-    span: NotRequired[list[int]]
-    files: NotRequired[Mapping[str, str]]  # the digest of each path that the row rests on so far
-    denied: NotRequired[bool]
 
 
 class ClosedData(TypedDict):
@@ -200,16 +205,6 @@ class InnerJobData(TypedDict):
     before: list[float]  # ``JobState.totals`` of that job
 
 
-class CascadeData(TypedDict, total=False):
-    """What a cascade knew at its start, then what it decided. Arrays are packed as text."""
-
-    known: str  # by task: the strong model had answered it before
-    results: list[str]  # the answers that the classifier or the cheap model gave
-    choices: str  # by task: its place in those, or -1 for the strong model's own answer
-    cheap_rows: str  # by row: the strong model did not answer it
-    report: Json
-
-
 class UsageData(TypedDict):
     """The tokens and dollars of one paid call. A cost of None is unknown."""
 
@@ -220,16 +215,20 @@ class UsageData(TypedDict):
     held: NotRequired[float]  # the reservation that this replaces
     reserved: NotRequired[float]  # the reservation that stays held, as no cost was reported
     batch: NotRequired[str]
+    line: NotRequired[int]  # of that batch's file. The row's agent starts later, with this id.
 
 
 class BatchData(TypedDict):
     """New values for the fields of a ``Batch``, which ``batch`` names by its token.
 
-    The events that hold, spend or end a row for a batch have the key ``batch`` too.
+    About a row, it says that the row is back from that batch. The events that hold or spend
+    money for a batch have the key ``batch`` too.
     """
 
     batch: str
     rows: NotRequired[list[int]]
+    steps: NotRequired[list[Json]]
+    tried: NotRequired[Json]
     api: NotRequired[str]
     form: NotRequired[int]
     logprobs: NotRequired[int]
@@ -301,6 +300,7 @@ class Emitter:
     """The way to record events about one job, row or agent.
 
     ``adopted`` says that the same call ran again, so the rows done so far count as reused.
+    ``replayed`` says that the next reply was paid for earlier. ``facts`` go into the state's.
     """
 
     __slots__ = ("_agent", "_record", "_row")
@@ -313,7 +313,7 @@ class Emitter:
     @overload
     def __call__(self, kind: TextKind, /, **data: Unpack[TextData]) -> None: ...
     @overload
-    def __call__(self, kind: Literal["adopted", "resumed"], /) -> None: ...
+    def __call__(self, kind: Literal["adopted", "resumed", "replayed"], /) -> None: ...
     @overload
     def __call__(self, kind: Literal["job"], /, **data: Unpack[JobData]) -> None: ...
     @overload
@@ -333,7 +333,9 @@ class Emitter:
     @overload
     def __call__(self, kind: Literal["forked"], /, **data: Unpack[ForkedData]) -> None: ...
     @overload
-    def __call__(self, kind: Literal["checkpoint"], /, **data: Unpack[CheckpointData]) -> None: ...
+    def __call__(self, kind: Literal["step"], /, **data: Unpack[StepData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["edited"], /, **data: Unpack[EditedData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["part"], /, **data: Unpack[PartData]) -> None: ...
     @overload
@@ -369,7 +371,7 @@ class Emitter:
     @overload
     def __call__(self, kind: Literal["raw"], /, **data: Unpack[RawData]) -> None: ...
     @overload
-    def __call__(self, kind: Literal["cascade"], /, **data: Unpack[CascadeData]) -> None: ...
+    def __call__(self, kind: Literal["facts"], /, **data: Any) -> None: ...
     @overload
     def __call__(self, kind: Literal["inner_job"], /, **data: Unpack[InnerJobData]) -> None: ...
     def __call__(self, kind: Kind, /, **data: Any) -> None:

@@ -54,6 +54,14 @@ class Truncated(RowFault):
     """The fault of a reply that reached an output limit. A request for less may not."""
 
 
+class OutOfTurns(RowFault):
+    """The fault of a conversation that reached ``max_turns``. With more, it can go on."""
+
+
+class Unserved(RowFault):
+    """The fault of a request that a batch never answered, though it answered others."""
+
+
 class Rejected(RowFault):
     """A refusal of the request without a cause that belongs to the row.
 
@@ -83,6 +91,14 @@ class FormatRefused(JobFault):
 
 class Pause(Fault):
     """A fault that leaves the job's rows pending until later: no quota or no budget."""
+
+
+class CapReached(Pause):
+    """The pause of a job whose next call could pass ``max_cost``."""
+
+
+class Deferred(Fault):
+    """The end of a conversation for now: its request waits for a batch, to be taken up later."""
 
 
 class InvalidAnswer(Exception):

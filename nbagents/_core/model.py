@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
+from nbagents._core.errors import AgentsError
 from nbagents._core.faults import Fault, PassingFault, RowFault, Truncated
-from nbagents._core.values import Json
+from nbagents._core.values import Json, digest
 
 REPORT_TOOL = "report_agent_job_result"
 
@@ -32,6 +33,11 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON, as the model wrote it
+
+    @property
+    def signature(self) -> str:
+        """A digest that all calls for the same thing share."""
+        return digest(f"{self.name} {self.arguments}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,3 +246,19 @@ class Model(ABC):
     def connected(self) -> AbstractAsyncContextManager[object]:
         """Hold connections open while a job runs. Several jobs may be inside at once."""
         return nullcontext()
+
+
+class TableModel:
+    """What can stand as ``model=`` and answers the rows of a table together: a ``Cascade``.
+
+    ``driver`` names its folder in ``_verbs``: see ``_jobs/drivers.py``.
+    """
+
+    driver: ClassVar[str]
+
+    def refusal(self) -> AgentsError:
+        """Return the error for a place that needs an ordinary model."""
+        return AgentsError(
+            f"A {type(self).__name__} answers the rows of one table together, so it works only as "
+            "model= of map, submit, filter and pilot. Pass its strong model here."
+        )

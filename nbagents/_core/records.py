@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nbagents._core.fields import Field, result_fields
 from nbagents._core.values import Json, encodable
+
+FORMAT = 3  # of the store. Raising it needs a migration: see ``_store/migrations``.
+
+
+class Account(NamedTuple):
+    """What ``max_cost`` caps: the spending on one question about mostly the same rows."""
+
+    id: str
+    question: str
+    sample: Sequence[str]  # keys that stand for all the rows
 
 
 @dataclass(frozen=True)
@@ -32,12 +44,14 @@ class JobInfo:
     result_schema: Json | None = None  # if a Pydantic model writes other fields than it reads
     earlier_identities: list[str] = field(default_factory=list)  # of other jobs that it reused
     parts: dict[str, str] = field(default_factory=dict)  # a digest of each part of the identity
-    carried: dict[str, float] = field(default_factory=dict)  # dollars of the jobs it goes on from
     content: str | None = None  # a digest of all that it holds, if every row was reused
     # Rows that are never sent: those with nothing to read, and by cause those that must fail.
     skipped: list[int] = field(default_factory=list)
     blocked: dict[str, list[int]] = field(default_factory=dict)
-    checked: bool = False  # All its answers had their input: see ``_jobs/unchecked_answers.py``.
+    format: int = FORMAT  # of the release that made it
+    account: Account = Account("", "", ())  # noqa: RUF009 - It is a tuple.
+    owns_account: bool = True  # Otherwise it is one step of a verb, or a lead has started it.
+    group: str | None = None  # Jobs of one group are listed, pruned and deleted together.
 
     @property
     def unsent(self) -> set[int]:
@@ -71,4 +85,12 @@ class Answer(NamedTuple):
     """A stored result that a row can reuse."""
 
     result: str
-    files: str | None  # JSON of path to digest
+    files: str | None = None  # JSON of what it rests on: see ``_engine/dependencies.py``
+    extra: str | None = None  # JSON of what came with it, such as confidences or samples
+    at: int | None = None  # when a model gave it, in seconds since the epoch
+
+    def data(self) -> Json:
+        """Return it as a ``completed`` event has it."""
+        texts = {"files": self.files, "extra": self.extra}
+        given = {name: json.loads(text) for name, text in texts.items() if text}
+        return {"result": self.result, "reused": True, "at": self.at, **given}

@@ -29,7 +29,7 @@ from nbagents._core.fields import (
 from nbagents._core.mending import Mender, is_wrapped, miscased
 from nbagents._core.values import Json, dumps, plain
 
-ANSWER = "./answer"  # among a result's dependencies: the answer that it was made from
+ANSWER = "answer"  # among a result's extras: the answer that it was made from
 
 _FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 _FORMS = (

@@ -9,13 +9,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from nbagents._core import confidence, unread_files
+from nbagents._core import confidence
 from nbagents._core.batches import Batches
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.values import Json
 
 PENDING, RUNNING, COMPLETED, FAILED = range(4)
+PROCESS_ENDED = "interrupted: its process ended."
 STATUS_NAMES = ("pending", "running", "completed", "failed")
 
 
@@ -83,31 +84,32 @@ class JobState:
         self.recipe = info.recipe  # that of the latest call
         self.status = "paused"
         self.error: str | None = None
+        self.cause = ""  # of that error, for code to test
         self._notices: list[str] = []
         self.version = 0  # the number of events so far
-        self.updated_at = self.started_at = info.created_at
+        self.updated_at = self.started_at = self.called_at = info.created_at
 
         self.statuses = bytearray(size)
         self.reused = bytearray(size)
         self.results: list[str | None] = [None] * size
         self.errors: dict[int, str] = {}
-        self.unread: dict[int, str] = {}  # why a completed row's worker could not read its files
-        self.confidences: dict[int, confidence.Confidences] = {}
-        self.interrupted: dict[int, str] = {}  # why each row stopped that began and has not ended
+        self.extras: dict[int, Json] = {}  # what came with the result of a completed row
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
         self.finished = array("I")  # rows as they ended; one that ran again is there twice
 
         self.agents: list[AgentInfo] = []  # only ever appended to
         self.live: dict[str, AgentInfo] = {}
+        self.unstarted: dict[int, AgentInfo] = {}  # by row: the agent that a batch has answered
         self.batches = Batches()
 
-        self.cascade: Json = {}  # the data of its ``cascade`` events
+        self.facts: Json = {}  # what its driver has recorded about the whole table
         self.inner_jobs: dict[str, list[float]] = {}  # whose spending is not passed on yet
         self.inner_job_ids: list[str] = []  # of all that it has started, the latest last
 
         self.spent = 0.0  # dollars, of the calls with a known price
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
+        self.passed_on = [0.0, 0.0]  # the parts of those two that its inner jobs have passed on
         self._reserved = 0.0  # the second of those
         self._counts = [size, 0, 0, 0]
         self._reused = self._skipped = self._ran = self._requests = 0
@@ -117,10 +119,8 @@ class JobState:
         for row, answer in reused.items():
             self.results[row], self.finished_at[row] = answer.result, info.created_at
             self.statuses[row], self.reused[row] = COMPLETED, True
-            if answer.files and unread_files.UNREAD in answer.files:
-                self._note_unread(row, json.loads(answer.files))
-            if answer.files and confidence.CONFIDENCE in answer.files:
-                self.confidences[row] = confidence.stored(json.loads(answer.files))
+            if answer.extra:
+                self.extras[row] = json.loads(answer.extra)
         self.finished.extend(reused)
         self._counts[PENDING] -= len(reused)
         self._counts[COMPLETED] = self._reused = len(reused)
@@ -142,11 +142,10 @@ class JobState:
 
     @property
     def notices(self) -> list[str]:
-        """What the user must be told of the latest run, and of answers that lack their file."""
-        unread = dict(self.unread)
-        files = [unread_files.notice(unread, self.items.ids)] if unread else []
-        rated = [] if self.status == "running" else list(self.confidences.values())
-        return self._notices + files + confidence.notice(rated, len(self.items))
+        """What the user must be told of the latest run, and of the answers."""
+        extras = [] if self.status == "running" else list(self.extras.values())
+        rated = (extra.get(confidence.CONFIDENCE, {}) for extra in extras)
+        return self._notices + confidence.notice(rated, len(self.items))
 
     @property
     def usage(self) -> Usage:
@@ -160,6 +159,16 @@ class JobState:
         return [self.spent, self.held, self._requests, self._input, self._output, self._cached]
 
     @property
+    def counted(self) -> float:
+        """The dollars that its own calls have spent or reserved."""
+        return self.spent + self.held - sum(self.passed_on)
+
+    @property
+    def in_flight(self) -> float:
+        """The part of ``counted`` that is held for calls and batches which have yet to end."""
+        return self.held - self._reserved + sum(batch.held for batch in self.batches.open)
+
+    @property
     def name(self) -> str:
         """The name that the user gave last, or else the start of the instruction."""
         name: str = self.recipe.get("name", self.info.name)
@@ -167,8 +176,8 @@ class JobState:
 
     @property
     def max_cost(self) -> float | None:
-        """The cap that the user gave last. The first release stored it only inside the call."""
-        cap: float | None = self.recipe.get("max_cost", (self.recipe["call"] or {}).get("max_cost"))
+        """The cap that the user gave last."""
+        cap: float | None = self.recipe["max_cost"]
         return cap
 
     def outcomes(self) -> tuple[list[str], list[str | None]]:
@@ -179,6 +188,12 @@ class JobState:
         # A running job moves on meanwhile. Results are set before statuses, so read them after.
         pairs = zip(self.results, names, strict=True)
         return names, [result if name == "completed" else None for result, name in pairs]
+
+    def step_key(self, row: int) -> str:
+        """Return what a row's steps are stored under. Without reuse, no other job finds them."""
+        if not self.recipe["reuse"]:
+            return f"{self.info.id} {row}"
+        return "" if row == NO_ROW else self.items.keys[row]
 
     def rows(self, status: int) -> list[int]:
         return [row for row, current in enumerate(self.statuses) if current == status]
@@ -198,7 +213,7 @@ class JobState:
         if self.status == "running":
             # Dated by its last result, so that it does not pass for newer than later jobs.
             at = max(self.updated_at, max(self.finished_at, default=0))
-            stopped = {"status": "paused", "error": "interrupted: its process ended."}
+            stopped = {"status": "paused", "error": PROCESS_ENDED, "cause": "interrupt"}
             ends.append(Event(at, "job", NO_ROW, "", stopped))
         return ends
 
@@ -219,13 +234,7 @@ class JobState:
         self.results[row], self.finished_at[row] = result, at
         self._move(row, status, reused=reused)
         self.finished.append(row)
-        self.interrupted.pop(row, None)
-
-    def _note_unread(self, row: int, files: Mapping[str, str] | None) -> None:
-        if files and (causes := unread_files.causes(files)):
-            self.unread[row] = causes
-        else:
-            self.unread.pop(row, None)
+        self.batches.tries.pop(row, None)
 
     def _close(self, agent_id: str, status: str) -> None:
         if agent := self.live.pop(agent_id, None):
@@ -246,6 +255,8 @@ class JobState:
 
     def _on_job(self, event: Event) -> None:
         self.error, self.updated_at = event.data.get("error"), event.at
+        self.cause = event.data.get("cause", "")
+        self.called_at = event.at if event.data.get("called") else self.called_at
         if event.data["status"] == "running":
             self.started_at, self._ran, self._notices = event.at, 0, []
         self.status = event.data["status"]
@@ -263,10 +274,9 @@ class JobState:
     def _on_completed(self, event: Event) -> None:
         reused = event.data.get("reused", False)
         self.errors.pop(event.row, None)
-        if found := confidence.stored(event.data.get("files")):
-            self.confidences[event.row] = found
+        if extra := event.data.get("extra"):
+            self.extras[event.row] = extra
         self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
-        self._note_unread(event.row, event.data.get("files"))
         self._skipped += (skipped := event.data.get("skipped", False))
         self._ran += not (reused or skipped)
         self._close(event.agent, "completed")
@@ -274,16 +284,12 @@ class JobState:
     def _on_failed(self, event: Event) -> None:
         self.errors[event.row] = event.data["error"]
         self._finish(event.row, FAILED, event.at, None, reused=False)
-        self.unread.pop(event.row, None)
         self._ran += 1
         self._close(event.agent, "failed")
 
     def _on_requeued(self, event: Event) -> None:
-        if self.statuses[event.row] == RUNNING:
-            self.interrupted[event.row] = event.data["reason"]
         self._move(event.row, PENDING)
-        self.confidences.pop(event.row, None)
-        self.unread.pop(event.row, None)
+        self.extras.pop(event.row, None)
         self.errors.pop(event.row, None)
         self.results[event.row], self.finished_at[event.row] = None, 0
         self._close(event.agent, "cancelled")
@@ -298,6 +304,10 @@ class JobState:
             event.row,
             starts_row(event),
         )
+        if (paid := self.unstarted.get(event.row)) and paid.id == agent.id:
+            del self.unstarted[event.row]
+            agent.input_tokens, agent.output_tokens = paid.input_tokens, paid.output_tokens
+            agent.cost = paid.cost
         self.agents.append(agent)
         self.live[agent.id] = agent
         if agent.leads_row:
@@ -306,8 +316,7 @@ class JobState:
             self.attempts[event.row] = data["attempts"]
 
     def _on_forked(self, event: Event) -> None:
-        if "turns" not in event.data:  # With them, it only takes up an interrupted row.
-            self.agent(event.agent).fork_of = event.data["source"]
+        self.agent(event.agent).fork_of = event.data["source"]
 
     def _on_tried_again(self, event: Event) -> None:
         if event.row != NO_ROW and self.statuses[event.row] == RUNNING:
@@ -317,6 +326,8 @@ class JobState:
         data = event.data
         if "job" in data:
             self.spent += data["cost"] - data["reserved"]
+            self.passed_on[0] += data["cost"] - data["reserved"]
+            self.passed_on[1] += data["reserved"]
             self._keep_reserved(data["reserved"])
             self._priced &= data["priced"]
             requests, read, written, cached = data.get("counts", (0, 0, 0, 0))
@@ -330,11 +341,16 @@ class JobState:
         self.inner_job_ids.append(event.data["job"])
         self.inner_jobs[event.data["job"]] = event.data["before"]
 
-    def _on_cascade(self, event: Event) -> None:
-        self.cascade = self.cascade | event.data
+    def _on_facts(self, event: Event) -> None:
+        self.facts = self.facts | event.data
 
     def _on_usage(self, event: Event) -> None:
-        data, agent = event.data, self.agent(event.agent)
+        data = event.data
+        if "line" in data and event.agent not in self.live:
+            paid = AgentInfo(event.agent, "", "", None, event.row, leads_row=True)
+            agent = self.unstarted.setdefault(event.row, paid)
+        else:
+            agent = self.agent(event.agent)
         self._requests += 1
         self.longest_reply = max(self.longest_reply, data["output_tokens"])
         self._input += data["input_tokens"]
@@ -349,10 +365,7 @@ class JobState:
             agent.cost = None
             self._priced &= bool(reserved)
         elif data["cost"]:
-            if data["cost"] == held and not (data["input_tokens"] or data["output_tokens"]):
-                self._keep_reserved(held)  # The first release stored a reservation as a cost.
-            else:
-                self.spent += data["cost"]
+            self.spent += data["cost"]
             agent.cost = None if agent.cost is None else agent.cost + data["cost"]
 
     def _on_approval(self, event: Event) -> None:
@@ -381,7 +394,7 @@ class JobState:
         "repair": _on_tried_again,
         "held": _on_held,
         "inner_job": _on_inner_job,
-        "cascade": _on_cascade,
+        "facts": _on_facts,
         "batch": lambda state, event: None,  # ``apply`` hands it to the batches.
         "usage": _on_usage,
         "approval": _on_approval,

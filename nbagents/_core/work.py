@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from nbagents._core.events import Emitter, Event, PartData
+from nbagents._core.events import Emitter, Event
 from nbagents._core.faults import PassingFault
-from nbagents._core.model import Endpoint, Model, Part, Reply, Request, Tokens, ToolSpec
+from nbagents._core.model import Endpoint, Model, Part, Reply, Request, Tokens, ToolCall, ToolSpec
 from nbagents._core.output_limits import OutputLimit
 from nbagents._core.schema import Schema
 from nbagents._core.template import Template
@@ -20,28 +20,8 @@ from nbagents._core.values import Json
 
 Sandbox = Literal["read-only", "workspace-write", "danger-full-access"]
 SANDBOXES: tuple[Sandbox, ...] = ("read-only", "workspace-write", "danger-full-access")
+Need = Literal["attachments", "batch", "logprobs", "parts", "repeats"]
 POLICIES = ("untrusted", "on-request", "never")
-
-
-@dataclass(frozen=True, slots=True)
-class SavedTurns:
-    """The turns that a row's earlier worker finished before it was interrupted."""
-
-    nickname: str
-    count: int
-    events: Sequence[Event]  # its history after the prompt
-    files: Mapping[str, str]  # the digest of each path that they rest on
-
-
-@dataclass(frozen=True, slots=True)
-class Splitting:
-    """What it takes to ask a row again with only some of one column."""
-
-    column: str
-    template: Template
-    row: Json
-    saved: Mapping[str, Json]  # the data of its earlier ``part`` events, by key
-    quoted: Sequence[str] = ()  # the tools' results that those parts may quote
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +34,11 @@ class Task:
     reports: bool = False  # The built-in worker must end with report_agent_job_result.
     earlier: Sequence[Event] = ()  # the agent's transcript so far, see ``events.history``
     of_row: bool = False  # The answer is a row's result, not a reply to a parent or a person.
-    saved: SavedTurns | None = None  # to go on from, for a backend that calls ``checkpoint``
+    template: Template | None = None  # which gave a row's prompt from its cells
     parts: Sequence[Part] = ()  # the row's attachments, which go with its first prompt
     attachments: Sequence[Json] = ()  # what the store knows of them, for the prompt's event
-    split: Splitting | None = None
     whole: Task | None = None  # the row's task, if this one is about a part of it
-    sampled: Mapping[str, str] = field(default_factory=dict)  # the ``files`` of earlier samples
+    logprobs: int = 0  # the ``Request.logprobs`` of its answer
     may_stop: bool = False  # Its report may cancel the job.
 
 
@@ -189,7 +168,16 @@ class Context(Protocol):
         """Return the tools on offer for the next request."""
 
     async def ask(self, request: Request) -> Reply:
-        """Ask the profile's model: paced, budgeted, retried and accounted for."""
+        """Ask the profile's model: paced, budgeted, retried and accounted for.
+
+        A reply that an earlier attempt at the row got is given again. May raise ``Deferred``.
+        """
+
+    async def use(self, call: ToolCall, run: Callable[[], Awaitable[Json]]) -> Json:
+        """Run a tool call of the latest reply, unless an earlier attempt at the row has.
+
+        ``run`` returns the ``output``, ``failed`` and ``broken`` of its ``tool_result``.
+        """
 
     def metered(
         self, endpoint: Endpoint, size: int, limit: OutputLimit | None = None
@@ -233,23 +221,26 @@ class Context(Protocol):
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         """Note that the result depends on what a query found, by file."""
 
-    def keep(self, entries: Mapping[str, str]) -> None:
-        """Store these with the row's answer. The keys are those of ``_core.confidence``."""
+    def keep(self, name: str, value: Any) -> None:
+        """Store a JSON value among the extras of the row's answer. The last of a name counts."""
+
+    def kept(self, name: str) -> Sequence[Any]:
+        """Return all the values that the row has kept under a name."""
 
     def hide(self, text: str) -> str:
         """Redact the keys that are not part of the task, and tell the user if there are any."""
 
-    async def checkpoint(self, turns: int) -> None:
-        """Note that a row has finished this many turns, and can go on from here."""
+    async def turn(self, task: Task, name: str = "") -> Json:
+        """Have the worker inside this wrapper do a task, in a conversation of its own.
 
-    async def turn(self, task: Task) -> Json:
-        """Do a task in a conversation of its own, with repairs of its own."""
+        ``name`` tells the turns of one row apart, and is the same in each attempt.
+        """
+
+    async def step(self, name: str, work: Callable[[], Awaitable[Json]]) -> Json:
+        """Return what ``work`` gives, or what it gave an earlier attempt at the row in any job."""
 
     def begin_part(self, name: str) -> None:
         """Start the row's time limit again, and have a failure from here on name this part."""
-
-    async def end_part(self, part: PartData) -> None:
-        """Store a finished part, with the files that it rests on."""
 
     def check_whole(self, task: Task, answer: Json) -> Json:
         """Return the valid result of an answer that no model can repair, or raise ``RowFault``."""
@@ -303,6 +294,20 @@ class Backend(ABC):
     def acts(self, profile: Profile) -> bool:
         """Say if a row does more than answer. Then equal rows each run, within max_threads."""
         return True
+
+    def lacks(self, profile: Profile, instruction: str) -> Mapping[Need, str]:
+        """Return what this worker does not offer, each with the reason in the user's terms."""
+        own = f"the backend {self.name} sends its own requests"
+        return {
+            "attachments": f"the backend {self.name} takes no images or documents, only paths",
+            **dict.fromkeys(("batch", "logprobs", "parts"), own),
+            **self._lacks_repeats(profile),
+        }
+
+    def _lacks_repeats(self, profile: Profile) -> dict[Need, str]:
+        if not self.acts(profile) or profile.sandbox == "read-only":
+            return {}
+        return {"repeats": 'the worker would change files again each time (role="explorer" cannot)'}
 
     def reports(self, profile: Profile, instruction: str) -> bool:
         """Say if a row must end with a call of report_agent_job_result."""

@@ -22,7 +22,7 @@ from nbagents._core.secrets import redact
 from nbagents._core.values import dumps
 from nbagents._core.work import Decision, Permission
 from nbagents._dask.wire import Comm, Line, unpack
-from nbagents._engine.agent import LocalExecutor
+from nbagents._engine.executor import LocalExecutor
 from nbagents._engine.protocols import Assignment, CallResult, Outcome, WorkerConfig
 from nbagents._engine.reply_times import Outlook
 from nbagents._engine.subagents import SubAgents

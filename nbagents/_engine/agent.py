@@ -1,4 +1,4 @@
-"""One row at work: its time limit, its agent, and how each of the agent's calls is made."""
+"""One agent at work: its conversations, and how each of its calls is made."""
 
 from __future__ import annotations
 
@@ -6,45 +6,40 @@ import asyncio
 import contextlib
 import math
 import random
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from nbagents._core import loop, secrets
-from nbagents._core.errors import AgentsError
-from nbagents._core.events import Emitter, Event, PartData, history
+from nbagents._core.events import Emitter, Event, history
 from nbagents._core.faults import (
+    Deferred,
     Fault,
     InvalidAnswer,
-    JobFault,
     Overflow,
     PassingFault,
-    Pause,
     RateLimited,
-    Rejected,
     RowFault,
     Stalled,
-    ToolOutage,
-    Unreachable,
+    Truncated,
     Unusable,
 )
-from nbagents._core.model import Endpoint, Model, Reply, Request
+from nbagents._core.model import Endpoint, Model, Reply, Request, ToolCall
 from nbagents._core.output_limits import LONGER, OutputLimit
-from nbagents._core.values import Json, as_text, dumps
+from nbagents._core.values import Json, as_text, digest, dumps
 from nbagents._core.work import CallUsage, Decision, Permission, Query, Task, Tool
-from nbagents._engine import checkpoints, cut_prompts, rate_headers
+from nbagents._engine import cut_prompts, rate_headers, subagent_specs
 from nbagents._engine.answers import AnswerValidator
 from nbagents._engine.clock import Clock
 from nbagents._engine.dependencies import Dependencies
-from nbagents._engine.protocols import Assignment, CallResult, Coordinator, Outcome, WorkerConfig
+from nbagents._engine.protocols import Assignment, CallResult
 from nbagents._engine.request_watch import RequestWatch
 from nbagents._engine.required_input import RequiredInput
 from nbagents._engine.resources import Resources
+from nbagents._engine.steps import Line, Steps, of_fault, position
 from nbagents._engine.tool_record import ToolRecord
 
-# How an exiting Python refuses new threads. That is no fault of the row that meets it.
-_EXITING = ("interpreter shutdown", "atexit after shutdown")
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.1, 8.0, 120.0
 _FRAMING_BYTES, _MESSAGE_BYTES = 200, 30  # more than any server wraps around a request, a message
 # Each try of a stalled request waits longer, so that a reply which is only slow gets through.
@@ -56,6 +51,11 @@ _STALLED = (
 _CUT = (
     "context overflow: the server read only {:,} tokens of the prompt, and cut off the rest. Raise "
     "its context size (on Ollama, num_ctx or OLLAMA_CONTEXT_LENGTH), or pass split=."
+)
+_UNSTEADY = 2  # batches whose reply to one request may be made useless by a change
+_CHANGING = (
+    "changing input: its files or tools gave other results after each batch, so the conversation "
+    "could not go on. Leave out batch=True."
 )
 _PROBE_TOKENS = 16  # the lowest output limit that every API takes
 _HIDDEN = (
@@ -72,11 +72,28 @@ class RowContext:
     row: int
     clock: Clock
     files: Dependencies
+    steps: Steps
+    lines: list[Line] | None  # the requests that wait for a batch, if they go that way
     tools: ToolRecord = field(default_factory=ToolRecord)
-    denied: str | None = None  # the latest denial, which may be why the row fails
+    denials: list[str] = field(default_factory=list)  # The latest may be why the row fails.
     asking_since: float | None = None  # the clock's reading, while a server owes a reply
     part: str = ""  # what a row that is read in parts is at
-    kept: dict[str, str] = field(default_factory=dict)  # to store with the answer
+    kept: list[tuple[str, Any]] = field(default_factory=list)  # to store with the answer
+    failed_in: str | None = None  # the conversation that has just raised
+
+
+@dataclass(slots=True)
+class _Turn:
+    """A task that one worker has in hand. ``layer`` counts the wrappers around that worker."""
+
+    name: str  # of its conversation: those of the turns around it, and its own
+    layer: int
+    validator: AnswerValidator | None = None
+    required: RequiredInput | None = None
+    reading: cut_prompts.Reading | None = None
+    reply: str = ""  # the name of its latest reply's step
+    calls: int = 0  # of that reply, so far
+    after: Request | str = ""  # what its next tool call comes after
 
 
 class Team(Protocol):
@@ -87,71 +104,6 @@ class Team(Protocol):
 
     async def disband(self) -> None:
         """End them all: none outlives its parent's turn."""
-
-
-class LocalExecutor:
-    """The executor that does rows in this process. ``new_team`` equips an agent to delegate."""
-
-    def __init__(
-        self, config: WorkerConfig, coordinator: Coordinator, new_team: Callable[[Agent], Team]
-    ) -> None:
-        self._resources, self._new_team = Resources(config, coordinator), new_team
-
-    def opened(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._resources.opened()
-
-    async def work(self, assignment: Assignment) -> Outcome:
-        """Give an agent its turn within the row's time limit, and say how that ended."""
-        config, task = self._resources.config, asyncio.current_task()
-        assert task is not None
-        clock = Clock(config.max_runtime_seconds, task.cancel)
-        row_context = RowContext(
-            assignment.row, clock, Dependencies(config.profile.folder, assignment.task)
-        )
-        outcome = await self._attempt(assignment, row_context, task)
-        if row_context.part and outcome.kind not in ("completed", "paused", "fatal"):
-            return replace(outcome, text=f"{outcome.text} (in {row_context.part})")
-        return outcome
-
-    async def _attempt(
-        self, assignment: Assignment, row_context: RowContext, task: asyncio.Task[object]
-    ) -> Outcome:
-        config, clock = self._resources.config, row_context.clock
-        try:
-            agent = Agent(self._resources, self._new_team, row_context, assignment)
-            return await self._complete(agent, assignment.task)
-        except asyncio.CancelledError:
-            if not task.cancelling():  # A tool or a library raised it; nobody cancelled the row.
-                return Outcome("failed", "error: something in the worker raised CancelledError")
-            if not clock.expired or task.uncancel():
-                raise
-            seconds, since = config.max_runtime_seconds, row_context.asking_since
-            servers = since is not None and since < seconds / 2  # One reply took most of the time.
-            return Outcome(
-                "stalled" if servers else "failed",
-                f"timeout: worker exceeded max runtime of {seconds:g}s",
-            )
-        except Exception as error:
-            return _outcome(error, row_context.denied)
-
-    async def _complete(self, agent: Agent, task: Task) -> Outcome:
-        files = agent.row_context.files
-        try:
-            if self._resources.config.reads_files:
-                await loop.in_thread(files.touch_named)
-            if task.saved or (task.split and task.split.saved):
-                store = self._resources.config.roles.store
-                task = await loop.in_thread(checkpoints.restored, task, files, store)
-            result = await agent.turn(task)
-        finally:
-            agent.row_context.clock.end()
-            if agent.team:
-                await agent.team.disband()
-        entries = await agent.dependencies() if files else None
-        answer = task.schema.entries(result) if task.schema else {}
-        if kept := agent.row_context.kept | {k: agent.hide(text) for k, text in answer.items()}:
-            entries = kept | (entries or {})
-        return Outcome("completed", agent.hide(dumps(result)), entries)
 
 
 class Agent:
@@ -176,13 +128,16 @@ class Agent:
         self._coordinator, self._config = resources.coordinator, resources.config
         self._new_team, self._failures, self._task = new_team, 0, assignment.task
         self._quotable: dict[str, str] = {}
-        self._required: RequiredInput | None = None
+        self._effect = ""  # of the tool call under way
+        # A sub-agent's errand is no row, so it passes no wrapper.
+        self._turn = _Turn(assignment.name, len(self._config.wrappers) * bool(self.depth) - 1)
         self._writes = self.profile.sandbox != "read-only"
         self.team = new_team(self) if self.profile.delegate else None
 
     def child(self, assignment: Assignment) -> Agent:
         """Return a sub-agent on the same row."""
-        return Agent(self.resources, self._new_team, self.row_context, assignment)
+        named = replace(assignment, name=f"{self._turn.name}{assignment.name}/")
+        return Agent(self.resources, self._new_team, self.row_context, named)
 
     @property
     def max_turns(self) -> int:
@@ -192,35 +147,108 @@ class Agent:
     def caller_loop(self) -> asyncio.AbstractEventLoop | None:
         return self._coordinator.caller_loop
 
-    async def turn(self, task: Task) -> Json:
-        self._validator = AnswerValidator(task, self.transcript, self.emit, self._quotable)
-        self._failures, self._required = 0, None
-        self._reading: cut_prompts.Reading | None = None
+    async def turn(self, task: Task, name: str = "") -> Json:
+        outer, row, wrappers = self._turn, self.row_context, self._config.wrappers
+        turn = self._turn = _Turn(outer.name + (name and f"{name}/"), outer.layer + 1)
+        row.steps.flush()
+        try:
+            if turn.layer < len(wrappers):
+                return await wrappers[turn.layer].run(task, self)
+            return await self._converse(task, turn)
+        finally:
+            self._turn = outer
+
+    async def _converse(self, task: Task, turn: _Turn) -> Json:
+        row, backend, self._failures = self.row_context, self._config.backend, 0
+        turn.validator = AnswerValidator(task, self.transcript, self.emit, self._quotable)
         if task.of_row and self._config.acts:
-            files, tools = self.row_context.files, self.row_context.tools
-            self._required = RequiredInput(
-                task, files, tools, self.profile.folder, writes=self._writes
-            )
-        instructions = self.resources.store_instructions(
-            self._config.backend.instructions(task, self.profile)
-        )
+            folder = self.profile.folder
+            turn.required = RequiredInput(task, row.files, row.tools, folder, writes=self._writes)
+        instructions = self.resources.store_instructions(backend.instructions(task, self.profile))
         attached: Json = {"attachments": [*task.attachments]} if task.attachments else {}
         self.emit("prompt", text=task.prompt, instructions=instructions, **attached)
-        return await self._config.backend.run(task, self)
+        if self.depth:
+            try:
+                return await backend.run(task, self)
+            finally:
+                row.steps.flush()
+        row.failed_in = turn.name
+        result = await backend.run(task, self)
+        row.failed_in = None
+        return result
+
+    async def step(self, name: str, work: Callable[[], Awaitable[Json]]) -> Json:
+        row, name = self.row_context, self._turn.name + name
+        if not (found := row.steps.get(name)):
+            denials = len(row.denials)
+            await self._keep_step(name, found := {"result": await work()}, denials)
+        result: Json = found["result"]
+        return result
+
+    async def _keep_step(self, name: str, step: Json, denials: int) -> None:
+        row = self.row_context
+        step |= {"denied": True} if len(row.denials) > denials else {}
+        entries = row.files.known_entries()  # Even a cancel must not lose an edit.
+        try:
+            with self.off_clock():
+                entries |= await self.dependencies() if row.files else {}
+        finally:
+            new = entries and dict(entries.items() - row.steps.files.items())
+            row.steps.put(name, step | ({"files": new} if new else {}))
 
     async def tools(self) -> Sequence[Tool]:
         own = await self.resources.tools(self.profile)
         return [*own, *self.team.tools()] if self.team else own
 
+    async def use(self, call: ToolCall, run: Callable[[], Awaitable[Json]]) -> Json:
+        row, turn = self.row_context, self._turn
+        row.steps.flush()
+        if self.team and call.name in subagent_specs.NAMES:  # Sub-agents have steps of their own.
+            return await run()
+        before = turn.after if isinstance(turn.after, str) else position(turn.after)
+        after = digest(before + call.id)
+        name = f"{turn.reply}/call {turn.calls} {call.signature}"
+        turn.calls += 1
+        if not (found := row.steps.result(name, after, call)):
+            self._effect, denials = "", len(row.denials)
+            found = {"after": after, "result": await run()}
+            if not found["result"].get("broken"):
+                effect = {"effect": self._effect} if self._effect else {}
+                await self._keep_step(name, found | effect, denials)
+        result: Json = found["result"]
+        turn.after = digest(after + result["output"])
+        return result
+
     async def ask(self, request: Request) -> Reply:
+        row, turn = self.row_context, self._turn
+        row.steps.flush()
+        turn.reply, turn.after, turn.calls = row.steps.next_reply(turn.name), request, 0
+        if reply := row.steps.reply(turn.reply, request):
+            if row.lines is None:
+                self.emit("replayed")
+        elif row.lines is not None:
+            row.lines.append(line := row.steps.line(turn.reply, request))
+            if line.step["again"] > _UNSTEADY:
+                raise RowFault(_CHANGING)
+            raise Deferred("its request waits for a batch")
+        else:
+            reply = await self._live(request)
+            row.steps.replied(turn.reply, request, reply)
+        if reply.fault:
+            if reply.message.text:
+                self.emit("message", text=reply.message.text)
+            raise reply.cause(reply.fault)
+        return reply
+
+    async def _live(self, request: Request) -> Reply:
         assert self.profile.model is not None
         model = await self.resources.connect(self.profile.model)
-        reply = await self._reply(model, request)
-        if model.may_cut and reply.tokens and reply.tokens.input > cut_prompts.SMALLEST_CONTEXT:
-            await self._refuse_if_cut(model, request, reply.tokens.input)
-        if reply.fault:
-            self.emit("message", text=reply.message.text)
-            raise reply.cause(reply.fault)
+        try:
+            reply = await self._reply(model, request)
+            if model.may_cut and reply.tokens and reply.tokens.input > cut_prompts.SMALLEST_CONTEXT:
+                await self._refuse_if_cut(model, request, reply.tokens.input)
+        except (Overflow, Truncated) as fault:  # A wrapper may go on from these.
+            return of_fault(fault)
         return reply
 
     async def _refuse_if_cut(self, model: Model, request: Request, counted: int) -> None:
@@ -230,8 +258,8 @@ class Agent:
                 return reply.tokens.input if reply.tokens else None
             return None
 
-        before, now = self._reading, cut_prompts.Reading(counted, cut_prompts.estimate(request))
-        self._reading = now
+        now = cut_prompts.Reading(counted, cut_prompts.estimate(request))
+        before, self._turn.reading = self._turn.reading, now
         if await self.resources.cut_prompts[model.endpoint.key].is_cut(request, now, before, count):
             raise Overflow(_CUT.format(counted))
 
@@ -320,10 +348,12 @@ class Agent:
             await self._coordinator.rest(max(asked, backoff * _jitter.uniform(0.5, 1)))
 
     def check(self, answer: str | Json) -> Json:
+        turn = self._turn
+        assert turn.validator is not None
         try:
-            if self._required:
-                self._required.check()
-            return self._validator.check(answer)
+            if turn.required:
+                turn.required.check()
+            return turn.validator.check(answer)
         except InvalidAnswer as problem:
             self.emit("repair", text=str(problem))
             raise
@@ -335,7 +365,12 @@ class Agent:
             decision = await self._coordinator.approve(self.row_context.row, self.id, permission)
         self.row_context.files.decided(permission, decision)
         if not decision.approved:
-            self.row_context.denied = f"{permission.title}: {decision.reason or 'no reason given'}"
+            why = decision.reason or "no reason given"
+            self.row_context.denials.append(f"{permission.title}: {why}")
+        elif permission.kind == "patch" or not permission.routine:
+            self._effect = "approved"
+        elif permission.kind == "command" and self._writes:
+            self._effect = self._effect or "possible"
         return decision
 
     def off_clock(self) -> contextlib.AbstractContextManager[None]:
@@ -354,8 +389,11 @@ class Agent:
     def found(self, query: Query, findings: Mapping[str, str]) -> None:
         self.row_context.files.found(query, findings)
 
-    def keep(self, entries: Mapping[str, str]) -> None:
-        self.row_context.kept.update(entries)
+    def keep(self, name: str, value: Any) -> None:
+        self.row_context.kept.append((name, value))
+
+    def kept(self, name: str) -> Sequence[Any]:
+        return [value for key, value in self.row_context.kept if key == name]
 
     def hide(self, text: str) -> str:
         if secrets.MARK not in text and not secrets.occurs_in(text):
@@ -375,26 +413,9 @@ class Agent:
         files, tools = self.row_context.files, self.row_context.tools
         return await loop.in_thread(files.entries, tools, writes=self._writes)
 
-    async def _digests(self) -> dict[str, str]:
-        if not (files := self.row_context.files):
-            return {}
-        with self.off_clock():
-            return await self.dependencies() | files.unread_entries()
-
-    async def checkpoint(self, turns: int) -> None:
-        digests = await self._digests()
-        self.emit("checkpoint", turns=turns, files=checkpoints.unsaved(digests, self.transcript))
-
     def begin_part(self, name: str) -> None:
         self.row_context.part = name
         self.row_context.clock.extend(self.row_context.clock.used)
-
-    async def end_part(self, part: PartData) -> None:
-        if digests := await self._digests():
-            part["files"] = digests
-        if self.row_context.denied:
-            part["denied"] = True
-        self.emit("part", **part)
 
     def check_whole(self, task: Task, answer: Json) -> Json:
         return AnswerValidator(task, self.transcript, self.emit, self._quotable).check_once(answer)
@@ -417,25 +438,6 @@ def _recorder(
         resources.coordinator.record(event)
 
     return record
-
-
-def _outcome(error: Exception, denied: str | None) -> Outcome:
-    if isinstance(error, Pause | Unreachable):
-        return Outcome("paused", str(error))
-    if isinstance(error, RuntimeError) and str(error).endswith(_EXITING):
-        return Outcome("paused", "interrupted: its process ended.")
-    if isinstance(error, JobFault):
-        return Outcome("fatal", str(error))
-    if isinstance(error, PassingFault | Rejected):
-        return Outcome("rejected" if isinstance(error, Rejected) else "exhausted", str(error))
-    if isinstance(error, ToolOutage):
-        return Outcome("broken", str(error))
-    known = isinstance(error, RowFault | AgentsError)
-    text = str(error) if known else f"{type(error).__name__}: {error}"
-    text = secrets.redact(f"{text} (denied: {denied})" if denied else text)
-    if isinstance(error, Unusable):
-        return Outcome("unusable", text, answer=error.answer)
-    return Outcome("failed", text)
 
 
 def size_of(request: Request, model: Model) -> int:

@@ -105,8 +105,6 @@ class AnswerValidator:
                 yield from (text for page in part.content for text in page.other_orders)
         results = (e.data for e in history(self._transcript) if e.kind == "tool_result")
         outputs = [result["output"] for result in results if not result.get("failed")]
-        if (whole := self._task.whole) and whole.split:
-            outputs += whole.split.quoted
         for output in outputs:
             yield output
             yield _LINE_NUMBER.sub("", output)

@@ -92,9 +92,12 @@ class Blame:
         return verdicts
 
     def conclude(
-        self, *, rows_left: bool, any_done: bool
+        self, *, rows_left: bool, has_answers: bool
     ) -> tuple[list[Verdict], StopReason | None]:
-        """With no row under way, blame the server for a streak and the rows for a few."""
+        """With no row under way, blame the server for a streak and the rows for a few.
+
+        Only a row of this run shows that the server works. ``has_answers`` counts earlier ones too.
+        """
         suspects, self.suspects = self.suspects, []
         unexplained = [row for row in suspects if row.turn > self._last_success]
         reason = None
@@ -103,34 +106,35 @@ class Blame:
             text = all_unusable(len(self._unusable), first.text, first.answer)
             return [(row, "pending") for row in suspects], StopReason("failed", text, fatal=True)
         if suspects and (rows_left or unexplained):
-            reason = self._against_server(unexplained or suspects, rows_left, any_done)
-        paused = reason is not None and reason.status == "paused"
-        return [(row, "pending" if paused else "failed") for row in suspects], reason
+            reason = self._against_server(unexplained or suspects, rows_left, has_answers)
+        return [(row, "pending" if reason else "failed") for row in suspects], reason
 
     def _against_server(
-        self, rows: list[SuspectRow], rows_left: bool, any_done: bool
+        self, rows: list[SuspectRow], rows_left: bool, has_answers: bool
     ) -> StopReason | None:
         kind, text = rows[-1].outcome.kind, rows[-1].outcome.text
-        many = rows_left or len(rows) >= _DOUBT
+        many, served = rows_left or len(rows) >= _DOUBT, bool(self._last_success)
         if kind == "broken":
-            text = f"A tool keeps failing ({text})"
-            return StopReason("paused", text) if many or not any_done else None
-        if kind != "rejected" and many and any_done and not (rows_left or self._last_success):
-            # As on a rerun: only the rows without an answer were asked, so none shows it working.
+            return (
+                StopReason("paused", f"A tool keeps failing ({text})")
+                if many or not served
+                else None
+            )
+        if has_answers and not (served or rows_left):
             return StopReason(
                 "paused",
-                f"None of the {len(rows)} rows left got an answer ({text}). Either the server is "
-                "down, or it fails on just these rows: one new row will tell which.",
+                f"None of the {len(rows)} rows left got an answer ({text}). Either the server or "
+                "the account is down, or it fails on just these rows: one new row will tell which.",
             )
         if kind == "stalled" and many:
             advice = "Check that it is up, or raise max_runtime_seconds."
             return StopReason("paused", f"The server has stopped answering ({text}). {advice}")
-        if kind == "exhausted" and (many or not any_done):
+        if kind == "exhausted" and (many or not served):
             return StopReason("paused", f"The server keeps failing ({text})")
-        if kind == "rejected" and not any_done:
+        if kind == "rejected" and not served:
             advice = "Every row so far met this. Check the model and its parameters."
             return StopReason("failed", f"{text} {advice}", fatal=True)
-        if kind == "rejected" and (rows_left or (self._last_success and len(rows) >= _STREAK)):
+        if kind == "rejected" and (rows_left or len(rows) >= _STREAK):
             return StopReason("paused", f"The server refuses one row after another ({text})")
         return None
 

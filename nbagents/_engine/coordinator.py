@@ -9,15 +9,16 @@ import itertools
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from nbagents._core.events import NO_ROW, Emitter, Event, UsageData
-from nbagents._core.faults import Pause
+from nbagents._core.faults import CapReached, Fault, Pause
 from nbagents._core.model import Endpoint, Tokens
 from nbagents._core.output_limits import OutputLimit, ReplyLengths
 from nbagents._core.state import JobState
+from nbagents._core.values import Json
 from nbagents._core.work import Decision, Permission
 from nbagents._engine.approvals import NOBODY, Approvals
 from nbagents._engine.budget import Budget
@@ -48,6 +49,12 @@ class StopReason:
     status: str
     error: str | None
     fatal: bool = False
+    cause: str = ""  # "cap" or "interrupt", for code to test
+
+    @classmethod
+    def of(cls, fault: Fault, *, fatal: bool) -> StopReason:
+        cause = "cap" if isinstance(fault, CapReached) else ""
+        return cls("failed" if fatal else "paused", str(fault), fatal, cause)
 
 
 @dataclass(slots=True)
@@ -80,7 +87,7 @@ class LocalCoordinator:
         approvals: Approvals,
         nicknames: Nicknames,
         slots: Slots | None,
-        budgets: Sequence[Budget],
+        budget: Budget,
         time_limit: float,
         caller_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
@@ -88,9 +95,12 @@ class LocalCoordinator:
         self.caller_loop = caller_loop
         self.halted: StopReason | None = None
         self.changed = asyncio.Event()  # set when the job halts, or another row may have room
-        self.funding, self.budgets = Funding(self.state, budgets), budgets
+        self.funding, self.budget = Funding(self.state, budget), budget
+        self.steps: dict[int, dict[str, Json | None]] = {}  # of the rows that have no answer yet
+        self.stage: Callable[[], str | None] | None = None  # what a driver is busy with
         self._recorder, self._approvals, self._nicknames = recorder, approvals, nicknames
-        self._slots, self._budgets, self._time_limit = slots, budgets, time_limit
+        self._slots, self._time_limit = slots, time_limit
+        self._held_back: dict[int, list[Event]] = {}
         self._refusing = False  # No more is spent, even by rows that are under way.
         self._calls: dict[int, _Call] = {}
         self._tickets = itertools.count()
@@ -109,14 +119,25 @@ class LocalCoordinator:
 
     def hindrance(self) -> str | None:
         """Say why the job is slower than its concurrency allows. Any thread may ask."""
+        if stage := self.stage:
+            return stage()
         found = [pacer.hindrance() for pacer in [*self._pacers.values()]] + [self.trouble]
         if (failing := self._failing) and time.time() - failing[0] > _FAILING_SECONDS:
             found.append(f"Requests are failing, and are being tried again: {failing[1][:300]}")
         return " ".join(filter(None, found)) or None
 
     def record(self, event: Event) -> None:
-        if event.kind == "notice" and event.data["text"] in self.state.notices:
-            return
+        if event.kind == "notice":
+            if event.data["text"] in self.state.notices:
+                return
+        elif event.kind == "step":
+            steps = self.steps.setdefault(event.row, {})
+            steps.pop(event.data["name"], None)
+            steps[event.data["name"]] = event.data["value"]
+        elif (waiting := self._held_back.get(event.row)) is not None:
+            return waiting.append(event)
+        elif event.kind in ("completed", "failed"):
+            self.steps.pop(event.row, None)
         if event.kind == "instructions":
             if event.data["digest"] in self._instructions:
                 return
@@ -131,6 +152,18 @@ class LocalCoordinator:
 
     def emitter(self, row: int = NO_ROW, agent: str = "") -> Emitter:
         return Emitter(self.record, row, agent)
+
+    def hold_back(self, row: int) -> None:
+        """Record none of a row's transcript for now. The next attempt would only repeat it."""
+        self._held_back[row] = []
+
+    def let_through(self, row: int) -> None:
+        for event in self._held_back.pop(row, ()):
+            self.record(event)
+
+    def discard(self, row: int) -> bool:
+        """Drop what is held back of a row, and say if that was all of its attempt."""
+        return self._held_back.pop(row, None) is not None
 
     def halt(self, reason: StopReason) -> None:
         """Spend nothing more. Calls in flight end and count; rows that wait go back to pending."""
@@ -195,11 +228,8 @@ class LocalCoordinator:
         """Look again at how many rows may run, and at the calls that are not sent yet."""
         self.changed.set()
         self.funding.review()
-        if not all(budget.has_room(0) for budget in self._budgets):
+        if not self.budget.has_room(0):
             _interrupt(self._turns)
-
-    def _capped(self) -> bool:
-        return any(budget.cap is not None for budget in self._budgets)
 
     async def _reserve(
         self, row: int, agent: str, endpoint: Endpoint, size: int, limit: OutputLimit | None
@@ -209,25 +239,24 @@ class LocalCoordinator:
         largest = Tokens(size, endpoint.output_limit or self._lengths[endpoint.key].usual)
         usual = price.at_most(largest) if price else 0.0
         most, ours = usual, None
-        if self._capped():
+        if self.budget.capped:
             if price is None:
                 raise Pause(
                     f"max_cost: {endpoint.model} has no known price. Give the model a price=."
                 )
+            await self.budget.refresh()
             await self._after_older_rows(row, agent, usual)
             # A reply that was cut is half paid for, so it does not queue behind new rows.
             turn = contextlib.nullcontext() if limit and limit.cut else self._budget_turn
             async with self._unless_halted(), turn:
                 while True:
                     most, calls, ours = self._bounded(endpoint, size, limit, usual)
-                    room = most * calls
-                    if not (full := next((b for b in self._budgets if not b.has_room(room)), None)):
+                    if self.budget.has_room(most * calls):
                         break
-                    await full.wait(room)
-        hold = _Hold(most, most if self._capped() else 0.0, usual, ours)
+                    await self.budget.wait(most * calls)
+        hold = _Hold(most, most if self.budget.capped else 0.0, usual, ours)
         self._holds += 1
-        for budget in self._budgets:
-            budget.call_began(hold.most - hold.recorded)
+        self.budget.call_began(hold.most - hold.recorded)
         if hold.recorded:
             self.emitter(row, agent)("held", cost=hold.recorded)
         return hold
@@ -263,8 +292,7 @@ class LocalCoordinator:
 
     def _release(self, row: int, agent: str, hold: _Hold, *, used: bool = False) -> None:
         self._holds -= 1
-        for budget in self._budgets:
-            budget.call_ended(hold.most - hold.recorded)
+        self.budget.call_ended(hold.most - hold.recorded)
         if hold.recorded and not used:
             self.emitter(row, agent)("held", cost=-hold.recorded)
 
@@ -322,6 +350,7 @@ class LocalCoordinator:
     async def approve(self, row: int, agent: str, permission: Permission) -> Decision:
         if not self._approvals.concerns(permission):
             return Decision(True, by="policy")
+        self.let_through(row)
         emit = self.emitter(row, agent)
         emit("approval", kind=permission.kind, title=permission.title, detail=permission.detail)
         item_id = None if row == NO_ROW else self.state.items.ids[row]

@@ -40,7 +40,7 @@ class Dependencies:
         self._unread: dict[Path, str] = {}  # with the cause
         self.inputs: Sequence[Path] = ()  # what the row names for its worker to look at
         self._edited = False
-        self._wrote: set[str] = set()  # in turns that an earlier worker of the row took
+        self._wrote: set[str] = set()  # in steps that an earlier worker of the row took
 
     def __bool__(self) -> bool:
         return bool(self._stamps or self._found or self._denied or self._edited or self._unread)
@@ -82,7 +82,7 @@ class Dependencies:
         """
         writes = writes or self._edited
         entries = dict.fromkeys((DENIED + how for how in sorted(self._denied)), "")
-        for path, stamp in self._stamps.items():
+        for path, stamp in [*self._stamps.items()]:  # Sub-agents may add to them meanwhile.
             name, same = self._name(path), stamp == _stamp(path)
             ours = writes or (
                 stamp is None and path in self.inputs and tools.given(path, shell=False)
@@ -91,7 +91,7 @@ class Dependencies:
             if (writes and not same) or name in self._wrote:
                 entries[WROTE + name] = entries[name]
         edited = self._edited or any(key.startswith(WROTE) for key in entries)
-        for query, (folder, before) in self._found.items():
+        for query, (folder, before) in [*self._found.items()]:
             now = before
             with contextlib.suppress(ToolError, OSError):
                 now = SingleUseFinder(folder).findings(query) if writes else before
@@ -102,9 +102,10 @@ class Dependencies:
             entries[WRITES] = EDITED if edited else ""
         return entries
 
-    def unread_entries(self) -> dict[str, str]:
-        """Return what a row that is interrupted must remember besides its ``entries``."""
-        return {UNREAD + self._name(path): cause for path, cause in self._unread.items()}
+    def known_entries(self) -> dict[str, str]:
+        """Return what a step must remember that takes no look at a file."""
+        unread = {UNREAD + self._name(path): cause for path, cause in self._unread.items()}
+        return unread | ({WRITES: EDITED} if self._edited else {})
 
     def unread_inputs(self, tools: ToolRecord, *, writes: bool) -> list[str]:
         """Say why each file that the row names was not read.
@@ -139,9 +140,9 @@ class Dependencies:
         ]
 
     def take_up(self, saved: Mapping[str, str], store: Path) -> bool:
-        """Go on from the ``entries`` of earlier turns, or say that what they saw has changed.
+        """Go on from the ``entries`` of earlier steps, or say that what they saw has changed.
 
-        Turns that edited a file are always taken up, since new ones would edit it again.
+        Steps that edited a file are always taken up, since new ones would edit it again.
         """
         paths = [name for name in saved if not name.startswith("./")]
         found = {
@@ -160,6 +161,7 @@ class Dependencies:
             if not same or any(file_digest(self._folder / name) != saved[name] for name in paths):
                 return False
         self._wrote = {key.removeprefix(WROTE) for key in saved if key.startswith(WROTE)}
+        self._denied |= {key.removeprefix(DENIED) for key in saved if key.startswith(DENIED)}
         for name in (*paths, *self._wrote):
             self.touch(Path(name))
         for key in (key for key in saved if key.startswith(UNREAD)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Sequence
 
 from nbagents._core.state import JobState
 from nbagents._engine.budget import Budget
@@ -21,8 +20,8 @@ class Funding:
     has, it may while little would be lost if only the oldest ever finished.
     """
 
-    def __init__(self, state: JobState, budgets: Sequence[Budget]) -> None:
-        self._state, self._budgets = state, budgets
+    def __init__(self, state: JobState, budget: Budget) -> None:
+        self._state, self.left = state, budget.left
         self._spent: dict[int, float] = {}
         self._finished: int | None = None  # counted when the first row starts
         self._dearest = 0.0  # of the finished rows
@@ -79,11 +78,6 @@ class Funding:
         for turn, (row, most) in self._waiting.items():
             if not turn.done() and self.may_call(row, most):
                 turn.set_result(None)
-
-    def left(self) -> float:
-        """Return the dollars under the nearest cap."""
-        left = (b.cap - b.used for b in self._budgets if b.cap is not None)
-        return max(0.0, min(left, default=math.inf))
 
     def _covers(self, older: int, spent: float, most: float) -> bool:
         if not older:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -11,8 +11,11 @@ from typing import Literal, Protocol
 from nbagents._core.events import Event
 from nbagents._core.model import Endpoint, Tokens
 from nbagents._core.output_limits import OutputLimit
+from nbagents._core.values import Json
 from nbagents._core.work import Backend, Decision, Permission, Profile, RoleResolver, Task
+from nbagents._core.wrapper import Wrapper
 from nbagents._engine.reply_times import Outlook
+from nbagents._engine.steps import Line, Saved
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,22 @@ class WorkerConfig:
     max_depth: int
     max_children: int
     allow_fork: bool
+    wrappers: tuple[Wrapper, ...] = ()  # around the backend, the outermost first
 
     @property
     def acts(self) -> bool:
         """Whether a row does more than answer: then equal rows each run, within max_threads."""
         return self.backend.acts(self.profile)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether a row is likely to take several calls."""
+        return self.acts or any(wrapper.takes_turns for wrapper in self.wrappers)
+
+    @property
+    def wrapping(self) -> Json:
+        """What the wrappers add to the backend's identity."""
+        return {k: v for wrapper in self.wrappers for k, v in wrapper.identity().items()}
 
     @property
     def reads_files(self) -> bool:
@@ -50,6 +64,9 @@ class Assignment:
     task: Task
     profile: Profile | None = None  # if it is not the job's
     depth: int = 0
+    name: str = ""  # which goes before the names of its steps
+    steps: Saved = field(default_factory=dict)  # that earlier attempts at the row have finished
+    defers: bool = False  # Its requests go in a batch.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,16 +75,20 @@ class Outcome:
 
     ``rejected``, ``exhausted``, ``stalled`` and ``broken`` may be the row's fault, or that of the
     server or a tool, and the other rows tell which. An ``unusable`` row fails, with its ``answer``.
-    ``paused`` and ``fatal`` halt the job. A ``lost`` row runs again.
+    ``paused`` and ``fatal`` halt the job. A ``lost`` row runs again, and so does a
+    ``deferred`` one when its ``lines`` have their replies.
     """
 
     kind: (
         Literal["completed", "failed", "unusable", "paused", "fatal", "lost"]
-        | Literal["rejected", "exhausted", "stalled", "broken"]
+        | Literal["rejected", "exhausted", "stalled", "broken", "deferred"]
     )
     text: str
     files: Mapping[str, str] | None = None
+    extra: Json | None = None
     answer: str = ""
+    cause: str = ""  # of a pause: see ``StopReason``
+    lines: Sequence[Line] = ()
 
 
 @dataclass(frozen=True, slots=True)

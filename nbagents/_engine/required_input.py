@@ -22,7 +22,7 @@ class RequiredInput:
     ) -> None:
         self._files, self._tools, self._folder, self._writes = files, tools, folder, writes
         # Each sample of a vote must look for itself. The parts of a long row read as one.
-        self._since = 0 if task.whole and task.whole.split else len(tools.worked)
+        self._since = 0 if task.whole else len(tools.worked)
         self._reminded = False
 
     def check(self) -> None:

@@ -7,27 +7,28 @@ import contextlib
 import itertools
 import json
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from nbagents._core import loop
-from nbagents._core.events import Event
 from nbagents._core.faults import Fault, JobFault, Pause
 from nbagents._core.model import Part
 from nbagents._core.records import Answer
 from nbagents._core.schema import Schema
 from nbagents._core.template import ATTACHMENTS, Template
-from nbagents._core.work import Splitting, Task
-from nbagents._engine import checkpoints
+from nbagents._core.work import Task
 from nbagents._engine.blame import Blame, SuspectRow, Verdict
 from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._engine.protocols import Assignment, Executor, Outcome, WorkerConfig
-from nbagents._engine.shared_rows import POLL_SECONDS, Claim, SharedRows
+from nbagents._engine.shared_rows import Claims, SharedRows
+from nbagents._engine.steps import FAILED_ALONE, Line
 
 _LOSSES = 3  # machines that may die under one row before the row gets the blame
 _GROUP = 8  # rows that start together: a turn of the loop costs a tenth of a row
 _REPLY_TURNS = 4  # of the event loop, for a reply to get from its socket to the store
+
+
+Defer = Callable[[int, Sequence[Line]], None]
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,21 @@ class Question:
     reports: bool
     may_stop: bool
     load: Callable[[int], Awaitable[Sequence[Part]]]  # a row's attachments
-    split: Callable[[int], Splitting] | None = None  # It reads the store.
-    sampled: Callable[[int], Mapping[str, str]] | None = None  # So does this.
 
     def task(self, row_json: str) -> Task:
         row, template = json.loads(row_json), self.template
         attachments = row[ATTACHMENTS] if template.files else ()
         asked = template.render(row), self.schema, template.cells(row), self.reports
-        return Task(*asked, of_row=True, attachments=attachments, may_stop=self.may_stop)
+        return Task(
+            *asked, of_row=True, template=template, attachments=attachments, may_stop=self.may_stop
+        )
 
 
 class Scheduler:
     """The queue of one run: it starts rows when there is room, and records how each one ends.
 
-    A live job makes one for each run, on the shared loop. ``limit`` gives the most rows at once,
-    and ``events`` reads a row's events from the store.
+    It works on the shared loop. ``limit`` gives the most rows at once. With ``defer``, rows send no
+    request, and hand it to that function.
     """
 
     def __init__(
@@ -63,15 +64,15 @@ class Scheduler:
         config: WorkerConfig,
         question: Question,
         limit: Callable[[], int],
-        claim: Claim | None,
-        events: Callable[[int], Sequence[Event]],
+        claims: Claims,
+        defer: Defer | None = None,
     ) -> None:
         self._coordinator, self._state = coordinator, coordinator.state
         self._executor, self._config = executor, config
-        self._question, self._limit, self._events = question, limit, events
+        self._question, self._limit, self._defer = question, limit, defer
         self._funding = coordinator.funding
-        self._queue: deque[int] = deque()
-        self._shared = SharedRows(claim, self._queue, self._reuse)
+        self.queue: deque[int] = deque()
+        self.shared = SharedRows(claims, self.queue, self._reuse, coordinator.steps)
         self._equals: dict[int, list[int]] = {}  # rows that take another row's answer
         self._running: set[asyncio.Task[None]] = set()
         self._clock = asyncio.get_running_loop().time
@@ -79,81 +80,86 @@ class Scheduler:
         self._losses: dict[int, int] = {}
         self._turns, self._starts = 0, itertools.count(1)
 
-    async def run(self, rows: Sequence[int], *, merge_equal: bool) -> None:
-        """Return when every row has ended or the job has halted. Cancelling it cancels the rows."""
-        self._enqueue(rows, merge_equal)
+    def leaders(self, rows: Iterable[int], *, merge_equal: bool) -> list[int]:
+        """Return the rows that must run. Each other one will take the answer of an equal row."""
+        first: dict[str, int] = {}
+        found: list[int] = []
+        for row in rows:
+            leader = first.setdefault(self._state.items.keys[row], row) if merge_equal else row
+            (found if leader == row else self._equals.setdefault(leader, [])).append(row)
+        return found
+
+    async def run(self, *, more_rows: Callable[[], bool] = bool) -> None:
+        """Return when the queue's rows have ended or the job has halted. A cancel cancels them.
+
+        Rows that another job has are waited for, unless this one defers.
+        """
         try:
             await self._fill()
-            while self._running or (self._shared.elsewhere and self._may_start()):
+            while self._running or (
+                self.shared.elsewhere and not self._defer and self._may_start()
+            ):
                 await self._next_change()
                 await self._fill()
-            self._settle_suspects()
+            self._settle_suspects(rows_left=bool(self.queue) or more_rows())
         finally:
             for task in self._running:
                 task.cancel()
             if self._running:
                 await asyncio.wait(self._running)
-            self._follow([(suspect, "pending") for suspect in self._blame.suspects])
+            suspects, self._blame.suspects = self._blame.suspects, []
+            self._follow([(suspect, "pending") for suspect in suspects])
 
     async def _next_change(self) -> None:
         changed = self._coordinator.changed
-        if self._shared.elsewhere and not self._queue:
+        if self.shared.elsewhere and not self.queue:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), POLL_SECONDS)
+                await asyncio.wait_for(changed.wait(), self.shared.poll_seconds)
             changed.clear()
-            await self._shared.look_again()
+            await self.shared.look_again()
         else:
             await changed.wait()
             changed.clear()
 
     def _reuse(self, row: int, answer: Answer) -> None:
-        files: Any = {"files": json.loads(answer.files)} if answer.files else {}
+        data: Any = answer.data()
         for each in (row, *self._equals.pop(row, ())):
             self._coordinator.emitter(each)(
-                "completed",
-                result=answer.result,
-                reused=True,
-                attempts=self._state.attempts[each],
-                **files,
+                "completed", **data, attempts=self._state.attempts[each]
             )
 
-    def _enqueue(self, rows: Sequence[int], merge_equal: bool) -> None:
-        first: dict[str, int] = {}
-        if self._config.acts and (why := self._state.interrupted):  # Half-paid rows go first.
-            capped = ("max_cost", "budget")
-            rows = sorted(rows, key=lambda row: not why.get(row, "").startswith(capped))
-        for row in rows:
-            leader = first.setdefault(self._state.items.keys[row], row) if merge_equal else row
-            if leader == row:
-                self._queue.append(row)
-            else:
-                self._equals.setdefault(leader, []).append(row)
-
     async def _fill(self) -> None:
-        while self._queue and len(self._running) < self._limit() and self._may_start():
-            row = self._queue[at := self._blame.next_position(len(self._queue))]
-            del self._queue[at]
-            if not await self._shared.may_start(row, self._limit()):
+        while self.queue and len(self._running) < self._limit() and self._may_start():
+            row = self.queue[at := self._blame.next_position(len(self.queue))]
+            del self.queue[at]
+            if not await self.shared.may_start(row, self._limit()):
                 continue
             agent, nickname = await self._coordinator.name(self._config.profile.nicknames)
+            agent = paid.id if (paid := self._state.unstarted.get(row)) else agent
             with contextlib.suppress(Pause):
                 await self._coordinator.take_slot(agent, urgent=False)
-            if self._coordinator.halted:
+            if self._halted():
                 self._coordinator.give_slot(agent)
                 return
             asked = self._question.task(self._state.items.rows[row])
-            task = asyncio.create_task(self._work(Assignment(row, agent, nickname, asked)))
-            self._running.add(task)
-            if self._config.acts:
+            steps, defers = dict(self._coordinator.steps.get(row, ())), self._defer is not None
+            assignment = Assignment(row, agent, nickname, asked, steps=steps, defers=defers)
+            self._running.add(task := asyncio.create_task(self._work(assignment)))
+            if self._config.takes_turns and not defers:
                 self._funding.began(row)
             task.add_done_callback(self._done)
             # Replies that have arrived are stored before more is sent, so a crash loses fewer.
             for _ in range(0 if next(self._starts) % _GROUP else _REPLY_TURNS):
                 await asyncio.sleep(0)
 
+    def _halted(self) -> bool:
+        """A row that neither sends nor does anything may finish from its replies after a cancel."""
+        halted = self._coordinator.halted
+        harmless = halted and halted.status == "cancelled" and self._defer and not self._config.acts
+        return bool(halted and not harmless)
+
     def _may_start(self) -> bool:
-        stopped = self._coordinator.halted or self._blame.blames_job
-        return not stopped and self._funding.may_start()
+        return not (self._halted() or self._blame.blames_job) and self._funding.may_start()
 
     def _done(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
@@ -165,56 +171,58 @@ class Scheduler:
 
     async def _work(self, assignment: Assignment) -> None:
         turn = self._turns = self._turns + 1
-        began = self._clock()
-        attempts = self._state.attempts[assignment.row] + 1
-        self._coordinator.emitter(assignment.row, assignment.agent)(
+        began, row, coordinator = self._clock(), assignment.row, self._coordinator
+        if assignment.defers:
+            coordinator.hold_back(row)
+        coordinator.emitter(row, assignment.agent)(
             "spawned",
             nickname=assignment.nickname,
             role=self._config.profile.role,
-            attempts=attempts,
+            attempts=self._state.attempts[row] + 1,
         )
         try:
-            outcome = await self._outcome(await self._with_saved_turns(assignment))
+            outcome = await self._outcome(assignment)
         except BaseException:
-            self._coordinator.clear(assignment.row, assignment.agent)
-            self._end("requeued", assignment, reason="cancelled")
+            if not coordinator.discard(row):
+                coordinator.clear(row, assignment.agent)
+                self._end("requeued", assignment, reason="cancelled")
             raise
         finally:
-            self._coordinator.give_slot(assignment.agent)
+            coordinator.give_slot(assignment.agent)
+        if self._defer and outcome.kind == "deferred":
+            if not coordinator.discard(row):
+                self._end("requeued", assignment, reason=outcome.text)
+            return self._defer(row, outcome.lines)
+        coordinator.let_through(row)
         self._conclude(turn, began, assignment, outcome)
-        self._funding.ended(assignment.row, finished=outcome.kind == "completed")
+        self._funding.ended(row, finished=outcome.kind == "completed")
 
     async def _outcome(self, assignment: Assignment) -> Outcome:
-        if self._question.split:
-            split = await loop.in_thread(self._question.split, assignment.row)
-            assignment = replace(assignment, task=replace(assignment.task, split=split))
-        if self._question.sampled:
-            sampled = await loop.in_thread(self._question.sampled, assignment.row)
-            assignment = replace(assignment, task=replace(assignment.task, sampled=sampled))
         if assignment.task.attachments:
             try:
                 parts = await self._question.load(assignment.row)
-            except Fault as fault:
-                return Outcome("fatal" if isinstance(fault, JobFault) else "failed", str(fault))
+            except JobFault as fault:
+                return Outcome("fatal", str(fault))
+            except Fault as fault:  # An equal row has a file of its own, which may be sound.
+                if equals := self._equals.pop(assignment.row, None):
+                    self.queue.extend(self.leaders(equals, merge_equal=True))
+                return Outcome("failed", str(fault))
             assignment = replace(assignment, task=replace(assignment.task, parts=parts))
         return await self._executor.work(assignment)
 
-    async def _with_saved_turns(self, assignment: Assignment) -> Assignment:
-        if not (self._config.acts and assignment.row in self._state.interrupted):
-            return assignment
-        saved = await loop.in_thread(lambda: checkpoints.latest(self._events(assignment.row)))
-        return replace(assignment, task=replace(assignment.task, saved=saved))
-
     def _conclude(self, turn: int, began: float, assignment: Assignment, outcome: Outcome) -> None:
         if outcome.kind == "completed":
-            files = {"files": outcome.files} if outcome.files else {}
-            self._end("completed", assignment, result=outcome.text, **files)
+            given = {"files": outcome.files, "extra": outcome.extra}
+            beside = {name: value for name, value in given.items() if value}
+            self._end("completed", assignment, result=outcome.text, **beside)
             self._follow(self._blame.succeeded(turn))
         elif outcome.kind in ("failed", "unusable"):
             self._end("failed", assignment, error=outcome.text)
             if outcome.kind == "unusable" and not self._state.answered:
                 self._blame.unusable(outcome)
         elif outcome.kind in ("rejected", "exhausted", "stalled", "broken"):
+            if assignment.steps.get(FAILED_ALONE):
+                return self._end("failed", assignment, error=outcome.text)
             suspect = SuspectRow(assignment, outcome, turn, self._turns)
             self._follow(self._blame.suspect(suspect, began))
         elif outcome.kind == "lost":
@@ -223,23 +231,24 @@ class Scheduler:
             self._end("requeued", assignment, reason=outcome.text)
             fatal = outcome.kind == "fatal"
             if fatal or not self._coordinator.halted:
-                self._coordinator.halt(
-                    StopReason("failed" if fatal else "paused", outcome.text, fatal)
-                )
+                status = "failed" if fatal else "paused"
+                self._coordinator.halt(StopReason(status, outcome.text, fatal, outcome.cause))
 
     def _follow(self, verdicts: list[Verdict]) -> None:
         for suspect, verdict in verdicts:
+            row, error = suspect.assignment.row, suspect.outcome.text
             if verdict == "failed":
-                self._end("failed", suspect.assignment, error=suspect.outcome.text)
+                self._coordinator.emitter(row)("step", name=FAILED_ALONE, value={"error": error})
+                self._end("failed", suspect.assignment, error=error)
             else:
-                self._end("requeued", suspect.assignment, reason=suspect.outcome.text)
+                self._end("requeued", suspect.assignment, reason=error)
             if verdict == "again":
-                self._queue.appendleft(suspect.assignment.row)
+                self.queue.appendleft(row)
 
-    def _settle_suspects(self) -> None:
+    def _settle_suspects(self, *, rows_left: bool) -> None:
         if not self._coordinator.halted:
             verdicts, reason = self._blame.conclude(
-                rows_left=bool(self._queue), any_done=self._state.answered > 0
+                rows_left=rows_left, has_answers=self._state.answered > 0
             )
             self._follow(verdicts)
             if reason:
@@ -252,7 +261,7 @@ class Scheduler:
             self._end("failed", assignment, error=outcome.text)
         else:
             self._end("requeued", assignment, reason=outcome.text)
-            self._queue.append(assignment.row)
+            self.queue.append(assignment.row)
 
     def _end(
         self, kind: Literal["completed", "failed", "requeued"], assignment: Assignment, **data: Any

@@ -8,6 +8,8 @@ from nbagents._core.faults import ToolError
 from nbagents._core.model import ToolSpec
 from nbagents._core.values import Json
 
+NAMES = ("spawn_agent", "send_input", "wait_agent", "resume_agent", "close_agent")
+
 _TEXT = {"type": "string"}
 _ID = {"type": "string", "description": "The agent's id or nickname."}
 _ITEMS = {"type": "array", "items": {"anyOf": [_TEXT, {"type": "object"}]}}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class _Child:
     """A sub-agent, with its waiting messages and how its latest turn ended."""
 
     agent: Agent
+    known_as: Json  # the id and nickname that it had in the first attempt at its row
     inbox: deque[str] = field(default_factory=deque)
     task: asyncio.Task[None] | None = None
     state: Json = field(default_factory=dict)
@@ -44,7 +46,7 @@ class _Child:
 
     def describe(self) -> Json:
         state = {"status": "running"} if self.busy else self.state
-        return {"agent_id": self.agent.id, "nickname": self.agent.nickname, **state}
+        return {**self.known_as, **state}
 
 
 class SubAgents:
@@ -59,6 +61,7 @@ class SubAgents:
         self._parent, self._recall = parent, recall
         self._coordinator, self._config = parent.resources.coordinator, parent.resources.config
         self._children: list[_Child] = []
+        self._numbers = itertools.count(1)
         self._halt: Exception | None = None  # a child's fault that concerns the whole job
 
     def tools(self) -> Sequence[Tool]:
@@ -97,8 +100,17 @@ class SubAgents:
         except AgentsError as error:
             raise ToolError(str(error)) from None
         agent_id, nickname = await self._coordinator.name(profile.nicknames)
+        step = f"agent {next(self._numbers)}"
+
+        async def names() -> Json:
+            taken = any(child.known_as["nickname"] == nickname for child in self._children)
+            own = {"agent_id": agent_id, "nickname": f"{nickname} {step}" if taken else nickname}
+            return {"own": own, "parent": parent.nickname}
+
+        # With the same names, the parent's later replies hold in a later attempt.
+        known = await parent.step(step, names)
         row, depth = parent.row_context.row, parent.depth + 1
-        agent = parent.child(Assignment(row, agent_id, nickname, Task(text), profile, depth))
+        agent = parent.child(Assignment(row, agent_id, nickname, Task(text), profile, depth, step))
         agent.emit(
             "spawned",
             nickname=nickname,
@@ -112,18 +124,18 @@ class SubAgents:
         if fork_context:
             copied = [[e.kind, e.data] for e in _last_turns(parent.transcript, fork_context)]
             agent.emit("forked", source=parent.nickname, events=copied)
-            text = _FORK_NOTE.format(child=nickname, parent=parent.nickname) + text
-        self._children.append(child := _Child(agent))
+            text = _FORK_NOTE.format(child=known["own"]["nickname"], parent=known["parent"]) + text
+        self._children.append(child := _Child(agent, known["own"]))
         self._announce("spawn", [child], text)
         self._start(child, text)
-        return {"agent_id": agent_id, "nickname": nickname}
+        return child.known_as
 
     async def send_input(
         self, id: str, message: str = "", items: Sequence[Any] = (), interrupt: bool = False
     ) -> Json:
         child, text = await self._find(id), _text(message, items)
         if child.closed:
-            raise ToolError(f"{child.agent.nickname} is closed. Call resume_agent first.")
+            raise ToolError(f"{child.known_as['nickname']} is closed. Call resume_agent first.")
         if interrupt:
             await self._end(child)
         if child.busy:
@@ -177,7 +189,7 @@ class SubAgents:
 
     async def _find(self, name: str) -> _Child:
         for child in self._children:
-            if name.strip().casefold() in (child.agent.id, child.agent.nickname.casefold()):
+            if name.strip().casefold() in map(str.casefold, child.known_as.values()):
                 return child
         if self._recall and (
             earlier := await loop.in_thread(self._recall, self._parent.id, name.strip())
@@ -185,9 +197,10 @@ class SubAgents:
             agent = self._parent.child(earlier)
             answers = [event.data["text"] for event in agent.transcript if event.kind == "message"]
             state = {"status": "idle", "message": answers[-1] if answers else None}
-            self._children.append(child := _Child(agent, state=state, collected=True))
+            names = {"agent_id": agent.id, "nickname": agent.nickname}
+            self._children.append(child := _Child(agent, names, state=state, collected=True))
             return child
-        known = ", ".join(child.agent.nickname for child in self._children) or "none yet"
+        known = ", ".join(child.known_as["nickname"] for child in self._children) or "none yet"
         raise ToolError(f"You have no agent {name!r}. Your agents: {known}.")
 
     def _check_room(self) -> None:

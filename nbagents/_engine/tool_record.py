@@ -45,9 +45,6 @@ class ToolRecord:
             elif _worked(data, arguments):
                 self.worked.append((data["name"], arguments))
                 self.broken.pop(data["name"], None)
-        elif event.kind == "forked" and "turns" in data:
-            for kind, earlier in data["events"]:
-                self.take(event._replace(kind=kind, data=earlier))
 
     def looked(self, named: Sequence[Path], since: int = 0) -> bool:
         """Say if a call has looked at any file. A tool of the user's counts for a named one."""

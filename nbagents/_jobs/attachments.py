@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from nbagents._backends.builtin import BuiltIn
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import JobFault, RowFault
 from nbagents._core.model import Part
@@ -18,17 +17,14 @@ from nbagents._core.state import JobState
 from nbagents._core.template import ATTACHMENTS
 from nbagents._core.values import Json
 from nbagents._documents import loading
+from nbagents._jobs import workers
 from nbagents._jobs.plan import Plan
 from nbagents._tables import attachments
 from nbagents._tools import credentials
 
 
 def check_call(plan: Plan) -> None:
-    if not isinstance(plan.config.backend, BuiltIn):
-        raise AgentsError(
-            f"The backend {plan.config.backend.name} takes no images or documents. Leave backend= "
-            "out, or give it the files' paths as text."
-        )
+    workers.require(plan.config, plan.call, "attachments=", "attachments")
     if plan.call.examples is not None:
         raise AgentsError("examples= cannot show attachments. Describe the examples in system=.")
     loading.require_packages()
@@ -56,7 +52,8 @@ def held(frame: pd.DataFrame | None, row: int) -> Callable[[Json], Any]:
 async def load(plan: Plan, state: JobState, frame: pd.DataFrame | None, row: int) -> list[Part]:
     """Load a row's attachments. Raises ``RowFault`` with the cause if one cannot be sent."""
     assert plan.config.profile.model is not None
-    pixels, split = plan.config.profile.model.image_pixels, plan.call.split is not None
+    pixels = plan.config.profile.model.image_pixels
+    split = any("parts" in wrapper.needs for wrapper in plan.config.wrappers)
     await loading.decoded(_refuse_credentials, found := references(state, row))
     return await loading.load_all(found, held(frame, row), pixels, split=split)
 

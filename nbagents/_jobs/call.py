@@ -16,15 +16,17 @@ if TYPE_CHECKING:  # Every import of nbagents loads this module.
     import pandas as pd
 
     from nbagents._config.roles import Role
-    from nbagents._core.model import Model
+    from nbagents._core.model import Model, TableModel
     from nbagents._core.work import Backend
-    from nbagents._models.cascade import Cascade
 
 T = TypeVar("T")
 
 
 def option(default: T, help: str, **metadata: Any) -> T:
-    """Declare a field of ``Call`` that users pass by its name."""
+    """Declare a field of ``Call`` that users pass by its name.
+
+    ``worker`` names the ``Wrapper`` in ``_backends`` that the option stands for.
+    """
     return dataclasses.field(default=default, metadata={"help": help, **metadata})
 
 
@@ -40,7 +42,7 @@ class Call:
     role: str | Role | None = option(
         None, '``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.'
     )
-    model: str | Model | Cascade | None = option(
+    model: str | Model | TableModel | None = option(
         None, 'A name, ``"local"``, or a model such as an ``OpenAIModel``.'
     )
     backend: Backend | None = option(
@@ -73,9 +75,20 @@ class Call:
         None,
         "Columns of images, PDFs or text files: paths, bytes, PIL images, image URLs or lists.",
     )
-    split: Hashable | None = option(None, "A column or attachment to read in parts, if it is long.")
-    confidence: bool = option(False, "Add ``<field>_confidence`` to each choice and boolean.")
-    samples: int = option(1, "Ask each row this many times, and vote. That gives a confidence too.")
+    # Each of these wraps the workers above it.
+    split: Hashable | None = option(
+        None,
+        "A column or attachment to read in parts, if it is long.",
+        worker="split.backend:Split",
+    )
+    confidence: bool = option(
+        False, "Add ``<field>_confidence`` to each choice and boolean.", worker="logprobs:Logprobs"
+    )
+    samples: int = option(
+        1,
+        "Ask each row this many times, and vote. That gives a confidence too.",
+        worker="vote:Vote",
+    )
 
     # The frame came from this file: names match loosely, and there is always an export.
     input_csv_path: str | None = None
@@ -94,3 +107,4 @@ class Call:
 
 
 OPTIONS = {field.name: field for field in dataclasses.fields(Call) if "help" in field.metadata}
+OF_WORKERS = {name: field for name, field in OPTIONS.items() if "worker" in field.metadata}

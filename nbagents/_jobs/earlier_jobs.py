@@ -1,13 +1,13 @@
-"""What a call takes from earlier jobs: one to go on with, their spending, or a difference."""
+"""What a call takes from earlier jobs: one to go on with, or a difference."""
 
 from __future__ import annotations
 
 import contextlib
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from nbagents._core.errors import Damaged, warn
+from nbagents._core.errors import Damaged, Running
 from nbagents._core.records import Answer, JobInfo
 from nbagents._core.template import Template
 from nbagents._core.values import digest, dumps
@@ -20,22 +20,18 @@ _PROBED_ROWS = 20
 _COMPARED_CHARACTERS = 2000
 
 
-def unfinished(prepared: PreparedCall, info: JobInfo) -> LiveJob | None:
-    """Find the job that this very call would go on with, so that ``max_cost`` counts it all."""
+def unfinished(
+    prepared: PreparedCall, fingerprints: Iterable[str], account: str | None
+) -> LiveJob | None:
+    """Find the job that this very call would go on with, if no other process is running it."""
     environment = prepared.plan.environment
     store = environment.store
-    others = map(prepared.fingerprint, info.earlier_identities)
-    for fingerprint in (info.fingerprint, *others):
+    for fingerprint in fingerprints:
         if found := store.ask(lookups.latest_of_call, fingerprint):
             elsewhere = found.writer and not store.file(found.id).writer
-            if elsewhere and found.status == "running" and prepared.plan.call.max_cost:
-                warn(
-                    f"Another process is running this call as job {found.id[:8]}. The two share "
-                    "the rows, but each has its own max_cost. Workspace(budget=...) holds for both."
-                )
-            if elsewhere or found.status == "completed":
+            if elsewhere or found.status == "completed" or account not in (None, found.account):
                 return None
-            with contextlib.suppress(Damaged):
+            with contextlib.suppress(Damaged, Running):
                 return registry.open_job(environment, found.id)
     return None
 
@@ -47,7 +43,9 @@ def content(prepared: PreparedCall, info: JobInfo, answers: Mapping[int, Answer]
     asked = len(prepared.items) - len(prepared.unsent.rows)
     if not answers or len(answers) < asked or names_its_export:
         return None
-    held = "\0".join([answer.result + (answer.files or "") for answer in answers.values()])
+    held = "\0".join(
+        [f"{answer.result}{answer.files or ''}{answer.extra or ''}" for answer in answers.values()]
+    )
     return digest(dumps([info.name, info.layout, info.result_schema]) + held)
 
 
@@ -58,37 +56,26 @@ def same_content(
     environment = prepared.plan.environment
     found = environment.store.ask(lookups.latest_of_call, info.fingerprint)
     if info.content and found and found.content == info.content and not found.writer:
-        with contextlib.suppress(Damaged):
+        with contextlib.suppress(Damaged, Running):
             return registry.open_known(environment, found.id, prepared.items, answers)
     return None
-
-
-def carried(prepared: PreparedCall) -> dict[str, float]:
-    """Return the dollars of the unfinished jobs that asked this of mostly the same rows."""
-    plan = prepared.plan
-    dollars: dict[str, float] = {}
-    earlier = plan.environment.store.ask(lookups.unfinished, plan.identities)
-    keys = set(prepared.items.keys) if earlier else set()
-    for job in earlier:
-        if not job.writer and 2 * len(keys.intersection(job.sample)) >= len(job.sample):
-            dollars |= job.about.get("carried", {}) | {job.id: job.counted}
-    return dollars
 
 
 def one_difference(prepared: PreparedCall) -> str | None:
     """Name the one thing that keeps a call without answers from those of an earlier job."""
     plan, store = prepared.plan, prepared.plan.environment.store
-    if plan.cascade or plan.call.samples > 1:  # These find their earlier answers as they run.
+    if plan.driver or any(wrapper.lenders() for wrapper in plan.config.wrappers):
+        # These find their earlier answers as they run.
         return None
     for job in store.ask(lookups.answering, prepared.items.keys[:_PROBED_ROWS]):
-        theirs = job.about.get("parts", {})
+        theirs = json.loads(job.about or "{}").get("parts", {})
         changed = [n for n in plan.parts | theirs if plan.parts.get(n) != theirs.get(n)]
         if theirs and len(changed) == 1:
             return _line(job.id, changed[0])
     ours = prepared.table.layout.template
     rows = [json.loads(text) for text in prepared.items.rows[:_PROBED_ROWS]]
     for job in store.ask(lookups.recent, plan.identity):
-        stored = job.about.get("template") or {}
+        stored = json.loads(job.about or "{}").get("template") or {}
         template = Template.of(stored) if stored else ours
         if template != ours and set(template.seen) <= rows[0].keys() and _alike(template, ours):
             keys = [template.key(row) for row in rows]

@@ -15,8 +15,9 @@ from nbagents._core.events import NO_ROW, Event, history
 from nbagents._core.faults import JobFault, RowFault
 from nbagents._core.state import AgentInfo
 from nbagents._core.work import Profile, Task
-from nbagents._engine.agent import LocalExecutor
 from nbagents._engine.coordinator import LocalCoordinator
+from nbagents._engine.dependencies import WROTE
+from nbagents._engine.executor import LocalExecutor
 from nbagents._engine.protocols import Assignment, Outcome
 from nbagents._engine.subagents import SubAgents
 from nbagents._jobs import origins, redacted_rows, registry
@@ -110,7 +111,7 @@ async def _follow_up(
         outcome = await _converse(job, coordinator, agent, message)
         await loop.in_thread(lambda: job.plan().task.after_run(follow_up=True))
     if outcome.kind != "completed":
-        how = " job.resume(max_cost=...) sets it." * outcome.text.startswith("max_cost")
+        how = " job.resume(max_cost=...) sets it." * (outcome.cause == "cap")
         raise AgentsError(f"The follow-up got no answer. {outcome.text}{how}")
     result = json.loads(outcome.text)
     return result["result"] if isinstance(result.get("result"), str) else outcome.text
@@ -141,6 +142,12 @@ async def _converse(
         raise
     finally:
         coordinator.give_slot(agent.id)
+        # A rerun would otherwise take them for someone else's, and do the row's own edits again.
+        edits = {
+            key: value for key, value in (outcome.files or {}).items() if key.startswith(WROTE)
+        }
+        if edits and agent.row != NO_ROW and job.state.results[agent.row]:
+            coordinator.emitter(agent.row)("edited", files=edits)
         if outcome.kind == "completed":
             emit("closed", status=answered, error=None)
         else:

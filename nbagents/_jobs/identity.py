@@ -19,6 +19,7 @@ from nbagents._core.values import Json, digest, dumps
 from nbagents._core.work import Toolset
 from nbagents._engine.protocols import WorkerConfig
 from nbagents._jobs import server_forms
+from nbagents._jobs.call import OF_WORKERS
 from nbagents._tools.functions import Function
 from nbagents._tools.mcp_tools import Server
 from nbagents._tools.skills import Skills
@@ -78,7 +79,12 @@ class Identity:
             parts |= dict.fromkeys(("this call", "its values"), call_id)
         return cls(tuple(found), parts, store, task, call_id, watch, claim)
 
-    def before_run(self, *, reused: bool = False) -> None:
+    @property
+    def has_releases(self) -> bool:
+        """Whether the store may hold answers that a release gave to this task."""
+        return self._claim is not None
+
+    def before_run(self) -> None:
         """Act as a run starts, on the caller's thread."""
         if self._claim:
             self._claim()
@@ -125,7 +131,7 @@ def _described(config: WorkerConfig, schema: Schema | None, profiles: Profiles) 
     parts: Json = {
         "schema": schema and [schema.json, []],
         "instructions": profile.instructions,
-        "backend": config.backend.identity(),
+        "backend": config.backend.identity() | config.wrapping,
         "model": server_forms.of_model(profile.model.identity() if profile.model else None)[0],
         "effort": profile.effort,
         "tools": sorted((server_forms.of_toolset(t)[0] for t in profile.toolsets), key=dumps),
@@ -143,8 +149,8 @@ def _parts(task: Json, toolsets: Sequence[Toolset], code: Mapping[str, str]) -> 
     for key, value in [*model.pop("parameters", {}).items(), *model.items()]:
         parts[_NAMES.get(key, key)].append(value)
     backend = dict(task["backend"])
-    if split := backend.pop("split", None):
-        parts["split="].append(split)
+    for name in OF_WORKERS.keys() & backend.keys():
+        parts[f"{name}="].append(backend.pop(name))
     task = task | {"backend": backend}
     for key, name in {
         "schema": "the schema or its validators",

@@ -9,18 +9,18 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 
 from nbagents._core import forks, limits
-from nbagents._core.errors import AgentsError, tell, warn
-from nbagents._core.records import Answer, JobInfo
+from nbagents._core.errors import AgentsError, Running, tell, warn
+from nbagents._core.model import TableModel
+from nbagents._core.records import Account, Answer, JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
-from nbagents._engine.budget import Budget
-from nbagents._jobs import batch_holders, earlier_jobs, redacted_rows, registry, reuse
-from nbagents._jobs.cascade import inner_jobs, inputs
+from nbagents._core.values import digest
+from nbagents._engine.protocols import Coordinator, Executor
+from nbagents._jobs import earlier_jobs, inner_jobs, redacted_rows, registry, reuse, running_rows
 from nbagents._jobs.environment import Environment
-from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.live_job import LiveJob, Work
 from nbagents._jobs.plan import Plan, checked_cap
 from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._models.cascade import NOT_HERE
-from nbagents._store import lookups
+from nbagents._store import accounts, lookups
 
 _launching = threading.RLock()
 # The limits that a run reads once. The cap, the concurrency and the policy it reads all along.
@@ -36,104 +36,144 @@ def _unlock() -> None:
     _launching = threading.RLock()
 
 
+@dataclasses.dataclass(frozen=True)
+class Membership:
+    """The account of the verb or job that another job runs for, and the group that lists it."""
+
+    account: Account
+    group: str | None = None
+
+
 def start(
     prepared: PreparedCall,
     *,
     attended: bool = True,
-    shared: Budget | None = None,
-    within: Callable[[LiveJob], None] | None = None,
+    member_of: Membership | None = None,
+    before_spending: Callable[[LiveJob], None] | None = None,
+    quiet: bool = False,
     again: LiveJob | None = None,
 ) -> tuple[LiveJob, bool]:
     """Return a call's job, and whether a run has begun: it may have been running already.
 
-    ``attended`` says that a person can answer requests. ``shared`` is a budget with other jobs.
-    ``within`` is for a step of another job, which has given the warnings. It is called with the
-    job before that spends anything. ``again`` is the job to go on with, if the call reuses nothing.
+    ``attended`` says that a person can answer requests, and ``quiet`` that another job has given
+    the warnings. ``again`` is the job to go on with, if the call reuses nothing.
     """
     plan, store = prepared.plan, prepared.plan.environment.store
     info, unsent = prepared.info(), prepared.unsent.rows
     asked: Sequence[int] = range(len(prepared.items))
     asked = [row for row in asked if row not in unsent] if unsent else asked
-    if plan.cascade:
-        if shared:
-            raise AgentsError(NOT_HERE)
-        inputs.check(prepared)
-    for notice in () if within else prepared.notices():
+    if plan.driver:
+        if member_of and isinstance(plan.call.model, TableModel):
+            raise plan.call.model.refusal()
+        plan.driver.check(prepared)
+    for notice in () if quiet else prepared.notices():
         warn(notice)
-    with _launching:
-        job, answers = None, {}
+    if member_of:
+        within = {"account": member_of.account, "group": member_of.group, "owns_account": False}
+        info = dataclasses.replace(info, **within)  # type: ignore[arg-type]
+
+    def own(fingerprint: str) -> str:
+        return digest(fingerprint + (info.group or info.account.id)) if member_of else fingerprint
+
+    with _launching, contextlib.ExitStack() as files:
+        job, answers, info = None, {}, dataclasses.replace(info, fingerprint=own(info.fingerprint))
         if plan.call.reuse:
-            store.update_index((*plan.identities, *plan.lenders))
-            earlier = store.ask(lookups.in_use, plan.identities[1:])
+            store.update((*plan.identities, *plan.lenders))
+            earlier = store.ask(lookups.in_use, plan.identities[1:]) if plan.identities[1:] else []
             info = dataclasses.replace(info, earlier_identities=earlier)
-            if (job := earlier_jobs.unfinished(prepared, info)) and job.running:
-                _change_running(job, plan, shared)
+            same = (info.fingerprint, *(own(prepared.fingerprint(other)) for other in earlier))
+            job = earlier_jobs.unfinished(prepared, same, info.account.id or None)
+            if job and job.running:
+                _change_running(job, plan)
                 return job, False
-            template = prepared.table.layout.template
-            answers = reuse.indexed_answers(plan, prepared.items, template, asked, attended)
+            job, template = _held(job, files), prepared.table.layout.template
+            answers = reuse.answers_to(plan, prepared.items, template, asked, attended)
         elif job := again:
-            answers = {row: Answer(r, None) for row, r in enumerate(job.state.results) if r}
+            answers = {row: Answer(r) for row, r in enumerate(job.state.results) if r}
         redacted_rows.announce_results(info, prepared.items, answers)
         executor = plan.executor() if len(answers) < len(asked) else None
         rows = None
         if job is None:
-            job = _new(prepared, info, answers, alone=shared is None)
+            job = _new(prepared, info, answers, files)
             rows = job.state.rows(PENDING) if executor or unsent else []
         else:
             redacted_rows.take_from_call(job, info, prepared.items)
-        plan.task.before_run(reused=bool(answers) and not within)
+            _cap_question(job, plan.call.max_cost, by_call=True)
+        plan.task.before_run()
         job.input, job.approvals.attended = prepared.table.frame, attended
-        job.adopt(plan, _own_cap(job, plan, shared))
-        job.collect_from = batch_holders.collect
-        _choose_runner(job)
-        if within:
-            within(job)
-        job.start(executor, answers, rows, [shared] if shared else [])
+        job.adopt(plan)
+        if before_spending:
+            before_spending(job)
+        job.start(_work(plan, executor), answers, rows, called=True)
         registry.started(job)
     return job, True
 
 
-def _choose_runner(job: LiveJob) -> None:
-    if job.plan().cascade:
-        from nbagents._jobs.cascade.run import run
+def _work(plan: Plan, executor: Callable[[Coordinator], Executor] | None) -> Work:
+    if plan.driver:
+        return plan.driver.run
+    return functools.partial(running_rows.run, new_executor=executor)
 
-        job.runner = functools.partial(run, start)
+
+def _held(job: LiveJob | None, files: contextlib.ExitStack) -> LiveJob | None:
+    """Keep other processes from a job. If one has just taken it, a new job will share its rows."""
+    with contextlib.suppress(Running):
+        if job:
+            files.enter_context(job.writing())
+        return job
+    return None
 
 
 def _new(
-    prepared: PreparedCall, info: JobInfo, answers: Mapping[int, Answer], *, alone: bool
+    prepared: PreparedCall,
+    info: JobInfo,
+    answers: Mapping[int, Answer],
+    files: contextlib.ExitStack,
 ) -> LiveJob:
     """Return the job for a call that has no unfinished one of its own."""
-    plan = prepared.plan
-    if plan.call.reuse and len(prepared.items):
-        carried = earlier_jobs.carried(prepared) if alone else {}
-        content = earlier_jobs.content(prepared, info, answers)
-        info = dataclasses.replace(info, carried=carried, content=content)
-        if not carried and (same := earlier_jobs.same_content(prepared, info, answers)):
+    plan, store = prepared.plan, prepared.plan.environment.store
+    reuses, spent, latest = plan.call.reuse and len(prepared.items), 0.0, None
+    if reuses:
+        info = dataclasses.replace(info, content=earlier_jobs.content(prepared, info, answers))
+        if same := _held(earlier_jobs.same_content(prepared, info, answers), files):
             return same
-        if plan.call.max_cost and any(carried.values()) and not content:
+    if info.owns_account:
+        questions = plan.questions if reuses else ()
+        account = store.change(accounts.join, questions, prepared.items.keys, plan.call.max_cost)
+        info = dataclasses.replace(info, account=account)
+        if plan.call.max_cost and not info.content:
+            spent, latest = store.ask(accounts.spent_by_others, account.id, info.id)
+        if spent and latest:
             tell(
-                f"This call goes on from the unfinished job {[*carried][-1][:8]}, so the "
-                f"${sum(carried.values()):.4g} spent so far counts against max_cost."
+                f"This call goes on from the unfinished job {latest[:8]}, so the ${spent:.4g} "
+                "spent so far counts against max_cost."
             )
-        elif not answers and alone and (line := earlier_jobs.one_difference(prepared)):
+        elif reuses and not answers and (line := earlier_jobs.one_difference(prepared)):
             tell(line)
+        _tell_jobs(account, plan.call.max_cost)
     state = JobState(info, prepared.items, answers)
-    plan.environment.store.create(state, answers)
+    files.enter_context(store.created(state, answers))
     return registry.add(state, plan.environment)
 
 
-def _own_cap(job: LiveJob, plan: Plan, shared: Budget | None) -> float | None:
-    """Join a shared budget. The job stores its share of that, for when it is resumed alone."""
-    if shared is None:
-        return plan.call.max_cost
-    shared.include(job.state)
-    return None if shared.cap is None else max(0.0, shared.cap - shared.used + job.budget.used)
+def _cap_question(job: LiveJob, cap: float | None, *, by_call: bool = False) -> None:
+    """The call of a member is one step of a larger one, which has set the cap."""
+    if job.state.info.owns_account or not by_call:
+        job.environment.store.change(accounts.set_cap, job.state.info.account.id, cap)
+        _tell_jobs(job.state.info.account, cap)
 
 
-def _change_running(job: LiveJob, plan: Plan, shared: Budget | None) -> None:
+def _tell_jobs(account: Account, cap: float | None) -> None:
+    """Those of other processes find a new cap within a second."""
+    for job in registry.alive():
+        if job.state.info.account.id == account.id:
+            job.account_is_capped(cap)
+
+
+def _change_running(job: LiveJob, plan: Plan) -> None:
     before = job.plan()
-    job.adopt(plan, _own_cap(job, plan, shared))
+    job.adopt(plan)
+    _cap_question(job, plan.call.max_cost, by_call=True)
     registry.started(job)
     fixed = [n for n in _FIXED_FOR_A_RUN if getattr(plan.config, n) != getattr(before.config, n)]
     fixed += ["executor"] * (plan.environment.executor is not before.environment.executor)
@@ -152,10 +192,8 @@ def without_rows(prepared: PreparedCall) -> LiveJob:
     for notice in plan.config.profile.notices:
         warn(notice)
     plan.config.backend.prepare(plan.config.profile)
-    state = JobState(prepared.info(), prepared.items, {})
-    plan.environment.store.create(state, {})
-    job = registry.add(state, plan.environment)
-    job.adopt(plan, plan.call.max_cost)
+    with contextlib.ExitStack() as files:
+        (job := _new(prepared, prepared.info(), {}, files)).adopt(plan)
     registry.started(job)
     return job
 
@@ -179,16 +217,16 @@ def restart(
             job.set_cap(checked_cap(max_cost, job.plan().config))
         elif max_cost is not None:
             job.set_cap(limits.positive_number("max_cost", max_cost))
+        if max_cost is not None:
+            _cap_question(job, job.state.max_cost)
         if job.running:  # After the cap, which must hold even if this is refused.
             job.move_to(environment)
         if not (rows or collects):
             return False
-        job.collect_from = batch_holders.collect
         plan, job.approvals.attended = job.plan(), True
         answers = reuse.stored_answers(plan, job.state.items, job.template)
-        _choose_runner(job)
         plan.task.before_run()
-        job.start(plan.executor(), answers, rows)
+        job.start(_work(plan, plan.executor()), answers, rows)
         registry.started(job)
     return True
 
@@ -196,20 +234,13 @@ def restart(
 def follow_batches(job: LiveJob, environment: Callable[[], Environment]) -> None:
     """Start a run that sends nothing, if the job has stopped with batches at its provider."""
     with _launching:
-        if job.state.batches.open and not job.running:
-            job.move_to(environment())
-            job.start(None, {}, [])
-            registry.started(job)
-        elif not job.running and (inner := _inner_job_with_batches(job)):
-            job.move_to(environment())
-            job.runner = functools.partial(inner_jobs.cancel_batches, inner)
-            job.start(None, {}, [])
-            registry.started(job)
-
-
-def _inner_job_with_batches(job: LiveJob) -> LiveJob | None:
-    if job.state.inner_job_ids:
-        with contextlib.suppress(AgentsError):  # It was deleted.
-            inner = registry.open_job(job.environment, job.state.inner_job_ids[-1])
-            return inner if inner.state.batches.open and not inner.running else None
-    return None
+        work: Work = running_rows.run
+        if job.running:
+            return
+        if not job.state.batches.open:
+            if not (inner := inner_jobs.with_batches(job)):
+                return
+            work = functools.partial(inner_jobs.cancel_batches, inner)
+        job.move_to(environment())
+        job.start(work, {}, [])
+        registry.started(job)

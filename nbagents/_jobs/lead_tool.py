@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.faults import ToolError
 from nbagents._core.values import Json, dumps
 from nbagents._core.work import Context, Permission, Tool
-from nbagents._jobs import csv_tool, launch, registry, report
+from nbagents._jobs import csv_tool, inner_jobs, launch, registry, report
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 
 _KEPT_JOBS = 3  # Each holds all its rows.
@@ -40,30 +41,29 @@ class CsvJobs:
         starting = asyncio.ensure_future(loop.in_thread(self._start, arguments, chat, context))
         try:
             with context.off_clock():
-                job, _ = await asyncio.shield(starting)
+                job = await asyncio.shield(starting)
                 with chat.approvals.including(job.approvals):
                     await asyncio.shield(asyncio.wrap_future(job.ended))
         finally:
-            job, before = await starting  # A job that was starting must not run on by itself.
+            job = await starting  # A job that was starting must not run on by itself.
             job.stop(INTERRUPTED)
             await asyncio.wrap_future(job.ended)
-            cost, usage = chat.budget.exclude(job.state), job.state.usage
-            reserved, priced = min(cost, usage.reserved - before), usage.cost is not None
-            context.emit("held", cost=cost, job=job.id, reserved=reserved, priced=priced)
+            inner_jobs.pass_on(chat, job.state)
         return dumps(report.summary(job.state))
 
-    def _start(self, arguments: Json, chat: LiveJob, context: Context) -> tuple[LiveJob, float]:
-        """Return the job, and what its earlier runs left reserved."""
+    def _start(self, arguments: Json, chat: LiveJob, context: Context) -> LiveJob:
         try:
             prepared = csv_tool.prepare(arguments, chat.environment, model=context.profile.model)
             job, began = launch.start(
-                prepared, attended=chat.approvals.attended, shared=chat.budget
+                prepared,
+                attended=chat.approvals.attended,
+                member_of=launch.Membership(chat.state.info.account),
+                before_spending=functools.partial(inner_jobs.begin, chat),
             )
         except AgentsError as error:
             raise ToolError(str(error)) from None
-        reserved = job.state.usage.reserved
         others = [other for other in chat.led if other is not job]
         chat.led = [*others[1 - _KEPT_JOBS :], job]
         if began:
             self.show(job, chat)
-        return job, reserved
+        return job

@@ -5,43 +5,42 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from nbagents._core import forks, loop
-from nbagents._core.errors import AgentsError, tell
-from nbagents._core.events import Emitter, Event, JobData
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import Emitter, JobData
 from nbagents._core.faults import JobFault
 from nbagents._core.model import Part
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
-from nbagents._core.state import PENDING, AgentInfo, JobState
+from nbagents._core.state import AgentInfo, JobState
 from nbagents._core.values import Json, encodable
-from nbagents._engine import file_handles
 from nbagents._engine.approvals import Approval, Approvals
 from nbagents._engine.budget import Budget
-from nbagents._engine.coordinator import LocalCoordinator, Recorder, StopReason
+from nbagents._engine.coordinator import LocalCoordinator, StopReason
 from nbagents._engine.nicknames import Nicknames
-from nbagents._engine.protocols import Coordinator, Executor
-from nbagents._engine.scheduler import Question, Scheduler
-from nbagents._engine.shared_rows import Claim, Claimed
 from nbagents._engine.slots import slots_for
-from nbagents._jobs import attachments, job_corrections, reuse
+from nbagents._jobs import attachments, caps, job_corrections, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
-from nbagents._jobs.splitting import SavedParts
-from nbagents._jobs.workspace_budget import WorkspaceBudget
+from nbagents._store import accounts, lookups
 from nbagents._tables import corrections, merge
 from nbagents._tables.layout import Layout
 
+if TYPE_CHECKING:
+    from nbagents._store.writer import Writer
+
+Work = Callable[["LiveJob", LocalCoordinator, Sequence[int]], Awaitable[None]]
+
 CANCELLED = StopReason("cancelled", "cancelled by the user")
-INTERRUPTED = StopReason("paused", "interrupted.")
+INTERRUPTED = StopReason("paused", "interrupted.", cause="interrupt")
 _FORKED = StopReason("paused", "It runs in the process that forked this one.", fatal=True)
 
 
@@ -58,29 +57,22 @@ class LiveJob:
         self.template = Layout.of(state.info).template
         self.input: pd.DataFrame | None = None  # the caller's frame, if it is in memory
         self.approvals = Approvals(environment.approval)
-        self.budget = Budget(state.max_cost, {**state.info.carried, self.id: 0})
-        self.budget.include(state)
         self.ended: concurrent.futures.Future[StopReason | None] = concurrent.futures.Future()
         self.ended.set_result(None)
         self.follow_ups: set[asyncio.Task[Any]] = set()
         self.turns: dict[str, asyncio.Lock] = {}  # An agent takes one follow-up at a time.
         self.queued: dict[object, tuple[str, str]] = {}  # each waiting follow-up's agent and text
         self.led: list[LiveJob] = []  # the latest jobs that a conversation's lead has started
-        # What does its rows in place of the scheduler, and what that is busy with.
-        self.runner: Callable[[LiveJob, LocalCoordinator, Sequence[int]], Awaitable[None]] | None
-        self.runner = None
-        self.stage: Callable[[], str | None] | None = None
         self.warned = -1  # the version of the state that the user was last warned about
         self._corrected: tuple[list[Json], corrections.Corrected] | None = None
-        # What has a stopped job collect the batches that hold rows of this one.
-        self.collect_from: Callable[[LiveJob, str, set[str]], None] | None = None
         self._call = call
         self._plan: Plan | None = None
         self._coordinator: LocalCoordinator | None = None
         self._working: asyncio.Task[None] | None = None
         self._nicknames: Nicknames | None = None
-        # What the index grants lasts as long as the writer.
-        self._workspace_budgets = weakref.WeakKeyDictionary[Recorder, WorkspaceBudget]()
+        self._budgets = weakref.WeakKeyDictionary[
+            "Writer", Budget
+        ]()  # A grant ends with its writer.
 
     # A run
 
@@ -89,55 +81,49 @@ class LiveJob:
         return not self.ended.done()
 
     def hindrance(self) -> str | None:
-        if stage := self.stage:
-            return stage()
         return coordinator.hindrance() if (coordinator := self._coordinator) else None
 
     def start(
         self,
-        executor: Callable[[Coordinator], Executor] | None,
+        work: Work,
         answers: Mapping[int, Answer],
         rows: Sequence[int] | None,
-        shared: Sequence[Budget] = (),
+        *,
+        called: bool = False,
     ) -> None:
-        """Run ``rows``, less those with ``answers``. None is all, for a call that is run again.
-
-        ``shared`` are budgets that this run draws on besides the job's own.
-        """
+        """Have ``work`` run ``rows``, less those with ``answers``. None is all of them."""
         with self.file.lock:
             if self.running:
                 return
             writer = self.file.acquire(self.state)
             emit = Emitter(writer.record)
             try:
-                emit("job", status="running", checked=True)
-                waiting = reuse.queue(self.state, rows, answers, writer.record)
+                emit("job", status="running", called=called)
+                plan, begun = self.plan(), set[str]()
+                if rows != [] and plan.config.takes_turns:
+                    begun = self.environment.store.ask(lookups.begun, plan.identities)
+                waiting = reuse.queue(self.state, rows, answers, writer.record, begun)
                 writer.publish()
             except BaseException:
                 emit("job", status="paused")
                 self.file.release()
                 raise
-            self._coordinator = self.coordinator(writer, shared)
-            self.ended = loop.start(self._run(self._coordinator, writer, executor, waiting))
+            self._coordinator = self.coordinator(writer)
+            self.ended = loop.start(self._run(self._coordinator, writer, work, waiting))
 
     async def _run(
-        self,
-        coordinator: LocalCoordinator,
-        writer: Recorder,
-        executor: Callable[[Coordinator], Executor] | None,
-        rows: Sequence[int],
+        self, coordinator: LocalCoordinator, writer: Writer, work: Work, rows: Sequence[int]
     ) -> StopReason | None:
         emit = coordinator.emitter()
         try:
-            self._working = asyncio.create_task(self._work(coordinator, executor, rows))
+            self._working = asyncio.create_task(self._work(coordinator, work, rows))
             await asyncio.wait([self._working])
             reason = coordinator.halted
             if reason and not (reason.fatal or self.state.progress.pending):
                 reason = None
             emit("job", **_verdict(self.state, reason))
             try:
-                await loop.in_thread(self.plan().task.after_run)
-                await loop.in_thread(self._export_as_asked)
+                await loop.in_thread(self._finish, writer)
             except AgentsError as error:
                 reason = StopReason(self.state.status, str(error), fatal=True)
         finally:
@@ -147,101 +133,30 @@ class LiveJob:
                 self._nicknames = None
         return StopReason("paused", writer.failure, fatal=True) if writer.failure else reason
 
-    async def _work(
-        self,
-        coordinator: LocalCoordinator,
-        new_executor: Callable[[Coordinator], Executor] | None,
-        rows: Sequence[int],
-    ) -> None:
-        if not (rows or self.runner or self.state.batches.open):
-            return
+    async def _work(self, coordinator: LocalCoordinator, work: Work, rows: Sequence[int]) -> None:
         try:
-            if self.runner:
-                return await self.runner(self, coordinator, rows)
-            plan = self.plan()
-            # A ``LocalExecutor``, unless the workspace has a cluster.
-            executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
-            splits = plan.call.split is not None
-            split = SavedParts(plan, self.state, self._row_events) if splits else None
-            sampled = reuse.earlier_samples(plan, self.state, self._row_events)
-            question = Question(
-                self.template, plan.schema, plan.reports, plan.may_stop, self.parts, split, sampled
-            )
-            if plan.batch or self.state.batches.open:
-                rows = await self._run_batches(coordinator, question, rows)
-            if not rows:
-                return
-            async with executor.opened():
-                with self._limit(coordinator, len(rows)) as limit:
-                    scheduler = Scheduler(
-                        *(coordinator, executor, plan.config, question, limit),
-                        self._claim(plan),
-                        self._row_events,
-                    )
-                    await scheduler.run(rows, merge_equal=plan.call.reuse and not plan.config.acts)
+            await work(self, coordinator, rows)
         except Exception as error:
             text = str(error) if isinstance(error, JobFault | AgentsError) else repr(error)
             coordinator.halt(StopReason("failed", redact(text), fatal=True))
 
-    async def _run_batches(
-        self, coordinator: LocalCoordinator, question: Question, rows: Sequence[int]
-    ) -> Sequence[int]:
-        """Collect open batches, send the rows if the model says so, and return the live rows."""
-        from nbagents._jobs.batches import runner
-
-        async def save() -> None:
-            writer = self.file.writer
-            assert writer is not None
-            await loop.in_thread(writer.publish)
-            if writer.failure:
-                raise JobFault(writer.failure)
-
-        plan, out = self.plan(), len(self.state.batches.out)
-        if rows and out and not plan.batch:
-            tell(
-                f"Job {self.id[:8]} has {out:,} rows out in a batch. This call waits for them, so "
-                f'as not to pay twice. To ask now, call nbagents.job("{self.id[:8]}").cancel().'
+    def _finish(self, writer: Writer) -> None:
+        self.plan().task.after_run()
+        if (path := self.state.info.output_csv_path) is None:
+            return
+        store, called_at = self.environment.store, self.state.called_at
+        if later := store.ask(lookups.later_export, path, called_at, self.id):
+            text = (
+                f"{path} is left to the later job {later[:8]}. job.to_csv(path) exports this one."
             )
-        sent = rows if plan.batch else []
-        await runner.run(coordinator, plan, question, sent, self._claim(plan), save)
-        done = plan.batch or coordinator.halted
-        return [] if done else [row for row in rows if self.state.statuses[row] == PENDING]
+            return Emitter(writer.record)("notice", text=text)
+        from nbagents._files import export
 
-    def _claim(self, plan: Plan) -> Claim | None:
-        started: set[str] = set()
-
-        def claim(rows: Sequence[int], again: bool) -> Claimed:
-            claimed = reuse.claim(plan, self.state, self.approvals.attended, rows, again)
-            for holder in set(claimed.elsewhere.values()):
-                if self.collect_from:
-                    self.collect_from(self, holder, started)
-            return claimed
-
-        return functools.partial(loop.in_thread, claim) if plan.call.reuse else None
+        escape = self.state.info.recipe["escape_formulas"]
+        export.write(self.state, self.corrected(), Path(path), escape, self.input)
 
     async def parts(self, row: int) -> list[Part]:
         return await attachments.load(self.plan(), self.state, self.input, row)
-
-    def _row_events(self, row: int) -> list[Event]:
-        return self.file.events(row=row)
-
-    @contextlib.contextmanager
-    def _limit(self, coordinator: LocalCoordinator, rows: int) -> Iterator[Callable[[], int]]:
-        """Yield a function that gives the most rows at once, which a later call may change."""
-        plan = self.plan()
-        if plan.environment.executor is not None:  # The cluster's workers hold the sockets.
-            yield lambda: self.plan().concurrency
-            return
-        # A command takes pipes, besides the row's socket.
-        with file_handles.rationed(4 if plan.config.reads_files else 1) as allowed:
-            wanted = min(rows, plan.concurrency)
-            if (most := allowed(wanted)) < wanted:
-                text = (
-                    f"The process has too few file handles for {wanted:,} rows at once, so "
-                    f"{most:,} ran. To allow more, raise `ulimit -n` before starting Python."
-                )
-                coordinator.emitter()("notice", text=text)
-            yield lambda: allowed(min(rows, self.plan().concurrency))
 
     def stop(self, reason: StopReason) -> None:
         """Cancel the run and every follow-up, without waiting for them to end."""
@@ -250,8 +165,9 @@ class LiveJob:
             if self._coordinator and self._working and not self._working.cancelling():
                 self._coordinator.halt(reason)
                 # A run with batches cancels them, and goes on until it has what they finished.
-                # A runner sees the halt, and ends by itself.
-                if not (self.runner or (reason is CANCELLED and self.state.batches.open)):
+                # One with a stage sees the halt, and ends by itself.
+                collects = reason is CANCELLED and self.state.batches.open
+                if not (self._coordinator.stage or collects):
                     self._working.cancel()
             for task in self.follow_ups:
                 task.cancel()
@@ -268,24 +184,22 @@ class LiveJob:
             self.ended = concurrent.futures.Future()
             self.ended.set_result(_FORKED)
 
-    def coordinator(self, writer: Recorder, shared: Sequence[Budget] = ()) -> LocalCoordinator:
+    def coordinator(self, writer: Writer) -> LocalCoordinator:
         """Return a coordinator for a run or a follow-up, under the job's present terms."""
         config = self.plan().config
         if self._nicknames is None or not (self._coordinator or self.follow_ups):
             self._nicknames = Nicknames(agent.nickname for agent in self.state.agents)
         capped = config.acts and config.max_threads
         slots = slots_for(config.profile.folder, config.max_threads) if capped else None
-        self.budget.cap = self.state.max_cost  # Another process may have changed it.
-        if writer not in self._workspace_budgets:
+        if writer not in self._budgets:
             job = weakref.proxy(self)
-            self._workspace_budgets[writer] = WorkspaceBudget(self.state, lambda: job.environment)
-        budgets = [*shared, self.budget, self._workspace_budgets[writer]]
+            self._budgets[writer] = caps.budget(writer, lambda: job.environment)
         return LocalCoordinator(
             writer,
             self.approvals,
             self._nicknames,
             slots,
-            budgets,
+            self._budgets[writer],
             config.max_runtime_seconds,
             loop.running(),
         )
@@ -298,11 +212,11 @@ class LiveJob:
             self._plan = Plan.again(self.state, self._call, self.environment)
         return self._plan
 
-    def adopt(self, plan: Plan, max_cost: float | None) -> None:
+    def adopt(self, plan: Plan) -> None:
         """Make a call's terms the job's, and store them. A run under way follows at once."""
         name = self.state.name if plan.call.name is None else encodable(plan.call.name)
         renamed = {} if name == self.state.info.name else {"name": name}
-        self._store_recipe(plan.recipe | {"max_cost": max_cost} | renamed)
+        self._store_recipe(plan.recipe | renamed)
         self._follow(plan)
 
     def move_to(self, environment: Environment, spare: Call | None = None) -> None:
@@ -325,17 +239,27 @@ class LiveJob:
 
     def set_cap(self, max_cost: float) -> None:
         self._store_recipe(self.state.recipe | {"max_cost": max_cost})
+
+    def account_is_capped(self, cap: float | None) -> None:
+        """Take the cap that the job's account has just been given."""
+        if writer := self.file.writer:
+            writer.cap = cap
         self._tell_run()
+
+    def counted(self) -> float:
+        """Return the dollars that count against its cap, those of other jobs included."""
+        account = self.state.info.account.id
+        others, _ = self.environment.store.ask(accounts.spent_by_others, account, self.id)
+        return others + self.state.counted
 
     def _store_recipe(self, recipe: Json) -> None:
         self.file.refresh(self.state)
         if recipe != self.state.recipe:
             with self.writing() as writer:
                 Emitter(writer.record)("terms", recipe=recipe)
-        self.budget.cap = self.state.max_cost
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Recorder]:
+    def writing(self) -> Iterator[Writer]:
         writer = self.file.acquire(self.state)
         try:
             yield writer
@@ -362,14 +286,6 @@ class LiveJob:
         """Return the corrections of its own fields, by row."""
         return self.corrected().own.by_row
 
-    def _export_as_asked(self) -> None:
-        if (path := self.state.info.output_csv_path) is None:
-            return
-        from nbagents._files import export
-
-        escape = self.state.info.recipe["escape_formulas"]
-        export.write(self.state, self.corrected(), Path(path), escape, self.input)
-
     @property
     def requests(self) -> list[Approval]:
         return list(self.approvals.unanswered.values())
@@ -391,7 +307,7 @@ class LiveJob:
 def _verdict(state: JobState, reason: StopReason | None) -> JobData:
     progress = state.progress
     if reason:
-        return {"status": reason.status, "error": reason.error}
+        return {"status": reason.status, "error": reason.error, "cause": reason.cause}
     if progress.pending:  # A retry of the failed rows leaves the others as they were.
         return {"status": "paused", "error": "some rows have not run yet."}
     if progress.failed and not state.answered:

@@ -14,7 +14,7 @@ def of(job: LiveJob, rows: Sequence[int]) -> dict[int, Origin]:
     if not rows:
         return {}
     state, store, info = job.state, job.environment.store, job.state.info
-    store.update_index()
+    store.update()
     identities = [info.identity, *info.earlier_identities]
     paid = store.ask(lookups.origins, identities, [state.items.keys[row] for row in rows])
     found = {}

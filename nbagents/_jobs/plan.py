@@ -9,24 +9,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from nbagents._backends.builtin import BuiltIn
-from nbagents._backends.split.backend import Split
 from nbagents._config.roles import Role
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.model import REPORT_TOOL, Model
+from nbagents._core.model import REPORT_TOOL, Model, TableModel
 from nbagents._core.schema import Schema
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, digest, dumps, encodable, plain
+from nbagents._core.values import Json, encodable, plain
 from nbagents._core.work import Backend
-from nbagents._engine.agent import LocalExecutor
+from nbagents._engine.executor import LocalExecutor
 from nbagents._engine.protocols import Coordinator, Executor, WorkerConfig
 from nbagents._engine.subagents import SubAgents
-from nbagents._jobs import cascade_terms, confidence, kinds, recipes
+from nbagents._jobs import drivers, kinds, recipes, workers
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.identity import Identity
 from nbagents._models import choose
-from nbagents._models.cascade import Cascade
 from nbagents._models.openai.model import OpenAIModel
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
@@ -56,17 +54,18 @@ class Plan:
     identities: tuple[str, ...]  # It, then each other identity whose answers count.
     parts: dict[str, str]  # a digest of each part of the identity, by a name that users know
     task: Identity
-    lenders: tuple[str, ...] = ()  # the task's identities under other confidence= and samples=
-    cascade: CascadePlan | None = None
+    questions: tuple[str, ...]  # the identities that its cap belongs to, whatever the table
+    lenders: tuple[str, ...]  # the task's identities under other methods, whose answers serve
+    rates: bool  # Its choices and booleans get columns of confidences.
+    driver: drivers.Driver | None = None
 
     @classmethod
     def of(cls, call: Call, environment: Environment) -> Plan:
         secrets.remember_environment()
         schema = None if call.output_schema is None else Schema(call.output_schema)
         concurrency, config = _concurrency(call), _config(call, environment)
-        config = confidence.configured(config, call, schema)
+        config, rates = workers.wrapped(config, call, schema)
         config.backend.accept(config.profile, environment.approval())
-        _check_batch(call, config, environment)
         resolved = dataclasses.replace(
             call,
             model=config.profile.model,
@@ -76,49 +75,29 @@ class Plan:
             max_cost=None if call.max_cost is None else checked_cap(call.max_cost, config),
         )
         task = Identity.of(config, schema, environment.profiles, environment.store, call.id)
-        way = confidence.method(config.backend)
-        digests = confidence.identities(task.digests, way)
+        way = workers.method(config)
+        own = workers.identities(task.digests, way)
+        if task.has_releases:
+            from nbagents._jobs.migrations import calls
+
+            own += calls.also_sound(config, task.digests, environment.store)
+        parts = task.parts | ({"confidence= or samples=": way} if way else {})
+        lenders = workers.identities(task.digests, *workers.lenders(config))
         return cls(
-            resolved,
-            environment,
-            config,
-            schema,
-            digests[0],
-            digests,
-            task.parts | ({"confidence= or samples=": way} if way else {}),
-            task,
-            lenders=confidence.lenders(task.digests, way),
+            resolved, environment, config, schema, own[0], own, parts, task, own, lenders, rates
         )
 
     @classmethod
     def of_table(cls, call: Call, environment: Environment) -> Plan:
-        """Plan a call that may have a cascade. ``for_tasks`` then gives that its identity."""
-        if not isinstance(cascade := call.model, Cascade):
+        """Plan a call that may have a driver. ``for_tasks`` then gives that its identity."""
+        if not isinstance(call.model, TableModel):
             return cls.of(call, environment)
-        strong, cheap = cls.of(dataclasses.replace(call, model=cascade.model), environment), None
-        cascade_terms.check(cascade, call, strong.config, strong.schema)
-        if cascade.cheap is not None:
-            asking = dataclasses.replace(call, model=cascade.cheap, confidence=True)
-            cheap = cls.of(asking, environment)
-        cascade = dataclasses.replace(
-            cascade,
-            model=strong.config.profile.model or cascade.model,
-            cheap=cheap.config.profile.model if cheap else None,
-        )
-        resolved = dataclasses.replace(strong.call, model=cascade)
-        return dataclasses.replace(
-            strong, call=resolved, cascade=CascadePlan(cascade, strong, cheap)
-        )
+        plan: Plan = drivers.named(call.model.driver).plan(call, environment)
+        return plan
 
     def for_tasks(self, keys: Iterable[str]) -> Plan:
-        """A cascade's guarantee is for one table, so its answers count for that table alone."""
-        if self.cascade is None:
-            return self
-        settings = digest(dumps(cascade_terms.identity(self.cascade.settings)))
-        tasks = digest("".join(sorted(keys)))
-        own = tuple(digest(one + settings + tasks) for one in self.cascade.strong.identities)
-        parts = self.parts | {"the cascade": settings}
-        return dataclasses.replace(self, identity=own[0], identities=own, parts=parts, lenders=())
+        plan: Plan = self.driver.for_tasks(self, keys) if self.driver else self
+        return plan
 
     @classmethod
     def again(cls, state: JobState, call: Call | None, environment: Environment) -> Plan:
@@ -172,9 +151,9 @@ class Plan:
         stored: Json = plain(recipes.recipe(self.call, self.config))
         if self.schema and self.schema.runs_code:
             stored["call"] = None
-        if self.cascade:
-            stored["cascade"] = cascade_terms.recipe(self.cascade.settings)
-            stored["call"] = stored["cascade"] and stored["call"]
+        if self.driver:
+            stored[self.driver.name] = self.driver.recipe()
+            stored["call"] = stored[self.driver.name] and stored["call"]
         return stored
 
     def executor(self) -> Callable[[Coordinator], Executor]:
@@ -189,15 +168,6 @@ class Plan:
         return lambda coordinator: LocalExecutor(self.config, coordinator, SubAgents)
 
 
-@dataclass(frozen=True)
-class CascadePlan:
-    """A cascade's settings, and the plans of the ordinary jobs that it runs."""
-
-    settings: Cascade
-    strong: Plan
-    cheap: Plan | None
-
-
 def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") -> float:
     cap, backend = limits.positive_number("max_cost", max_cost), config.backend
     if backend.endpoint(config.profile).price is None:
@@ -207,26 +177,6 @@ def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") 
             "OpenAIModel(name, price=(input, output))."
         )
     return cap
-
-
-def _check_batch(call: Call, config: WorkerConfig, environment: Environment) -> None:
-    """A batch has one request for a row, and this process sends it."""
-    profile, backend = config.profile, config.backend
-    if not (profile.model and profile.model.batch):
-        return
-    obstacles = {
-        "samples= (confidence=True works)": call.samples > 1,
-        "split=": call.split is not None,
-        f"the backend {backend.name}": not isinstance(backend, BuiltIn),
-        "tools or sub-agents": profile.acts,
-        f"an instruction that names {REPORT_TOOL}": REPORT_TOOL in str(call.instruction),
-        "a workspace's executor": environment.executor is not None,
-    }
-    for obstacle in (name for name, present in obstacles.items() if present):
-        raise AgentsError(
-            f"batch=True does not work with {obstacle}: a batch is one file, with a single "
-            "request for each row. Leave out one of the two."
-        )
 
 
 def _stored_call(state: JobState) -> Call:
@@ -246,11 +196,12 @@ def _stored_call(state: JobState) -> Call:
         "model": model and kinds.rebuilt(model),
         "backend": kinds.rebuilt(recipe["backend"]),
         "system": state.recipe.get("system"),
-        "split": state.recipe.get("split"),
     }
-    if cascade := state.recipe.get("cascade"):
-        parts["model"] = cascade_terms.rebuilt(cascade)
-    return Call(state.info.instruction, state.info.schema, **recipe | parts)
+    for name in state.recipe.keys() & set(drivers.NAMES):
+        parts["model"] = drivers.named(name).rebuilt(state.recipe[name])
+    return Call(
+        state.info.instruction, state.info.schema, **recipe | state.recipe["workers"] | parts
+    )
 
 
 def _concurrency(call: Call) -> int | None:
@@ -265,16 +216,6 @@ def _config(call: Call, environment: Environment) -> WorkerConfig:
     backend = BuiltIn() if call.backend is None else call.backend
     if not isinstance(backend, Backend):
         raise AgentsError(f"backend must be Codex(...) or AgentsSDK(agent), not {backend!r:.80}.")
-    if call.split is not None:
-        if not isinstance(backend, BuiltIn):
-            raise AgentsError(
-                f"The backend {backend.name} cannot read in parts. Leave out backend= or split=."
-            )
-        if isinstance(call.split, bool | list | set | dict):
-            raise AgentsError(
-                f'split must name one column, as in split="text", not {call.split!r:.80}.'
-            )
-        backend = Split(str(call.split))
     profiles = environment.profiles
     role = profiles.role(call.role)
     profile = profiles.profile(role, call.tools, None)

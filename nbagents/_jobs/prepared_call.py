@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from nbagents._core import confidence
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items, JobInfo, default_name
 from nbagents._core.values import digest, encodable, plain
-from nbagents._jobs import attachments, confidence, recipes, reuse, splitting, writers
+from nbagents._jobs import attachments, recipes, reuse, writers
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
@@ -44,7 +45,7 @@ class PreparedCall:
             frame,
             call.instruction,
             fields=[field.name for field in fields],
-            rated=confidence.fields(call, plan.schema),
+            rated=[field.name for field in confidence.rated(fields) if plan.rates],
             columns=call.columns,
             files=call.attachments,
             id_column=call.id_column,
@@ -53,13 +54,11 @@ class PreparedCall:
             written=functools.partial(writers.is_unedited, named, environment),
         )
         template = table.layout.template
-        if plan.cascade and call.columns is None:
-            vectors = plan.cascade.settings.embedder
-            if vectors in template.attached:  # They are for the classifier alone.
-                others = [name for name in template.attached if name != vectors]
-                return cls.of(frame, dataclasses.replace(call, columns=others), environment)
-        if call.split is not None:
-            splitting.column(plan, cells.headers(frame), template, loose=bool(call.input_csv_path))
+        if plan.driver and call.columns is None and {*plan.driver.unshown} & {*template.attached}:
+            others = [name for name in template.attached if name not in plan.driver.unshown]
+            return cls.of(frame, dataclasses.replace(call, columns=others), environment)
+        for wrapper in plan.config.wrappers:
+            wrapper.check(cells.headers(frame), template, loose=bool(call.input_csv_path))
         if template.files:
             attachments.check_call(plan)
         if call.examples is not None:
@@ -144,7 +143,7 @@ class PreparedCall:
             parts=plan.parts,
             skipped=self.unsent.skipped,
             blocked=self.unsent.blocked,
-            checked=True,
+            group=job_id if plan.driver else None,
         )
 
     def fingerprint(self, task_identity: str) -> str:

@@ -9,6 +9,7 @@ from nbagents._config.roles import Role
 from nbagents._core.records import Items
 from nbagents._core.values import Json, dumps
 from nbagents._engine.protocols import WorkerConfig
+from nbagents._jobs import workers
 from nbagents._jobs.call import Call
 
 
@@ -43,14 +44,12 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "max_runtime_seconds": config.max_runtime_seconds,
         "reuse": bool(call.reuse),
         "lead": call.lead,
-        **({"confidence": True} if call.confidence else {}),
-        **({"samples": call.samples} if call.samples > 1 else {}),
     }
     return {
         "call": arguments if storable else None,
+        "workers": workers.given(call),
         "escape_formulas": call.escape_formulas,
         "max_cost": call.max_cost,
         "reuse": bool(call.reuse),
         **({"system": call.system} if call.system else {}),
-        **({} if call.split is None else {"split": str(call.split)}),
     }

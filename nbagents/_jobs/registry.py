@@ -22,6 +22,7 @@ from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 from nbagents._jobs.weak_records import WeakCall, WeakEnvironment
+from nbagents._store import lookups
 
 _EXIT_SECONDS = 5
 
@@ -73,7 +74,7 @@ def whole_id(environment: Environment, prefix: str) -> str:
     found = [known for known in store.ids() if prefix and known.startswith(start)]
     if len(found) != 1:
         problem = f"{len(found)} jobs start with" if found else "No job has the id"
-        removed = prefix and not found and store.was_removed(start)
+        removed = prefix and not found and store.ask(lookups.was_removed, start)
         gone = " It was deleted or pruned." if removed else ""
         raise AgentsError(f"{problem} {prefix!r} in {store.folder}.{gone} See jobs() for the ids.")
     return found[0]
@@ -127,8 +128,7 @@ def alive() -> list[LiveJob]:
 
 
 def delete(environment: Environment, job_id: str) -> None:
-    environment.store.delete(job_id)
-    forget(environment, [job_id])
+    forget(environment, [job_id, *environment.store.delete(job_id)])
 
 
 def forget(environment: Environment, job_ids: Iterable[str]) -> None:

@@ -22,7 +22,7 @@ TOPIC = "removed-jobs"
 
 
 def note_of(info: JobInfo, placed: dict[str, str], id_column: str | None) -> Json:
-    asked = dataclasses.replace(info, recipe={}, parts={}, carried={}, blocked={})
+    asked = dataclasses.replace(info, recipe={}, parts={}, blocked={})
     return {"job": info.id, "info": vars(asked), "placed": placed, "id_column": id_column}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
-from nbagents._core.records import default_name
+from nbagents._core.records import FORMAT, default_name
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
@@ -81,6 +81,10 @@ def warning(state: JobState, placed: Mapping[str, str], applied: Applied) -> str
         for field, column in placed.items()
         if column != prefix + field
     ]
+    if state.info.format < FORMAT:
+        from nbagents._jobs.migrations.calls import on_unread_files
+
+        parts += on_unread_files(state)
     return " ".join(parts + on_corrections(applied, prefix) + state.notices)
 
 

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
-from nbagents._core.confidence import CONFIDENCE, SAMPLES
-from nbagents._core.events import CompletedData, Emitter, Event
+from nbagents._core.confidence import CONFIDENCE
+from nbagents._core.events import Emitter, Event
 from nbagents._core.records import Answer, Items
 from nbagents._core.schema import ANSWER
 from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
 from nbagents._core.values import Json, dumps
-from nbagents._engine.shared_rows import Claimed
-from nbagents._jobs import unchecked_answers
+from nbagents._engine.steps import Saved
+from nbagents._jobs import workers
 from nbagents._jobs.dependency_check import checker
 from nbagents._jobs.plan import Plan
-from nbagents._store import claims, lookups
-from nbagents._tables.layout import Layout
+from nbagents._store import lookups
 
 
 def stored_answers(
@@ -27,75 +27,53 @@ def stored_answers(
     """Return the newest answer for each row, unless a file that it rests on has changed."""
     if not plan.call.reuse:
         return {}
-    plan.environment.store.update_index((*plan.identities, *plan.lenders))
-    return indexed_answers(plan, items, template, range(len(items)), attended)
+    plan.environment.store.update((*plan.identities, *plan.lenders))
+    return answers_to(plan, items, template, range(len(items)), attended)
 
 
-def claim(plan: Plan, state: JobState, attended: bool, rows: Sequence[int], again: bool) -> Claimed:
-    """Take rows for a running job, unless another job has answered them or is about to."""
-    store, keys = plan.environment.store, state.items.keys
-    if again:
-        store.update_index()
-    # In this order: a job enters its answer as it gives up its claim, so one of them is seen.
-    taken = store.claim(claims.take_tasks, state.info.id, plan.identity, [keys[r] for r in rows])
-    answered = indexed_answers(plan, state.items, Layout.of(state.info).template, rows, attended)
-    return Claimed(answered, {row: taken[keys[row]] for row in rows if keys[row] in taken})
-
-
-def indexed_answers(
+def answers_to(
     plan: Plan, items: Items, template: Template, rows: Sequence[int], attended: bool
 ) -> dict[int, Answer]:
-    store, keys = plan.environment.store, items.keys
-    answers = store.ask(lookups.answers, plan.identities, [keys[row] for row in rows])
-    if plan.call.samples == 1 and (lenders := store.ask(lookups.in_use, plan.lenders)):
-        lacking = [keys[row] for row in rows if keys[row] not in answers]
-        for key, lent in store.ask(lookups.answers, lenders, lacking).items():
-            files = json.loads(lent.files or "{}")
-            files.pop(CONFIDENCE, None)
-            answers[key] = Answer(lent.result, dumps(files) if files else None)
+    """Return the answers to some rows, as the ledger has them now."""
+    keys, plain = [items.keys[row] for row in rows], not workers.method(plan.config)
+
+    def look_up(db: Any) -> dict[str, Answer]:
+        answers = lookups.answers(db, plan.identities, keys)
+        if plain and (lenders := lookups.in_use(db, plan.lenders)):
+            lacking = [key for key in keys if key not in answers]
+            for key, lent in lookups.answers(db, lenders, lacking).items():
+                extra = {k: v for k, v in json.loads(lent.extra or "{}").items() if k != CONFIDENCE}
+                answers[key] = lent._replace(extra=dumps(extra) if extra else None)
+        return answers
+
+    answers = plan.environment.store.ask(look_up)
     return _holding(plan, items, template, rows, answers, attended) if answers else {}
 
 
-def earlier_samples(
-    plan: Plan, state: JobState, events: Callable[[int], Sequence[Event]]
-) -> Callable[[int], Mapping[str, str]] | None:
-    """For a vote, return a function that gives the ``Task.sampled`` of a row."""
-    if plan.call.samples == 1:
-        return None
-    store, items, template = plan.environment.store, state.items, Layout.of(state.info).template
-    lenders = functools.cache(lambda: store.ask(lookups.in_use, plan.lenders))
-
-    def holds(row: int, sample: Json, files: str | None) -> Json | None:
-        entries = json.loads(files or "{}")
-        if entries.pop(SAMPLES, None):  # Each sample of a vote has its own answer.
-            entries.pop(ANSWER, None)
-        entries.pop(CONFIDENCE, None)
-        entries |= {ANSWER: sample.pop(ANSWER)} if ANSWER in sample else {}
-        answers = {items.keys[row]: Answer(dumps(sample), dumps(entries))}
-        if found := _holding(plan, items, template, [row], answers, attended=True).get(row):
-            kept = json.loads(found.files or "{}")
-            return {
-                **json.loads(found.result),
-                **({ANSWER: kept[ANSWER]} if ANSWER in kept else {}),
-            }
-        return None
-
-    def sampled(row: int) -> Mapping[str, str]:
-        offers: list[tuple[str, str | None]] = []  # samples, with what they rest on
-        if state.attempts[row] > 1 and not plan.config.reads_files:
-            offers += [(e.data["results"], None) for e in events(row) if e.kind == "sample"][-1:]
-        key = items.keys[row]
-        for result, files in store.ask(lookups.every_answer, lenders(), key) * plan.call.reuse:
-            offers.append((json.loads(files or "{}").get(SAMPLES, f"[{result}]"), files))
-        best: list[Json] = []
-        rests_on = None
-        for text, files in offers:
-            if len(samples := json.loads(text)) > len(best):
-                valid = [found for sample in samples if (found := holds(row, sample, files))]
-                best, rests_on = (valid, files) if len(valid) > len(best) else (best, rests_on)
-        return {**json.loads(rests_on or "{}"), SAMPLES: dumps(best)}
-
-    return sampled
+def finished_steps(
+    plan: Plan, state: JobState, template: Template, rows: Sequence[int]
+) -> dict[int, Saved]:
+    """Return what any job has finished of some rows, with what other methods' answers give."""
+    store, keys, found = plan.environment.store, state.items.keys, dict[int, Saved]()
+    identities = {*plan.identities, *plan.lenders, state.info.identity}
+    stored = store.ask(lookups.steps, [*identities], [state.step_key(row) for row in rows])
+    lent: dict[str, list[Answer]] = {}
+    if plan.call.reuse and workers.method(plan.config) and plan.lenders:
+        lent = store.ask(lookups.every_answer, plan.lenders, [keys[row] for row in rows])
+    for row in rows if stored or lent else ():
+        steps: dict[str, Json | None] = {}
+        if sound := [
+            held
+            for answer in lent.get(keys[row], ())
+            for held in _holding(
+                plan, state.items, template, [row], {keys[row]: answer}, True
+            ).values()
+        ]:
+            for wrapper in plan.config.wrappers:
+                steps |= wrapper.steps_from(sound)
+        own = stored.get(state.step_key(row), {})
+        found[row] = steps | {n: v for n, v in own.items() if v is not None or n not in steps}
+    return found
 
 
 def _holding(
@@ -107,13 +85,19 @@ def _holding(
     attended: bool,
 ) -> dict[int, Answer]:
     store, keys = plan.environment.store, items.keys
-    if doubted := unchecked_answers.doubted(plan, items, template, rows, answers):
-        rows = [row for row in rows if row not in doubted]
-    if not (plan.schema and plan.schema.rechecks) and not any(a.files for a in answers.values()):
+    if plan.task.has_releases:
+        from nbagents._jobs.migrations.answers import doubted
+
+        unsound = doubted(plan, items, template, rows, answers)
+        rows = [row for row in rows if row not in unsound] if unsound else rows
+    if not (plan.schema and plan.schema.rechecks) and not any(
+        a.files or (a.extra and ANSWER in a.extra) for a in answers.values()
+    ):
         return {row: answer for row in rows if (answer := answers.get(keys[row]))}
 
     def is_own_job(job_id: str) -> bool:
-        return store.ask(lookups.identity_of, job_id) in plan.identities
+        found = store.ask(lookups.job, job_id)
+        return found is not None and found.identity in plan.identities
 
     stored = (answer.files for answer in answers.values())
     check = checker(plan, stored, is_own_job, attended=attended)
@@ -138,18 +122,17 @@ def _refreshed(plan: Plan, answer: Answer, cells: Callable[[], Json]) -> Answer 
     """Put a stored answer to the validators as they are now."""
     if plan.schema is None:
         return answer
-    files = json.loads(answer.files) if answer.files else {}
-    result = plan.schema.refreshed(answer.result, files.get(ANSWER), cells)
+    extra = json.loads(answer.extra) if answer.extra else {}
+    result = plan.schema.refreshed(answer.result, extra.get(ANSWER), cells)
     if result is None or result is answer.result:
         return None if result is None else answer
-    # A confidence is of the old value. A cascade has no answers, and takes those of its jobs again.
+    # A confidence is of the old value. A driver has no answers, and takes those of its jobs again.
     old, new = json.loads(answer.result), json.loads(result)
-    rated = json.loads(files.get(CONFIDENCE, "{}"))
-    if plan.cascade or any(old.get(name) != new.get(name) for name in rated):
+    if plan.driver or any(old.get(name) != new.get(name) for name in extra.get(CONFIDENCE, ())):
         return None
     if not plan.schema.without_answer:
-        files.setdefault(ANSWER, answer.result)
-    return Answer(result, dumps(files) if files else None)
+        extra.setdefault(ANSWER, answer.result)
+    return answer._replace(result=result, extra=dumps(extra) if extra else None)
 
 
 def queue(
@@ -157,10 +140,12 @@ def queue(
     rows: Sequence[int] | None,
     answers: Mapping[int, Answer],
     record: Callable[[Event], None],
+    begun: Collection[str],
 ) -> list[int]:
     """Give rows their stored answers, and return those that must run.
 
     ``rows`` is None when the same call is run again: then every row is looked at, as in a new job.
+    Rows whose steps have ``begun`` go first, so that a cap finishes them.
     """
     if rows is None:
         Emitter(record)("adopted")
@@ -176,13 +161,12 @@ def queue(
         if answer is None:
             (fresh if state.statuses[row] == PENDING else tried).append(row)
         elif state.results[row] != answer.result:
-            data: CompletedData = {"result": answer.result, "reused": True, "attempts": attempts}
-            if answer.files:
-                data["files"] = json.loads(answer.files)
-            Emitter(record, row)("completed", **data)
+            data: Any = answer.data()
+            Emitter(record, row)("completed", **data, attempts=attempts)
     for row in tried:
         Emitter(record, row)("requeued", reason="run again", attempts=state.attempts[row])
-    return sorted(fresh, key=lambda row: state.attempts[row] > 1) + tried
+    fresh.sort(key=lambda row: state.attempts[row] > 1)
+    return (sorted(fresh, key=lambda r: state.step_key(r) not in begun) if begun else fresh) + tried
 
 
 def _settle_unsent(state: JobState, record: Callable[[Event], None]) -> set[int]:

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
-from nbagents._core.model import Model
-from nbagents._models.cascade import NOT_HERE, Cascade
+from nbagents._core.model import Model, TableModel
 from nbagents._models.local.model import LocalModel, installed
 from nbagents._models.openai.address import NO_KEY
 from nbagents._models.openai.model import OPENAI_URL, OpenAIModel
@@ -17,12 +16,12 @@ from nbagents._models.provider import ProviderModel, has_prefix
 SMALL_OPENAI_MODEL = "gpt-5.4-mini"
 
 
-def named(model: str | Model | Cascade, like: Model | None = None) -> Model:
+def named(model: str | Model | TableModel, like: Model | None = None) -> Model:
     """Return the model of that name. It is on the server of ``like``, if that has one."""
     if isinstance(model, Model):
         return model
-    if isinstance(model, Cascade):
-        raise AgentsError(NOT_HERE)
+    if isinstance(model, TableModel):
+        raise model.refusal()
     if not isinstance(model, str):
         raise AgentsError(
             f"model must be a name, an OpenAIModel, a ProviderModel or a LocalModel, not {model!r}."

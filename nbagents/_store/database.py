@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,35 +14,37 @@ import duckdb
 import numpy as np
 
 from nbagents._core import forks, loop
-from nbagents._core.errors import AgentsError, Damaged
+from nbagents._core.errors import AgentsError, Damaged, Locked
 from nbagents._core.events import Event
-from nbagents._core.records import Answer, Items, JobInfo
+from nbagents._core.records import FORMAT, Account, Answer, Items, JobInfo
 from nbagents._core.secrets import conceal, known, occurs_in, restore
 from nbagents._core.state import JobState
 from nbagents._core.template import Template
 from nbagents._core.values import dumps
-from nbagents._store import format, migrations
+from nbagents._store import format
+from nbagents._store.ledger import newer
 
 Connection = duckdb.DuckDBPyConnection
 Record = tuple[int, float, str, int, str, str]  # a row of the table `log`
 
 NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
-_STORAGE = "v1.0.0"  # so that any DuckDB since 1.0 opens the file
-_BLOCK = 16384  # A small job takes 45 KB, not 537 KB.
-_CONFIG: dict[str, Any] = NO_DOWNLOADS | {
+_STORAGE = "v1.2.0"  # so that any DuckDB since 1.2 opens the file
+_BLOCK = 16384  # A small job takes 78 KB, not 537 KB.
+_CONFIG: dict[str, Any] = NO_DOWNLOADS | {"threads": 1}
+_OF_FILES: dict[str, Any] = {
     "storage_compatibility_version": _STORAGE,
     "default_block_size": _BLOCK,
-    "threads": 1,
 }
+# Attaching a file takes a tenth of the time of ``connect``. Older versions would let another
+# connection of this process open it too.
+_ATTACHES = int(duckdb.__version__.partition(".")[0]) >= 2
+_IDLE = 4
+_idle: list[Connection] = []  # databases in memory, to attach a file to
 # Windows words its errors in the user's language and code page, which DuckDB takes for UTF-8.
 OPEN_ERRORS = (duckdb.Error, UnicodeDecodeError)
 _BATCH_ROWS, _BATCH_CHARACTERS = 200_000, 8_000_000
 _CACHED_EVENTS = 100_000
 _LOG_COLUMNS = ("seq", "time", "kind", "row_index", "agent_id", "data")
-
-
-class Locked(AgentsError):
-    """The error for a job file that another process or connection has open."""
 
 
 @contextlib.contextmanager
@@ -53,53 +54,68 @@ def in_use() -> Iterator[None]:
         yield
 
 
-def connect(path: Path, *, write: bool) -> Connection:
+@contextlib.contextmanager
+def opened(
+    path: Path, *, write: bool = False, limits: Mapping[str, str] | None = None
+) -> Iterator[Connection]:
+    """Yield a connection that has the file to itself."""
+    attaches, db = _ATTACHES and not limits, None
     try:
-        return duckdb.connect(str(path), read_only=not write, config=_CONFIG)
+        if attaches:
+            with contextlib.suppress(IndexError):
+                db = _idle.pop()
+            db = db or duckdb.connect(config=_CONFIG | {"temp_directory": ""})
+            how = f"BLOCK_SIZE {_BLOCK}, STORAGE_VERSION '{_STORAGE}'" if write else "READ_ONLY"
+            how = "READ_WRITE" if write and path.exists() else how
+            db.execute(f"ATTACH {literal(path)} AS stored (TYPE duckdb, {how}); USE stored")
+        else:
+            config = _CONFIG | _OF_FILES | dict(limits or {})
+            db = duckdb.connect(str(path), read_only=not write, config=config)
     except OPEN_ERRORS as error:
-        raise unopened(path, error) from None
+        if isinstance(cause := unopened(path, error), Locked) and db:
+            _idle.append(db)
+        raise cause from None
+    spare = False
+    try:
+        yield db
+        spare = attaches and len(_idle) < _IDLE
+    finally:
+        try:
+            _idle.append(db.execute("USE memory; DETACH stored")) if spare else db.close()
+        except duckdb.Error:  # DuckDB's own log still has every commit.
+            with contextlib.suppress(duckdb.Error):
+                db.close()
 
 
 @contextlib.contextmanager
-def new_file(path: Path, items: Items, reused: Mapping[int, Answer]) -> Iterator[Connection]:
-    """Yield a connection to a new file. Attaching one takes a tenth of the time of ``connect``."""
-    alias, options = f'"{path.stem}"', f"BLOCK_SIZE {_BLOCK}, STORAGE_VERSION '{_STORAGE}'"
-    with _scratch(path, items.rows, reused) as db:
-        db.execute(f"ATTACH {literal(path)} AS {alias} (TYPE duckdb, {options}); USE {alias}")
-        try:
-            yield db
-            db.execute(f"CHECKPOINT {alias}")
-        finally:
-            with contextlib.suppress(duckdb.TransactionException):
-                db.rollback()
-            db.execute(f"USE memory; DETACH {alias}")
+def created(path: Path, state: JobState, reused: Mapping[int, Answer]) -> Iterator[Connection]:
+    """Yield a connection to a new file that has a job's rows."""
+    limits = _limits(state.items.rows, reused)
+    with opened(path, write=True, limits=limits) as db:
+        _fill(db, state.info, state.items, reused)
+        if limits:
+            db.execute("CHECKPOINT; RESET wal_autocheckpoint")
+            _shrink_cache(db)
+        yield db
 
 
-def _scratch(path: Path, rows: Sequence[str], reused: Mapping[int, Answer]) -> Connection:
-    """Return a database to attach a new file to. For much text, it is one that spills to disk."""
+def _limits(rows: Sequence[str], reused: Mapping[int, Answer]) -> dict[str, str]:
+    """Return the settings with which much text spills to disk as it is written."""
     if sum(map(len, rows)) < 8 * _BATCH_CHARACTERS:
-        return _shared().cursor()
+        return {}
     # DuckDB holds 2,048 rows at once as it writes a column, and would keep all that it has written.
     sizes = np.array([len(row if row.isascii() else row.encode()) for row in rows])
     for row, answer in reused.items():
-        sizes[row] += 4 * len(answer.result + (answer.files or ""))
+        sizes[row] += 4 * len(answer.result + (answer.files or "") + (answer.extra or ""))
     ends = np.cumsum(sizes)
     widest = int((ends - np.concatenate([np.zeros(2048), ends])[: len(ends)]).max())
-    limits = {"memory_limit": f"{64 + 1.25 * widest / 1e6:.0f}MB", "wal_autocheckpoint": "1TB"}
-    spill = {"temp_directory": f"{path}.tmp", "threads": "1"}
-    return duckdb.connect(config={**NO_DOWNLOADS, **limits, **spill})
-
-
-@functools.cache
-def _shared() -> Connection:
-    return duckdb.connect(config=NO_DOWNLOADS | {"threads": 1, "temp_directory": ""})
+    return {"memory_limit": f"{64 + 1.25 * widest / 1e6:.0f}MB", "wal_autocheckpoint": "1TB"}
 
 
 @forks.in_child
-def _leave_shared() -> None:
-    if _shared.cache_info().currsize:
-        forks.abandon(_shared())
-        _shared.cache_clear()
+def _leave_idle() -> None:
+    forks.abandon(_idle[:])
+    _idle.clear()
 
 
 def literal(path: Path) -> str:
@@ -124,12 +140,8 @@ def is_damage(error: duckdb.Error) -> bool:
     return read_short or isinstance(error, duckdb.CatalogException | duckdb.SerializationException)
 
 
-def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
-    db.execute("BEGIN")
-    db.execute(format.DEFINITION)
-    db.execute("INSERT INTO store_format VALUES (?)", [format.VERSION])
-    described = conceal(dumps(dataclasses.asdict(info)))
-    db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
+def _fill(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
+    db.execute(f"BEGIN; {format.DEFINITION}; INSERT INTO store_format VALUES ({FORMAT})")
     for rows in _batches(items.rows):
         if rows.start:
             db.execute("COMMIT; BEGIN")
@@ -143,9 +155,15 @@ def create(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Ans
             "label_json": items.labels[part] if items.labels else [],
             "reused_json": [answer and answer.result for answer in answers],
             "reused_files": [answer and answer.files for answer in answers],
+            "reused_extra": [answer and answer.extra for answer in answers],
         }
         filled = {name: _concealed(texts) for name, texts in columns.items() if any(texts)}
-        _insert(db, "items", {"row_index": rows, **filled})
+        times = (
+            {"reused_at": [(answer and answer.at) or 0 for answer in answers]} if answers else {}
+        )
+        _insert(db, "items", {"row_index": rows, **filled, **times})
+    described = conceal(dumps(dataclasses.asdict(info)))  # last, so that half a file is no job
+    db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
     db.execute("COMMIT")
 
 
@@ -200,30 +218,66 @@ def last_seq(db: Connection) -> int:
     return int(db.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0][0])
 
 
+def _version(db: Connection, path: Path) -> int:
+    version: int = db.execute("SELECT version FROM store_format").fetchall()[0][0]
+    if version > FORMAT:
+        raise AgentsError(newer(path, version))
+    return version
+
+
+def upgrade(db: Connection, path: Path) -> None:
+    """Bring a file that is open for writing up to today's format."""
+    if (version := _version(db, path)) < FORMAT:
+        from nbagents._store.migrations import job_files
+
+        job_files.upgrade(db, version)
+
+
 def read_info(db: Connection, path: Path) -> JobInfo:
-    migrations.version_of(db, path)
-    stored = json.loads(restore(db.execute("SELECT info FROM job").fetchall()[0][0]))
-    return migrations.record(JobInfo, stored | {"id": path.stem})  # A copy is a job of its own.
+    _version(db, path)
+    if not (found := db.execute("SELECT info FROM job").fetchall()):
+        raise Damaged(f"The job file {path} was never finished.")
+    stored = json.loads(restore(found[0][0])) | {"id": path.stem}  # A copy is a job of its own.
+    if "format" not in stored:
+        from nbagents._store.migrations import job_files
+
+        stored = job_files.info(db, stored)
+    names = {field.name for field in dataclasses.fields(JobInfo)}  # A later release may add some.
+    known = {name: value for name, value in stored.items() if name in names}
+    known["account"] = Account(*stored["account"])
+    return JobInfo(**known)
 
 
 def load(db: Connection, path: Path) -> JobState:
     info = read_info(db, path)
-    ids, source_ids, rows, keys, labels, reused = [], [], [], [], [], {}
-    for row, item, source, cells, key, label, result, files, *_ in stream(
-        db, "SELECT * FROM items ORDER BY row_index"
-    ):
+    ids, source_ids, rows, keys, labels = [], [], [], [], []
+    query = (
+        "SELECT item_id, source_id, row_json, task_key, label_json FROM items ORDER BY row_index"
+    )
+    for item, source, cells, key, label in stream(db, query):
         ids.append(restore(item))
         source_ids.append(source and restore(source))
         rows.append(restore(cells))
         keys.append(key)
         labels.append(label and restore(label))
-        if result is not None:
-            reused[row] = Answer(restore(result), files and restore(files))
-    state = JobState(
-        info, Items(ids, source_ids, rows, keys, labels if any(labels) else None), reused
-    )
-    catch_up(db, state)
+    answers = {
+        row: Answer(restore(result), files and restore(files), extra and restore(extra), at)
+        for row, (result, files, extra, at) in reused(db, info)
+    }
+    items = Items(ids, source_ids, rows, keys, labels if any(labels) else None)
+    catch_up(db, state := JobState(info, items, answers))
     return state
+
+
+def reused(db: Connection, info: JobInfo) -> Iterator[tuple[int, Answer]]:
+    """Yield the answers that a job began with, by row and as they are stored."""
+    query = "SELECT row_index, reused_json, reused_files{} FROM items WHERE reused_json IS NOT NULL"
+    if info.format < FORMAT:
+        from nbagents._store.migrations import job_files
+
+        return ((row, job_files.answer(*old)) for row, *old in stream(db, query.format("")))
+    found = stream(db, query.format(", reused_extra, nullif(reused_at, 0)"))
+    return ((row, Answer(*answer)) for row, *answer in found)
 
 
 def prompt_of(db: Connection, path: Path, row: int) -> str:
@@ -234,11 +288,19 @@ def prompt_of(db: Connection, path: Path, row: int) -> str:
 
 def catch_up(db: Connection, state: JobState) -> None:
     """Apply the events that were stored after this state was read."""
-    for event in events(
-        db, "seq > ? AND list_contains(?, kind)", [state.version, list(state.CHANGES)]
-    ):
+    for event in history(db, state.info, list(state.CHANGES), state.version):
         state.apply(event)
     state.version = last_seq(db)
+
+
+def history(db: Connection, info: JobInfo, kinds: Sequence[str], after: int = 0) -> Iterator[Event]:
+    """Yield a job's events of some kinds, as today's format has them."""
+    if info.format < FORMAT:
+        from nbagents._store.migrations import events as old
+
+        found = events(db, "seq > ? AND list_contains(?, kind)", [after, old.kinds_for(kinds)])
+        return (event for event in old.upgraded(found) if event.kind in kinds)
+    return events(db, "seq > ? AND list_contains(?, kind)", [after, list(kinds)])
 
 
 def events(db: Connection, where: str, parameters: Sequence[Any]) -> Iterator[Event]:

@@ -1,8 +1,4 @@
-"""The layout of a job's DuckDB file. Changing it needs a new VERSION and a migration."""
-
-VERSION = 2
-
-VIEWS = ("agent_jobs", "agent_job_items", "agents", "events")
+"""The layout of a job's DuckDB file. Changing it needs a new ``FORMAT`` and a migration."""
 
 # Nothing is ever updated: an UPDATE slows down with the size of its table, an append does not.
 # Times are seconds since the epoch in the tables, and UTC timestamps in the views.
@@ -11,7 +7,8 @@ CREATE TABLE store_format (version INTEGER);
 CREATE TABLE job (id VARCHAR, created_at DOUBLE, info VARCHAR);
 CREATE TABLE items (
     row_index INTEGER, item_id VARCHAR, source_id VARCHAR, row_json VARCHAR, task_key VARCHAR,
-    label_json VARCHAR, reused_json VARCHAR, reused_files VARCHAR, reused_extra VARCHAR
+    label_json VARCHAR, reused_json VARCHAR, reused_files VARCHAR, reused_extra VARCHAR,
+    reused_at BIGINT
 );
 CREATE TABLE log (
     seq BIGINT, time DOUBLE, kind VARCHAR, row_index INTEGER, agent_id VARCHAR, data VARCHAR
@@ -26,8 +23,8 @@ CREATE TABLE attachments (digest VARCHAR, media_type VARCHAR, name VARCHAR, cont
 CREATE TABLE metadata (name VARCHAR, row_index INTEGER, data VARCHAR);
 """
 
-VIEW_DEFINITIONS = """
-CREATE VIEW agent_jobs AS
+_QUERIES = {
+    "agent_jobs": """
 WITH changes AS (
     SELECT arg_max(data, seq) AS latest, min(time) AS first_time, max(time) AS last_time
     FROM log WHERE kind = 'job'
@@ -52,9 +49,9 @@ SELECT
     CASE WHEN (latest ->> 'status') IN ('completed', 'failed', 'cancelled')
         THEN make_timestamp((last_time * 1e6)::BIGINT) END AS completed_at,
     latest ->> 'error' AS last_error
-FROM job, changes;
-
-CREATE VIEW agent_job_items AS
+FROM job, changes
+""",
+    "agent_job_items": """
 WITH latest AS (
     SELECT row_index, arg_max(kind, seq) AS kind, arg_max(time, seq) AS time,
         arg_max(agent_id, seq) AS agent_id, arg_max(data, seq) AS data
@@ -82,12 +79,13 @@ SELECT
     created_at, updated_at,
     CASE WHEN status IN ('completed', 'failed') THEN updated_at END AS completed_at,
     CASE WHEN status = 'completed' THEN updated_at END AS reported_at
-FROM merged ORDER BY row_index;
-
-CREATE VIEW agents AS
+FROM merged ORDER BY row_index
+""",
+    "agents": """
 WITH lives AS (
-    SELECT agent_id, min(seq) AS seq, min(time) AS time, min(row_index) AS row_index,
-        arg_min(data, seq) AS spawn,
+    SELECT agent_id, min(seq) FILTER (kind = 'spawned') AS seq, min(time) AS time,
+        min(row_index) AS row_index,
+        arg_min(data, seq) FILTER (kind = 'spawned') AS spawn,
         arg_max(CASE kind WHEN 'closed' THEN data ->> 'status' WHEN 'requeued' THEN 'cancelled'
             WHEN 'completed' THEN kind WHEN 'failed' THEN kind ELSE 'running' END, seq)
             FILTER (kind <> 'usage') AS status,
@@ -107,13 +105,19 @@ SELECT
     coalesce(output_tokens, 0)::BIGINT AS output_tokens,
     CASE WHEN NOT unpriced THEN coalesce(cost, 0) END AS cost,
     make_timestamp((time * 1e6)::BIGINT) AS created_at
-FROM job, lives LEFT JOIN items USING (row_index) ORDER BY seq;
-
-CREATE VIEW events AS
+FROM job, lives LEFT JOIN items USING (row_index) ORDER BY seq
+""",
+    "events": """
 SELECT
     job.id AS job_id, seq, make_timestamp((time * 1e6)::BIGINT) AS created_at, kind, item_id,
     nullif(agent_id, '') AS agent_id, data AS data_json
-FROM job, log LEFT JOIN items USING (row_index) ORDER BY seq;
-"""
-
+FROM job, log LEFT JOIN items USING (row_index) ORDER BY seq
+""",
+}
+VIEWS = tuple(_QUERIES)
+# As text, a view takes a tenth of the space of its parsed query.
+VIEW_DEFINITIONS = "".join(
+    "CREATE VIEW {} AS FROM query('{}');".format(name, " ".join(query.split()).replace("'", "''"))
+    for name, query in _QUERIES.items()
+)
 DEFINITION = TABLES + OPEN_TABLES + VIEW_DEFINITIONS

@@ -18,23 +18,19 @@ import duckdb
 
 from nbagents._core import forks, loop
 from nbagents._core.busy_files import retried
-from nbagents._core.errors import AgentsError, Damaged
-from nbagents._core.events import Event
+from nbagents._core.errors import AgentsError, Damaged, Locked, Running
+from nbagents._core.events import UNSHOWN, Event
 from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.state import JobState
-from nbagents._store import database, index, status, writer
-from nbagents._store.database import Connection, Locked
-from nbagents._store.status import Status
+from nbagents._store import database, entering, ledger, lookups, writer
+from nbagents._store.database import Connection
+from nbagents._store.lookups import Entry
 from nbagents._store.writer import Writer
 
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 10  # for another process's read to end
 _GLANCE_SECONDS = 1  # for a program that is not the job's writer, such as a virus scanner
-
-
-class Running(Locked):
-    """The error for a job that another process is working on."""
 
 
 class JobFile:
@@ -60,19 +56,17 @@ class JobFile:
             self._writer, self._users, self.parent = None, 0, os.getppid()
 
     def create(self, state: JobState, reused: Mapping[int, Answer]) -> None:
-        """Write the file whole or not at all."""
-        draft = self.path.with_suffix(".draft")
-        try:
-            with database.in_use(), database.new_file(draft, state.items, reused) as db:
-                database.create(db, state.info, state.items, reused)
-            status.write(self.path, state, writing=False)
-            retried(draft.replace, self.path)
-        except BaseException as error:
-            with contextlib.suppress(OSError):
-                self._unlink()
-            if isinstance(error, OSError | duckdb.Error | AgentsError):
-                raise AgentsError(index.unwritable(self.path.parent, error)) from None
-            raise
+        """Write the file whole or not at all, and acquire its writer. Pair it with ``release``."""
+        with self.lock:
+            try:
+                with database.in_use():
+                    self._writer, self._users = Writer(self.path, state, reused), 1
+            except BaseException:
+                if self._writer:
+                    self.release()
+                with contextlib.suppress(OSError):
+                    self._unlink()
+                raise
 
     def acquire(self, state: JobState | None = None) -> Writer:
         """Return the writer, with ``state`` brought up to date. Pair it with ``release``."""
@@ -96,22 +90,35 @@ class JobFile:
                 self._writer.close()
                 self._writer = None
 
-    def status(self) -> Status:
-        """Return the job's status, after recovering the job if its process died."""
+    def enter(self, *, interrupted: bool) -> None:
+        """Bring the ledger in line with the file. If its writer was ``interrupted``, recover it."""
         with self.lock:
-            found = status.read(self.path)
-            stale = found is None or found.writer or self.path in writer.unsaved
             if self._writer:
-                return found or status.of(self._writer.state, writing=True)
-            if stale:
-                with contextlib.suppress(Running):
-                    recovered = self.acquire()
-                    self.release()
-                    return status.of(recovered.state, writing=bool(recovered.failure))
-                found = status.read(self.path)
-            if found is None:
-                raise AgentsError(f"The status file beside {self.path} cannot be read.")
-            return found
+                return self._writer.publish()
+            if interrupted or self.path in writer.unsaved:
+                self.acquire()
+                return self.release()
+            with self.reading() as db:
+                events = database.last_seq(db)
+                with ledger.opened(self.path.parent, write=True) as kept:
+                    if entering.confirm(kept, self.path, events):
+                        return
+                entering.replace(db, self.path, database.load(db, self.path), writing=False)
+
+    def entry(self) -> Entry | None:
+        """Return what the ledger has of the job, after recovering it if its process died."""
+        with self.lock:
+            found = self._entry()
+            current = found and not found.writer and found.stamp == ledger.stamp(self.path)
+            if self._writer or (current and self.path not in writer.unsaved):
+                return found
+            interrupted = bool((found and found.writer) or writer.journals_of(self.path))
+            with contextlib.suppress(Running, ledger.Unusable):  # A store may be read-only.
+                self.enter(interrupted=interrupted)
+            return self._entry()
+
+    def _entry(self) -> Entry | None:
+        return ledger.use(self.path.parent, lambda db: lookups.job(db, self.path.stem))
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -119,15 +126,14 @@ class JobFile:
             db = stack.enter_context(self._writer.reading()) if self._writer else None
             stack.enter_context(database.in_use())
             if db is None:
-                db = self.patiently(lambda: database.connect(self.path, write=False))
-                stack.enter_context(db)
+                db = self.patiently(lambda: stack.enter_context(database.opened(self.path)))
             try:
                 yield db
             except duckdb.Error as error:
                 raise Damaged(f"The job file {self.path} cannot be read: {error}") from None
 
     def load(self) -> JobState:
-        self.status()
+        self.entry()
         with self.reading() as db:
             return database.load(db, self.path)
 
@@ -147,7 +153,7 @@ class JobFile:
     def refresh(self, state: JobState) -> None:
         """Bring a state up to date with what other processes have done to the job."""
         with self.lock:
-            if self._writer is None and self.status().events != state.version:
+            if self._writer is None and not ((seen := self.entry()) and seen.seq == state.version):
                 with self.reading() as db:
                     database.catch_up(db, state)
 
@@ -155,7 +161,7 @@ class JobFile:
         """Return a row's or an agent's events, each prompt with the text of its instructions."""
         with self.reading() as db:
             where, value = ("agent_id = ?", agent) if agent else ("row_index = ?", row)
-            found = list(database.events(db, f"{where} AND kind <> 'held'", [value]))
+            found = list(database.events(db, f"{where} AND kind NOT IN {UNSHOWN}", [value]))
             known = database.events(db, "kind = 'instructions'", [])
             texts = {event.data["digest"]: event.data["text"] for event in known}
             for event in found:
@@ -187,16 +193,16 @@ class JobFile:
 
     def _held_elsewhere(self) -> bool:
         try:
-            self.patiently(lambda: database.connect(self.path, write=False).close())
+            with database.in_use(), contextlib.ExitStack() as stack:
+                self.patiently(lambda: stack.enter_context(database.opened(self.path)))
         except AgentsError as error:
             return isinstance(error, Locked)
         return False
 
     def _unlink(self) -> None:
         writer.unsaved.pop(self.path, None)
-        retried(self.path.unlink, missing_ok=True)
-        for leftover in writer.files_of(self.path):
-            retried(leftover.unlink, missing_ok=True)
+        for path in (self.path, *writer.files_of(self.path)):
+            retried(path.unlink, missing_ok=True)
 
     def patiently(self, opener: Callable[[], T]) -> T:
         """Wait out another process's read, but not its job."""
@@ -213,7 +219,7 @@ class JobFile:
                 with database.in_use():
                     return opener()
             except Locked as error:
-                found, waited = status.read(self.path), time.monotonic() - began
+                found, waited = self._entry(), time.monotonic() - began
                 # A writer that died leaves its id behind. DuckDB names the holder where it can.
                 named = found and f"(PID {found.writer})" in str(error)
                 if found and found.writer and (named or waited > _GLANCE_SECONDS):

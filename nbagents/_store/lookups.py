@@ -1,21 +1,24 @@
-"""Questions that the index answers."""
+"""Questions that the ledger answers."""
 
 from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from nbagents._core.records import Answer
 from nbagents._core.secrets import restore
-from nbagents._core.values import Json
-from nbagents._store.index import Database
+from nbagents._core.values import Json, digest, dumps
+from nbagents._store.ledger import IN, Database
 
-_IN = "IN (SELECT value FROM json_each(?))"
-_ANSWERS = f"FROM answers CROSS JOIN jobs ON n = job WHERE key {_IN}"
-_UNCHECKED = "NOT coalesce(json_extract(about, '$.checked'), 0)"
+_ANSWERS = f"FROM answers CROSS JOIN jobs ON n = job WHERE key {IN} AND identity {IN}"
+_JOBS_OF = f"(SELECT n FROM jobs WHERE identity {IN})"
+_PACKED = (  # No JSON text has a line break in it. One string for each answer is quicker than five.
+    "result || char(10) || coalesce(files, '') || char(10) || coalesce(extra, '') || char(10) || "
+    "CAST(at AS INTEGER)"
+)
 _RECENT = 20
 _KEY = 32  # characters in a task's key
 
@@ -32,25 +35,51 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Entry:
-    """What the index knows of a job. ``about`` has its parts, template and carried dollars."""
+    """What the ledger knows of a job. Of one that it could never read, that is only the id."""
 
     id: str
+    kind: str
+    format: int
+    seq: int
+    stamp: str
+    writer: int | None  # the process that has the file open, or had it when it died
+    identity: str
+    content: str | None
+    grp: str | None
+    account: str
     name: str
     status: str
-    writer: int | None
-    content: str | None
-    counted: float  # the dollars that it spent or reserved
-    sample: list[str]  # some of its keys, if rows are pending
-    about: Json
+    model: str
+    total: int
+    completed: int
+    reused: int
+    failed: int
+    cost: float | None  # of its own calls
+    created_at: float
+    called_at: float
+    updated_at: float
+    about: str  # JSON of its parts and its template
+    is_open: bool  # Its question has rows left.
+
+
+_COLUMNS = ", ".join(field.name for field in fields(Entry)[:-1])
+_IS_OPEN = "EXISTS (SELECT 1 FROM accounts a WHERE a.id = account AND sample IS NOT NULL)"
+
+
+def entries(db: Database, where: str, *given: object) -> list[Entry]:
+    query = f"SELECT {_COLUMNS}, {_IS_OPEN} FROM jobs WHERE {where}"
+    return [Entry(*row) for row in db.execute(query, given)]
+
+
+def job(db: Database, job_id: str) -> Entry | None:
+    return next(iter(entries(db, "id = ?", job_id)), None)
 
 
 def answers(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dict[str, Answer]:
     """Return the newest answer to each task. One that a job paid for comes before any copy."""
-    # No JSON text has a line break in it. One string for each answer is quicker than three.
     query = (
-        "SELECT value || result || coalesce(char(10) || files, '') "
-        "FROM json_each(?) CROSS JOIN answers ON answers.key = value "
-        f"WHERE +job IN (SELECT n FROM jobs WHERE identity {_IN})"
+        f"SELECT value || {_PACKED} FROM json_each(?) CROSS JOIN answers ON answers.key = value "
+        f"WHERE +job IN {_JOBS_OF}"
     )
     given = [json.dumps(sorted(set(keys))), json.dumps(identities)]
     unpacked = functools.lru_cache(4096)(_unpacked)  # Most answers are one of a few labels.
@@ -60,16 +89,45 @@ def answers(db: Database, identities: Sequence[str], keys: Sequence[str]) -> dic
     return {text[:_KEY]: unpacked(text[_KEY:]) for text in texts}
 
 
-def every_answer(db: Database, identities: Sequence[str], key: str) -> list[Answer]:
-    """Return all the answers to one task, the newest first."""
-    query = f"SELECT result, files {_ANSWERS} AND identity {_IN} ORDER BY paid DESC, at DESC"
-    found = db.execute(query, [json.dumps([key]), json.dumps(identities)])
-    return [Answer(restore(result), files and restore(files)) for result, files in found]
+def every_answer(
+    db: Database, identities: Sequence[str], keys: Sequence[str]
+) -> dict[str, list[Answer]]:
+    """Return all the answers to each task, the newest first."""
+    found: dict[str, list[Answer]] = {}
+    query = f"SELECT key, {_PACKED} {_ANSWERS} ORDER BY paid DESC, at DESC"
+    for key, text in db.execute(query, [dumps(keys), dumps(identities)]):
+        found.setdefault(key, []).append(_unpacked(text))
+    return found
 
 
 def _unpacked(text: str) -> Answer:
-    result, _, files = text.partition("\n")
-    return Answer(restore(result), restore(files) or None)
+    result, files, extra, at = text.split("\n")
+    return Answer(restore(result), restore(files) or None, restore(extra) or None, int(at))
+
+
+def steps(
+    db: Database, identities: Sequence[str], keys: Sequence[str]
+) -> dict[str, dict[str, Json | None]]:
+    """Return each task's steps since its last answer, by name and the oldest first."""
+    found: dict[str, dict[str, Json | None]] = {}
+    for key, name, value in db.execute(
+        f"SELECT key, steps.name, value FROM steps CROSS JOIN jobs ON n = job WHERE key {IN} "
+        f"AND identity {IN} AND NOT EXISTS ("
+        "    SELECT 1 FROM answers CROSS JOIN jobs later ON later.n = answers.job"
+        "    WHERE answers.key = steps.key AND later.identity = jobs.identity"
+        "    AND paid AND answers.at > steps.at"
+        ") ORDER BY at",
+        [dumps(keys), dumps(identities)],
+    ):
+        found.setdefault(key, {}).pop(name, None)
+        found[key][name] = value and json.loads(restore(value))
+    return found
+
+
+def begun(db: Database, identities: Sequence[str]) -> set[str]:
+    """Return the keys that have steps."""
+    query = f"SELECT DISTINCT key FROM steps WHERE job IN {_JOBS_OF} AND value IS NOT NULL"
+    return {key for (key,) in db.execute(query, [dumps(identities)])}
 
 
 def origins(
@@ -77,89 +135,64 @@ def origins(
 ) -> dict[str, list[Origin]]:
     """Return each time that these tasks were paid for, the latest first."""
     found: dict[str, list[Origin]] = {}
-    for key, job, row, at, cost, result in db.execute(
-        f"SELECT key, id, row, at, cost, result {_ANSWERS} AND paid AND identity {_IN} "
-        "ORDER BY at DESC",
-        [json.dumps(keys), json.dumps(identities)],
+    for key, job_id, row, at, cost, result in db.execute(
+        f"SELECT key, id, row, at, answers.cost, result {_ANSWERS} AND paid ORDER BY at DESC",
+        [dumps(keys), dumps(identities)],
     ):
-        found.setdefault(key, []).append(Origin(job, row, at, cost, restore(result)))
+        found.setdefault(key, []).append(Origin(job_id, row, at, cost, restore(result)))
     return found
-
-
-def unchecked(
-    db: Database, identities: Sequence[str], keys: Sequence[str]
-) -> dict[str, tuple[str, int]]:
-    """Return the tasks whose newest answer is from a job that is not ``JobInfo.checked``.
-
-    Each has that job and its row.
-    """
-    named = json.dumps(identities)
-    if not db.execute(
-        f"SELECT 1 FROM jobs WHERE identity {_IN} AND {_UNCHECKED}", [named]
-    ).fetchone():
-        return {}
-    newest = {
-        key: rest
-        for key, *rest in db.execute(
-            f"SELECT key, {_UNCHECKED}, id, row {_ANSWERS} AND identity {_IN} ORDER BY paid, at",
-            [json.dumps(keys), named],
-        )
-    }
-    return {key: (job, row) for key, (old, job, row) in newest.items() if old}
-
-
-def unchecked_jobs(db: Database) -> list[str]:
-    return [
-        job for (job,) in db.execute(f"SELECT id FROM jobs WHERE kind = 'job' AND {_UNCHECKED}")
-    ]
 
 
 def in_use(db: Database, identities: Sequence[str]) -> list[str]:
     """Return those of the identities that some job has."""
-    query = "SELECT 1 FROM jobs WHERE identity = ?"
-    return [identity for identity in identities if db.execute(query, [identity]).fetchone()]
-
-
-def identity_of(db: Database, job_id: str) -> str | None:
-    found = db.execute("SELECT identity FROM jobs WHERE id = ?", [job_id]).fetchone()
-    return found[0] if found else None
+    query = (
+        "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM jobs WHERE identity = value)"
+    )
+    return [identity for (identity,) in db.execute(query, [dumps(identities)])]
 
 
 def latest_of_call(db: Database, fingerprint: str) -> Entry | None:
-    """Return the job that this very call last ran as, unless another has gone on from it."""
+    """Return the job that this very call last ran as."""
     where = "fingerprint = ? AND kind = 'job' AND seq ORDER BY updated_at DESC LIMIT 1"
-    found = next(_entries(db, where, [fingerprint]), None)
-    return None if found is None or is_continued(db, found.id) else found
+    return next(iter(entries(db, where, fingerprint)), None)
 
 
-def is_continued(db: Database, job_id: str) -> bool:
-    return db.execute("SELECT 1 FROM continued WHERE id = ?", [job_id]).fetchone() is not None
-
-
-def unfinished(db: Database, identities: Sequence[str]) -> list[Entry]:
-    """Return the jobs that stopped with rows pending, and that no other has gone on from."""
-    where = f"unfinished IS NOT NULL AND identity {_IN} AND id NOT IN (SELECT id FROM continued)"
-    return list(_entries(db, where, [json.dumps(identities)]))
-
-
-def named(db: Database, start: str) -> list[Entry]:
-    return list(_entries(db, "substr(name, 1, ?) = ?", [len(start), start]))
+def later_export(db: Database, path: str, called_at: float, job_id: str) -> str | None:
+    """Return a job whose call, made after that time, exports to the same path."""
+    query = "SELECT id FROM jobs WHERE output = ? AND called_at > ? AND id <> ?"
+    found = db.execute(query, [digest(path), called_at, job_id]).fetchone()
+    return found[0] if found else None
 
 
 def answering(db: Database, keys: Sequence[str]) -> list[Entry]:
     """Return the latest jobs that have answered any of these prompts, under any identity."""
-    where = f"n IN (SELECT job FROM answers WHERE key {_IN}) ORDER BY updated_at DESC LIMIT ?"
-    return list(_entries(db, where, [json.dumps(keys), _RECENT]))
+    where = f"n IN (SELECT job FROM answers WHERE key {IN}) ORDER BY updated_at DESC LIMIT ?"
+    return entries(db, where, dumps(keys), _RECENT)
 
 
 def recent(db: Database, identity: str) -> list[Entry]:
-    return list(_entries(db, "identity = ? ORDER BY updated_at DESC LIMIT ?", [identity, _RECENT]))
+    return entries(db, "identity = ? ORDER BY updated_at DESC LIMIT ?", identity, _RECENT)
 
 
-def _entries(db: Database, where: str, given: Sequence[object]) -> Iterator[Entry]:
-    columns = "id, name, status, writer, content, counted, unfinished, about"
-    for job_id, name, status, writer, content, counted, sample, about in db.execute(
-        f"SELECT {columns} FROM jobs WHERE {where}", given
-    ).fetchall():
-        sample, about = json.loads(sample or "[]"), json.loads(about or "{}")
-        yield Entry(job_id, name, status, writer, content, counted or 0.0, sample, about)
+def was_removed(db: Database, prefix: str) -> bool:
+    query = "SELECT 1 FROM jobs WHERE substr(id, 1, ?) = ?"
+    return db.execute(query, [len(prefix), prefix]).fetchone() is not None
+
+
+def group_of(db: Database, job_id: str) -> list[str]:
+    """Return the ids of a job and the others of its group."""
+    where = "grp = (SELECT grp FROM jobs WHERE id = ?1) AND id <> ?1 AND kind <> 'deleted'"
+    return [*(entry.id for entry in entries(db, where, job_id)), job_id]
+
+
+def groups(db: Database) -> list[list[Entry]]:
+    """Return the jobs that have a file, by group. The first of each stands for them all."""
+    found: dict[str, list[Entry]] = {}
+    for entry in entries(db, "kind IN ('job', 'damaged') ORDER BY updated_at"):
+        found.setdefault(entry.grp or entry.id, []).append(entry)
+    return [sorted(group, key=_prominence)[::-1] for group in found.values()]
+
+
+def _prominence(entry: Entry) -> tuple[bool, bool, bool, int]:
+    stopped = bool(entry.is_open) and entry.status != "completed"
+    return entry.id == entry.grp, entry.status == "running", stopped, entry.total or 0

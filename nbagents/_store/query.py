@@ -12,10 +12,10 @@ from typing import Any
 
 import duckdb
 
-from nbagents._core.errors import AgentsError, Damaged
+from nbagents._core.errors import AgentsError, Damaged, Running
 from nbagents._store import database, format, query_scope
 from nbagents._store.database import Connection, literal
-from nbagents._store.job_file import JobFile, Running
+from nbagents._store.job_file import JobFile
 
 # On several threads DuckDB 1.3 (Colab has it) loses rows of a union if a filter empties a part.
 _OLD = tuple(map(int, duckdb.__version__.split(".")[:2])) < (1, 5)
@@ -101,7 +101,7 @@ class _Sources:
     def _add(self, file: JobFile, views: list[str], *, in_place: bool) -> None:
         alias = f'"{file.path.stem}"'
         try:
-            file.status()  # which recovers it after a crash
+            file.entry()  # which recovers it after a crash
             sources = self._open(file, alias, views)
             for view, source in sources.items():
                 if in_place:

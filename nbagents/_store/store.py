@@ -5,28 +5,20 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from nbagents._core.busy_files import discard, retried
+from nbagents._core.busy_files import discard, replace_text, retried
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
 from nbagents._core.secrets import conceal, remember_environment, restore
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, digest, dumps
-from nbagents._store import (
-    index,
-    index_entry,
-    index_upkeep,
-    pruning,
-    query,
-    removed_jobs,
-    status,
-)
-from nbagents._store.index import Database, unwritable
+from nbagents._core.values import Json, dumps
+from nbagents._store import entering, ledger, lookups, query, removal, upkeep
 from nbagents._store.job_file import JobFile, job_file
-from nbagents._store.status import Status
+from nbagents._store.ledger import Database, unwritable
+from nbagents._store.lookups import Entry
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,7 +28,7 @@ _PRIVATE = 0o700  # A job holds every column of its table.
 
 
 class Store:
-    """A folder of job files, their index, labels and corrections. Processes may share it."""
+    """A folder of job files, their ledger, labels and corrections. Processes may share it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -45,87 +37,74 @@ class Store:
         return job_file(self.folder / f"{job_id}.duckdb")
 
     def ids(self) -> list[str]:
-        return index_upkeep.job_ids(self.folder)
+        return list(upkeep.job_ids(self.folder))
 
-    def was_removed(self, prefix: str) -> bool:
-        return any(job_id.startswith(prefix) for job_id in removed_jobs.ids(self.folder))
+    @contextlib.contextmanager
+    def created(self, state: JobState, reused: Mapping[int, Answer]) -> Iterator[None]:
+        """Store a new job. Its file stays open for the block, and so is written only once."""
+        self.change(entering.add_new, state)
+        (file := self.file(state.info.id)).create(state, reused)
+        try:
+            yield
+        finally:
+            file.release()
 
-    def create(self, state: JobState, reused: Mapping[int, Answer]) -> None:
-        self._make_folder()
-        if not self.migrated:
-            self.keep_fact("new", True)
-        file = self.file(state.info.id)
-        with file.lock:
-            file.create(state, reused)
-            # Answers from under another identity are read from the file, to be found under this.
-            if not state.info.earlier_identities:
-                with contextlib.suppress(index.Unusable):  # Its writer tries again.
-                    index_entry.add_new(file.path, state)
-
-    def update_index(self, identities: Collection[str] = ()) -> None:
-        """Have the index take in what other processes, crashes and the user did to the folder."""
+    def update(self, identities: Collection[str] = (), *, every: bool = False) -> None:
+        """Have the ledger take in what other processes, crashes and the user did to the folder."""
         if self.folder.is_dir():
             self._make_folder()
             try:
-                index_upkeep.update(self.folder, identities)
-            except index.Discarded:
-                index_upkeep.update(self.folder, identities)
+                upkeep.update(self.folder, identities, every=every)
+            except ledger.Discarded:
+                upkeep.update(self.folder, identities, every=every)
 
     def ask(
         self, lookup: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Put a question of ``lookups`` to the index, as ``update_index`` last left it."""
-        return self._use_index(lambda db: lookup(db, *args, **kwargs), write=False)
+        """Put a question to the ledger, as ``update`` last left it."""
+        return self._use(lambda db: lookup(db, *args, **kwargs), write=False)
 
-    def claim(
-        self, claim: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
+    def change(
+        self, action: Callable[Concatenate[Database, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Do a function of ``claims`` while no other process can."""
-        return self._use_index(lambda db: claim(db, *args, **kwargs), write=True)
-
-    def _use_index(self, use: Callable[[Database], T], *, write: bool) -> T:
+        """Do something to the ledger while no other process can."""
         if not self.folder.is_dir():
-            with index.empty() as db:
-                return use(db)
-        if (self.folder / index.NAME).exists():
-            with contextlib.suppress(index.Discarded), index.opened(self.folder, write=write) as db:
-                return use(db)
-        self.update_index()
-        with index.opened(self.folder, write=write) as db:
-            return use(db)
+            self._make_folder()
+        return self._use(lambda db: action(db, *args, **kwargs), write=True)
 
-    def delete(self, job_id: str) -> None:
-        """Remove a job, and stop the reuse of the answers that it paid for."""
-        file = self.file(job_id)
-        if not file.path.exists():
-            return
-        file.refuse_if_running()
-        self.update_index()
-        removed_jobs.write(self.folder, [job_id], "forget")
-        try:
-            file.delete()
-        except AgentsError:
-            discard(removed_jobs.path_of(self.folder, job_id))
-            raise
-        removed_jobs.settle(self.folder, [job_id], "forget")
+    def _use(self, action: Callable[[Database], T], *, write: bool) -> T:
+        if (self.folder / ledger.NAME).exists():
+            with (
+                contextlib.suppress(ledger.Discarded),
+                ledger.opened(self.folder, write=write) as db,
+            ):
+                if ledger.fact(db, upkeep.BUILT):
+                    return action(db)
+        self.update()
+        return ledger.use(self.folder, action, write=write)
 
-    def prune(self, before: float, *, keep_answers: bool) -> pruning.Report:
-        if not self.folder.is_dir():
-            return pruning.Report()
-        self.update_index()
-        return pruning.prune(self.folder, before, keep_answers=keep_answers)
+    def delete(self, job_id: str) -> list[str]:
+        """Remove a job and its group, stop the reuse of their answers, and return their ids."""
+        if not self.file(job_id).path.exists():
+            return []
+        with contextlib.suppress(ledger.Unusable):  # The disk may be full.
+            self.update()
+        return removal.delete(self.folder, job_id)
 
-    def statuses(self) -> list[Status]:
-        """Return each job's status, the latest to change first."""
-        with contextlib.suppress(AgentsError):  # A store that is read-only can still be listed.
-            self.update_index()
-        found = []
-        for file in map(self.file, self.ids()):
-            try:
-                found.append(file.status())
-            except AgentsError as error:
-                if file.path.exists():
-                    warn(f"Job {file.path.stem[:8]} is left out. {error}")
+    def prune(self, before: float, *, keep_answers: bool) -> removal.Report:
+        with contextlib.suppress(ledger.Unusable):
+            self.update(every=True)
+        return removal.prune(self.folder, before, keep_answers=keep_answers)
+
+    def groups(self) -> list[list[Entry]]:
+        """Return what the ledger has of each job, by group. The first of each stands for it."""
+        with contextlib.suppress(ledger.Unusable):  # A store that is read-only can still be listed.
+            self.update(every=True)
+        return ledger.use(self.folder, lookups.groups)
+
+    def statuses(self) -> list[Entry]:
+        """Return each sound job's entry, the latest to change first."""
+        found = [job for group in self.groups() for job in group if job.kind == "job"]
         return sorted(found, key=lambda job: job.updated_at, reverse=True)
 
     def sql(self, text: str, parameters: Any = None) -> Any:
@@ -139,38 +118,29 @@ class Store:
     @property
     def migrated(self) -> bool:
         """Whether a release of format 1 or 2 has written here. Only then may code for those run."""
-        self.update_index()
-        return not self.fact("new") and bool(self.ids() or removed_jobs.ids(self.folder))
+        with contextlib.suppress(ledger.Unusable):  # Whatever needs the ledger says why it fails.
+            self.update()
+        return bool(self.fact(upkeep.MIGRATED))
 
     def fact(self, name: str) -> Any:
         """Return the JSON value that was kept under a name, or None. A lost ledger loses it."""
-        path = self.folder / "facts" / digest(name)
-        return json.loads(path.read_bytes()) if path.exists() else None
+        return self.ask(ledger.fact, name)
 
     def keep_fact(self, name: str, value: Any) -> None:
-        self._make_folder()
-        (self.folder / "facts").mkdir(exist_ok=True)
-        status.replace(self.folder / "facts" / digest(name), dumps(value))
+        self.change(ledger.keep_fact, name, value)
 
     def remember_model(self, name: str) -> str:
         """Return the default model that this store first used, which is ``name`` if none was."""
         path = self.folder / "default-model"
         if not path.exists():
             self._make_folder()
-            status.replace(path, name)
+            replace_text(path, name)
         return retried(path.read_text, encoding="utf-8").strip()
-
-    def training_pool(self, identity: str) -> list[str]:
-        """Return the keys of the tasks that the last cascade on a question could learn from."""
-        path = self.folder / f"{identity}.pool"
-        return retried(path.read_text).split() if path.exists() else []
-
-    def keep_training_pool(self, identity: str, keys: Iterable[str]) -> None:
-        status.replace(self.folder / f"{identity}.pool", "\n".join(keys))
 
     def add_notes(self, topic: str, notes: Iterable[Json]) -> None:
         """Append what a person gave, such as labels. It outlives the jobs that it is about."""
         self._make_folder()
+        self.fact(upkeep.BUILT)  # Notes that are older than the ledger are taken for a release's.
         remember_environment()
         # Starting on a new line keeps a line that a crash has torn from spoiling this one.
         lines = "".join(f"\n{conceal(dumps(note))}" for note in notes) + "\n"

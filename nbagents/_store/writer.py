@@ -1,4 +1,4 @@
-"""The one writer of a job's file: a journal line at once, a DuckDB batch every second."""
+"""The one writer of a job's file: a journal line at once, and DuckDB and the ledger each second."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 import os
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,15 +15,16 @@ import duckdb
 
 from nbagents._core import loop
 from nbagents._core.busy_files import retried
-from nbagents._core.errors import AgentsError, Damaged
+from nbagents._core.errors import Damaged
 from nbagents._core.events import Event
+from nbagents._core.records import Answer
 from nbagents._core.secrets import conceal
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, digest, dumps
-from nbagents._store import database, index, index_entry, migrations, status
+from nbagents._store import accounts, database, entering, ledger, lookups
 from nbagents._store.database import Connection, Record
 from nbagents._store.event_times import EVENT_TIMES
-from nbagents._store.index import unwritable
+from nbagents._store.ledger import unwritable
 
 _BATCH_SECONDS = 1.0
 _LONG_PROMPT, _PROMPT_START = 50_000, 2000  # characters
@@ -37,39 +38,50 @@ unsaved: dict[Path, list[Record]] = {}
 class Writer:
     """The one writer of a job's file.
 
-    Holds the file's lock from construction until ``close``. ``failure`` says if writes fail.
+    Holds the file's lock from construction until ``close``. With ``reused``, it makes the file.
+    ``failure`` says if writes fail, and ``cap`` is that of the job's account.
     """
 
-    def __init__(self, path: Path, state: JobState | None) -> None:
+    def __init__(
+        self, path: Path, state: JobState | None, reused: Mapping[int, Answer] | None = None
+    ) -> None:
         self.path = path
         self.failure: str | None = None
-        self._db = database.connect(path, write=True)
+        self.cap: float | None = None
         self._batch: list[Record] = []
         self._appending, self._committing = threading.Lock(), threading.RLock()
-        self._tidying, self._closing = threading.Lock(), threading.Event()
+        self._closing, self._open = threading.Event(), contextlib.ExitStack()
         self._spent: list[Path] = []  # journals whose events are all in the file
-        self._status_behind = False
-        self._unindexed: list[tuple[index_entry.Changes, int]] = []  # each with its last event
+        self._unentered: list[tuple[entering.Changes, int]] = []  # each with its last event
         try:
-            migrations.upgrade(self._db, path)
-            self._replay_journals()
-            self.state = state or database.load(self._db, path)
-            database.catch_up(self._db, self.state)
-            self._claim()
-            self._changes = index_entry.Changes(self.state, index_entry.row_costs(self.state))
-            self._indexed: int | None = self.state.version  # None if the index has missed some
-            self._journal = self._new_journal()
-        except BaseException as error:
-            self._db.close()
+            with contextlib.ExitStack() as stack:
+                if state and reused is not None:
+                    self._db = stack.enter_context(database.created(path, state, reused))
+                else:
+                    self._db = stack.enter_context(database.opened(path, write=True))
+                    database.upgrade(self._db, path)
+                    self._replay_journals()
+                    state = state or database.load(self._db, path)
+                    database.catch_up(self._db, state)
+                self.state = state
+                self._changes = entering.Changes(state, entering.row_costs(state))
+                self._entered: int | None = state.version  # None if the ledger has missed some
+                if reused is None:
+                    self._enter(writing=True)  # which has others recover the job after a crash
+                self._journal = self._new_journal()
+                self._open = stack.pop_all()
+        except (OSError, duckdb.Error) as error:
             if isinstance(error, duckdb.Error) and database.is_damage(error):
                 raise Damaged(f"The job file {path} cannot be read: {error}") from None
-            if isinstance(error, OSError | duckdb.Error):
-                raise AgentsError(unwritable(path.parent, error)) from None
-            raise
+            raise ledger.Unusable(unwritable(path.parent, error)) from None
         for event in self.state.loose_ends():
             self.record(event)
         self._thread = threading.Thread(target=self._work, name="nbagents-store", daemon=True)
         self._thread.start()
+
+    @property
+    def is_open(self) -> bool:
+        return not self._closing.is_set()
 
     def record(self, event: Event) -> None:
         """Apply an event to the state and store it. A killed process loses no result after this."""
@@ -103,8 +115,12 @@ class Writer:
         with self._committing:
             self._commit()
             if not self._closing.is_set():
-                self._index(writing=True)
-        self._tidy()
+                with contextlib.suppress(ledger.Unusable, duckdb.Error):
+                    self._enter(writing=True)
+                for journal in self._spent[:]:
+                    with contextlib.suppress(OSError):  # That can wait, if it is refused.
+                        journal.unlink(missing_ok=True)
+                        self._spent.remove(journal)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection | None]:
@@ -114,7 +130,7 @@ class Writer:
             yield None if self._closing.is_set() else self._db
 
     def close(self) -> None:
-        with self._tidying, self._committing:
+        with self._committing:
             self._commit()
             self._closing.set()
             with contextlib.suppress(OSError):
@@ -122,46 +138,21 @@ class Writer:
             if self.failure:
                 unsaved[self.path] = self._batch
             else:
-                with contextlib.suppress(OSError):  # The next reader mends a stale status.
-                    status.write(self.path, self.state, writing=False)
                 with contextlib.suppress(OSError):  # The next writer removes what is left.
                     for journal in (*self._spent, Path(self._journal.name)):
                         retried(journal.unlink, missing_ok=True)
-                self._index(writing=False)
-            # Last, since its lock keeps the next writer's status and journals out of the way.
-            with contextlib.suppress(duckdb.Error), database.in_use():
-                self._db.close()  # If it fails, DuckDB's own log still has every commit.
+                with contextlib.suppress(duckdb.Error), database.in_use():
+                    self._db.execute("CHECKPOINT")  # If it fails, DuckDB's log has every commit.
+                with contextlib.suppress(ledger.Unusable, duckdb.Error):
+                    self._enter(writing=False)
+            # Last, since its lock keeps the next writer out of the ledger and the journals.
+            with database.in_use():
+                self._open.close()
         self._thread.join()
 
     def _work(self) -> None:
         while not self._closing.wait(_BATCH_SECONDS):
             self.publish()
-
-    def _claim(self) -> None:
-        """Name a writer in the status, which is what has a reader recover the job after a crash."""
-        try:
-            status.write(self.path, self.state, writing=True)
-        except PermissionError:
-            found = status.read(self.path)
-            if found and not found.writer:
-                raise
-            self._status_behind = True
-
-    def _tidy(self) -> None:
-        """Remove spent journals and renew the status. Both can wait, if they are refused."""
-        with self._tidying:
-            if self._closing.is_set():
-                return
-            for journal in self._spent[:]:
-                with contextlib.suppress(OSError):
-                    journal.unlink(missing_ok=True)
-                    self._spent.remove(journal)
-            if self._status_behind:
-                self._status_behind = False
-                try:
-                    status.write(self.path, self.state, writing=True)
-                except OSError:
-                    self._status_behind = True
 
     def _commit(self) -> None:
         if self.failure or not self._batch:
@@ -177,46 +168,46 @@ class Writer:
                 batch, self._batch = self._batch, []
                 full, self._journal = self._journal, fresh
                 changes = self._changes
-                self._changes = index_entry.Changes(self.state, changes.row_costs)
+                self._changes = entering.Changes(self.state, changes.row_costs)
             full.close()
             database.append(self._db, batch)
             self._spent.append(Path(full.name))
-            self._status_behind = True
-            self._unindexed.append((changes, batch[-1][0]))
+            self._unentered.append((changes, batch[-1][0]))
         except (OSError, duckdb.Error) as error:
             with self._appending:
                 self._batch[:0] = batch
                 self.failure = unwritable(self.path.parent, error)
 
-    def _index(self, *, writing: bool) -> None:
-        """Pass on what is in the file. If that fails, the index reads the file again later."""
-        batches, self._unindexed = self._unindexed, []
-        seq, self._indexed = self._indexed, None
-        if seq is not None and not batches and not writing:
-            batches = [(index_entry.Changes(self.state, {}), seq)]
-        with contextlib.suppress(index.Unusable, duckdb.Error), loop.interrupt_held():
+    def _enter(self, *, writing: bool) -> None:
+        """Pass on what is in the file. If that fails, the ledger reads the file again later."""
+        batches, self._unentered = self._unentered, []
+        seq, self._entered = self._entered, None
+        folder, state = self.path.parent, self.state
+        with loop.interrupt_held():
+            if seq is not None and not batches:
+                with ledger.opened(folder) as db:
+                    found = lookups.job(db, self.path.stem)
+                    self.cap = accounts.cap_of(db, state.info.account.id)
+                if not (writing and found and (found.seq, found.writer) == (seq, os.getpid())):
+                    batches = [(entering.Changes(state, {}), seq)]
             for changes, last in batches:
-                fits = seq is not None and index_entry.extend(
-                    self.path, self.state, changes, range(seq, last), writing=writing
-                )
-                seq = last if fits else None
+                if seq is not None:
+                    with ledger.opened(folder, write=True) as db:
+                        new = changes, range(seq, last)
+                        fits = entering.extend(db, self.path, state, *new, writing=writing)
+                        self.cap = accounts.cap_of(db, state.info.account.id)
+                    seq = last if fits else None
             if seq is None and not self.failure:
                 with database.in_use():
-                    index_entry.replace(self._db, self.path, self.state, writing=writing)
+                    entering.replace(self._db, self.path, state, writing=writing)
                     seq = database.last_seq(self._db)
-            self._indexed = seq
-
-    def reindex(self) -> None:
-        """Enter the job again, in an index that has lost it."""
-        with self._committing:
-            self._indexed = None
-        self.publish()
+            self._entered = seq
 
     def _new_journal(self) -> BinaryIO:
         return retried(self.path.with_suffix(f".{uuid.uuid4().hex[:16]}.journal").open, "xb")
 
     def _replay_journals(self) -> None:
-        journals = [path for path in files_of(self.path) if path.suffix == ".journal"]
+        journals = journals_of(self.path)
         found = {record[0]: record for journal in journals for record in _records(journal)}
         found |= {record[0]: record for record in unsaved.get(self.path, ())}
         seq, missing = database.last_seq(self._db), []
@@ -235,6 +226,10 @@ def files_of(path: Path) -> list[Path]:
     """Return all the files of one job. ``glob`` takes ten times as long in a large store."""
     start = f"{path.stem}."
     return [path.parent / name for name in os.listdir(path.parent) if name.startswith(start)]
+
+
+def journals_of(path: Path) -> list[Path]:
+    return [found for found in files_of(path) if found.suffix == ".journal"]
 
 
 def _records(journal: Path) -> Iterator[Record]:

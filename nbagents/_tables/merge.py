@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from nbagents._core.confidence import CONFIDENCE
 from nbagents._core.fields import Field, fields_of
 from nbagents._core.packed import unpack
 from nbagents._core.records import JobInfo
@@ -58,7 +59,7 @@ def field_values(
 
 def confidence_of(state: JobState, row: int, field: str, corrected: Json) -> float | None:
     """Return the confidence in a value. One that a person has corrected has none."""
-    found = state.confidences.get(row, {}).get(field)
+    found = state.extras.get(row, {}).get(CONFIDENCE, {}).get(field)
     return None if isinstance(found, str) or field in corrected else found
 
 
@@ -121,7 +122,7 @@ def answering_models(state: JobState, results: list[str | None]) -> list[str | N
     """Return who gave each of a cascade's results, or None for any other job."""
     if "cascade" not in state.recipe:
         return None
-    decided = state.cascade
+    decided = state.facts
     models = [state.info.model if result else None for result in results]
     for row in unpack(decided["cheap_rows"]).nonzero()[0].tolist() if "report" in decided else ():
         models[row] = models[row] and decided["report"]["cheap"]

@@ -17,7 +17,7 @@ from support.server import Say, error
 
 import nbagents
 from nbagents import _cli
-from nbagents._jobs.batches import sending
+from nbagents._engine.batches import sending
 from nbagents._jobs.live_job import INTERRUPTED
 from nbagents._models.openai import batch_api
 from nbagents._store.writer import Writer

@@ -6,7 +6,6 @@ import json
 import threading
 import warnings
 import weakref
-from pathlib import Path
 
 import duckdb
 import pytest
@@ -239,6 +238,4 @@ def test_a_stored_model_of_an_unknown_kind_is_not_taken_for_another(server, gate
 def test_fields_that_a_later_release_adds_to_a_job_are_passed_over(server):
     job = rows(2).agents.map("{text}").agents.job
     rewrite_info(job.id, lambda info: info.update(later=1))
-    status = Path(f".nbagents/{job.id}.json")
-    status.write_text(json.dumps(json.loads(status.read_text()) | {"later": 1}))
     assert run_python(f"print(nbagents.job({job.id!r}).progress.completed)") == "2\n"

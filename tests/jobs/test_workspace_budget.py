@@ -33,7 +33,7 @@ def test_a_budget_holds_over_jobs_deletes_prunes_and_a_lost_index(server, folder
     run(rows(2), "a {text}").delete()  # spent without the budget, in the same store
     run(rows(3), "b {text}", workspace=workspace)
     nbagents.prune(keep_answers=False)
-    (folder / ".nbagents" / "index.sqlite").unlink()
+    (folder / ".nbagents" / "ledger.sqlite").unlink()
     with pytest.warns(AgentsWarning, match=r"\$8 of the workspace's \$8 is spent this month"):
         job = run(rows(9), workspace=workspace)
     assert (job.progress.completed, len(server.requests)) == (3, 8)

@@ -7,7 +7,7 @@ from support.profiles import unused_name
 from support.server import cannot_see, refuses_pdfs
 
 import nbagents
-from nbagents._jobs.batches import sending
+from nbagents._engine.batches import sending
 from nbagents.testing import ScriptedModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")

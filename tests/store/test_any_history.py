@@ -110,7 +110,7 @@ class User:
         nbagents.prune()
 
     def lose_index(self):
-        (self.folder / ".nbagents" / "index.sqlite").unlink(missing_ok=True)
+        (self.folder / ".nbagents" / "ledger.sqlite").unlink(missing_ok=True)
 
     def outage(self):
         self.append()

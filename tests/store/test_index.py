@@ -48,7 +48,7 @@ def test_a_lost_index_is_built_again_and_no_row_is_paid_for(server, folder, harm
     server.script = lambda seen: f"answer {len(server.requests)}"
     rows(300).agents.map("{text}")
     newest = rows(2).agents.map("{text}", reuse=False).result.tolist()
-    path = folder / ".nbagents" / "index.sqlite"
+    path = folder / ".nbagents" / "ledger.sqlite"
     if harm == "deleted":
         path.unlink()
     else:
@@ -62,7 +62,7 @@ def test_an_index_lost_under_a_running_job_gets_its_rows_back(server, folder):
     job = rows(40).agents.submit("{text}", max_concurrency=1)
     until(lambda: job.progress.completed == 3)
     nbagents.jobs()
-    (folder / ".nbagents" / "index.sqlite").unlink()
+    (folder / ".nbagents" / "ledger.sqlite").unlink()
     gate.set()
     job.result()
     assert rows(40).agents.map("{text}").agents.job.progress.reused == 40
@@ -86,7 +86,7 @@ def test_a_damaged_job_blocks_no_other_and_can_be_deleted(server, folder, kept_b
     assert good.progress.reused == 1  # The index still has its answer.
     with pytest.warns(AgentsWarning, match=f"damaged: {bad[:8]}"):
         assert nbagents.sql("SELECT id FROM agent_jobs").id.tolist() == [good.id]
-    (folder / ".nbagents" / "index.sqlite").unlink()
+    (folder / ".nbagents" / "ledger.sqlite").unlink()
     with pytest.warns(AgentsWarning, match=f"Job {bad[:8]} is left out"):
         assert rows(2).agents.map("{text}").agents.job.progress.reused == 2
     with pytest.raises(AgentsError, match="delete"):
@@ -165,7 +165,7 @@ def test_a_deleted_jobs_answers_are_not_reused_through_a_later_job(server, folde
     later = rows(3).agents.map("{text}").agents.job
     first.delete()
     if rebuilt:
-        (folder / ".nbagents" / "index.sqlite").unlink()
+        (folder / ".nbagents" / "ledger.sqlite").unlink()
     assert rows(3).agents.map("{text}").agents.job.items().reused.tolist() == [False, False, True]
     assert later.to_frame().result.notna().all()
 

@@ -28,7 +28,7 @@ def test_answers_labels_and_corrections_outlive_their_jobs(server, folder, capsy
     with pytest.raises(AgentsError, match="pruned"):
         nbagents.job(removed.id[0])
     if rebuilt:
-        (folder / ".nbagents" / "index.sqlite").unlink()
+        (folder / ".nbagents" / "ledger.sqlite").unlink()
     again = rows(4).agents.map("{text}", output_schema=SCHEMA)
     assert (again.urgent.tolist(), len(server.requests)) == ([False, True, False, False], 4)
     assert again.agents.audit("urgent", n=4).labels.tolist() == [True] * 4

@@ -8,12 +8,12 @@ import pytest
 from support import released_jobs
 
 import nbagents
-from nbagents._store.format import VERSION
+from nbagents._core.records import FORMAT
 
 STORES = Path(__file__).parents[1] / "stores"
 
 
-@pytest.fixture(autouse=True, params=range(1, VERSION + 1), ids="format {}".format)
+@pytest.fixture(autouse=True, params=range(1, FORMAT + 1), ids="format {}".format)
 def stored(request, folder):
     shutil.unpack_archive(STORES / f"format-{request.param}.zip", folder)
 

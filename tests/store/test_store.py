@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import gzip
 import json
 import subprocess
 import threading
@@ -175,8 +174,7 @@ def test_delete_leaves_none_of_its_text_and_unknown_ids_are_an_error(server, fol
     job = rows(1).agents.map("{text}").agents.job
     job.delete()
     assert not list((folder / ".nbagents").glob(f"{job.id}*"))
-    assert b"ROW-0" not in (folder / ".nbagents" / "index.sqlite").read_bytes()
-    assert b"ROW-0" not in gzip.decompress(next(folder.glob(".nbagents/removed/*")).read_bytes())
+    assert not any(b"ROW-0" in path.read_bytes() for path in folder.glob(".nbagents/*"))
     for name in (job.id, "", "../x"):
         with pytest.raises(nbagents.AgentsError, match="No job has the id"):
             nbagents.job(name)
@@ -184,10 +182,11 @@ def test_delete_leaves_none_of_its_text_and_unknown_ids_are_an_error(server, fol
 
 def test_a_job_file_alone_is_enough_and_a_broken_one_is_named(server, folder):
     job_id = rows(2).agents.map("{text}").agents.job.id
-    (folder / ".nbagents" / f"{job_id}.json").unlink()
+    (folder / ".nbagents" / "ledger.sqlite").unlink()
     (folder / ".nbagents" / f"{'0' * 8}{job_id[8:]}.duckdb").write_bytes(b"not a database" * 999)
     with pytest.warns(nbagents.AgentsWarning, match="Job 00000000 is left out"):
-        assert nbagents.jobs().completed.tolist() == [2]
+        listed = nbagents.jobs()[["status", "completed"]]
+    assert listed.to_numpy().tolist() == [["completed", 2], ["damaged", 0]]
 
 
 def test_a_newer_format_is_refused(server, folder):

@@ -1,23 +1,25 @@
-"""The built-in worker with ``split=``: it reads a row's parts in turn, then settles the result."""
+"""``split=``: reading a row's parts in turn, then settling the result."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
-from nbagents._backends.builtin import BuiltIn
 from nbagents._backends.split import schemas
 from nbagents._backends.split.document import Document, Span
 from nbagents._backends.split.joining import joined
 from nbagents._core import limits, loop
-from nbagents._core.faults import Overflow, RowFault, Truncated
+from nbagents._core.errors import AgentsError
+from nbagents._core.faults import Deferred, Overflow, RowFault, Truncated
 from nbagents._core.schema import Schema
+from nbagents._core.template import Template, find_column
 from nbagents._core.values import Json, digest, dumps
-from nbagents._core.work import Context, Splitting, Task
+from nbagents._core.work import Context, Task
+from nbagents._core.wrapper import Setting, Wrapper
 from nbagents._documents.loading import decoded
 
-_CUT = "cut"  # the key of the latest request that was too long
 _JOINING = "the joining of its parts"
 _PART = (
     "\n\nThe document is too long to read at once, and this is part {number} of it. Answer from "
@@ -36,31 +38,44 @@ _SETTLE = (
 )
 
 
-class Split(BuiltIn):
-    """The built-in worker for a call whose ``column`` may be too long for one request."""
+class Split(Wrapper):
+    """A worker for rows whose ``column`` may be too long for one request."""
+
+    needs = ("parts",)
 
     def __init__(self, column: str) -> None:
-        self.column = column
+        self._column = column
+
+    @classmethod
+    def of(cls, value: Any, setting: Setting) -> Split:
+        if isinstance(value, bool | list | set | dict):
+            raise AgentsError(f'split must name one column, as in split="text", not {value!r:.80}.')
+        return cls(str(value))
 
     def identity(self) -> Json:
-        return super().identity() | {"split": self.column}
+        return {"split": self._column}
+
+    def check(self, headers: Sequence[str], template: Template, *, loose: bool) -> None:
+        name = find_column(self._column, headers, f"split={self._column!r}", loose)
+        if name not in template.seen:
+            raise AgentsError(
+                f"split= names {name!r}, which the model does not read. Put {{{name}}} in the "
+                "instruction, or name it in columns= or attachments=."
+            )
 
     async def run(self, task: Task, context: Context) -> Json:
-        if (split := task.split) is None:  # a part, a child's errand or a follow-up
-            return await super().run(_without_document(task), context)
+        if task.template is None:
+            return await context.turn(_without_document(task))
         assert context.profile.model is not None
-        whole = dataclasses.replace(task, split=None, saved=None, whole=task)
-        document = await loop.in_thread(Document, whole, split, context.profile.model)
-        reading, size = _Reading(whole, split, document, context), len(document.pieces)
-        if not size:
-            return await super().run(task, context)
-        if split.saved:
-            return await reading.result()
-        if document.next_span(0, limits.PART_TOKENS).end < size:
+        column = find_column(self._column, task.template.seen, "split=", loose=True)
+        whole = dataclasses.replace(task, whole=task)
+        document = await loop.in_thread(Document, whole, column, context.profile.model)
+        reading, size = _Reading(whole, document, context), len(document.pieces)
+        if size and document.next_span(0, limits.PART_TOKENS).end < size:
             reading.too_long(Span(0, size), limits.PART_TOKENS)
         else:
             try:
-                return await super().run(task, context)
+                return await context.turn(task, "whole")
             except (Overflow, Truncated) as fault:
                 reading.shorten(Span(0, size), fault)
         return await reading.result()
@@ -81,32 +96,33 @@ def _without_document(task: Task) -> Task:
 class _Reading:
     """One row's way through its parts."""
 
-    def __init__(self, task: Task, split: Splitting, document: Document, context: Context) -> None:
-        self._task, self._saved, self._document = task, split.saved, document
-        self._context = context
-        self._tokens: float = min(
-            [limits.PART_TOKENS, *(saved["tokens"] for saved in self._saved.values())]
-        )
+    def __init__(self, task: Task, document: Document, context: Context) -> None:
+        self._task, self._document, self._context = task, document, context
+        self._tokens: float = limits.PART_TOKENS
         whole = task.schema
         self._schema = whole and schemas.part_schema(whole, tuple(schemas.leaves(whole)))
 
     def shorten(self, span: Span, fault: RowFault) -> None:
         """Halve the parts from here on, or raise the fault if the part cannot be cut."""
-        if span.end - span.start == 1:
+        if span.end - span.start <= 1:
             raise fault
         self.too_long(span, self._document.tokens(span) / 2)
 
     def too_long(self, span: Span, tokens: float) -> None:
         self._tokens = tokens
         text = f"found {self._document.place(span)} too long for one request"
-        self._context.emit("part", key=_CUT, text=text, tokens=self._tokens)
+        self._context.emit("part", text=text)
 
     async def result(self) -> Json:
-        answers: list[Json] = []
+        read: list[Json | None] = []
         start, schema = 0, self._task.schema
         while start < len(self._document.pieces):
-            start, answer = await self._read(start, len(answers) + 1)
-            answers.append(answer)
+            start, found = await self._read(start, len(read) + 1)
+            read.append(found)
+            if read[0] is None:  # Once a part has fitted, all the others go in one batch.
+                break
+        if len(answers := [found for found in read if found is not None]) < len(read):
+            raise Deferred("its parts wait for a batch")
         self._context.begin_part(_JOINING)
         if schema is None or not schemas.leaves(schema):
             return await self._settle(answers, schema, schema, "")
@@ -129,17 +145,9 @@ class _Reading:
         final = schemas.SettlingSchema(schema, others, lists)
         return await self._settle(notes, final, schemas.part_schema(schema, (*others,)), sizes)
 
-    async def _read(self, start: int, number: int) -> tuple[int, Json]:
-        """Return where the part from ``start`` ends, and its answer."""
-        key, document = f"from {start}", self._document
-        saved = self._saved.get(key)
-        # A part that format 2 saved may begin inside the one before it.
-        if saved and saved["span"][0] == start and self._holds(saved["result"]):
-            span = Span(start, saved["span"][-1])
-            await self._keep(
-                key, f"reused part {number}, {document.place(span)}", saved["result"], span
-            )
-            return span.end, saved["result"]
+    async def _read(self, start: int, number: int) -> tuple[int, Json | None]:
+        """Return where the part from ``start`` ends, and its answer unless that is deferred."""
+        document = self._document
         note = _PART.format(number=number) + (_PART_FIELDS if self._schema else "")
         note += _RUNS_IN if document.rest(start) else ""
         while True:
@@ -150,21 +158,14 @@ class _Reading:
             prompt = task.prompt + note + (_RUNS_OUT + rest if rest else "")
             task = dataclasses.replace(task, prompt=prompt, schema=self._schema)
             try:
-                answer = await self._context.turn(task)
+                answer = await self._context.turn(task, f"part {span.start} to {span.end}")
             except (Overflow, Truncated) as fault:
                 self.shorten(span, fault)
+            except Deferred:
+                return span.end, None
             else:
-                await self._keep(key, f"read {name}", answer, span)
+                self._context.emit("part", text=f"read {name}", result=answer)
                 return span.end, answer
-
-    def _holds(self, answer: Json) -> bool:
-        """The user's validators may have changed since a part was read."""
-        return not (self._schema and schemas.problem_with(self._schema, answer, self._task.cells))
-
-    async def _keep(self, key: str, text: str, answer: Json, span: Sequence[int] = ()) -> None:
-        await self._context.end_part(
-            {"key": key, "text": text, "tokens": self._tokens, "result": answer, "span": [*span]}
-        )
 
     async def _settle(
         self, notes: Sequence[Json], schema: Schema | None, partial: Schema | None, more: str
@@ -176,7 +177,7 @@ class _Reading:
         task = dataclasses.replace(task, prompt=prompt, schema=schema)
         self._context.begin_part(_JOINING)
         try:
-            return await self._context.turn(task)
+            return await self._context.turn(task, f"joining {digest(prompt)}")
         except Truncated as fault:
             raise RowFault(f"{fault} Or ask for a list, which is joined as it is.") from None
         except Overflow:
@@ -189,7 +190,7 @@ class _Reading:
     async def _combined(self, notes: Sequence[Json], schema: Schema | None) -> Json:
         if len(notes) == 1:
             return notes[0]
-        saved = self._saved.get(key := digest(dumps(notes)))
-        answer: Json = saved["result"] if saved else await self._settle(notes, schema, schema, "")
-        await self._keep(key, f"combined the answers of {len(notes):,} parts", answer)
+        answer = await self._settle(notes, schema, schema, "")
+        text = f"combined the answers of {len(notes):,} parts"
+        self._context.emit("part", text=text, result=answer)
         return answer

@@ -11,8 +11,9 @@ from nbagents._backends.split import gaps
 from nbagents._core import limits
 from nbagents._core.faults import RowFault
 from nbagents._core.model import Model, Part
+from nbagents._core.template import ATTACHMENTS
 from nbagents._core.values import as_text
-from nbagents._core.work import Splitting, Task
+from nbagents._core.work import Task
 from nbagents._documents import pdf
 
 
@@ -39,17 +40,17 @@ class Span(NamedTuple):
 class Document:
     """The long text or the attachments of one row. Cuts depend on their content alone."""
 
-    def __init__(self, task: Task, split: Splitting, model: Model) -> None:
-        self._task, self._split = task, split
-        own = [part for part in task.parts if part.column == split.column]
+    def __init__(self, task: Task, column: str, model: Model) -> None:
+        self._task, self._column = task, column
+        own = [part for part in task.parts if part.column == column]
         self._attached = bool(own)
-        self._sources = own or [Part("text", "", text=as_text(split.row[split.column]))]
-        others = [part for part in task.parts if part.column != split.column]
+        self._sources = own or [Part("text", "", text=as_text(task.cells[column]))]
+        others = [part for part in task.parts if part.column != column]
         self._pages = limits.PAGES - sum(part.pages for part in others)
         self._bytes = limits.ATTACHMENT_BYTES - sum(len(part.data) for part in others)
         if min(self._pages, self._bytes) < self._attached:
             raise RowFault(
-                f"oversized attachment: those outside {split.column!r} go with every part, and "
+                f"oversized attachment: those outside {column!r} go with every part, and "
                 f"pass {limits.PAGES} pages or {limits.ATTACHMENT_BYTES:,} bytes."
             )
         self.pieces: list[Piece] = []
@@ -93,7 +94,7 @@ class Document:
         places = []
         for source, start, end in self._ranges(span):
             unit = {"pdf": "pages", "text": "characters"}.get(source.kind)
-            name = source.name or repr(self._split.column)
+            name = source.name or repr(self._column)
             places.append(f"{unit} {start + 1:,} to {end:,} of {name}" if unit else name)
         return " and ".join(places) if len(places) < 3 else f"{places[0]} to {places[-1]}"
 
@@ -104,7 +105,7 @@ class Document:
 
     def task(self, span: Span) -> Task:
         """Return the row's task with only this part of the document in it."""
-        task, column = self._task, self._split.column
+        task, column = self._task, self._column
         own = [_cut(*found) for found in self._ranges(span)]
         if not self._attached:
             return self._with_cell(own[0].text)
@@ -118,8 +119,10 @@ class Document:
         return dataclasses.replace(task, parts=(), attachments=())
 
     def _with_cell(self, text: str) -> Task:
-        row = {**self._split.row, self._split.column: text}
-        return dataclasses.replace(self._task, prompt=self._split.template.render(row))
+        task = self._task
+        assert task.template is not None
+        row = {**task.cells, ATTACHMENTS: task.attachments, self._column: text}
+        return dataclasses.replace(task, prompt=task.template.render(row))
 
 
 def _cut(source: Part, start: int, end: int) -> Part:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import fields_of
-from nbagents._core.records import JobInfo
+from nbagents._core.records import FORMAT, JobInfo
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import corrections
@@ -39,7 +39,7 @@ def describe_rows(store: Store, notes: Sequence[Json]) -> dict[str, Json | None]
     unread = False
     for job in sorted(store.statuses() if waiting else (), key=lambda job: -job.created_at):
         wanted = {note["instruction"] for name, note in waiting.items() if name not in new}
-        if wanted and (len(job.instruction) >= 500 or digest(job.instruction) in wanted):
+        if wanted and job.format < FORMAT:
             try:
                 info = store.file(job.id).info()
                 if not info.parts:

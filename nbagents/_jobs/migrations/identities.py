@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nbagents._backends.agents_sdk.backend import AgentsSDK
+from nbagents._backends.vote import Vote
 from nbagents._core.busy_files import retried
 from nbagents._core.loaded_code import edited
 from nbagents._core.schema import Schema
@@ -22,7 +23,7 @@ from nbagents._core.secrets import SECRET_NAME, redact
 from nbagents._core.values import Json, digest, dumps, plain, source_of
 from nbagents._core.work import Toolset
 from nbagents._engine.protocols import WorkerConfig
-from nbagents._jobs import confidence, server_forms
+from nbagents._jobs import server_forms, workers
 from nbagents._jobs.migrations.format_2_code.digests import digests
 from nbagents._jobs.migrations.results import ReleasedResults
 from nbagents._jobs.user_code.snapshot import snapshot
@@ -57,7 +58,9 @@ class Claim:
         claimant = digest(task + digests(fixed)[0][_SCHEMA]) if fixed else task
         if (found := store.fact(f"released {claimant}")) is None:
             found = self._granted(claimant, {**code, **fixed})
-            if fixed and not store.ask(lookups.in_use, confidence.lenders(found, "2 samples")):
+            if fixed and not store.ask(
+                lookups.in_use, workers.identities(found, *Vote(2).lenders())
+            ):
                 found = []
             self._facts[f"released {claimant}"] = found
         if schema and self._results:

@@ -68,12 +68,12 @@ class RunButtons:
         return [*found, maker.button("Close", self._dismiss, "nba-new")]
 
     def _used(self) -> float:
-        return self._controls.job.budget.used
+        return self._controls.job.counted()
 
     def _too_low(self, cap: float) -> bool:
         """Say if a run under this cap would stop before its first request."""
         state = self._controls.state
-        if (state.error or "").startswith("max_cost") and cap <= (state.max_cost or 0):
+        if state.cause == "cap" and cap <= (state.max_cost or 0):
             return True
         return cap < self._used() + state.spent / max(1, state.usage.requests)
 

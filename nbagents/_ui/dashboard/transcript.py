@@ -32,6 +32,7 @@ _PLAIN = {
     "error": ("met an error", "bad", "text"),
     "failed": ("failed", "bad", "error"),
     "requeued": ("stopped, and its row is pending", "idle", "reason"),
+    "replayed": ("got a reply that was paid for earlier", "idle nba-quiet", ""),
     "resumed": ("resumed", "busy", ""),
     "thread": ("started a thread", "idle", "id"),
 }
@@ -57,7 +58,7 @@ def row_of(controls: Controls, agent: AgentInfo) -> str:
 
 
 def entries(agent: AgentInfo, events: Sequence[Event], began: float) -> str:
-    events = [event for event in events if event.kind not in ("checkpoint", "sample")]
+    events = [event for event in events if event.kind != "sample"]
     if (extra := len(events) - _EVENTS) > 0:
         gap = _entry(f"{markup.count(extra, 'more event')} in job.transcript(...)", "idle", "")
         first, last = events[:20], events[20 + extra :]

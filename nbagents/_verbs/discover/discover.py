@@ -27,7 +27,7 @@ from nbagents._tables import cells
 from nbagents._tables.rows import Table
 from nbagents._verbs.discover import questions
 from nbagents._verbs.discover.sample import FRESH_ONE_IN, LEAST_FRESH, Row, Sample
-from nbagents._verbs.job_group import JobGroup
+from nbagents._verbs.group import Group
 
 _USUAL_MOST, _USUAL_LEAST, _EXAMPLES = 12, 3, 3
 _BYTES_A_TOKEN = 3
@@ -72,6 +72,7 @@ def discover(
     fresh = [
         (r.count, coded[at]) for at, r in tested if coded[at] is not None and at not in steps.cut
     ]
+    steps.jobs.end()
     notices = [*steps.notices, *steps.jobs.notices]
     if len(fresh) >= LEAST_FRESH:
         unfit = sum(count for count, found in fresh if not found)
@@ -146,7 +147,7 @@ class Steps:
             )
         asked = [plan.identity, dataclasses.asdict(goal), tokens, self._tasks]
         self._tag = f"discover {digest(dumps(asked))[:8]}"
-        self.jobs = JobGroup(self._tag, plan)
+        self.jobs = Group(self._tag, plan, [self._question, *asked[1:3]], map(dumps, self._tasks))
 
     def name_topics(self) -> Counter[str]:
         rows, multiple = self._sample.shaping, self._goal.multiple

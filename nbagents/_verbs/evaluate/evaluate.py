@@ -29,7 +29,7 @@ from nbagents._verbs.evaluate import scores
 from nbagents._verbs.evaluate.evaluation import Evaluation
 from nbagents._verbs.evaluate.runs import Run, planned
 from nbagents._verbs.evaluate.truth import Chosen, Truth, truths
-from nbagents._verbs.job_group import JobGroup
+from nbagents._verbs.group import Group
 
 Known = dict[Truth, list[Chosen]]  # of each scored row
 
@@ -68,7 +68,7 @@ def evaluate(
     for run in runs:
         name = f"{tag} {run.name}{f': {call.name}' if call.name else ''}"
         prepared = PreparedCall.of(shown, dataclasses.replace(run.call, name=name), environment)
-        group = group or JobGroup(tag, prepared.plan)
+        group = group or Group(tag, prepared.plan, asked, map(dumps, prompts))
         job = group.run(prepared)
         if pending := job.state.progress.pending:
             problems.append(
@@ -83,7 +83,9 @@ def evaluate(
                 f"In {run.name!r}, {failed:,} of {len(rows):,} rows have no answer and count as "
                 f"wrong ({cause[:200].rstrip('.')})."
             )
-    problems += group.notices if group else []
+    if group:
+        group.end()
+        problems += group.notices
     if problems:
         warn(" ".join(problems))
     table, best = _ranked(runs, scored, len(rows))

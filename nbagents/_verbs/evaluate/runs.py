@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
+from nbagents._core.model import TableModel
 from nbagents._core.template import Template
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._models.cascade import NOT_HERE
 from nbagents._tables import cells
 from nbagents._tables.rows import item_ids
 from nbagents._verbs.evaluate.truth import Truth
@@ -58,8 +58,8 @@ def planned(
         for model in models:
             own = dataclasses.replace(common, instruction=text, model=model)
             prepared = PreparedCall.of(shown, own, environment)
-            if prepared.plan.cascade:
-                raise AgentsError(NOT_HERE)
+            if isinstance(own.model, TableModel):
+                raise own.model.refusal()
             info, seen = prepared.info(), prepared.table.layout.template.seen
             if not seen:
                 raise AgentsError("The frame has no column for the model to read, but the truth.")

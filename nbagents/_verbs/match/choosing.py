@@ -28,7 +28,7 @@ from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables.layout import BOOKKEEPING
 from nbagents._tables.merge import confidence_columns, field_values
-from nbagents._verbs.job_group import JobGroup
+from nbagents._verbs.group import Group
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
 from nbagents._verbs.match.search import Search, Side
 
@@ -83,8 +83,9 @@ class Chooser:
         self._environment = environment
         same_call = digest(dumps([call.instruction, left.shown, self.right.shown]))[:6]
         words = call.name or " ".join(call.instruction.split())[:40]
-        self._name = f"{'match' if right else 'dedupe'} {same_call}: {words}"
-        self._jobs = JobGroup(self._name, Plan.of(self._call, environment))
+        verb, plan = "match" if right else "dedupe", Plan.of(self._call, environment)
+        self._name, rows = f"{verb} {same_call}: {words}", [*left.shown, *self.right.shown]
+        self.jobs = Group(f"{verb} {same_call}", plan, [verb, call.instruction], rows)
         self._search: Search | None = None
         if left.texts and self.right.texts:
             queries = self._side(left, embedder)
@@ -98,7 +99,7 @@ class Chooser:
             first = [rows[0] for rows in records.rows]
             vectors = embeddings.of_column(records.frame[embedder].iloc[first])
         elif embedder is not None:
-            name, run = f"{self._name}, embedding", self._jobs.run
+            name, run = f"{self._name}, embedding", self.jobs.run
             vectors = embeddings.vectors(records.texts, embedder, self._environment, run, name)
         return Side(records.texts, records.blocks, vectors)
 
@@ -122,7 +123,7 @@ class Chooser:
             for row in rows
         }
         asked = [row for row in rows if offered.get(left.of_row[row])]
-        job = self._jobs.run(self._prepared(asked, offered, size, many, step))
+        job = self.jobs.run(self._prepared(asked, offered, size, many, step))
         state, corrections = job.state, job.corrections()
         rated = confidence_columns(state, _FIELD, corrections, state.results).values()
         sure = next(iter(rated), [None] * len(asked))

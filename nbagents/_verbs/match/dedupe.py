@@ -39,6 +39,7 @@ def dedupe(
     nearest = chooser.nearest(range(len(records.texts)), chooser.size)
     chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=True)
     choices = list(chosen.values())
+    chooser.jobs.end()
     announce(job)
 
     votes = _votes(records, nearest, choices)

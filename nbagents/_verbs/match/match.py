@@ -58,6 +58,7 @@ def match(
     choices = list(chosen.values())
     announce(job)
     missed = _missed(chooser, choices) if not job.state.progress.pending else None
+    chooser.jobs.end()
 
     found = [_rows(right, choice, many) for choice in choices]
     names = _names(cells.headers(frame), cells.headers(other), call.prefix, suffix)

@@ -27,12 +27,12 @@ from nbagents._core.work import Task
 from nbagents._files import export
 from nbagents._jobs import origins, registry
 from nbagents._jobs.call import Call
-from nbagents._jobs.cascade import inputs
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._ui.reports import views
+from nbagents._verbs.cascade.driver import CascadeDriver
 from nbagents._verbs.pilot import attachment_tokens, projection
 from nbagents._verbs.pilot.attachment_tokens import Counted
 from nbagents._verbs.pilot.projection import Measured, Range
@@ -105,9 +105,10 @@ class Pilot:
 def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, seed: int) -> Pilot:
     n, seed = limits.whole_number("n", n, least=0), limits.whole_number("seed", seed, least=0)
     full = PreparedCall.of(frame, call, environment)
-    cascade, decided = full.plan.cascade, set[int]()
+    cascade, decided = full.plan.driver, set[int]()
+    assert isinstance(cascade, CascadeDriver | None)
     if cascade:  # The sample goes to its strong model, whose answers the full run reuses.
-        inputs.check(full)
+        cascade.check(full)
         decided, full = {*full.answers()}, dataclasses.replace(full, plan=cascade.strong)
     if call.output_csv_path is not None:
         export.check_path(Path(call.output_csv_path).expanduser().absolute(), None)
@@ -225,12 +226,17 @@ def _take(job: LiveJob, wanted: dict[str, int]) -> list[Measured]:
             events = job.file.events(row=row)
             starts = [e.at for e in events if starts_row(e)]
             start, end = max(starts, default=0), state.finished_at[row]
-            if used := [e.data for e in events if e.kind == "usage" and start <= e.at <= end]:
+            worker = next(
+                (e.agent for e in events if e.at == start), ""
+            )  # A batch pays before that.
+            paid = (e for e in events if e.kind == "usage" and e.at <= end)
+            if used := [e.data for e in paid if start <= e.at or e.agent == worker]:
                 costs = [call["cost"] for call in used]
                 tokens = sum(call["input_tokens"] + call["output_tokens"] for call in used)
                 # Other rows may lack the stored samples that this row's vote began with.
-                drawn = [e.data["results"] for e in events if e.kind == "sample" and start <= e.at]
-                times = len(json.loads(drawn[-1])) / len(drawn) if drawn else 1
+                drawn = sum(event.kind == "sample" and start <= event.at for event in events)
+                times = len(state.extras.get(row, {}).get("samples", ())) / drawn if drawn else 0
+                times = times or 1
                 cost = None if None in costs else sum(costs) * times
                 cost = cost and cost / (SHARE_OF_PRICE if "batch" in used[0] else 1)
                 seconds = (end - start) * times

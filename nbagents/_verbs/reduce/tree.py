@@ -9,21 +9,19 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from nbagents._api import listings, running
-from nbagents._api.job import raise_if_stopped
+from nbagents._api import listings
 from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import QUOTE, subschemas
 from nbagents._core.schema import Schema
 from nbagents._core.values import Json, digest, dumps
-from nbagents._engine.budget import Budget
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._store import lookups
 from nbagents._tables.merge import confidence_columns
+from nbagents._verbs.group import Group
 from nbagents._verbs.reduce import batches
 from nbagents._verbs.reduce.batches import Entry
 from nbagents._verbs.reduce.citations import Cited
@@ -103,7 +101,10 @@ class Tree:
             [self._told(b.task), digest("".join(e.line for e in b.entries))] for b in branches
         ]
         tag = f"reduce {digest(dumps([self._plan.identity, self.context_tokens, leaves]))[:8]}"
-        level, budget = 1, self._budget(tag)
+        asked = [self.context_tokens, sorted({task for task, _ in leaves})[:1]]
+        rows = (entry.line for branch in branches for entry in branch.entries)
+        level, group = 1, Group(tag, self._plan, asked, rows)
+        self.notices = group.notices
         while nodes := [
             (branch, batch)
             for branch in branches
@@ -114,25 +115,26 @@ class Tree:
             instruction = _ROWS if level == 1 else _SUMMARIES
             title = f"{tag} level {level}: {self.call.name or name}"
             call = dataclasses.replace(self.call, instruction=instruction, name=title)
-            job = self._run(frame, call, budget)
+            job = self._run(frame, call, group)
             self._collect(job, nodes)
             if job.state.progress.pending:
                 return self._pause(job, branches)
             level += 1
         if self.schema and (done := [branch for branch in branches if branch.result]):
-            self._fill(done, f"{tag} fields: {self.call.name or name}", budget)
+            self._fill(done, f"{tag} fields: {self.call.name or name}", group)
+        group.end()
 
     def _told(self, task: str) -> str:
         """Return a task as the levels get it, which must not drop what the fields need."""
         return _KEEP.format(task=task, schema=dumps(self.schema.json)) if self.schema else task
 
-    def _fill(self, branches: Sequence[Branch], title: str, budget: Budget | None) -> None:
+    def _fill(self, branches: Sequence[Branch], title: str, group: Group) -> None:
         """Ask for the fields of the schema, from what each branch's summary was written from."""
         frame = pd.DataFrame(
             {"task": b.task, "entries": "\n".join(e.line for e in b.last_read)} for b in branches
         )
         call = dataclasses.replace(self._asked, instruction=_FIELDS, prefix="field_", name=title)
-        state = self._run(frame, call, budget).state
+        state = self._run(frame, call, group).state
         costs = listings.items(state, {})["cost"].tolist()
         rated = {
             name + SUFFIX: found
@@ -150,25 +152,14 @@ class Tree:
                 f"({cause[:200].rstrip('.')}). The same call asks again only for that."
             )
 
-    def _run(self, frame: pd.DataFrame, call: Call, budget: Budget | None) -> LiveJob:
-        job = running.run(PreparedCall.of(frame, call, self.environment), budget)
-        raise_if_stopped(job)
-        self.notices += [text for text in job.state.notices if text not in self.notices]
-        return job
+    def _run(self, frame: pd.DataFrame, call: Call, group: Group) -> LiveJob:
+        return group.run(PreparedCall.of(frame, call, self.environment), may_be_cancelled=True)
 
     def _request(self, task: str, batch: Sequence[Entry]) -> Json:
         limit = self.room(task) // 3  # so that a batch holds at least two, and the tree narrows
         entries = "\n".join(entry.line for entry in batch)
         words = limit // _BYTES_A_WORD
         return {"task": self._told(task), "entries": entries, "words": words, "limit": limit}
-
-    def _budget(self, tag: str) -> Budget | None:
-        """Return the cap on all levels together, with what earlier calls spent on this tree."""
-        if (cap := self._plan.call.max_cost) is None:
-            return None
-        self.environment.store.update_index()
-        jobs = self.environment.store.ask(lookups.named, tag) if self.call.reuse else []
-        return Budget(cap, {job.id: job.counted for job in jobs})
 
     def _collect(self, job: LiveJob, nodes: Sequence[tuple[Branch, Sequence[Entry]]]) -> None:
         state, costs = job.state, listings.items(job.state, {})["cost"].tolist()

@@ -1,0 +1,39 @@
+"""``confidence=``: reading how sure a model is from the probabilities of its answer's tokens."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from nbagents._core import confidence, limits
+from nbagents._core.confidence import CONFIDENCE
+from nbagents._core.logprobs import ALTERNATIVES
+from nbagents._core.values import Json
+from nbagents._core.work import Context, Task
+from nbagents._core.wrapper import Setting, Wrapper
+
+
+class Logprobs(Wrapper):
+    """A worker that asks for logprobs. Of several requests, the least sure one counts."""
+
+    needs, without = ("logprobs",), "The confidences will be missing"
+    takes_turns, rates, method = False, True, "logprobs"
+
+    @classmethod
+    def of(cls, value: Any, setting: Setting) -> Logprobs | None:
+        if not limits.flag("confidence", value) or any(other.rates for other in setting.outer):
+            return None
+        confidence.check_fields(setting.schema.fields if setting.schema else ())
+        return cls()
+
+    async def run(self, task: Task, context: Context) -> Json:
+        if not (task.of_row and task.schema):
+            return await context.turn(task)
+        result = await context.turn(replace(task, logprobs=ALTERNATIVES))
+        least = {}
+        for field in confidence.rated(task.schema.fields):
+            found = [each[field.name] for each in context.kept(CONFIDENCE) if field.name in each]
+            if numbers := [value for value in found if not isinstance(value, str)] or found[-1:]:
+                least[field.name] = min(numbers)
+        context.keep(CONFIDENCE, least)
+        return result

@@ -1,0 +1,1 @@
+"""The channel that sends a job's requests through a provider's Batch API."""

@@ -1,0 +1,46 @@
+"""The requests that wait for a batch. They are kept on disk, since they may hold attachments."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections import deque
+from collections.abc import Sequence
+from typing import IO, NamedTuple
+
+from nbagents._engine.steps import Line
+
+
+class Place(NamedTuple):
+    """Where one row's requests are."""
+
+    row: int
+    offset: int
+    lines: int
+    repairs: int  # that its conversation has had
+
+
+class Waiting:
+    """The rows whose requests have yet to be sent. ``later`` has those that have not made them."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.queue: deque[Place] = deque()
+        self.later: deque[int] = deque()
+        self.repairs = 0  # that were asked for in this run
+
+    def __len__(self) -> int:
+        return len(self.queue) + len(self.later)
+
+    def add(self, row: int, lines: Sequence[Line]) -> None:
+        if not self.queue:
+            self._file.truncate(0)
+        repairs = sum(message.nudge for message in lines[0].request.messages)
+        self.repairs += lines[0].request.messages[-1].nudge
+        self.queue.append(Place(row, self._file.seek(0, os.SEEK_END), len(lines), repairs))
+        pickle.dump(lines, self._file)
+
+    def lines(self, place: Place) -> Sequence[Line]:
+        self._file.seek(place.offset)
+        found: Sequence[Line] = pickle.load(self._file)
+        return found

@@ -1,0 +1,192 @@
+"""The finished steps of one row: replies, tool calls and what wrappers have worked out.
+
+Every attempt at a row starts from its beginning, and is given each step that an earlier attempt
+finished, in any job. So nothing is paid for or done twice, and no worker needs code to resume.
+
+A reply or a tool's result holds only ``after`` the same conversation. An ``effect``, such as a
+patch, also holds wherever the worker asks for it again.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from nbagents._core import faults
+from nbagents._core.events import Emitter
+from nbagents._core.faults import Fault, OutOfTurns, Unserved
+from nbagents._core.model import Message, Reply, Request, Token, ToolCall
+from nbagents._core.secrets import MARKER_START
+from nbagents._core.unread_files import UNREAD
+from nbagents._core.values import Json, digest, dumps
+
+Saved = Mapping[str, Json | None]  # by name, the oldest first. None is one that was withdrawn.
+
+FAILED_ALONE = "failed alone"  # a step that says that the server failed this row and served others
+_OUT_OF_TURNS = "out of turns"
+
+
+@dataclass(frozen=True)
+class Line:
+    """A request that waits for a batch. ``step`` has the name and start of its reply's step."""
+
+    request: Request
+    step: Json
+
+
+class Steps:
+    """What one attempt at a row finds finished, and what it finishes.
+
+    Without ``emit`` nothing is kept, as in a follow-up. A row that ``defers`` takes an attempt for
+    each batch, so a denial stands.
+    """
+
+    def __init__(self, saved: Saved, emit: Emitter | None, *, defers: bool = False) -> None:
+        self._emit = emit
+        self._saved = {
+            name: value
+            for name, value in saved.items()
+            if value is not None
+            and (defers or not value.get("denied"))
+            and ("effect" in value or MARKER_START not in dumps(value))  # a key that is not known
+        }
+        self._effects = [name for name, value in self._saved.items() if "effect" in value]
+        self._replies = Counter[str]()  # so far, by conversation
+        self._latest: tuple[str, Request, Reply] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._saved)
+
+    def get(self, name: str, after: str | None = None) -> Json | None:
+        found = self._saved.get(name)
+        return found if found and found.get("after", after) == after else None
+
+    def put(self, name: str, value: Json | None) -> None:
+        self.flush()
+        self._saved.pop(name, None)
+        if self._emit:
+            self._emit("step", name=name, value=value)
+            self._saved |= {} if value is None else {name: value}
+
+    @property
+    def files(self) -> dict[str, str]:
+        """What the steps rest on. Each has the entries that were new when it finished."""
+        return {k: v for step in self._saved.values() for k, v in step.get("files", {}).items()}
+
+    # Replies
+
+    def next_reply(self, conversation: str) -> str:
+        self._replies[conversation] += 1
+        return f"{conversation}reply {self._replies[conversation]}"
+
+    def reply(self, name: str, request: Request) -> Reply | None:
+        found = self.get(name, position(request)) if name in self._saved else None
+        return _reply_of(found) if found and "text" in found else None
+
+    def line(self, name: str, request: Request) -> Line:
+        """Return a request for a batch. ``again`` counts its replies that turned out of no use."""
+        again = self._saved[name].get("again", 0) + 1 if name in self._saved else 0
+        return Line(request, {"name": name, "after": position(request), "again": again})
+
+    def replied(self, name: str, request: Request, reply: Reply) -> None:
+        """Take a reply. It is stored only if more follows, since most rows end with their first."""
+        self.flush()
+        self._latest = name, request, reply
+
+    def flush(self) -> None:
+        if latest := self._latest:
+            self._latest, (name, request, reply) = None, latest
+            self.put(name, {"after": position(request), **as_step(reply)})
+
+    # Tool calls
+
+    def result(self, name: str, after: str, call: ToolCall) -> Json | None:
+        if not (found := self.get(name, after)):
+            same = (other for other in self._effects if other.endswith(call.signature))
+            found = self._saved.get(name := next(same, ""))
+        if found and name in self._effects:
+            self._effects.remove(name)
+        return found
+
+    # Starting over
+
+    def files_changed(self) -> None:
+        """Withdraw what was read from files. A reply holds if the tools say the same again."""
+        for name, step in [*self._saved.items()]:
+            if step.get("effect") == "approved":
+                self.put(name, step | {"files": {}})
+            elif name != FAILED_ALONE and not ("text" in step and "after" in step):
+                self.put(name, None)
+
+    def failed(self, conversation: str, fault: Exception, max_turns: int) -> None:
+        """Have the next attempt ask anew, from the last effect of the conversation that failed."""
+        if isinstance(fault, OutOfTurns):
+            self.put(_OUT_OF_TURNS, {"conversation": conversation, "limit": max_turns})
+        elif isinstance(fault, Unserved):
+            self.put(f"{conversation}reply {self._replies[conversation]}", None)
+        else:
+            self._latest = None
+            self._withdraw(conversation)
+
+    def begin(self, max_turns: int) -> None:
+        """A row that ran out of turns goes on only if it now has more."""
+        if earlier := self._saved.get(_OUT_OF_TURNS):
+            self.put(_OUT_OF_TURNS, None)
+            if max_turns <= earlier["limit"]:
+                self._withdraw(earlier["conversation"])
+
+    def _withdraw(self, conversation: str) -> None:
+        done = False
+        for name, step in reversed([*self._saved.items()]):
+            if name.startswith(conversation) and name != FAILED_ALONE:
+                done = done or "effect" in step
+                unread = any(key.startswith(UNREAD) for key in step.get("files", ()))
+                if not done or (unread and "effect" not in step):
+                    self.put(name, None)
+
+
+def position(request: Request) -> str:
+    """Digest a conversation so far."""
+    said = [
+        [message.text, [[call.id, call.name, call.arguments] for call in message.calls]]
+        for message in request.messages
+    ]
+    return digest(dumps(said))
+
+
+def as_step(reply: Reply) -> Json:
+    said = reply.message
+    given = {
+        "calls": [[call.id, call.name, call.arguments] for call in said.calls],
+        "reasoning": [*said.reasoning],
+        "thinking": said.thinking,
+        "fault": reply.fault and [reply.cause.__name__, reply.fault],
+        "no_logprobs": reply.no_logprobs,
+        "logprobs": [
+            [[text.hex(), logprob] for text, logprob in [(token.text, token.logprob), *token.top]]
+            for token in reply.logprobs
+        ],
+    }
+    return {"text": said.text} | {name: value for name, value in given.items() if value}
+
+
+def of_fault(fault: Fault) -> Reply:
+    """Return a refusal as a reply, so that it can be a step."""
+    kind = next(kind for kind in type(fault).__mro__ if kind.__module__ == faults.__name__)
+    return Reply(Message("assistant", ""), fault=str(fault), cause=kind)
+
+
+def _reply_of(step: Json) -> Reply:
+    calls = [ToolCall(*call) for call in step.get("calls", ())]
+    said = Message("assistant", step["text"], calls)
+    said = replace(said, reasoning=step.get("reasoning", ()), thinking=step.get("thinking", ""))
+    tokens = [[(bytes.fromhex(text), p) for text, p in each] for each in step.get("logprobs", ())]
+    cause, fault = step.get("fault", ("RowFault", None))
+    return Reply(
+        said,
+        fault=fault,
+        cause=getattr(faults, cause),
+        logprobs=[Token(*first, top) for first, *top in tokens],
+        no_logprobs=step.get("no_logprobs", False),
+    )

@@ -1,1 +1,0 @@
-"""Sending a job's rows through a provider's Batch API."""

@@ -1,0 +1,72 @@
+"""Jobs that run for another one: a cascade's rounds, and those that a lead starts.
+
+They spend from its account, and pass their usage on so that it shows the whole.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from nbagents._core import loop
+from nbagents._core.errors import AgentsError
+from nbagents._core.events import Emitter
+from nbagents._core.state import JobState
+from nbagents._engine.coordinator import LocalCoordinator
+from nbagents._jobs import registry, running_rows
+from nbagents._jobs.live_job import CANCELLED, LiveJob
+
+
+def _emitter(outer: LiveJob) -> Emitter:
+    assert outer.file.writer is not None
+    return Emitter(outer.file.writer.record)
+
+
+def begin(outer: LiveJob, inner: LiveJob) -> None:
+    """Note a job before it spends anything, so that a crash loses none of that."""
+    pass_on(outer, inner.state)
+    _emitter(outer)("inner_job", job=inner.id, before=inner.state.totals)
+
+
+def pass_on(outer: LiveJob, inner: JobState) -> None:
+    if (before := outer.state.inner_jobs.get(inner.info.id)) is None:
+        return
+    spent, held, *counts = (now - then for now, then in zip(inner.totals, before, strict=True))
+    _emitter(outer)(
+        "held",
+        cost=spent + held,
+        job=inner.info.id,
+        reserved=held,
+        priced=inner.usage.cost is not None,
+        counts=[round(count) for count in counts],
+    )
+
+
+def catch_up(outer: LiveJob) -> None:
+    """Pass on the usage of the jobs that were running when its process ended."""
+    for job_id in [*outer.state.inner_jobs]:
+        with contextlib.suppress(AgentsError):  # It was deleted.
+            pass_on(outer, registry.open_job(outer.environment, job_id).state)
+
+
+def with_batches(outer: LiveJob) -> LiveJob | None:
+    """Return the job that a stopped one has left with batches at the provider."""
+    if outer.state.inner_job_ids:
+        with contextlib.suppress(AgentsError):  # It was deleted.
+            inner = registry.open_job(outer.environment, outer.state.inner_job_ids[-1])
+            return inner if inner.state.batches.open and not inner.running else None
+    return None
+
+
+async def cancel_batches(
+    inner: LiveJob, outer: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]
+) -> None:
+    """The work of a run that only cancels those batches, and counts their cost."""
+    coordinator.stage = lambda: None
+    begin(outer, inner)
+    await loop.in_thread(inner.move_to, outer.environment)
+    await loop.in_thread(inner.start, running_rows.run, {}, [])
+    inner.stop(CANCELLED)
+    await asyncio.wrap_future(inner.ended)
+    pass_on(outer, inner.state)

@@ -1,0 +1,1 @@
+"""``Cascade``: a job that answers its rows by running ordinary jobs on some of them."""

@@ -1,0 +1,56 @@
+"""The jobs of one call of a verb: one cap, one dashboard and one line in ``jobs()``."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Iterable
+
+from nbagents._api import running
+from nbagents._api.job import handle, raise_if_stopped
+from nbagents._core.errors import JobError
+from nbagents._core.values import digest, digests, dumps
+from nbagents._jobs.launch import Membership
+from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.plan import Plan
+from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._store import accounts
+
+
+class Group:
+    """Jobs that run one after another under the ``max_cost`` of a plan, until ``end``.
+
+    ``question`` is JSON of what the verb asks besides the plan, and ``rows`` has the text of each
+    row. A later call with that question and mostly those rows goes on under the same cap. ``tag``
+    names the call on exactly these rows.
+    """
+
+    def __init__(self, tag: str, plan: Plan, question: object, rows: Iterable[str]) -> None:
+        self.notices: list[str] = []
+        self._store, self._unfinished, reuses = plan.environment.store, False, plan.call.reuse
+        asked = [digest(dumps([identity, question])) for identity in plan.identities]
+        self._store.update()
+        account = self._store.change(
+            accounts.join, asked * reuses, digests(rows), plan.call.max_cost, tag * reuses
+        )
+        self._membership = Membership(
+            account, digest(asked[0] + tag) if reuses else str(uuid.uuid4())
+        )
+
+    def run(self, prepared: PreparedCall, *, may_be_cancelled: bool = False) -> LiveJob:
+        """Run a job to its end or its pause. A fault of every row, or a cancel, ends the group."""
+        job = running.run(prepared, self._membership)
+        raise_if_stopped(job)
+        if job.state.status == "cancelled" and not may_be_cancelled:
+            raise JobError(
+                f"Job {job.id[:8]} was cancelled. The same call goes on from what is done.",
+                handle(job),
+            )
+        self._unfinished |= bool(job.state.progress.pending)
+        self.notices += [text for text in job.state.notices if text not in self.notices]
+        return job
+
+    def end(self) -> None:
+        """If no row is left, a later call starts from zero."""
+        account = self._membership.account
+        self._store.change(accounts.mark, account, time.time(), is_open=self._unfinished)
