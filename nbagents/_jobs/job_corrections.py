@@ -43,12 +43,14 @@ def read(state: JobState, store: Store, notes: list[Json]) -> Corrected:
     return Corrected(applying(state.info.id), earlier)
 
 
-def free_from_jobs(store: Store) -> None:
-    """Describe the rows of corrections that only the job that they were given on can place."""
-    if _has_released(notes := store.notes(TOPIC)):
-        from nbagents._jobs.migrations.corrections import describe_rows
+def rows_to_keep(store: Store) -> dict[str, list[Json]]:
+    """Return, by topic, notes on the rows of corrections that only their own job can place."""
+    if not _has_released(notes := store.notes(TOPIC)):
+        return {}
+    from nbagents._jobs.migrations import corrections as released
 
-        describe_rows(store, notes)
+    new = released.new_descriptions(store, notes)
+    return {released.TOPIC: new} if new else {}
 
 
 def _has_released(notes: list[Json]) -> bool:

@@ -19,8 +19,7 @@ def keeping_notes(environment: Environment, job_ids: Iterable[str]) -> Iterator[
     recent, older = exports.exported(store)
     for job_id in older:
         store.drop_notes(exports.topic_of(job_id))
-    job_corrections.free_from_jobs(store)
-    waiting = _notes(environment, job_ids, recent)
+    waiting = _notes(environment, job_ids, recent) | job_corrections.rows_to_keep(store)
 
     def write() -> None:
         for topic in list(waiting):

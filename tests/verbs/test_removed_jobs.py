@@ -1,5 +1,6 @@
 """Pruning or deleting a job changes nothing that a person entered, and no frame's meaning."""
 
+import errno
 import shutil
 from decimal import Decimal
 from pathlib import Path
@@ -186,6 +187,22 @@ def test_what_is_kept_has_no_input_or_free_text_and_no_row_twice(folder):
     kept = {path.name.split("-")[0]: path.read_text() for path in folder.glob(".nbagents/*.jsonl")}
     assert not [text for text in kept.values() if "ROW-" in text or "PRIVATE" in text]
     assert (kept["written"].count('"other"'), "REASON" in kept["written"]) == (21, False)
+
+
+def test_what_a_full_disk_refuses_is_kept_once_the_jobs_are_gone(folder, monkeypatch):
+    sheet, opened = returned(rows(20), 3), Path.open
+
+    def open_if_room(path, mode="r", *arguments, **options):
+        if mode == "ab" and path.suffix == ".jsonl" and any(folder.glob(".nbagents/*.duckdb")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return opened(path, mode, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_if_room)
+        assert len(nbagents.prune()) == 1
+    job = routed(rows(20), "Better {text}", "billing").agents.job
+    job.correct(sheet)
+    assert job.to_frame().result_corrected.count() == 1
 
 
 def test_a_correction_of_format_1_stays_on_its_row(server, folder):

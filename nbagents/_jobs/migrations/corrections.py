@@ -27,13 +27,13 @@ from nbagents._tables.row_identity import RowIdentities
 if TYPE_CHECKING:
     from nbagents._store.store import Store
 
-_TOPIC = "corrected-rows"
+TOPIC = "corrected-rows"
 _MOST_FOR_PAIRS = 60  # classes, among which any two may be new
 
 
-def describe_rows(store: Store, notes: Sequence[Json]) -> dict[str, Json | None]:
-    """Return the row of each old note, by its name, or None if no job has it. Each is kept."""
-    found = {kept["note"]: kept["at"] for kept in store.notes(_TOPIC)}
+def new_descriptions(store: Store, notes: Sequence[Json]) -> list[Json]:
+    """Describe the row of each old note that has no description yet. None: no job has the row."""
+    found = {kept["note"] for kept in store.notes(TOPIC)}
     waiting = {_name(note): note for note in notes if "at" not in note and _name(note) not in found}
     new: dict[str, Json | None] = {}
     unread = False
@@ -49,17 +49,18 @@ def describe_rows(store: Store, notes: Sequence[Json]) -> dict[str, Json | None]
             except AgentsError:
                 unread = True
     new = new if unread else dict.fromkeys(waiting) | new
-    if new:
-        with contextlib.suppress(AgentsError):  # The store is read-only, or its disk is full.
-            store.add_notes(_TOPIC, [{"note": name, "at": at} for name, at in new.items()])
-    return found | new
+    return [{"note": name, "at": at} for name, at in new.items()]
 
 
 def in_todays_form(
     store: Store, notes: Sequence[Json], info: JobInfo, state: JobState
 ) -> Iterator[Json]:
     """Yield the notes, less the old ones that are not for the job ``info`` or for these rows."""
-    rows, row_here = describe_rows(store, notes), _finder(state)
+    if new := new_descriptions(store, notes):
+        with contextlib.suppress(AgentsError):  # The store is read-only, or its disk is full.
+            store.add_notes(TOPIC, new)
+    rows = {kept["note"]: kept["at"] for kept in (*store.notes(TOPIC), *new)}
+    row_here = _finder(state)
     scopes = functools.cache(functools.partial(_scopes, info))
     for note in notes:
         if "at" in note:
