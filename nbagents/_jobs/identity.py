@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from nbagents._store.store import Store
 
 _NAMES = {"model": "the model", "local": "the model", "script": "the model", "server": "the server"}
-_VERSION = 'nbagents.tool(function, version="1") stands for a tool\'s code and values.'
+_VERSION = 'give the tool a version, as in nbagents.tool(function, version="1").'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Identity:
             self._store.keep_fact(f"edited {self._task}", True)
             tell(
                 f"{_listed(edits)} changed after the job began, so a later call asks its rows "
-                f"again. If that does not shape the answers: {_VERSION}"
+                f"again. If that does not shape the answers, {_VERSION}"
             )
 
     def _name_doubts(self, doubts: list[str]) -> None:
@@ -107,7 +107,7 @@ class Identity:
             self._store.keep_fact(name, self._call_id)
             (warn if earlier else tell)(
                 f"{_listed(doubts)} cannot be compared between calls, so each call asks every row "
-                f"again. To reuse answers: {_VERSION}"
+                f"again. To reuse answers, {_VERSION}"
             )
 
 

@@ -58,12 +58,13 @@ class Claim:
         if (found := store.fact(f"released {claimant}")) is None:
             found = self._granted(claimant, {**code, **fixed})
             if fixed and not store.ask(lookups.in_use, confidence.lenders(found, "2 samples")):
-                found = []
+                found, self._facts = [], dict.fromkeys(self._facts, task)
             self._facts[f"released {claimant}"] = found
         if schema and self._results:
             self._results.converted = bool(found)
             schema.without_answer = self._results.refreshed
-        self.identities = list(dict.fromkeys([claimant if found else task, *found]))
+        own = [claimant if found else task] if code or fixed or not found else []
+        self.identities = list(dict.fromkeys([*own, *found]))
 
     def record(self) -> None:
         while self._facts:
@@ -76,7 +77,7 @@ class Claim:
             return []
         first, toolsets = self._format_1(code), self._config.profile.toolsets
         second = _digest(self._described | ({"code": sorted(held.items())} if code else {}))
-        if not self._takes(f"format 2 {second}", claimant):
+        if code and not self._takes(f"format 2 {second}", claimant):
             return []
         found = [second, *self._file(f"{second}.released")]
         if not code and first["backend"] == self._described["backend"]:
@@ -87,10 +88,16 @@ class Claim:
             return found
         earlier = _variants(first, toolsets)
         owner = self._file(f"{earlier[-1]}.owner")
-        if owner == [second] or (not owner and self._takes(f"format 1 {earlier[-1]}", claimant)):
+        # Format 1 gave a schema the same identity with and without a conversion in ``Annotated``.
+        shared = earlier[-1] == _digest(self._described)
+        if owner:
+            found += earlier if owner == [second] and not (shared and code) else []
+        elif self._takes(f"format 1 {earlier[-1]}", claimant):
             found += earlier
-            if self._results and not owner:
+            if self._results:
                 self._results.doubt()
+        elif shared and not code:  # The results there are converted, and these will not be.
+            return [digest(second)]
         return list(dict.fromkeys(found))
 
     def _takes(self, name: str, claimant: str) -> bool:
