@@ -141,7 +141,7 @@ def test_a_module_that_the_tool_imports_counts(folder, monkeypatch):
 
 
 PROGRAM = """
-import nbagents, pandas as pd
+import sys, nbagents, pandas as pd
 from nbagents.testing import ScriptedModel, call
 log, cache, words = [], {}, {"a", "b", "c", "d"}
 def note(to, line): to.append(line)
@@ -152,6 +152,7 @@ for text in "{t}", "And {t}", "{t}":
     model = ScriptedModel([call("look"), {"ok": True}])
     pd.DataFrame({"t": ["a"]}).agents.map(text, tools=[look], model=model)
     print(len(model.turns))
+assert "nbagents._jobs.migrations.identities" not in sys.modules
 """
 
 

@@ -79,24 +79,26 @@ class Claim:
         second = _digest(self._described | ({"code": sorted(held.items())} if code else {}))
         if code and not self._takes(f"format 2 {second}", claimant):
             return []
-        found = [second, *self._file(f"{second}.released")]
-        if not code and first["backend"] == self._described["backend"]:
-            found += _variants(first | {"schema": self._described["schema"]}, toolsets)
+        found, lent = [second], self._file(f"{second}.released")
+        # Format 1 gave a schema the same identity with and without a conversion in ``Annotated``.
+        # Format 2 went on to store unconverted results there.
+        bare = []
+        if code.keys() <= {_SCHEMA} and first["backend"] == self._described["backend"]:
+            bare = _variants(first | {"schema": self._described["schema"]}, toolsets)
+        found += [one for one in lent if one not in bare] if code else [*bare, *lent]
         validators = self._results.validators if self._results else []
         # Format 1 read source from disk, which shows nothing of code that was loaded earlier.
         if any(map(_edited, [*unmarked.values(), *validators])):
             return found
         earlier = _variants(first, toolsets)
         owner = self._file(f"{earlier[-1]}.owner")
-        # Format 1 gave a schema the same identity with and without a conversion in ``Annotated``.
-        shared = earlier[-1] == _digest(self._described)
         if owner:
-            found += earlier if owner == [second] and not (shared and code) else []
+            found += [one for one in earlier if one not in bare] if owner == [second] else []
         elif self._takes(f"format 1 {earlier[-1]}", claimant):
             found += earlier
             if self._results:
                 self._results.doubt()
-        elif shared and not code:  # The results there are converted, and these will not be.
+        elif earlier[-1] == second:  # The results there are converted, and these will not be.
             return [digest(second)]
         return list(dict.fromkeys(found))
 
