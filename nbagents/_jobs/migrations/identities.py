@@ -61,12 +61,13 @@ class Claim:
             if fixed and not store.ask(
                 lookups.in_use, workers.identities(found, *Vote(2).lenders())
             ):
-                found = []
+                found, self._facts = [], dict.fromkeys(self._facts, task)
             self._facts[f"released {claimant}"] = found
         if schema and self._results:
             self._results.converted = bool(found)
             schema.without_answer = self._results.refreshed
-        self.identities = list(dict.fromkeys([claimant if found else task, *found]))
+        own = [claimant if found else task] if code or fixed or not found else []
+        self.identities = list(dict.fromkeys([*own, *found]))
 
     def record(self) -> None:
         while self._facts:
@@ -79,21 +80,29 @@ class Claim:
             return []
         first, toolsets = self._format_1(code), self._config.profile.toolsets
         second = _digest(self._described | ({"code": sorted(held.items())} if code else {}))
-        if not self._takes(f"format 2 {second}", claimant):
+        if code and not self._takes(f"format 2 {second}", claimant):
             return []
-        found = [second, *self._file(f"{second}.released")]
-        if not code and first["backend"] == self._described["backend"]:
-            found += _variants(first | {"schema": self._described["schema"]}, toolsets)
+        found, lent = [second], self._file(f"{second}.released")
+        # Format 1 gave a schema the same identity with and without a conversion in ``Annotated``.
+        # Format 2 went on to store unconverted results there.
+        bare = []
+        if code.keys() <= {_SCHEMA} and first["backend"] == self._described["backend"]:
+            bare = _variants(first | {"schema": self._described["schema"]}, toolsets)
+        found += [one for one in lent if one not in bare] if code else [*bare, *lent]
         validators = self._results.validators if self._results else []
         # Format 1 read source from disk, which shows nothing of code that was loaded earlier.
         if any(map(_edited, [*unmarked.values(), *validators])):
             return found
         earlier = _variants(first, toolsets)
         owner = self._file(f"{earlier[-1]}.owner")
-        if owner == [second] or (not owner and self._takes(f"format 1 {earlier[-1]}", claimant)):
+        if owner:
+            found += [one for one in earlier if one not in bare] if owner == [second] else []
+        elif self._takes(f"format 1 {earlier[-1]}", claimant):
             found += earlier
-            if self._results and not owner:
+            if self._results:
                 self._results.doubt()
+        elif earlier[-1] == second:  # The results there are converted, and these will not be.
+            return [digest(second)]
         return list(dict.fromkeys(found))
 
     def _takes(self, name: str, claimant: str) -> bool:
