@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,14 @@ settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Without Python's cache of bytecode, each of some 200 child processes would compile pandas.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# These libraries' threads spin while they wait for each other, which is slow beside other tests.
+for library in ("CANDLE", "OMP", "OPENBLAS", "RAYON"):
+    os.environ[f"{library}_NUM_THREADS"] = "1"
+
 # Downloaded weights outlive the home folder of a test.
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
@@ -43,6 +53,11 @@ def pytest_make_collect_report():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport():
     return fail_a_skip_in_ci((yield))
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

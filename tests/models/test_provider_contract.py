@@ -1,25 +1,14 @@
 """One contract on every provider of the OpenAI APIs."""
 
-import functools
 import json
 import urllib.error
 import urllib.request
 
 import pytest
 from support import contract, rows
-from support.job_time import JobTime, job_loop
 from support.profiles import PROFILES, Provider
 
 import nbagents
-
-_loop = functools.cache(job_loop)
-
-
-@pytest.fixture
-def job_time(folder):
-    """Find the loop only once: that takes a job, as long as a check."""
-    with JobTime(_loop()).installed() as stopped:
-        yield stopped
 
 
 @pytest.mark.parametrize("check", contract.CHECKS)

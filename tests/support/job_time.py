@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import tempfile
 import time
 
@@ -62,6 +63,7 @@ class JobTime:
             self.thaw()  # A pacer that was made meanwhile keeps this clock.
 
 
+@functools.cache
 def job_loop():
     """Return the loop that runs jobs: an async script runs on it."""
     loops = []

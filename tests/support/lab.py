@@ -38,6 +38,28 @@ SETTINGS = {
     "extensionmanager-extension/plugin": {"enabled": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+# Parts of JupyterLab that have no bearing on a cell's output, and take time to start.
+UNUSED = [
+    "apputils-extension:splash",
+    "celltags-extension",
+    "completer-extension",
+    "console-extension",
+    "csvviewer-extension",
+    "debugger-extension",
+    "extensionmanager-extension",
+    "fileeditor-extension",
+    "help-extension",
+    "inspector-extension",
+    "launcher-extension",
+    "lsp-extension",
+    "metadataform-extension",
+    "pluginmanager-extension",
+    "running-extension",
+    "settingeditor-extension",
+    "terminal-extension",
+    "toc-extension",
+    "tooltip-extension",
+]
 
 
 @dataclass(frozen=True)
@@ -63,6 +85,9 @@ def jupyter(tmp_path_factory):
         path = home / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
+    (config := home / ".jupyter" / "labconfig").mkdir(parents=True)
+    disabled = {f"@jupyterlab/{name}": True for name in UNUSED}
+    (config / "page_config.json").write_text(json.dumps({"disabledExtensions": disabled}))
     ours = ("OPENAI_", "AZURE_OPENAI_", "NBAGENTS_", "CODEX_", "JUPYTER", "XDG_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env |= {
@@ -103,10 +128,13 @@ def lab(jupyter, server, folder):
     expect.set_options(timeout=PATIENCE_MS)
     # Playwright keeps an event loop running on this thread, so it must not outlive the test.
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=require("chromium"), args=CHROMIUM_FLAGS
+        browser = playwright.chromium.launch_persistent_context(
+            jupyter.root.with_name("chromium"),  # It caches JupyterLab's compiled scripts.
+            executable_path=require("chromium"),
+            args=CHROMIUM_FLAGS,
+            viewport={"width": 1366, "height": 900},
         )
-        page = browser.new_page(viewport={"width": 1366, "height": 900})
+        [page] = browser.pages
         page.set_default_timeout(PATIENCE_MS)
         yield Lab(jupyter, page, server, folder)
         browser.close()
