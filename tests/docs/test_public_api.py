@@ -3,10 +3,10 @@
 After an addition: python tests/docs/test_public_api.py > tests/public_api.txt
 """
 
+import contextlib
 import inspect
+import io
 import re
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 import nbagents
 import nbagents.testing
+from nbagents._cli.arguments import parser
 from nbagents.testing import ScriptedModel, call
 
 COMMANDS = ("run", "resume", "show", "export", "jobs", "roles", "mcp")
@@ -95,8 +96,9 @@ def is_called(value):
 
 
 def flags(command):
-    words = [sys.executable, "-m", "nbagents", command, "--help"]
-    printed = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(SystemExit):
+        parser().parse_args([command, "--help"])
+    printed = out.getvalue()
     declared = " ".join(re.findall(r"^  (-\S+(?: \S+)*)", printed, re.MULTILINE))
     return sorted(set(re.findall(r"(?<!\S)--?[a-z][a-z-]*", declared)))
 
