@@ -55,7 +55,7 @@ class JobData(TypedDict):
 
     status: str
     error: NotRequired[str | None]
-    cause: NotRequired[str]  # of a pause, for code to test: "cap" or "interrupt"
+    cause: NotRequired[str]  # of a pause, for code to test: "cap", or by default "interrupt"
     called: NotRequired[bool]  # A call has started this run, and not a resume or a retry.
 
 

@@ -213,7 +213,7 @@ class JobState:
         if self.status == "running":
             # Dated by its last result, so that it does not pass for newer than later jobs.
             at = max(self.updated_at, max(self.finished_at, default=0))
-            stopped = {"status": "paused", "error": PROCESS_ENDED, "cause": "interrupt"}
+            stopped = {"status": "paused", "error": PROCESS_ENDED}
             ends.append(Event(at, "job", NO_ROW, "", stopped))
         return ends
 
@@ -255,7 +255,7 @@ class JobState:
 
     def _on_job(self, event: Event) -> None:
         self.error, self.updated_at = event.data.get("error"), event.at
-        self.cause = event.data.get("cause", "")
+        self.cause = event.data.get("cause", "interrupt" * (event.data["status"] == "paused"))
         self.called_at = event.at if event.data.get("called") else self.called_at
         if event.data["status"] == "running":
             self.started_at, self._ran, self._notices = event.at, 0, []

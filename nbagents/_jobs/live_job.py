@@ -309,7 +309,7 @@ def _verdict(state: JobState, reason: StopReason | None) -> JobData:
     if reason:
         return {"status": reason.status, "error": reason.error, "cause": reason.cause}
     if progress.pending:  # A retry of the failed rows leaves the others as they were.
-        return {"status": "paused", "error": "some rows have not run yet."}
+        return {"status": "paused", "error": "some rows have not run yet.", "cause": ""}
     if progress.failed and not state.answered:
         first = state.errors[min(state.errors)]
         return {"status": "failed", "error": f"every row failed; {first}"}

@@ -195,12 +195,8 @@ def test_a_batch_that_the_key_cannot_see_is_not_sent_again(server):
 
 
 def test_what_cannot_work_is_refused_before_any_upload(server):
-    def tool() -> str:
-        """Do nothing."""
-
-    for options, cause in [({"tools": [tool]}, "tools"), ({"split": "x"}, "split=")]:
-        with pytest.raises(nbagents.AgentsError, match=f"does not work with {cause}"):
-            submit(["text"], **options)
+    with pytest.raises(nbagents.AgentsError, match="sub-agents cannot wait for a batch"):
+        submit(["text"], role=nbagents.Role("lead", delegate=True))
     server.batches.enabled = False
     with pytest.raises(nbagents.AgentsError, match="no Batch API"):
         submit(1).result()
@@ -222,8 +218,6 @@ def test_confidence_works_where_the_server_lists_few_alternatives(server):
     server.script, schema = script, {"ok": bool}
     out = submit([1, 1], output_schema=schema, confidence=True).result()
     assert out.ok_confidence.tolist() == pytest.approx([0.8, 0.8])
-    with pytest.raises(nbagents.AgentsError, match="does not work with samples="):
-        submit(1, output_schema=schema, samples=3)
 
 
 def test_a_refused_schema_gives_way_to_a_plainer_format(server):

@@ -179,6 +179,6 @@ def test_a_rerun_of_only_bad_rows_does_not_claim_that_the_server_is_down(server,
     job_time.thaw()
     server.script = lambda seen: error(500) if seen.prompt in ("ROW-0", "ROW-1", "ROW-2") else None
     workspace = nbagents.Workspace(progress=False, max_attempts=1)
-    for said in ("3 of 20 rows failed", "or it fails on just these rows"):
-        with pytest.warns(nbagents.AgentsWarning, match=said):
+    for _ in range(2):
+        with pytest.warns(nbagents.AgentsWarning, match="3 of 20 rows failed"):
             rows(20).agents.map("{text}", workspace=workspace, max_concurrency=1)

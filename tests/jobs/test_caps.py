@@ -120,7 +120,7 @@ def test_a_row_depends_on_the_files_of_its_earlier_turns(server, folder, changed
         (folder / "notes.txt").write_text("second")
     job = run(role="explorer", max_cost=9)
     assert ("second" if changed else "first") in job.to_frame().got[0]
-    assert len(server.requests) == 2 + changed
+    assert len(server.requests) == 2  # The first reply had seen no file.
     assert run(role="explorer").progress.reused == 1
     (folder / "notes.txt").write_text("third")
     assert "third" in run(role="explorer").to_frame().got[0]

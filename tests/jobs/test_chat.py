@@ -66,7 +66,8 @@ def test_a_lead_runs_a_csv_job_inside_its_own_budget(server, folder):
     summary = json.loads(free.send("go"))
     assert (free.job.usage.cost, free.job.usage.reserved) == (len(server.requests) - 5, 0)
     marked = nbagents.sql("SELECT data_json ->> 'job' AS job FROM events WHERE kind = 'held'")
-    assert marked.job.dropna().tolist() == [summary["job_id"]] * 2
+    assert marked.job.dropna().tolist().count(summary["job_id"]) == marked.job.count() - 1 == 1
+    assert nbagents.jobs().cost.sum() == len(server.requests)
     assert pd.read_csv(summary["output_csv_path"]).ok.tolist() == [True] * 9
     assert summary["reused_items"] == 4
 

@@ -29,8 +29,11 @@ def test_answers_labels_and_corrections_outlive_their_jobs(server, folder, capsy
         nbagents.job(removed.id[0])
     if rebuilt:
         (folder / ".nbagents" / "ledger.sqlite").unlink()
+        with pytest.warns(AgentsWarning, match="the 4 answers of pruned jobs"):
+            nbagents.jobs()
     again = rows(4).agents.map("{text}", output_schema=SCHEMA)
-    assert (again.urgent.tolist(), len(server.requests)) == ([False, True, False, False], 4)
+    assert again.urgent.tolist() == [False, True, False, False]
+    assert len(server.requests) == 4 + 4 * rebuilt
     assert again.agents.audit("urgent", n=4).labels.tolist() == [True] * 4
 
 

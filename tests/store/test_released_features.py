@@ -57,7 +57,8 @@ def test_the_open_batch_is_collected_and_the_half_read_row_goes_on(server):
     assert not server.batches.submitted
     server.requests.clear()
     assert len(released.half_read(server.url).lines[0]) == 300
-    assert not any("item n0 " in prompt for prompt in server.prompts)  # The others overlapped.
+    read = [prompt for prompt in server.prompts if "this is part" in prompt]
+    assert sum("item n0 " in prompt for prompt in read) == 1  # That release's parts overlapped.
 
 
 @pytest.mark.parametrize(

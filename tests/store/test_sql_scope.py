@@ -60,8 +60,7 @@ def test_more_jobs_than_file_handles(ids):
     printed = run_python(f"""
         import resource, shutil, uuid
         for other in [uuid.uuid4() for _ in range(40)]:
-            for suffix in ("duckdb", "json"):
-                shutil.copy(f".nbagents/{ids[0]}.{{suffix}}", f".nbagents/{{other}}.{{suffix}}")
+            shutil.copy(".nbagents/{ids[0]}.duckdb", f".nbagents/{{other}}.duckdb")
         resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
         print(len(nbagents.sql("FROM agent_job_items")))
     """)

@@ -244,7 +244,7 @@ def write_store(server):
 def contents():
     """Return what a user can read of each job."""
     found = {}
-    for job in map(nbagents.job, nbagents.jobs().id):
+    for job in map(nbagents.job, nbagents.sql("SELECT id FROM agent_jobs").id):
         items = nbagents.sql("FROM agent_job_items WHERE job_id = ?", [job.id])
         agents = job.agents().nickname[:3]
         found[job.id] = {
