@@ -27,6 +27,11 @@ def test_every_job_reads_as_it_did():
                 for column in ("result_json", "answered_by", "original_cost"):
                     job["items"][column][row] = None
                 job["items"]["status"][row] = status
+                if job["summary"]["status"] == "paused":  # Its recovery gives it today's views.
+                    view = job["agent_job_items"]
+                    for column in ("result_json", "reported_at", "completed_at"):
+                        view[column][row] = None
+                    view["status"][row] = status
     assert len(then) == 18
     assert known_then(released.contents(), then) == then
 
@@ -57,8 +62,7 @@ def test_the_open_batch_is_collected_and_the_half_read_row_goes_on(server):
     assert not server.batches.submitted
     server.requests.clear()
     assert len(released.half_read(server.url).lines[0]) == 300
-    read = [prompt for prompt in server.prompts if "this is part" in prompt]
-    assert sum("item n0 " in prompt for prompt in read) == 1  # That release's parts overlapped.
+    assert "n299" in server.prompts[-1]  # That release's parts overlapped, so all are read again.
 
 
 @pytest.mark.parametrize(
