@@ -193,8 +193,7 @@ class Agent:
             with self.off_clock():
                 entries |= await self.dependencies() if row.files else {}
         finally:
-            new = entries and dict(entries.items() - row.steps.files.items())
-            row.steps.put(name, step | ({"files": new} if new else {}))
+            row.steps.finished(name, step, entries)
 
     async def tools(self) -> Sequence[Tool]:
         own = await self.resources.tools(self.profile)

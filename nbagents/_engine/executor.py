@@ -52,12 +52,12 @@ class LocalExecutor:
         """Give an agent its turn within the row's time limit, and say how that ended."""
         config, task = self._config, asyncio.current_task()
         assert task is not None
-        emit = Emitter(self._record, assignment.row) if assignment.task.of_row else None
+        emit, of_row = Emitter(self._record, assignment.row), assignment.task.of_row
         row = RowContext(
             assignment.row,
             Clock(config.max_runtime_seconds, task.cancel),
             Dependencies(config.profile.folder, assignment.task),
-            Steps(assignment.steps, emit, defers=assignment.defers),
+            Steps(assignment.steps, emit, of_row=of_row, defers=assignment.defers),
             lines=[] if assignment.defers else None,
         )
         outcome = await self._attempt(assignment, row, task)
@@ -96,8 +96,8 @@ class LocalExecutor:
             if config.reads_files:
                 await loop.in_thread(row.files.touch_named)
             row.steps.begin(config.max_turns)
-            saved, store = row.steps and row.steps.files, config.roles.store
-            if saved and not await loop.in_thread(row.files.take_up, row.steps.files, store):
+            saved, store = row.steps.files, config.roles.store
+            if saved and not await loop.in_thread(row.files.take_up, saved, store):
                 row.steps.files_changed()
             result = await agent.turn(task)
         finally:

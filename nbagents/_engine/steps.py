@@ -20,6 +20,7 @@ from nbagents._core.model import Message, Reply, Request, Token, ToolCall
 from nbagents._core.secrets import MARKER_START
 from nbagents._core.unread_files import UNREAD
 from nbagents._core.values import Json, digest, dumps
+from nbagents._engine.dependencies import DENIED, WROTE
 
 Saved = Mapping[str, Json | None]  # by name, the oldest first. None is one that was withdrawn.
 
@@ -38,12 +39,12 @@ class Line:
 class Steps:
     """What one attempt at a row finds finished, and what it finishes.
 
-    Without ``emit`` nothing is kept, as in a follow-up. A row that ``defers`` takes an attempt for
-    each batch, so a denial stands.
+    A follow-up is not ``of_row``, and keeps only which files it has edited. A row that ``defers``
+    takes an attempt for each batch, so a denial stands.
     """
 
-    def __init__(self, saved: Saved, emit: Emitter | None, *, defers: bool = False) -> None:
-        self._emit = emit
+    def __init__(self, saved: Saved, emit: Emitter, *, of_row: bool, defers: bool) -> None:
+        self._emit, self._of_row = emit, of_row
         self._saved = {
             name: value
             for name, value in saved.items()
@@ -55,9 +56,6 @@ class Steps:
         self._replies = Counter[str]()  # so far, by conversation
         self._latest: tuple[str, Request, Reply] | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self._saved)
-
     def get(self, name: str, after: str | None = None) -> Json | None:
         found = self._saved.get(name)
         return found if found and found.get("after", after) == after else None
@@ -65,14 +63,29 @@ class Steps:
     def put(self, name: str, value: Json | None) -> None:
         self.flush()
         self._saved.pop(name, None)
-        if self._emit:
+        if self._of_row:
             self._emit("step", name=name, value=value)
             self._saved |= {} if value is None else {name: value}
 
     @property
     def files(self) -> dict[str, str]:
-        """What the steps rest on. Each has the entries that were new when it finished."""
+        """What the steps rest on."""
         return {k: v for step in self._saved.values() for k, v in step.get("files", {}).items()}
+
+    def finished(self, name: str, step: Json, files: Mapping[str, str]) -> None:
+        """Store a step, given all that the row rests on by now.
+
+        What it could not do goes with it. The rest is a step of its own, as later ones need that.
+        """
+        if not self._of_row:  # A rerun would take them for someone else's, and edit again.
+            if edits := {key: value for key, value in files.items() if key.startswith(WROTE)}:
+                self._emit("edited", files=edits)
+            return
+        new = dict(files.items() - self.files.items()) if files else {}
+        own = {key: new.pop(key) for key in [*new] if key.startswith((UNREAD, DENIED))}
+        if new:
+            self.put(f"files {digest(dumps(sorted(new.items())))}", {"files": new})
+        self.put(name, step | ({"files": own} if own else {}))
 
     # Replies
 
@@ -139,7 +152,7 @@ class Steps:
     def _withdraw(self, conversation: str) -> None:
         done = False
         for name, step in reversed([*self._saved.items()]):
-            if name.startswith(conversation) and name != FAILED_ALONE:
+            if name.startswith(conversation) and ("text" in step or "result" in step):
                 done = done or "effect" in step
                 unread = any(key.startswith(UNREAD) for key in step.get("files", ()))
                 if not done or (unread and "effect" not in step):

@@ -16,7 +16,6 @@ from nbagents._core.faults import JobFault, RowFault
 from nbagents._core.state import AgentInfo
 from nbagents._core.work import Profile, Task
 from nbagents._engine.coordinator import LocalCoordinator
-from nbagents._engine.dependencies import WROTE
 from nbagents._engine.executor import LocalExecutor
 from nbagents._engine.protocols import Assignment, Outcome
 from nbagents._engine.subagents import SubAgents
@@ -142,12 +141,6 @@ async def _converse(
         raise
     finally:
         coordinator.give_slot(agent.id)
-        # A rerun would otherwise take them for someone else's, and do the row's own edits again.
-        edits = {
-            key: value for key, value in (outcome.files or {}).items() if key.startswith(WROTE)
-        }
-        if edits and agent.row != NO_ROW and job.state.results[agent.row]:
-            coordinator.emitter(agent.row)("edited", files=edits)
         if outcome.kind == "completed":
             emit("closed", status=answered, error=None)
         else:

@@ -63,7 +63,6 @@ async def cancel_batches(
     inner: LiveJob, outer: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]
 ) -> None:
     """The work of a run that only cancels those batches, and counts their cost."""
-    coordinator.stage = lambda: None
     begin(outer, inner)
     await loop.in_thread(inner.move_to, outer.environment)
     await loop.in_thread(inner.start, running_rows.run, {}, [])

@@ -164,9 +164,10 @@ class LiveJob:
         def act() -> None:
             if self._coordinator and self._working and not self._working.cancelling():
                 self._coordinator.halt(reason)
+                state = self.state
                 # A run with batches cancels them, and goes on until it has what they finished.
                 # One with a stage sees the halt, and ends by itself.
-                collects = reason is CANCELLED and self.state.batches.open
+                collects = reason is CANCELLED and (state.batches.open or state.inner_job_ids)
                 if not (self._coordinator.stage or collects):
                     self._working.cancel()
             for task in self.follow_ups:

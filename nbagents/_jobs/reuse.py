@@ -47,7 +47,16 @@ def answers_to(
         return answers
 
     answers = plan.environment.store.ask(look_up)
-    return _holding(plan, items, template, rows, answers, attended) if answers else {}
+    found = _holding(plan, items, template, rows, answers, attended) if answers else {}
+    converted = (answer.extra and ANSWER in answer.extra for answer in answers.values())
+    if not (plan.schema and (plan.schema.rechecks or any(converted))):
+        return found
+
+    def cells(row: int) -> Json:
+        return template.cells(json.loads(items.rows[row]))
+
+    again = ((row, _refreshed(plan, a, functools.partial(cells, row))) for row, a in found.items())
+    return {row: answer for row, answer in again if answer}
 
 
 def finished_steps(
@@ -60,15 +69,13 @@ def finished_steps(
     lent: dict[str, list[Answer]] = {}
     if plan.call.reuse and workers.method(plan.config) and plan.lenders:
         lent = store.ask(lookups.every_answer, plan.lenders, [keys[row] for row in rows])
+
+    def holds(row: int, answer: Answer) -> bool:
+        return bool(_holding(plan, state.items, template, [row], {keys[row]: answer}, True))
+
     for row in rows if stored or lent else ():
         steps: dict[str, Json | None] = {}
-        if sound := [
-            held
-            for answer in lent.get(keys[row], ())
-            for held in _holding(
-                plan, state.items, template, [row], {keys[row]: answer}, True
-            ).values()
-        ]:
+        if sound := [answer for answer in lent.get(keys[row], ()) if holds(row, answer)]:
             for wrapper in plan.config.wrappers:
                 steps |= wrapper.steps_from(sound)
         own = stored.get(state.step_key(row), {})
@@ -90,9 +97,7 @@ def _holding(
 
         unsound = doubted(plan, items, template, rows, answers)
         rows = [row for row in rows if row not in unsound] if unsound else rows
-    if not (plan.schema and plan.schema.rechecks) and not any(
-        a.files or (a.extra and ANSWER in a.extra) for a in answers.values()
-    ):
+    if not any(answer.files for answer in answers.values()):
         return {row: answer for row in rows if (answer := answers.get(keys[row]))}
 
     def is_own_job(job_id: str) -> bool:
@@ -102,20 +107,8 @@ def _holding(
     stored = (answer.files for answer in answers.values())
     check = checker(plan, stored, is_own_job, attended=attended)
 
-    def holds(answer: Answer) -> bool:
-        return not answer.files or check(answer.files)
-
-    def cells(row: int) -> Json:
-        return template.cells(json.loads(items.rows[row]))
-
-    found: dict[int, Answer] = {}
-    for row in rows:
-        answer = answers.get(keys[row])
-        if answer and holds(answer):
-            answer = _refreshed(plan, answer, functools.partial(cells, row))
-            if answer:
-                found[row] = answer
-    return found
+    found = ((row, answers.get(keys[row])) for row in rows)
+    return {row: one for row, one in found if one and (not one.files or check(one.files))}
 
 
 def _refreshed(plan: Plan, answer: Answer, cells: Callable[[], Json]) -> Answer | None:

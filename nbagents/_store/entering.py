@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from nbagents._core.events import Event
+from nbagents._core.events import NO_ROW, Event
 from nbagents._core.records import FORMAT
 from nbagents._core.secrets import conceal
 from nbagents._core.state import COMPLETED, JobState
@@ -69,7 +69,7 @@ class Changes:
             self.failed.append(row)
         elif kind == "step":
             self.steps.setdefault(row, {})[data["name"]] = event
-        elif kind == "edited":
+        elif kind == "edited" and row != NO_ROW:
             self.edits.append((conceal(dumps(data["files"])), self._state.items.keys[row]))
         elif kind == "job":
             self.run_ended = data["status"] != "running"
@@ -113,7 +113,7 @@ def extend(
     released = [(key, n) for key in ended + [keys[row] for row in changes.failed]]
     db.executemany("DELETE FROM claims WHERE key = ? AND job = ?", released)
     if changes.run_ended or not writing:
-        _renew_claims(db, n, state)
+        _renew_claims(db, n, state, running=False)
     _describe(db, n, path, state, events.stop, writing=writing)
     return True
 
@@ -147,7 +147,7 @@ def replace(job: database.Connection, path: Path, state: JobState, *, writing: b
                 db.execute("DELETE FROM spending WHERE job = ?", [n])
                 ledger.set_columns(db, n, {"held": 0})
                 _add(db, n, state, changes)
-                _renew_claims(db, n, state)
+                _renew_claims(db, n, state, running=writing and state.status == "running")
                 _describe(db, n, path, state, seq, writing=writing)
 
 
@@ -231,9 +231,10 @@ def _describe(db: Database, n: int, path: Path, state: JobState, seq: int, writi
         accounts.mark(db, state.info.account, state.updated_at, is_open=unfinished)
 
 
-def _renew_claims(db: Database, n: int, state: JobState) -> None:
+def _renew_claims(db: Database, n: int, state: JobState, *, running: bool) -> None:
     """Rows that are out in a batch are being paid for, so they stay claimed without a process."""
-    claims.give_up(db, state.info.id)
+    if not running:
+        claims.give_up(db, state.info.id)
     rows = {*state.batches.out.copy(), *(agent.row for agent in [*state.live.values()])}
     held = [(state.items.keys[r], n) for r in rows if r >= 0 and state.statuses[r] != COMPLETED]
     db.executemany("INSERT OR IGNORE INTO claims VALUES (?, ?)", held)

@@ -95,6 +95,8 @@ class JobFile:
         with self.lock:
             if self._writer:
                 return self._writer.publish()
+            if (found := self._entry()) and found.kind == "new":  # Its lock may be yet to come.
+                raise Running(f"Job {found.id[:8]} is being started by another process.")
             if interrupted or self.path in writer.unsaved:
                 self.acquire()
                 return self.release()

@@ -149,7 +149,7 @@ def record(folder: Path, job_ids: Collection[str], answers: Answers) -> dict[str
         db.execute(f"DELETE FROM claims WHERE job {IN}", given)
         db.execute(
             "UPDATE jobs SET kind = iif(?, 'deleted', 'pruned'), fingerprint = NULL, seq = 0, "
-            f"writer = NULL, watched = 0, ceiling = NULL WHERE n {IN}",
+            f"writer = NULL, watched = 0, ceiling = NULL WHERE kind <> 'deleted' AND n {IN}",
             [answers == "forget", *given],
         )
         if answers == "forget":

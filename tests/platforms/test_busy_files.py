@@ -71,15 +71,19 @@ def test_a_job_is_run_exported_reused_and_deleted_though_each_step_is_refused(se
     assert len(server.requests) == 2
     for job in nbagents.jobs().id:
         nbagents.job(job).delete()
-    left = [p.name for p in Path().rglob("*.*") if p.parent.name != "removed"]
-    assert {name for name in left if "index.sqlite" not in name and ".owner" not in name} == {
-        *(".gitignore", ".nbagents", "in.csv", "out.csv")
+    left = {path.name for path in Path().rglob("*.*") if path.suffix not in (".jsonl", ".log")}
+    assert left - {".gitattributes"} == {
+        ".gitignore",
+        ".nbagents",
+        "ledger.sqlite",
+        "in.csv",
+        "out.csv",
     }
-    assert {("replace", end) for end in (".json", ".duckdb", ".csv")} <= set(refused)
-    assert {("unlink", ".journal"), ("open", ".json"), ("open", ".csv")} <= set(refused)
+    assert {("replace", ".csv"), ("unlink", ".duckdb")} <= set(refused)
+    assert {("unlink", ".journal"), ("open", ".csv")} <= set(refused)
 
 
-def test_a_job_outlasts_a_hold_on_its_status_and_journals(server, refuse, impatient):
+def test_a_job_outlasts_a_hold_on_its_journals(server, refuse, impatient):
     held = threading.Event()
 
     async def script(seen):
@@ -91,7 +95,7 @@ def test_a_job_outlasts_a_hold_on_its_status_and_journals(server, refuse, impati
     server.script = script
     job = rows(5).agents.map("{text}", max_concurrency=1).agents.job
     assert (job.status, job.progress.completed) == ("completed", 5)
-    assert {("replace", ".json"), ("unlink", ".journal")} <= set(refused)
+    assert ("unlink", ".journal") in refused
     assert nbagents.jobs()[["status", "completed"]].to_numpy().tolist() == [["completed", 5]]
     held.clear()
     assert rows(5).agents.map("{text}").result.notna().all()
@@ -137,10 +141,10 @@ def test_a_job_goes_on_while_its_files_are_really_open(server, impatient):
     server.script = script
     job = rows(3).agents.submit("{text}")
     until(lambda: server.in_flight)
-    with (STORE / f"{job.id}.json").open("rb"):
+    with (STORE / "ledger.sqlite").open("rb"):
         if sys.platform == "win32":
             with pytest.raises(PermissionError):
-                (STORE / f"{job.id}.json").unlink()
+                (STORE / "ledger.sqlite").unlink()
         gate.set()
         assert job.result().result.notna().all()
         assert nbagents.jobs().status.tolist() == ["completed"]

@@ -208,15 +208,16 @@ def test_embeddings_and_batches_are_steps_of_the_job(server, cancel):
     assert job.usage.cost > 0
     if cancel:
         assert job.cancel().status == "cancelled"
-        assert set(nbagents.jobs().status) == {"cancelled", "completed"}
+        assert set(nbagents.sql("FROM agent_jobs").status) == {"cancelled", "completed"}
     server.batches.hold = False
     out = frame.agents.map(ASK, **options) if cancel else job.resume().result()
     assert cancel or len(server.batches.submitted) == job.cascade.asked
     assert out.even.eq(frame.text.str.contains("cat")).mean() >= 0.8
     assert out.agents.job.id == job.id
     assert 0 < job.cascade.asked < 400
-    steps = nbagents.jobs().query("name.str.startswith('cascade')")
-    assert job.usage.cost == pytest.approx(steps.cost.sum())
+    assert nbagents.jobs().id.tolist() == [job.id]
+    bill = nbagents.sql("SELECT sum(cost) AS cost FROM agents").cost[0]
+    assert [job.usage.cost, *nbagents.jobs().cost] == pytest.approx([bill] * 2)
     assert job.usage.reserved == pytest.approx(0)
 
 

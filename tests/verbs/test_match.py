@@ -125,7 +125,7 @@ def test_an_embedder_finds_a_candidate_by_meaning_and_embeds_each_text_once(serv
     for _ in range(2):
         left[:1].agents.match(right, SAME, on="name", embedder=hosted)
     assert len(server.embedded) == 41
-    assert nbagents.jobs().cost.max() == pytest.approx(400 * 0.02e-6)
+    assert nbagents.sql("FROM agents").cost.sum() == pytest.approx(410 * 0.02e-6)
 
 
 def test_a_correction_holds_through_a_shuffle_and_is_reported_when_its_candidates_change():

@@ -46,7 +46,7 @@ def test_every_row_reaches_the_root_once_within_the_context(server):
     assert summary.text.startswith("300 rows [row-1]")
     assert (summary.citations, summary.coverage) == (["row-1"], "300 of 300 rows")
     assert summary.sources.to_dict("index") == {"row-1": {"text": notes(1).text[0]}}
-    assert len(nbagents.jobs()) >= 3
+    assert len(nbagents.sql("FROM agent_jobs")) >= 3 > len(nbagents.jobs()) == 1
     assert max(map(len, server.prompts)) < 1500 * 3 * 0.7
     assert server.prompts[0].startswith("Sum up text\n")
     assert str(summary).endswith("(300 of 300 rows)")

@@ -104,7 +104,8 @@ class Watch:
                 alone = len(self._latest) == 1 or all(_is_written(r, before.names) for r in changes)
                 # Columns that were added meanwhile are left to the next look-up.
                 state = now.digests()[max(0, len(now.added) - len(before.added))]
-                self._store.keep_fact(self._fact(state, together=not alone), self._known[label])
+                if not now.doubts:  # Such a state holds an address, which another value may get.
+                    self._store.keep_fact(self._fact(state, together=not alone), self._known[label])
                 self._latest[label] = now
         return edits
 

@@ -104,7 +104,7 @@ class Tree:
         asked = [self.context_tokens, sorted({task for task, _ in leaves})[:1]]
         rows = (entry.line for branch in branches for entry in branch.entries)
         level, group = 1, Group(tag, self._plan, asked, rows)
-        self.notices = group.notices
+        group.notices = self.notices
         while nodes := [
             (branch, batch)
             for branch in branches
