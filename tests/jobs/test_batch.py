@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from aiohttp import web
 from support import standin
-from support.server import Say, error
+from support.server import Say, calls, error, reports
 
 import nbagents
 from nbagents import _cli
@@ -196,7 +196,7 @@ def test_a_batch_that_the_key_cannot_see_is_not_sent_again(server):
 
 def test_what_cannot_work_is_refused_before_any_upload(server):
     with pytest.raises(nbagents.AgentsError, match="sub-agents cannot wait for a batch"):
-        submit(["text"], role=nbagents.Role("lead", delegate=True))
+        submit(["text"], role=nbagents.Role("lead", "Leads.", "Lead.", delegate=True))
     server.batches.enabled = False
     with pytest.raises(nbagents.AgentsError, match="no Batch API"):
         submit(1).result()
@@ -321,3 +321,43 @@ def test_a_job_with_a_batch_out_is_neither_deleted_nor_pruned(server):
         job.delete()
     nbagents.prune("0s")
     assert nbagents.jobs().id.tolist() == [job.id]
+
+
+def test_rows_that_are_out_with_logprobs_are_not_asked_by_a_plain_call(server):
+    server.script, schema = lambda seen: {"ok": True}, {"ok": bool}
+    out_in_a_batch(server, 3, output_schema=schema, confidence=True)
+    server.batches.hold = False
+    other = model(False, base_url=server.url.replace("127.0.0.1", "localhost"), api_key="made-up")
+    assert submit(4, model=other, output_schema=schema).result().ok.all()
+    assert sorted(server.prompts) == ["0", "1", "2", "3"]
+
+
+def test_collecting_an_old_batch_leaves_a_newer_export(server):
+    old = out_in_a_batch(server, 5, output_csv_path="out.csv")
+    server.batches.hold = False
+    submit(3, output_csv_path="out.csv").result()
+    with pytest.warns(UserWarning, match="is left to the later job"):
+        assert len(old.result()) == 5
+    assert len(pd.read_csv("out.csv")) == 3
+    submit(5, output_csv_path="out.csv").result()
+    assert len(pd.read_csv("out.csv")) == 5
+
+
+@pytest.mark.parametrize("harm", ["lost", "damaged"])
+def test_a_new_ledger_sends_no_open_batch_again(server, folder, harm):
+    out_in_a_batch(server, 3)
+    path, server.batches.hold = folder / ".nbagents" / "ledger.sqlite", False
+    path.unlink() if harm == "lost" else path.write_bytes(b"garbage" * 999)
+    assert submit(4).result().n.tolist() == [0, 1, 2, 3]
+    assert server.batches.submitted == ["0", "1", "2", "3"]
+
+
+def test_a_row_whose_file_changes_after_every_batch_fails(server, folder):
+    def script(seen):
+        (folder / "log.txt").write_text(f"line {len(server.requests)}")
+        return reports({"n": 1}) if seen.tool_results else calls("read_file", path="log.txt")
+
+    server.script = script
+    with pytest.warns(UserWarning, match="changing input"):
+        submit(1, role="explorer").result()
+    assert len(server.requests) == 4

@@ -28,7 +28,7 @@ def run(frame, instruction="{text}", **options):
     return frame.agents.map(instruction, model=model, **options).agents.job
 
 
-def test_a_budget_holds_over_jobs_deletes_prunes_and_a_lost_index(server, folder):
+def test_a_budget_holds_over_jobs_deletes_prunes_and_a_lost_ledger(server, folder):
     workspace = Workspace(budget=8, progress=False)
     run(rows(2), "a {text}").delete()  # spent without the budget, in the same store
     run(rows(3), "b {text}", workspace=workspace)

@@ -1,4 +1,4 @@
-"""The index of answers: finding, sharing and losing it, and where an answer came from."""
+"""The ledger: finding, sharing and losing it, and where an answer came from."""
 
 import asyncio
 import os
@@ -44,7 +44,7 @@ def test_a_call_opens_no_earlier_job(server, folder):
 
 
 @pytest.mark.parametrize("harm", ["deleted", "garbage", "cut short"])
-def test_a_lost_index_is_built_again_and_no_row_is_paid_for(server, folder, harm):
+def test_a_lost_ledger_is_built_again_and_no_row_is_paid_for(server, folder, harm):
     server.script = lambda seen: f"answer {len(server.requests)}"
     rows(300).agents.map("{text}")
     newest = rows(2).agents.map("{text}", reuse=False).result.tolist()
@@ -57,7 +57,7 @@ def test_a_lost_index_is_built_again_and_no_row_is_paid_for(server, folder, harm
     assert len(server.requests) == 302
 
 
-def test_an_index_lost_under_a_running_job_gets_its_rows_back(server, folder):
+def test_a_ledger_lost_under_a_running_job_gets_its_rows_back(server, folder):
     server.script = held_from(3, gate := threading.Event())
     job = rows(40).agents.submit("{text}", max_concurrency=1)
     until(lambda: job.progress.completed == 3)
@@ -83,7 +83,7 @@ def test_a_damaged_job_blocks_no_other_and_can_be_deleted(server, folder, kept_b
     path = folder / ".nbagents" / f"{bad}.duckdb"
     path.write_bytes(path.read_bytes()[:kept_bytes] + b"garbage" * 999)
     good = rows(2).agents.map("{text}").agents.job
-    assert good.progress.reused == 1  # The index still has its answer.
+    assert good.progress.reused == 1  # The ledger still has its answer.
     with pytest.warns(AgentsWarning, match=f"damaged: {bad[:8]}"):
         assert nbagents.sql("SELECT id FROM agent_jobs").id.tolist() == [good.id]
     (folder / ".nbagents" / "ledger.sqlite").unlink()
