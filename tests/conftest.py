@@ -24,7 +24,7 @@ settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# Without Python's cache of bytecode, each of some 200 child processes would compile pandas.
+# Without Python's cache of bytecode, each child process would compile pandas again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
