@@ -261,7 +261,8 @@ print([job() is not None for job in jobs])
 def test_cancel_acts_during_another_cell_or_the_page_says_how_to_stop(page, server):
     hold(server)
     page.run("job = df.agents.submit('{text}')")
-    page.start("import time; time.sleep(600)")
+    # One long sleep would outlast an interrupt that the system gives to another thread.
+    page.start("import time\nwhile True: time.sleep(0.05)")
     page.sees("Another cell is running")
     page.click("Cancel", wait=False)
     if ipykernel.version_info < (7,):

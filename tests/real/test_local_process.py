@@ -7,7 +7,7 @@ import pandas as pd
 import psutil
 import pydantic
 import pytest
-from support import python, tiny_weights, until
+from support import python, until
 
 import nbagents
 from nbagents._models.local import process
@@ -21,6 +21,7 @@ ENDLESS = {"numbers": pydantic.conlist(int, min_length=2000)}
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
+    tiny_weights = pytest.importorskip("support.tiny_weights")  # It needs the package tokenizers.
     tiny_weights.write(folder := tmp_path_factory.mktemp("tiny") / "weights")
     return folder
 
