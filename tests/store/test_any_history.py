@@ -1,162 +1,158 @@
 """Whatever users do, in any order: answers are right, paid for once, and under the cap.
 
-The server keeps its own bill. Its answer is a function of the whole question, so a stale or
-misplaced one shows. Each reply costs a dollar.
+Each instruction has options of its own, drawn at random. Two processes make the calls, often at
+once. The provider keeps its own bill.
 """
 
-import asyncio
+import dataclasses
 import gc
-import hashlib
+import os
 import random
-import threading
 import warnings
 from collections import Counter
 
-import pandas as pd
 import pytest
-from support import python, until
-from support.server import Say, error
+from support import until
+from support.combined import EMPTY, OPTIONS, POISON, Provider, Question, refusal, shrink, table
+from support.process import Process
 
 import nbagents
 
-MODEL = {"price": (0, 10_000), "max_tokens": 100}
-STEPS = ["edit", "shuffle", "append", "repeat", "cap"]
-STEPS += ["cancel", "kill", "restart", "prune", "outage", "lose_index"]
-
-
-def answer(prompt):
-    return hashlib.sha256(prompt.encode()).hexdigest()[:12]
-
-
-class Billing:
-    """The server's side. After ``allowed`` replies it holds the rest, unbilled, until released."""
-
-    def __init__(self):
-        self.bill, self.allowed, self.down = Counter(), None, False
-        self.holding = threading.Event()
-
-    async def __call__(self, seen):
-        if self.down:
-            return error(429, "You exceeded your quota.", code="insufficient_quota")
-        if "poison" in seen.prompt:
-            return error(400, code="content_filter")
-        if self.allowed == 0:
-            self.holding.set()
-            await asyncio.Event().wait()
-        self.allowed = self.allowed and self.allowed - 1
-        self.bill[seen.prompt] += 1
-        return Say(answer(seen.prompt), tokens=(1, 100))
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0 4").split()))
+STEPS = ["edit", "shuffle", "append", "repeat", "cap", "toggle_batch"]
+STEPS += ["cancel", "kill", "restart", "prune", "outage", "lose_ledger"]
+DRAWN = [option for option in OPTIONS if option != "dask"]
 
 
 class User:
     def __init__(self, server, folder, seed):
-        self.server, self.folder, self.random = server, folder, random.Random(seed)
-        self.billing = server.script = Billing()
-        self.texts = ["poison", "", *(f"row {n}" for n in range(8))]
-        self.instruction, self.max_cost = "v0 {text}", None
+        self.folder, self.random, self.provider = folder, random.Random(seed), Provider(server)
+        self.names = [POISON, EMPTY, *(f"row{n}" for n in range(8))]
+        self.questions = [self.draw(f"v{n}") for n in range(3)]
+        self.at, self.max_cost = 0, None
         self.unfinished = Counter()  # dollars billed for each instruction since it last completed
+        self.other = None
+        self.restart()
 
-    def code(self):
-        return f"""
-            model = nbagents.OpenAIModel("m", **{MODEL})
-            out = pd.DataFrame({{"text": {self.texts}}}).agents.map(
-                {self.instruction!r}, model=model, max_cost={self.max_cost}, max_concurrency=1
-            )
-            out.to_pickle("out.pickle")
-        """
+    def draw(self, version):
+        while refusal(options := {one for one in DRAWN if self.random.random() < 0.4}):
+            pass
+        return Question(frozenset(options), version)
+
+    @property
+    def question(self):
+        return self.questions[self.at]
 
     def submit(self, **options):
-        model = nbagents.OpenAIModel("m", **MODEL)
-        frame = pd.DataFrame({"text": self.texts})
-        return frame.agents.submit(self.instruction, model=model, max_cost=self.max_cost, **options)
+        return self.question.submit(table(self.names), max_cost=self.max_cost, **options)
+
+    def start_other(self, max_concurrency=None):
+        """Have the other process make the call, on the same rows in the same or another order."""
+        names = self.random.choice([self.names, self.names[::-1]])
+        self.other.start(self.question.run, table(names), self.max_cost, max_concurrency)
+        return names
+
+    def call(self):
+        """Make the call here, there or in both at once. Return each frame with its rows' names."""
+        here, there = self.random.choice([(True, False), (False, True), (True, True), (True, True)])
+        theirs = there and self.start_other()
+        found = [(self.submit().result(), self.names)] if here else []
+        return [*found, (self.other.result(), theirs)] if there else found
 
     def do(self, step):
-        before, instruction = self.billing.bill.total(), self.instruction
-        out = getattr(self, step)()
-        if out is None:
-            out, instruction = self.submit().result(), self.instruction
-        spent = self.billing.bill.total() - before
-        self.unfinished[instruction] += spent
-        assert not spent or self.unfinished[instruction] <= (self.max_cost or 1e9), "over the cap"
-        assert max(self.billing.bill.values(), default=0) <= 1, "paid for twice"
-        if out is not False:
-            self.check(out)
-
-    def check(self, out):
-        assert out.text.tolist() == self.texts
-        for text, result, status in zip(out.text, out.result, out.result_status, strict=True):
-            if status == "completed":
-                assert result == answer(self.instruction.format(text=text))
-            assert status != "failed" or text == "poison"
-        if not (out.result_status == "pending").any():
-            self.unfinished[self.instruction] = 0
+        before = self.provider.owed
+        frames = getattr(self, step)() or self.call()
+        spent = self.provider.owed - before
+        self.unfinished[self.at] += spent
+        assert not spent or self.unfinished[self.at] <= (self.max_cost or 1e9), "over the cap"
+        self.provider.check_paid_once(*self.questions)
+        for out, names in frames:
+            self.question.check(out, names)
+            if not (out.result_status == "pending").any():
+                self.unfinished[self.at] = 0
+            elif step not in ("cancel", "outage"):
+                assert self.max_cost, "rows were left for no reason"
 
     def edit(self):
-        self.instruction = f"v{self.random.randrange(4)} {{text}}"
+        self.at = self.random.randrange(len(self.questions))
+
+    def toggle_batch(self):
+        options = self.question.options ^ {"batch"}
+        self.questions[self.at] = dataclasses.replace(self.question, options=options)
 
     def shuffle(self):
-        self.random.shuffle(self.texts)
+        self.random.shuffle(self.names)
 
     def append(self):
-        self.texts += [f"row {len(self.texts)} {n}" for n in range(3)]
+        self.names += [f"row{len(self.names) + n}" for n in range(2)]
 
     def repeat(self):
-        self.texts.append(self.random.choice(self.texts))
+        if not any("tools" in one.options for one in self.questions):  # They run for each row.
+            self.names.append(self.random.choice(self.names))
 
     def cap(self):
-        self.max_cost = self.random.choice([None, 2, 5, 9])
+        self.max_cost = self.random.choice([None, 2, 5, 9, 30])
 
     def prune(self):
         nbagents.prune()
 
-    def lose_index(self):
+    def lose_ledger(self):
         (self.folder / ".nbagents" / "ledger.sqlite").unlink(missing_ok=True)
 
     def outage(self):
         self.append()
-        self.billing.down = True
-        out = self.submit().result()
-        self.billing.down = False
-        return out
+        self.provider.down = True
+        frames = self.call()
+        self.provider.down = False
+        return frames
 
     def hold(self):
         self.append()
-        self.billing.allowed = self.random.randrange(3)
-        self.billing.holding.clear()
+        self.provider.hold_after(self.random.randrange(5))
 
     def cancel(self):
         self.hold()
         job = self.submit(max_concurrency=1)
-        until(lambda: self.billing.holding.is_set() or job.status != "running")
-        out, self.billing.allowed = job.cancel().to_frame(), None
-        return out
+        until(lambda: self.provider.is_holding() or job.status != "running")
+        out = job.cancel().to_frame()
+        self.provider.release()
+        return [(out, self.names)]
 
     def kill(self):
+        """Kill the other process in mid-job, while this one has joined it."""
         self.hold()
-        with python(self.code()) as process:
-            until(lambda: self.billing.holding.is_set() or process.poll() is not None)
-            ended = process.poll() is not None
-            process.kill()
-        self.billing.allowed = None
-        return ended and pd.read_pickle("out.pickle")
+        self.start_other(max_concurrency=1)
+        until(lambda: self.provider.is_holding() or self.other.done())
+        self.provider.hold_no_request()
+        job = self.submit()
+        self.restart()
+        self.provider.release()
+        return [(job.result(), self.names)]
 
     def restart(self):
+        if self.other:
+            self.other.kill()
         gc.collect()
-        with python(self.code()) as process:
-            assert "Traceback" not in process.communicate()[1]
-        return pd.read_pickle("out.pickle")
+        self.other = Process()
+        self.other.call(shrink)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_any_history(server, folder, seed):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_history(server, folder, monkeypatch, request, seed):
     warnings.simplefilter("ignore", nbagents.AgentsWarning)
+    shrink(monkeypatch)
     user = User(server, folder, seed)
-    steps = [*STEPS, *user.random.choices(["edit", "cap", "append", "cancel", "shuffle"], k=14)]
-    for step in user.random.sample(steps, len(steps)):
-        print(step, user.instruction, user.max_cost)
+    request.addfinalizer(lambda: user.other.kill())
+    more = user.random.choices(["edit", "cap", "append", "cancel", "shuffle", "kill"], k=10)
+    user.random.shuffle(steps := [*STEPS, *more])
+    # Only the ledger has the answers of pruned jobs.
+    first, second = sorted(map(steps.index, ["lose_ledger", "prune"]))
+    steps[first], steps[second] = "lose_ledger", "prune"
+    for step in steps:
+        print(step, user.question.version, sorted(user.question.options), user.max_cost)
         user.do(step)
     user.max_cost = None
-    out = user.submit().result()
-    user.check(out)
-    assert (out.result_status == "completed").tolist() == (~out.text.isin(["poison", ""])).tolist()
-    assert max(user.billing.bill.values()) == 1
+    for out, names in user.call():
+        user.question.check(out, names)
+        assert set(out.name[out.result_status != "completed"]) == {POISON, EMPTY}
+    user.provider.check_paid_once(*user.questions)

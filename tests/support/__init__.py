@@ -10,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+pytest.register_assert_rewrite("support.combined")
+
 ROOT = Path(__file__).resolve().parents[2]
 MCP_SERVER = str(Path(__file__).resolve().with_name("mcp_server_for_tools.py"))
 

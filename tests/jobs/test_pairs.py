@@ -1,0 +1,129 @@
+"""Every pair of options goes through a cap, a kill, a grown table, a prune and an export.
+
+To add an option, give it a line in ``support.combined.OPTIONS``.
+"""
+
+import itertools
+import os
+import warnings
+from unittest import mock
+
+import pandas as pd
+import pytest
+from support import until
+from support.combined import OPTIONS, Provider, Question, refusal, shrink, table
+from support.process import Process
+
+import nbagents
+from nbagents._jobs.call import OF_WORKERS
+
+ON_THE_CLUSTER = pytest.mark.xdist_group("pairs")
+PAIRS = [
+    pytest.param(pair, id="-".join(pair), marks=[ON_THE_CLUSTER] * ("dask" in pair))
+    for pair in itertools.combinations(OPTIONS, 2)
+]
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    distributed, home = pytest.importorskip("distributed"), tmp_path_factory.mktemp("workers")
+    with (
+        mock.patch.dict(os.environ),  # A nanny sets variables in its own process too.
+        distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            local_directory=home,
+            env={"OPENAI_API_KEY": "sk-made-up-for-the-workers", "HOME": str(home)},
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        client.run(shrink)
+        yield client
+
+
+def test_every_option_with_a_worker_is_paired():
+    assert set(OF_WORKERS) <= {name for arguments in OPTIONS.values() for name in arguments}
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_a_pair_of_options(server, monkeypatch, request, pair):
+    shrink(monkeypatch)
+    client = request.getfixturevalue("client") if "dask" in pair else None
+    question = Question(frozenset(pair), cluster=client and client.scheduler.address)
+    names = [f"row{number}" for number in range(12 if "cascade" in pair else 5)]
+    provider = Provider(server)
+    if reason := refusal(pair):
+        with pytest.raises(nbagents.AgentsError, match=reason):
+            question.submit(table(names))
+        assert not server.requests
+        assert nbagents.jobs().empty
+        return
+
+    def run(max_cost):
+        """Make the call, and check what holds after every call. Return its frame and warnings."""
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            out = question.submit(table(names), client, max_cost=max_cost).result()
+        question.check(out, names)
+        provider.check_paid_once(question)
+        assert provider.owed <= max_cost
+        return out, [str(w.message) for w in caught if w.category is nbagents.AgentsWarning]
+
+    def check_cost():
+        assert nbagents.jobs().cost.sum() == pytest.approx(provider.spent)
+
+    # No row takes more than nine replies. The cap pays for at most four rows that take one.
+    several = {"samples", "split", "tools"}.intersection(pair)
+    cap = [4, 7, 11][len(several)] / (2 if "batch" in pair else 1)
+    out, said = run(cap)
+    assert out.agents.job.status == "paused"
+    assert any("max_cost" in text for text in said)
+    if not {"cascade", "batch"}.intersection(pair):  # Those take a step of every row at a time.
+        assert "completed" in set(out.result_status), "the cap finished no row"
+    check_cost()
+
+    names.insert(0, "early")  # Another table does not get the cap anew.
+    assert run(cap)[0].agents.job.status == "paused"
+    check_cost()
+
+    with Process() as other:
+        other.call(shrink)
+        provider.hold_after(1 + 3 * bool(several))
+        other.start(question.run, table(names), 500, 1)
+        until(lambda: provider.is_holding() or other.done())
+        assert not other.done(), other.result()
+    provider.release()
+
+    names += ["late"] if "tools" in pair else ["late", names[1]]  # Tools run for each equal row.
+    cap = provider.owed + 1
+    assert run(cap)[0].agents.job.status == "paused" or not several
+    out, said = run(500)
+    assert set(out.result_status) == {"completed"}
+    if set(pair) == {"confidence", "tools"}:
+        assert "confidences will be missing" in said.pop()
+    assert not [text for text in said if "cannot vouch" not in text]  # Every class is rare here.
+    if "cascade" in pair:
+        assert set(out.result_model) == {"cheap", "strong"}
+    if "batch" in pair:
+        assert server.batches.submitted
+    check_cost()
+    check_export(out, out.agents.job.export("job.csv"))
+
+    spent = provider.spent
+    assert out.agents.job.id in nbagents.prune().id.tolist()
+    again, _ = run(spent)
+    assert provider.spent == spent
+    pd.testing.assert_frame_equal(again, out)
+    check_export(out, again.agents.job.export("again.csv"))
+    check_export(out, out.agents.export("frame.csv"))
+
+
+def check_export(out, path):
+    exported = pd.read_csv(path)
+    for column in out.columns.intersection(["name", "text", "team", "result_model"]):
+        assert exported[column].tolist() == out[column].tolist()
+    if "team_confidence" in out:
+        right = pytest.approx(out.team_confidence.astype(float).tolist(), nan_ok=True)
+        assert exported.team_confidence.tolist() == right

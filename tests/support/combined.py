@@ -1,0 +1,266 @@
+"""A call with any of the options that combine, and a provider that bills it.
+
+The provider's answer is a function of all that it is shown, so a stale or misplaced one shows.
+A reply costs a dollar, or half of that in a batch.
+"""
+
+import asyncio
+import hashlib
+import io
+import json
+import math
+import re
+import threading
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from aiohttp import web
+from PIL import Image
+
+import nbagents
+from support import standin
+from support.server import Say, error
+
+# What each option adds to a call. ``Question.submit`` takes out those that ``map`` does not know.
+OPTIONS = {
+    "samples": {"samples": 3},
+    "split": {"split": "text"},
+    "attachments": {"attachments": "photo"},
+    "confidence": {"confidence": True},
+    "tools": {"tools": True},
+    "batch": {"batch": True},
+    "cascade": {"cascade": True},
+    "dask": {"dask": True},
+}
+REFUSED = {
+    ("cascade", "samples"): "cannot give confidence= or samples=",
+    ("cascade", "confidence"): "cannot give confidence= or samples=",
+    ("cascade", "tools"): "tools and sub-agents would not run",
+}
+SMALL = {
+    "nbagents._core.limits.PART_TOKENS": 12,  # one passage
+    "nbagents._cascade.method.FEWEST_TASKS": 8,
+    "nbagents._verbs.cascade.run._TRIED": 3,
+    "nbagents._engine.batches.sending.SETTLE_SECONDS": 0,
+}
+TEAMS = [f"team{number}" for number in range(20)]
+DISSENT, POISON, EMPTY = "other", "poison", ""
+
+
+def shrink(monkeypatch=None):
+    """Have short texts read in parts, and a cascade guess on a few rows."""
+    for name, value in SMALL.items():
+        (monkeypatch or pytest.MonkeyPatch()).setattr(name, value)
+
+
+def refusal(options):
+    return next((reason for pair, reason in REFUSED.items() if set(pair) <= set(options)), None)
+
+
+def _number(*things):
+    return int(hashlib.sha256(repr(things).encode()).hexdigest(), 16)
+
+
+def _team(*things):
+    return TEAMS[_number(*things) % len(TEAMS)]
+
+
+def _certainty(version, passage):
+    return 0.6 + _number(version, passage) % 30 / 100
+
+
+def _is_disputed(version, passage):
+    return _number(version, passage) % 2
+
+
+def _passages(name):
+    return [f"Here begins the text of {name}.", f"Here ends the text of {name}."]
+
+
+def _photo(name):
+    path = Path(f"{name}.png")
+    if not path.exists():
+        Image.new("RGB", (8, 8), _number(name) % 2**24).save(path)
+    return path
+
+
+def _colour(file):
+    with Image.open(file) as image:
+        return image.getpixel((0, 0))
+
+
+def table(names):
+    """Return a row for each name. The provider refuses ``POISON``, and ``EMPTY`` has no cells."""
+    texts = [name and "\n\n".join(_passages(name)) for name in names]
+    photos = [str(_photo(name)) if name else None for name in names]
+    return pd.DataFrame({"name": names, "text": texts, "photo": photos})
+
+
+def _tool(log):
+    def look_up(passage: str, call: int) -> str:
+        """Return what is known about a passage."""
+        with open(log, "a") as file:
+            file.write(f"{call}\n")
+        return passage.upper()
+
+    return look_up
+
+
+@dataclass(frozen=True)
+class Question:
+    """An instruction with some of ``OPTIONS``. ``cluster`` is the address of a Dask scheduler."""
+
+    options: frozenset
+    version: str = "v0"
+    cluster: str | None = None
+
+    def submit(self, frame, client=None, **more):
+        given = {name: value for option in self.options for name, value in OPTIONS[option].items()}
+        settings = {"price": (0, 10_000), "max_tokens": 100, "batch": given.pop("batch", False)}
+        model = nbagents.OpenAIModel("strong", **settings)
+        if given.pop("cascade", False):
+            cheap = nbagents.OpenAIModel("cheap", **settings)
+            model = nbagents.Cascade(model, cheap=cheap, agreement=0.3)
+        if given.pop("tools", False):
+            given["tools"] = [_tool(str(Path("tool.log").resolve()))]
+        if given.pop("dask", False):
+            import distributed
+
+            client = client or distributed.Client(self.cluster, set_as_default=False)
+        nbagents.configure(progress=False, executor=client if "dask" in self.options else None)
+        schema = {"team": [*TEAMS, DISSENT]}
+        instruction = f"{self.version} {{name}}: {{text}}"
+        return frame.agents.submit(instruction, output_schema=schema, model=model, **given | more)
+
+    def run(self, frame, max_cost=None, max_concurrency=None):
+        """Return the results as a frame that can go to another process."""
+        with warnings.catch_warnings(action="ignore", category=nbagents.AgentsWarning):
+            out = self.submit(frame, max_cost=max_cost, max_concurrency=max_concurrency).result()
+        return pd.DataFrame(out.to_dict("series"))
+
+    @property
+    def samples(self):
+        return OPTIONS["samples"]["samples"] if "samples" in self.options else 1
+
+    def answer(self, name):
+        passages = _passages(name)
+        photos = [_colour(_photo(name))] * ("attachments" in self.options)
+        teams = [
+            _team(self.version, part, photos, [part[0].upper()] * ("tools" in self.options))
+            for part in ([[one] for one in passages] if "split" in self.options else [passages])
+        ]
+        return teams[0] if len(set(teams)) == 1 else _team(self.version, teams)
+
+    def confidence(self, name):
+        first = _passages(name)[0]
+        if "samples" in self.options:
+            return 1 - _is_disputed(self.version, first) / self.samples
+        return math.nan if "tools" in self.options else _certainty(self.version, first)
+
+    def check(self, out, names):
+        """Assert that each finished row has its own answer, and that no sound row has failed."""
+        assert out.name.fillna(EMPTY).tolist() == names
+        assert set(out.name[out.result_status == "failed"]) <= {POISON}, set(out.result_error)
+        done = out[out.result_status == "completed"]
+        assert done.team.tolist() == [self.answer(name) for name in done.name]
+        assert ("team_confidence" in out) == bool(self.options & {"samples", "confidence"})
+        if "team_confidence" in out:
+            right = pytest.approx([*map(self.confidence, done.name)], abs=1e-3, nan_ok=True)
+            assert done.team_confidence.astype(float).tolist() == right
+
+
+class Provider:
+    """The server's script. ``bill`` counts the replies to each request, and ``spent`` is dollars.
+
+    Of equal requests, the second may dissent, so that a vote shows which samples it has counted.
+    """
+
+    def __init__(self, server):
+        self.bill, self.spent, self.down = Counter(), 0.0, False
+        self._batches, self._allowed, self._holding = server.batches, None, threading.Event()
+        server.script = self
+
+    def hold_after(self, replies):
+        """Never answer or bill the request after so many, and end no batch until ``release``."""
+        self._holding.clear()
+        self._allowed, self._batches.hold = replies, True
+
+    def is_holding(self):
+        batches = [*self._batches.batches.values()]
+        return self._holding.is_set() or any(one["status"] == "in_progress" for one in batches)
+
+    @property
+    def owed(self):
+        """What is spent, with the batches that have yet to be answered."""
+        return self.spent + sum(map(len, [*self._batches._lines.values()])) / 2
+
+    def hold_no_request(self):
+        """Answer all later requests. One that is held stays so."""
+        self._allowed = None
+
+    def release(self):
+        self._allowed, self._batches.hold = None, False
+
+    def check_paid_once(self, *questions):
+        most = {question.version: question.samples for question in questions}
+        again = {asked: count for asked, count in self.bill.items() if count > most[asked[0]]}
+        assert not again, f"paid for twice: {again}"
+        log = Path("tool.log")
+        runs = Counter(log.read_text().split() if log.exists() else ())
+        assert max(runs.values(), default=0) <= 1, "a tool call was run twice"
+
+    async def __call__(self, seen):
+        if self.down:
+            return error(429, "You exceeded your quota.", code="insufficient_quota")
+        if POISON in seen.prompt:
+            return error(400, code="content_filter")
+        if self._allowed is not None and "batch" not in seen.headers:
+            self._allowed -= 1
+            if self._allowed == -1:
+                self._holding.set()
+                await asyncio.Event().wait()
+        return self._reply(seen)
+
+    def _reply(self, seen):
+        version = re.search(r"\bv\d+", seen.prompt)[0]
+        photos = [_colour(io.BytesIO(part.data)) for part in seen.parts]
+        asked = version, seen.body["model"], seen.prompt, *seen.tool_results
+        self.bill[asked] += 1
+        self.spent += 0.5 if "batch" in seen.headers else 1
+        passages, certainty = re.findall(r"Here .*?\.", seen.prompt), 0.99
+        if not passages:
+            teams = re.findall(r'Part \d+: \{"team": ?"(\w+)"', seen.prompt)
+            team = DISSENT if DISSENT in teams else _team(version, teams)
+        elif "look_up" in seen.tools and not seen.tool_results:
+            arguments = {"passage": passages[0], "call": int(2 * self.spent)}
+            return Say(arguments, "look_up", tokens=(1, 100))
+        else:
+            team = _team(version, passages, photos, seen.tool_results)
+            if "begins" in passages[0]:
+                certainty = _certainty(version, passages[0])
+                if self.bill[asked] == 2 and _is_disputed(version, passages[0]):
+                    team = DISSENT
+        if standin.REPORT_TOOL in seen.tools:
+            return Say({"result": {"team": team}}, standin.REPORT_TOOL, tokens=(1, 100))
+        if seen.body.get("top_logprobs"):
+            return _with_logprobs(seen.body["model"], team, certainty)
+        return Say({"team": team}, tokens=(1, 100))
+
+
+def _with_logprobs(model, team, certainty):
+    tokens = []
+    for odds in (
+        {'{"team": "': 1},
+        {f'{team}"': certainty, f'{DISSENT}"': 1 - certainty},
+        {"}": 1},
+    ):
+        top = [{"token": token, "logprob": math.log(share)} for token, share in odds.items()]
+        tokens.append({**top[0], "top_logprobs": top})
+    reply = standin.chat_reply(1, model, None, json.dumps({"team": team}), 1)
+    reply["choices"][0]["logprobs"] = {"content": tokens}
+    reply["usage"] |= {"completion_tokens": 100, "total_tokens": 101}
+    return web.json_response(reply)
