@@ -106,6 +106,8 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     assert not [text for text in said if "cannot vouch" not in text]  # Every class is rare here.
     if "cascade" in pair:
         assert set(out.result_model) == {"cheap", "strong"}
+        for name, model in zip(names, out.result_model, strict=True):
+            assert any(by == model and f"{name}:" in prompt for _, by, prompt in provider.bill)
     if "batch" in pair:
         assert server.batches.submitted
     check_cost()

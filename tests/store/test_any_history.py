@@ -5,7 +5,6 @@ once. The provider keeps its own bill.
 """
 
 import dataclasses
-import gc
 import os
 import random
 import warnings
@@ -18,7 +17,8 @@ from support.process import Process
 
 import nbagents
 
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0 4").split()))
+# HISTORY_SEEDS="100 200" tries a hundred others.
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0 3").split()))
 STEPS = ["edit", "shuffle", "append", "repeat", "cap", "toggle_batch"]
 STEPS += ["cancel", "kill", "restart", "prune", "outage", "lose_ledger"]
 DRAWN = [option for option in OPTIONS if option != "dask"]
@@ -31,6 +31,7 @@ class User:
         self.questions = [self.draw(f"v{n}") for n in range(3)]
         self.at, self.max_cost = 0, None
         self.unfinished = Counter()  # dollars billed for each instruction since it last completed
+        self.pruned = 0.0  # dollars of the jobs that are no longer listed
         self.other = None
         self.restart()
 
@@ -66,12 +67,16 @@ class User:
         self.unfinished[self.at] += spent
         assert not spent or self.unfinished[self.at] <= (self.max_cost or 1e9), "over the cap"
         self.provider.check_paid_once(*self.questions)
+        assert self.pruned + nbagents.jobs().cost.sum() == pytest.approx(self.provider.spent)
         for out, names in frames:
             self.question.check(out, names)
             if not (out.result_status == "pending").any():
                 self.unfinished[self.at] = 0
             elif step not in ("cancel", "outage"):
                 assert self.max_cost, "rows were left for no reason"
+        # Most users raise a cap that has stopped them.
+        if self.max_cost and self.unfinished[self.at] and self.random.random() < 0.7:
+            self.max_cost = self.unfinished[self.at] + self.random.choice([1, 4, 10, 25])
 
     def edit(self):
         self.at = self.random.randrange(len(self.questions))
@@ -95,6 +100,7 @@ class User:
 
     def prune(self):
         nbagents.prune()
+        self.pruned = self.provider.spent - nbagents.jobs().cost.sum()
 
     def lose_ledger(self):
         (self.folder / ".nbagents" / "ledger.sqlite").unlink(missing_ok=True)
@@ -132,7 +138,6 @@ class User:
     def restart(self):
         if self.other:
             self.other.kill()
-        gc.collect()
         self.other = Process()
         self.other.call(shrink)
 

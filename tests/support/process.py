@@ -1,12 +1,25 @@
 """Another process that runs functions for a test, and that the test may kill."""
 
+import gc
 import multiprocessing
 import os
 import traceback
 
 # Children are forked from a process that has imported these, and has no thread or open store.
-_LOADED = ["pandas", "duckdb", "pytest", "aiohttp.web", "distributed", "PIL.Image", "jsonschema"]
-_LOADED += ["nbagents._verbs.accessor", "nbagents._jobs.launch", "nbagents._api.job"]
+_LOADED = ["aiohttp.web", "distributed", "openai", "PIL.PngImagePlugin", "pytest"]
+_LOADED += [
+    f"nbagents.{name}"
+    for name in (
+        "_api.workspace",
+        "_engine.batches.channel",
+        "_models.openai.clients",
+        "_models.openai.direct",
+        "_store.store",
+        "_store.writer",
+        "_verbs.accessor",
+        "_verbs.cascade.driver",
+    )
+]
 
 
 def _context():
@@ -17,6 +30,7 @@ def _context():
 
 
 def _serve(pipe, environment):
+    gc.freeze()
     os.environ.clear()
     os.environ.update(environment)
     while True:
