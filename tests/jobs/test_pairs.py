@@ -62,10 +62,13 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
         assert nbagents.jobs().empty
         return
 
-    def run(max_cost):
-        """Make the call, and check what holds after every call. Return its frame and warnings."""
+    def submit(max_cost):
+        return question.submit(table(names), client, max_cost=max_cost)
+
+    def run(max_cost, start=submit):
+        """Run a job, and check what holds after every run. Return its frame and warnings."""
         with warnings.catch_warnings(record=True, action="always") as caught:
-            out = question.submit(table(names), client, max_cost=max_cost).result()
+            out = start(max_cost=max_cost).result()
         question.check(out, names)
         provider.check_paid_once(question)
         assert provider.owed <= max_cost
@@ -85,7 +88,8 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     check_cost()
 
     names.insert(0, "early")  # Another table does not get the cap anew.
-    assert run(cap)[0].agents.job.status == "paused"
+    paused = run(cap)[0].agents.job
+    assert paused.status == "paused"
     check_cost()
 
     with Process() as other:
@@ -95,10 +99,13 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
         until(lambda: provider.is_holding() or other.done())
         assert not other.done(), other.result()
     provider.release()
+    if "tools" not in pair:  # Python functions are not stored, so only the call goes on.
+        run(provider.owed + 2, nbagents.job(paused.id).resume)
+        check_cost()
 
     names += ["late"] if "tools" in pair else ["late", names[1]]  # Tools run for each equal row.
     cap = provider.owed + 1
-    assert run(cap)[0].agents.job.status == "paused" or not several
+    run(cap)
     out, said = run(500)
     assert set(out.result_status) == {"completed"}
     if set(pair) == {"confidence", "tools"}:

@@ -19,7 +19,7 @@ import nbagents
 
 # HISTORY_SEEDS="100 200" tries a hundred others.
 SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0 3").split()))
-STEPS = ["edit", "shuffle", "append", "repeat", "cap", "toggle_batch"]
+STEPS = ["edit", "edit", "edit", "shuffle", "append", "repeat", "cap", "toggle_batch"]
 STEPS += ["cancel", "kill", "restart", "prune", "outage", "lose_ledger"]
 DRAWN = [option for option in OPTIONS if option != "dask"]
 
@@ -27,18 +27,26 @@ DRAWN = [option for option in OPTIONS if option != "dask"]
 class User:
     def __init__(self, server, folder, seed):
         self.folder, self.random, self.provider = folder, random.Random(seed), Provider(server)
-        self.names = [POISON, EMPTY, *(f"row{n}" for n in range(8))]
-        self.questions = [self.draw(f"v{n}") for n in range(3)]
+        self.rows = [POISON, EMPTY, *(f"row{n}" for n in range(8))]
+        self.questions = self.draw()
         self.at, self.max_cost = 0, None
         self.unfinished = Counter()  # dollars billed for each instruction since it last completed
         self.pruned = 0.0  # dollars of the jobs that are no longer listed
         self.other = None
         self.restart()
 
-    def draw(self, version):
-        while refusal(options := {one for one in DRAWN if self.random.random() < 0.4}):
-            pass
-        return Question(frozenset(options), version)
+    def draw(self):
+        """Return three questions that have every option between them, and two more each."""
+        while True:
+            dealt = self.random.sample(DRAWN, len(DRAWN))
+            drawn = [frozenset(dealt[n::3] + self.random.sample(DRAWN, 2)) for n in range(3)]
+            if not any(map(refusal, drawn)):
+                return [Question(options, f"v{n}") for n, options in enumerate(drawn)]
+
+    @property
+    def names(self):
+        """Tools run for each of several equal rows, so a call with tools gets none."""
+        return [*dict.fromkeys(self.rows)] if "tools" in self.question.options else [*self.rows]
 
     @property
     def question(self):
@@ -79,21 +87,20 @@ class User:
             self.max_cost = self.unfinished[self.at] + self.random.choice([1, 4, 10, 25])
 
     def edit(self):
-        self.at = self.random.randrange(len(self.questions))
+        self.at = (self.at + 1) % len(self.questions)
 
     def toggle_batch(self):
         options = self.question.options ^ {"batch"}
         self.questions[self.at] = dataclasses.replace(self.question, options=options)
 
     def shuffle(self):
-        self.random.shuffle(self.names)
+        self.random.shuffle(self.rows)
 
     def append(self):
-        self.names += [f"row{len(self.names) + n}" for n in range(2)]
+        self.rows += [f"row{len(self.rows) + n}" for n in range(2)]
 
     def repeat(self):
-        if not any("tools" in one.options for one in self.questions):  # They run for each row.
-            self.names.append(self.random.choice(self.names))
+        self.rows.append(self.random.choice(self.rows))
 
     def cap(self):
         self.max_cost = self.random.choice([None, 2, 5, 9, 30])
@@ -148,7 +155,7 @@ def test_any_history(server, folder, monkeypatch, request, seed):
     shrink(monkeypatch)
     user = User(server, folder, seed)
     request.addfinalizer(lambda: user.other.kill())
-    more = user.random.choices(["edit", "cap", "append", "cancel", "shuffle", "kill"], k=10)
+    more = user.random.choices(["edit", "cap", "append", "cancel", "shuffle", "kill"], k=8)
     user.random.shuffle(steps := [*STEPS, *more])
     # Only the ledger has the answers of pruned jobs.
     first, second = sorted(map(steps.index, ["lose_ledger", "prune"]))
