@@ -54,7 +54,7 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     client = request.getfixturevalue("client") if "dask" in pair else None
     question = Question(frozenset(pair), cluster=client and client.scheduler.address)
     names = [f"row{number}" for number in range(12 if "cascade" in pair else 5)]
-    provider = Provider(server)
+    provider, settled = Provider(server), 0  # After a finished job, a cap counts from zero.
     if reason := refusal(pair):
         with pytest.raises(nbagents.AgentsError, match=reason):
             question.submit(table(names))
@@ -71,20 +71,18 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
             out = start(max_cost=max_cost).result()
         question.check(out, names)
         provider.check_paid_once(question)
-        assert provider.owed <= max_cost
+        assert provider.owed - settled <= max_cost
         return out, [str(w.message) for w in caught if w.category is nbagents.AgentsWarning]
 
     def check_cost():
         assert nbagents.jobs().cost.sum() == pytest.approx(provider.spent)
 
-    # No row takes more than nine replies. The cap pays for at most four rows that take one.
+    # The cap leaves a row half done, if rows take several replies.
     several = {"samples", "split", "tools"}.intersection(pair)
     cap = [4, 7, 11][len(several)] / (2 if "batch" in pair else 1)
     out, said = run(cap)
     assert out.agents.job.status == "paused"
     assert any("max_cost" in text for text in said)
-    if not {"cascade", "batch"}.intersection(pair):  # Those take a step of every row at a time.
-        assert "completed" in set(out.result_status), "the cap finished no row"
     check_cost()
 
     names.insert(0, "early")  # Another table does not get the cap anew.
@@ -100,12 +98,12 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
         assert not other.done(), other.result()
     provider.release()
     if "tools" not in pair:  # Python functions are not stored, so only the call goes on.
-        run(provider.owed + 2, nbagents.job(paused.id).resume)
+        if run(provider.owed + 2, nbagents.job(paused.id).resume)[0].team.notna().all():
+            settled = provider.spent
         check_cost()
 
     names += ["late"] if "tools" in pair else ["late", names[1]]  # Tools run for each equal row.
-    cap = provider.owed + 1
-    run(cap)
+    run(provider.owed - settled + 1)
     out, said = run(500)
     assert set(out.result_status) == {"completed"}
     if set(pair) == {"confidence", "tools"}:
@@ -127,6 +125,16 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     pd.testing.assert_frame_equal(again, out)
     check_export(out, again.agents.job.export("again.csv"))
     check_export(out, out.agents.export("frame.csv"))
+
+
+@pytest.mark.parametrize("channel", [(), ("batch",)], ids=["live", "batch"])
+@pytest.mark.parametrize("option", ["samples", "split", "tools"])
+def test_a_cap_finishes_rows_rather_than_starts_them(server, monkeypatch, option, channel):
+    shrink(monkeypatch)
+    provider, names = Provider(server), [f"row{number}" for number in range(40)]
+    out = Question(frozenset([option, *channel])).run(table(names), max_cost=18)
+    assert provider.spent <= 18
+    assert out.team.count() >= 3  # A row costs at most $3, so that is half of what it could buy.
 
 
 def check_export(out, path):
