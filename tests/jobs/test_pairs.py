@@ -137,6 +137,22 @@ def test_a_cap_finishes_rows_rather_than_starts_them(server, monkeypatch, option
     assert out.team.count() >= 3  # A row costs at most $3, so that is half of what it could buy.
 
 
+def test_a_call_goes_on_when_the_batch_of_a_killed_process_finishes_no_row(server, monkeypatch):
+    shrink(monkeypatch)
+    provider, question = Provider(server), Question(frozenset(["tools", "batch"]))
+    with Process() as other:
+        provider.hold_after(0)
+        other.start(question.run, table(["row0"]))
+        until(provider.is_holding)
+        job = question.submit(table(names := ["row0", "row1"]))
+        until(lambda: len(server.batches.batches) == 2)
+    provider.release()
+    out = job.result(timeout=30)
+    assert set(out.result_status) == {"completed"}
+    question.check(out, names)
+    provider.check_paid_once(question)
+
+
 def check_export(out, path):
     exported = pd.read_csv(path)
     for column in out.columns.intersection(["name", "text", "team", "result_model"]):
