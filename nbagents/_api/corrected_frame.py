@@ -25,6 +25,9 @@ from nbagents._tables.matching import comparable, contradicts
 from nbagents._tables.row_identity import RowIdentities
 
 _FEW_ROWS = 10
+_ONLY_EDITS = (
+    "Pass only the rows that were edited, with the columns of fields and this job's item ids."
+)
 _ESCAPED = re.compile(r"_x([0-9A-F]{4})_")
 _ZONED = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+(Z|[+-]\d\d:?\d\d)")
 
@@ -37,7 +40,7 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
     whole = any(name in frame for name in job.template.seen)
     own = Export.of(job)
     sources = [own, *(exports.others(job) if whole else ())]
-    for source in filter(None, sources):
+    for source in (source for source in sources if isinstance(source, Export)):
         try:
             sheets.append(_Sheet(source, job, frame))
         except AgentsError as error:
@@ -46,11 +49,15 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
         raise refusal or AssertionError
     sheet = min(sheets, key=lambda sheet: (len(sheet.strangers), len(sheet.edits)))
     ids, edited = sheet.source.ids, len({row for row, _ in sheet.edits})
+    if any(sheet.may_be_of(marks) for marks in sources if isinstance(marks, set)):
+        raise AgentsError(
+            "The frame may come from a job whose answers were deleted. Its edits cannot be told "
+            f"from those answers, so nothing was corrected. {_ONLY_EDITS}"
+        )
     if None in sources and edited > max(_FEW_ROWS, len(ids) / 2):
         raise AgentsError(
             f"{edited:,} of {len(ids):,} rows differ from every export that is still "
-            "known, as if they were another job's answers, so nothing was corrected. Pass only "
-            "the rows that were edited, with the columns of fields and this job's item ids."
+            f"known, as if they were another job's answers, so nothing was corrected. {_ONLY_EDITS}"
         )
     if strangers := [row for row, _ in sheet.edits if row in sheet.strangers]:
         raise AgentsError(
@@ -94,6 +101,7 @@ class _Sheet:
         self.source = source
         self.edits: dict[tuple[int, str], Any] = {}
         self.emptied: list[int] = []
+        self._cells: list[tuple[int, str, str, Any]] = []  # row, column, field and value
         self.outdated: list[int] = []
         self.with_gaps: list[tuple[ClassNames, pd.Series[Any]]] = []  # where answers went missing
         own_ids = (free_name("item_id", "", source.headers), "agent_item_id", "item_id")
@@ -111,6 +119,27 @@ class _Sheet:
         }
         for name in names:
             self._read(name, own=self._known[name][0] is job.state.info)
+
+    def may_be_of(self, marks: set[str]) -> bool:
+        """Say if the edits could be the answers of an export with these marks, or on its rows."""
+        source, alike, unlike = self.source, 0, 0
+        for row, name, field, value in self._cells:
+            if (row, name) in self.edits:
+                alike += exports.mark(source.ids[row], field, value) in marks
+            else:
+                unlike += (
+                    exports.mark(source.ids[row], field, source.shown[field][row]) not in marks
+                )
+        if alike or unlike:
+            return alike >= unlike
+        theirs, ours = (
+            dict(source.rows[0]),
+            dict(RowIdentities.of_frame(self._frame, []).masked()[0]),
+        )
+        beside = {*source.headers} & {*self._frame} - {*source.rows[2]}
+        edited = {row for row, _ in self.edits}
+        places = [(at, row) for at, row in enumerate(self._rows) if row in edited]
+        return any(ours[name][at] != theirs[name][row] for name in beside for at, row in places)
 
     def _names(self) -> list[str]:
         """Return the columns of fields. Others, such as a colleague's notes, are passed over."""
@@ -145,6 +174,7 @@ class _Sheet:
             value = given_values.read(field, cell := plain(held))
             if isinstance(shown[row], list) and isinstance(value, str):
                 value = class_names.split(value)
+            self._cells.append((row, name, key, value))
             if blank(cell):
                 if not (blank(shown[row]) or shown[row] == [] or _same(None, shown[row], names)):
                     self.emptied.append(row)

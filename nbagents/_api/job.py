@@ -280,9 +280,11 @@ class Job:
         --------
         >>> nbagents.job(job_id).delete()
         """
-        store = self._job.environment.store
-        with removal.keeping_notes(self._job.environment, store.ask(lookups.group_of, self.id)):
-            registry.delete(self._job.environment, self.id)
+        environment = self._job.environment
+        with removal.keeping_notes(environment, answers=False) as take_notes:
+            if not self._job.running:
+                take_notes(environment.store.ask(lookups.group_of, self.id))
+            registry.delete(environment, self.id)
 
     def compare(self, other: Job | pd.DataFrame) -> Comparison:
         """Compare with another run over the same rows: agreement, flipped rows and costs.

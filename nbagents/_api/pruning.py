@@ -33,9 +33,8 @@ def prune(environment: Environment, older_than: Age, keep_answers: bool) -> pd.D
         from nbagents._jobs.migrations import transcripts
 
         transcripts.keep_all(environment.store)
-    old = [job.id for job in reversed(environment.store.statuses()) if job.updated_at <= cutoff]
-    with removal.keeping_notes(environment, old):
-        report = environment.store.prune(cutoff, keep_answers=keep_answers)
+    with removal.keeping_notes(environment, answers=keep_answers) as take_notes:
+        report = environment.store.prune(cutoff, take_notes, keep_answers=keep_answers)
         registry.forget(environment, report.job_ids)
     answers = sum(job.answers for job in report.removed)
     line = f"Jobs removed: {len(report.removed):,}. Space freed: {report.freed / 1e6:,.1f} MB."

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nbagents._core.errors import AgentsError
+from nbagents._core.values import digest, dumps
 from nbagents._jobs import registry, removed
 from nbagents._jobs.live_job import LiveJob
+from nbagents._store import remains
 from nbagents._tables import cells, matching, merge
 from nbagents._tables.row_identity import RowIdentities
 
 if TYPE_CHECKING:
     from nbagents._store.store import Store
 
+MARKS = "marks of export "  # before a job's id: the fact that outlives its answers
 _TOPIC, _RECENT = "exports", 10
 
 
@@ -48,6 +51,17 @@ class Export:
         rows = RowIdentities.of_job(state).masked()
         return cls(job.id, state.items.ids, *about, gists, shown, said, rows)
 
+    def marks(self) -> list[str]:
+        return [
+            mark(item_id, field, value)
+            for field, values in self.shown.items()
+            for item_id, value in zip(self.ids, values, strict=True)
+        ]
+
+
+def mark(item_id: str, field: str, value: Any) -> str:
+    return digest(dumps([item_id, field, matching.comparable(value)]))[:10]
+
 
 def remember(job: LiveJob) -> None:
     """A file may come back to a later job, whose rows have other ids and other answers."""
@@ -63,13 +77,11 @@ def exported(store: Store) -> tuple[list[str], list[str]]:
     return ids[:_RECENT], ids[_RECENT:]
 
 
-def topic_of(job_id: str) -> str:
-    """Return where a removed job's export is kept."""
-    return f"export-{job_id}"
+def others(job: LiveJob) -> Iterator[Export | set[str] | None]:
+    """Yield the exports of other jobs with its fields, and None for one that is no longer known.
 
-
-def others(job: LiveJob) -> Iterator[Export | None]:
-    """Yield the exports of other jobs with its fields, and None for one that is no longer known."""
+    Of one that went with its job's answers, there are only the marks.
+    """
     store, fields = job.environment.store, job.state.info.layout["fields"].keys()
     recent, older = exported(store)
 
@@ -81,7 +93,7 @@ def others(job: LiveJob) -> Iterator[Export | None]:
         try:
             yield Export.of(registry.open_job(job.environment, job_id))
         except AgentsError:
-            kept = store.notes(topic_of(job_id))
-            yield Export(**kept[-1]) if kept else None
+            kept = store.ask(remains.kept, remains.EXPORT + job_id)
+            yield Export(**kept) if kept else set(store.fact(MARKS + job_id) or ()) or None
     if any(map(may_be_source, older)):
         yield None

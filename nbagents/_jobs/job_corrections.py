@@ -82,7 +82,7 @@ def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]
     def checked(name: str, text: str) -> Any:
         info, field = known[name]
         value = given_values.read(corrections.field_of(info, field), given[text])
-        given_values.check_for_job(info, {field: value})
+        corrections.check(info, field, value)
         return value
 
     given = {dumps(value): value for row in values.values() for value in row.values()}

@@ -3,52 +3,56 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.values import Json
-from nbagents._jobs import exports, job_corrections, removed, writers
+from nbagents._core.values import Json, digest, dumps
+from nbagents._jobs import exports, job_corrections, registry, removed, removed_rows
 from nbagents._jobs.environment import Environment
-from nbagents._tables.written import Entries
+from nbagents._store import remains
+from nbagents._tables import corrections
 
 
 @contextlib.contextmanager
-def keeping_notes(environment: Environment, job_ids: Iterable[str]) -> Iterator[None]:
-    """Keep what outlives the jobs that the block may remove. A full disk takes it afterwards."""
+def keeping_notes(
+    environment: Environment, *, answers: bool
+) -> Iterator[Callable[[Sequence[str]], None]]:
+    """Yield what to call with the jobs that the block is about to remove.
+
+    Text is kept only with ``answers``. What a full disk refuses is written once the jobs are gone.
+    """
     store = environment.store
     recent, older = exports.exported(store)
-    for job_id in older:
-        store.drop_notes(exports.topic_of(job_id))
-    waiting = _notes(environment, job_ids, recent) | job_corrections.rows_to_keep(store)
+    notes: dict[str, list[Json]] = {}
+    facts: dict[str, Any] = {}
+
+    def take(job_ids: Sequence[str]) -> None:
+        notes.update(job_corrections.rows_to_keep(store))
+        corrected = {note["field"] for note in store.notes(corrections.TOPIC)}
+        for job_id in job_ids:
+            with contextlib.suppress(AgentsError):  # It is damaged, or was pruned before.
+                note, rows, text = removed_rows.take(environment, job_id, corrected)
+                note["rows"] = f"rows {digest(dumps(rows))}"  # which a repeated job shares
+                notes.setdefault(removed.TOPIC, []).append(note)
+                facts[note["rows"]] = rows
+                facts[remains.TEXT + job_id] = text if answers else None
+                if job_id in recent:
+                    export = exports.Export.of(registry.open_job(environment, job_id))
+                    facts[remains.EXPORT + job_id] = vars(export) if answers else None
+                    facts[exports.MARKS + job_id] = export.marks()
+        for job_id in older if facts else ():
+            facts.update({remains.EXPORT + job_id: None, exports.MARKS + job_id: None})
+        with contextlib.suppress(AgentsError):
+            write()
 
     def write() -> None:
-        for topic in list(waiting):
-            store.add_notes(topic, waiting[topic])
-            del waiting[topic]
+        for topic in list(notes):
+            store.add_notes(topic, notes[topic])
+            del notes[topic]
+        if facts:
+            store.change(remains.keep, facts)
+            facts.clear()
 
-    with contextlib.suppress(AgentsError):
-        write()
-    yield
+    yield take
     write()
-
-
-def _notes(
-    environment: Environment, job_ids: Iterable[str], exported: list[str]
-) -> dict[str, list[Json]]:
-    notes: dict[str, list[Json]] = {}
-    kept: dict[str, Entries] = {}
-    for job_id in job_ids:
-        writer = writers.find(job_id, environment)
-        if writer is None or writer.job is None or writer.job.running:
-            continue
-        if (topic := removed.topic_of(writer.info)) not in kept:
-            kept[topic] = removed.entries(environment.store, writer.info, latest=True)
-        new = {text: e for text, e in writer.entries.items() if kept[topic].get(text) != e}
-        kept[topic] |= new
-        notes.setdefault(topic, []).append({"job": job_id, "rows": new})
-        about = removed.note_of(writer.info, writer.placed, writer.id_column)
-        notes.setdefault(removed.TOPIC, []).append(about)
-        if job_id in exported:
-            environment.store.drop_notes(exports.topic_of(job_id))  # An earlier pruning spared it.
-            notes[exports.topic_of(job_id)] = [vars(exports.Export.of(writer.job))]
-    return notes

@@ -10,7 +10,7 @@ import pandas as pd
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import JobInfo
 from nbagents._core.values import Json
-from nbagents._jobs import registry, removed
+from nbagents._jobs import registry, removed, removed_rows
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables import cells, matching, ownership, unsent, written
@@ -39,25 +39,35 @@ class Writer:
     @functools.cached_property
     def id_column(self) -> str | None:
         """The column that holds the job's source ids."""
-        if self.job is None or not any(self.job.state.items.source_ids):
-            return self.note.get("id_column")
-        stored = matching.of_job(self.job.state)
-        return next((n for n in self.info.headers if stored[n] == stored[matching.SOURCE_ID]), None)
-
-    @functools.cached_property
-    def entries(self) -> written.Entries:
         if self.job is None:
-            return removed.entries(self.environment.store, self.info)
-        frame, placed = self.job.frame()
-        named = frame.set_axis(cells.headers(frame), axis=1)
-        return written.entries(self.job.state, named, placed, self.job.corrections())
+            return self.note["id_column"]  # type: ignore[no-any-return]
+        items = self.job.state.items
+        return matching.id_column(self.info.headers, zip(items.rows, items.source_ids, strict=True))
+
+    @property
+    def size(self) -> int:
+        return len(self.job.state.items) if self.job else self.note["size"]
 
     def field_of(self, column: str) -> str:
         return next((field for field, name in self.placed.items() if name == column), column)
 
     def cells_of(self, frame: pd.DataFrame, column: str) -> list[written.Cell]:
         """The frame's columns must be named by text."""
-        return written.cells_of(frame, column, self.layout.template.seen, self.entries)
+        if not set(seen := self.layout.template.seen) <= set(frame.columns):
+            return list(map(written.Cell, cells.values(frame[column])))
+        if self.job is None:
+            entries = removed_rows.entries(self.environment.store, self.info, self.note, frame)
+        else:
+            own, placed = self.job.frame()
+            entries = written.entries(
+                self.job.state, own.set_axis(cells.headers(own), axis=1), placed
+            )
+        return written.cells_of(frame, column, seen, entries)
+
+    def ids_of(self, frame: pd.DataFrame) -> list[str]:
+        """Return the ids that a removed job gave a frame's rows, or none if it lacks some."""
+        ids = [cell.id for cell in self.cells_of(frame, frame.columns[0]) if cell.id]
+        return ids if len(set(ids)) == len(frame) else []
 
 
 def find(job_id: str, otherwise: Environment) -> Writer | None:
@@ -91,10 +101,10 @@ def failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -
     read = [name for name in table.layout.template.seen if name in table.results]
     found = {row: cause for row, (_, cause) in unsent.failed_before(frame, read).items()}
     # A later call of a chain has replaced result_status.
-    for name in table.layout.owners.keys() & set(read):
+    for name in read:
         blank = set(frame[name].isna().to_numpy().nonzero()[0].tolist()) - found.keys()
-        if blank and (writer := find(table.layout.owners[name], environment)):
+        if blank and (writer := of(frame, name, environment)):
             for row, cell in enumerate(writer.cells_of(frame, name)):
                 if row in blank and cell.status in ("failed", "pending", "running"):
-                    found[row] = unsent.cause_of(cell.error or "pending")
+                    found[row] = unsent.cause_of(cell.error or cell.status)
     return found

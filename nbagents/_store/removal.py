@@ -10,7 +10,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -18,7 +18,7 @@ from typing import Literal
 from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json, digest, dumps
-from nbagents._store import ledger, lookups
+from nbagents._store import ledger, lookups, remains
 from nbagents._store.job_file import job_file
 from nbagents._store.ledger import IN, Database
 from nbagents._store.lookups import Entry
@@ -84,8 +84,10 @@ def _unlink(folder: Path, job_ids: Sequence[str], removed: list[str]) -> int:
     return size
 
 
-def prune(folder: Path, before: float, *, keep_answers: bool) -> Report:
-    """Remove the jobs that last changed before a time, a whole group at once."""
+def prune(
+    folder: Path, before: float, first: Callable[[list[str]], None], *, keep_answers: bool
+) -> Report:
+    """Remove the jobs that last changed before a time, by group. ``first`` is given their ids."""
     report, size_before = Report(), _size(folder)
     with ledger.opened(folder) as db:
         groups, busy = lookups.groups(db), _claiming(db)
@@ -93,16 +95,22 @@ def prune(folder: Path, before: float, *, keep_answers: bool) -> Report:
         latest = {job_id for job_id, _ in db.execute(query)}
         if not keep_answers:
             holding = "n IN (SELECT job FROM answers UNION SELECT job FROM steps)"
+            holding = f"({holding} OR '{remains.TEXT}' || id IN (SELECT name FROM facts))"
             groups += [[job] for job in lookups.entries(db, f"kind = 'pruned' AND {holding}")]
+    going = []
+    for group in (g for g in groups if max(job.updated_at or 0 for job in g) <= before):
+        paused = any(job.status == "paused" and job.is_open for job in group)
+        resumable = paused and any(job.id in latest for job in group if job.kind == "job")
+        if resumable or any(_is_busy(folder, job, busy) for job in group):
+            report.spared.append(group[0].id)
+        else:
+            going.append(group)
+    first([job.id for group in going for job in group])
     gone: list[tuple[list[Entry], int]] = []
     try:
-        for group in groups:
-            if max(job.updated_at or 0 for job in group) > before:
-                continue
-            paused = any(job.status == "paused" and job.is_open for job in group)
-            resumable = paused and any(job.id in latest for job in group if job.kind == "job")
+        for group in going:
             try:
-                if not (resumable or any(_is_busy(folder, job, busy) for job in group)):
+                if not any(_is_busy(folder, job, busy) for job in group):
                     gone.append((group, _unlink(folder, [j.id for j in group], report.job_ids)))
                     continue
             except AgentsError:  # It has just been started, or a program has it open.
@@ -110,10 +118,10 @@ def prune(folder: Path, before: float, *, keep_answers: bool) -> Report:
             report.spared.append(group[0].id)
     finally:
         counts = record(folder, report.job_ids, "keep" if keep_answers else "drop")
-    for (first, *others), size in gone:
-        status = first.status if first.kind == "job" else first.kind
-        answers = max(counts.get(job.id, 0) for job in (first, *others))
-        report.removed.append(Pruned(first.id, first.name, status, size, answers))
+    for group, size in gone:
+        status = group[0].status if group[0].kind == "job" else group[0].kind
+        answers = max(counts.get(job.id, 0) for job in group)
+        report.removed.append(Pruned(group[0].id, group[0].name, status, size, answers))
     for leftover in (*folder.glob("????????-*.draft*"), *folder.glob("????????-*.tmp")):
         with contextlib.suppress(OSError):
             if leftover.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
@@ -156,6 +164,9 @@ def record(folder: Path, job_ids: Collection[str], answers: Answers) -> dict[str
             _forget(db, given, now)
         if answers != "keep":
             _drop(db, given)
+            remains.keep(
+                db, {f + id: None for f in (remains.TEXT, remains.EXPORT) for id in job_ids}
+            )
         log(db, folder, {n: counts.get(n, 0) * (answers == "keep") for n in names})
     return {names[n]: count for n, count in counts.items()}
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from nbagents._core.busy_files import discard, replace_text, retried
+from nbagents._core.busy_files import replace_text, retried
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
 from nbagents._core.secrets import conceal, remember_environment, restore
@@ -91,10 +91,12 @@ class Store:
             self.update()
         return removal.delete(self.folder, job_id)
 
-    def prune(self, before: float, *, keep_answers: bool) -> removal.Report:
+    def prune(
+        self, before: float, first: Callable[[list[str]], None], *, keep_answers: bool
+    ) -> removal.Report:
         with contextlib.suppress(ledger.Unusable):
             self.update(every=True)
-        return removal.prune(self.folder, before, keep_answers=keep_answers)
+        return removal.prune(self.folder, before, first, keep_answers=keep_answers)
 
     def groups(self) -> list[list[Entry]]:
         """Return what the ledger has of each job, by group. The first of each stands for it."""
@@ -156,9 +158,6 @@ class Store:
                 os.fsync(file.fileno())
         except OSError as error:
             raise AgentsError(unwritable(self.folder, error)) from None
-
-    def drop_notes(self, topic: str) -> None:
-        discard(self.folder / f"{topic}.jsonl")
 
     def notes_size(self, topic: str) -> int:
         """Return a number that changes when a note is added."""

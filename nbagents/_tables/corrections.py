@@ -43,12 +43,48 @@ class Corrected:
     earlier: dict[int, Json]
 
 
+@dataclass(frozen=True)
+class Forgotten(JobInfo):
+    """A job whose text is gone with its answers. It has what ``digests_of`` gave."""
+
+    digests: Json = field(default_factory=dict)
+
+
+def digests_of(info: JobInfo) -> Json:
+    """Return what tells a job's questions from others, without their text."""
+    if isinstance(info, Forgotten):
+        return info.digests
+    typed = {} if Layout.of(info).filters else declared_fields(info)
+    return {
+        "instruction": digest(info.instruction),
+        "whole": digest(dumps([info.instruction, info.schema])),
+        "fields": {
+            name: {"kind": one.kind, "classes": sorted(map(_mark, one.choices or one.members))}
+            for name, one in typed.items()
+        },
+    }
+
+
+def _mark(choice: Any) -> str:
+    return digest(dumps(choice))[:6]
+
+
+def check(info: JobInfo, name: str, value: Any) -> None:
+    """Refuse a value that a field cannot have."""
+    given_values.check_for_job(info, {name: value})
+    if isinstance(info, Forgotten) and (classes := question(info, name).get("classes")):
+        for one in value if isinstance(value, list) else [value]:
+            if one is not None and _mark(one) not in classes:
+                raise AgentsError(f"{one!r} is no class of {name!r}. Spell it as the frame does.")
+
+
 def notes_for(
     info: JobInfo, at: Json, names: Iterable[str], values: Mapping[str, Any]
 ) -> list[Json]:
     """Return the notes that correct these fields of a row. One without a value is withdrawn."""
+    instruction = digests_of(info)["instruction"]
     return [
-        {"at": at, "field": name, "instruction": digest(info.instruction), **question(info, name)}
+        {"at": at, "field": name, "instruction": instruction, **question(info, name)}
         | ({"value": values[name]} if name in values else {})
         for name in names
     ]
@@ -76,22 +112,18 @@ def field_of(info: JobInfo, name: str) -> Field | None:
 def question(info: JobInfo, name: str) -> Json:
     """A typed field keeps its corrections when the prompt is tuned. Plain text does not,
     and nor does a filter's verdict, whose name says nothing about the question."""
-    prefix, found = info.layout["prefix"], field_of(info, name)
-    if found is None or Layout.of(info).filters:
-        return {"prefix": prefix, "kind": _whole_question(info)}
-    classes = sorted(digest(dumps(choice))[:6] for choice in found.choices or found.members)
-    return {"prefix": prefix, "kind": found.kind, "classes": classes}
-
-
-def _whole_question(info: JobInfo) -> str:
-    return digest(dumps([info.instruction, info.schema]))
+    digests = digests_of(info)
+    return {
+        "prefix": info.layout["prefix"],
+        **digests["fields"].get(name, {"kind": digests["whole"]}),
+    }
 
 
 def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[Json]) -> Applied:
     """Return the corrections of the job ``info``, on these rows."""
-    seen, instruction = set(Layout.of(info).template.seen), digest(info.instruction)
+    seen, digests = set(Layout.of(info).template.seen), digests_of(info)
     question_of = functools.cache(functools.partial(question, info))
-    whole = _whole_question(info)
+    instruction, whole = digests["instruction"], digests["whole"]
     place = functools.cache(lambda at: rows().find(json.loads(at)))
     latest: dict[tuple[int | str, str], Json] = {}
     for note in notes:
@@ -132,7 +164,7 @@ def _fitted(info: JobInfo, name: str, text: str) -> Json | None:
     found, value = field_of(info, name), json.loads(text)
     values = {name: given_values.read(found, value) if found and found.members else value}
     try:
-        given_values.check_for_job(info, values)
+        check(info, name, values[name])
     except AgentsError:
         return None
     return values

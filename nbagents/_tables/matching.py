@@ -69,6 +69,16 @@ def of_job(state: JobState) -> dict[Hashable, Sequence[str]]:
     return dict(found)
 
 
+def id_column(headers: Sequence[str], rows: Iterable[tuple[str, str | None]]) -> str | None:
+    """Return the column that holds the ids of these stored rows, each given with its source id."""
+    found, named = list(headers), False
+    for text, source in rows:
+        if source:
+            row, named = json.loads(text), True
+            found = [name for name in found if comparable(row[name]) == source]
+    return found[0] if named and found else None
+
+
 def pairs(left: Columns, right: Columns, needed: Sequence[Hashable]) -> dict[int, int]:
     """Pair rows that are equal in ``needed``, each once, and those equal in more columns first."""
     shared = [name for name in left if name in right and name != INDEX]

@@ -1,8 +1,7 @@
 """What a job wrote beside each text, which a frame loses in a chain or with ``result_json``.
 
-An entry has a digest of each column's value under ``shown``, and under ``said`` the model's own
-classes and what it said where a person corrected it. It may have a ``status`` other than completed,
-an ``error``, a digest of the row's ``files``, and its ``id`` and index ``label``.
+An entry has a digest of each column's value under ``shown``, and the model's own answers under
+``said``, unless they were dropped. It may have any of the other things that a ``Cell`` has.
 """
 
 from __future__ import annotations
@@ -19,64 +18,56 @@ from nbagents._tables.layout import ATTRS_KEY, Layout
 
 Entries = dict[str, list[Json]]  # by a digest of the text that the model saw
 
-_LATEST = 20  # of the entries of one text, among which an equal one is looked for
-
 
 class Cell(NamedTuple):
     """One of a frame's answers, as its job knows it. The defaults are for a row that it lacks."""
 
     said: Any
+    known: bool = False  # whether ``said`` is the model's own
     unedited: bool = False
     as_said: bool = False  # as in a frame from before a correction
     status: str | None = None
     error: str | None = None
     files: str = ""
     id: str | None = None
+    cost: float | None = None  # if its job was pruned
 
 
-def entries(
-    state: JobState, frame: pd.DataFrame, placed: Mapping[str, str], corrections: Mapping[int, Json]
-) -> Entries:
+def columns_of(frame: pd.DataFrame, job_id: str) -> set[str]:
+    return {name for name, owner in frame.attrs[ATTRS_KEY]["columns"].items() if owner == job_id}
+
+
+def entries(state: JobState, frame: pd.DataFrame, placed: Mapping[str, str]) -> Entries:
     """Describe a job's own frame, whose columns must be named by text."""
-    info, owners = state.info, frame.attrs[ATTRS_KEY]["columns"]
-    shown = {name: _marks(frame[name]) for name, owner in owners.items() if owner == info.id}
+    shown = {name: marks(frame[name]) for name in columns_of(frame, state.info.id)}
     statuses, results = state.outcomes()
     said = merge.field_values(state, {}, results)
-    classes = {f.name for f in info.fields if f.classes or f.kind == "integer"}
-    files, errors = row_identity.files_of(state), dict(state.errors)
-    # Where the index repeats, an audit's sample goes by item ids.
-    labels = None if frame.index.is_unique else _marks(frame.index)
+    files, errors, labels = row_identity.files_of(state), dict(state.errors), marks(frame.index)
     found: Entries = {}
-    for row, text in enumerate(_texts(frame, Layout.of(info).template.seen)):
-        fields = said.keys() & {*classes, *corrections.get(row, ())}
+    for row, text in enumerate(texts(frame, Layout.of(state.info).template.seen)):
         entry = {
-            "shown": {name: marks[row] for name, marks in shown.items()},
-            "said": {placed[field]: said[field][row] for field in fields},
-            "status": statuses[row] != "completed" and statuses[row],
+            "shown": {name: column[row] for name, column in shown.items()},
+            "said": {placed[field]: said[field][row] for field in said.keys() & placed.keys()},
+            "status": statuses[row],
             "error": errors.get(row),
-            "files": files and files[row],
-            "id": labels and state.items.ids[row],
-            "label": labels and labels[row],
+            "files": files[row] if files else "",
+            "label": labels[row],
         }
-        entry = {key: value for key, value in entry.items() if value}
-        if entry not in (twins := found.setdefault(text, []))[-_LATEST:]:
-            twins.append(entry)
+        found.setdefault(text, []).append(entry)
     return found
 
 
 def cells_of(frame: pd.DataFrame, column: str, seen: Sequence[str], known: Entries) -> list[Cell]:
     """Look a column's rows up. Among equal texts, a row is the one with its label and value."""
     values = cells.values(frame[column])
-    if not set(seen) <= set(frame.columns):
-        return list(map(Cell, values))
     alike: dict[tuple[str, ...], list[Json]] = {}
     for text, twins in known.items():
         for entry in reversed(twins):
-            label, mark = entry.get("label", ""), entry.get("shown", {}).get(column, "")
+            label, mark = entry["label"] or "", entry["shown"].get(column) or "?"
             for key in (text, label, mark), (text, mark), (text, label), (text,):
                 alike.setdefault(key, []).append(entry)
     found = []
-    rows = zip(_texts(frame, seen), _marks(frame.index), _marks(frame[column]), values, strict=True)
+    rows = zip(texts(frame, seen), marks(frame.index), marks(frame[column]), values, strict=True)
     for text, label, mark, value in rows:
         keys = (text, label, mark), (text, mark), (text, label), (text,)
         if not (twins := next(filter(None, map(alike.get, keys)), [])):
@@ -84,18 +75,18 @@ def cells_of(frame: pd.DataFrame, column: str, seen: Sequence[str], known: Entri
             continue
         entry = twins.pop() if len(twins) > 1 and "id" in twins[-1] else twins[-1]
         said = entry.get("said", {})
-        unedited = mark == entry.get("shown", {}).get(column)
+        unedited = mark == entry["shown"].get(column)
         as_said = column in said and matching.alike(value, said[column])
-        about = (entry.get("status", "completed"), entry.get("error"), entry.get("files", ""))
-        found.append(Cell(said.get(column, value), unedited, as_said, *about, entry.get("id")))
+        about: list[Any] = [*map(entry.get, ("status", "error", "files", "id", "cost"))]
+        found.append(Cell(said.get(column, value), "said" in entry, unedited, as_said, *about))
     return found
 
 
-def _texts(frame: pd.DataFrame, seen: Sequence[str]) -> list[str]:
+def texts(frame: pd.DataFrame, seen: Sequence[str]) -> list[str]:
     columns = [map(matching.comparable, cells.values(frame[name])) for name in seen]
     rows = zip(*columns, strict=True) if seen else [()] * len(frame)
     return [digest(dumps(row))[:16] for row in rows]
 
 
-def _marks(column: pd.Series[Any] | pd.Index[Any]) -> list[str]:
+def marks(column: pd.Series[Any] | pd.Index[Any]) -> list[str]:
     return [digest(matching.comparable(value))[:8] for value in cells.values(column)]

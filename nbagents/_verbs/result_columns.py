@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from nbagents._core.errors import AgentsError
 from nbagents._jobs import writers
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
@@ -21,11 +22,14 @@ def model_columns(frame: pd.DataFrame) -> set[str]:
     return {*ownership.described(frame), *(name for name in remembered if name in frame)}
 
 
-def job_of(frame: pd.DataFrame, environment: Environment) -> LiveJob | None:
-    """Return the job that made a frame, if it is remembered and stored."""
+def item_ids(frame: pd.DataFrame, environment: Environment) -> list[str]:
+    """Return the ids that a frame's rows have in the job that made it, or none if it lacks some."""
     job_id = frame.attrs.get(ATTRS_KEY, {}).get("job")
-    writer = writers.find(job_id, environment) if job_id else None
-    return writer.job if writer else None
+    if not (writer := writers.find(job_id, environment) if job_id else None):
+        return []
+    if writer.job is None:
+        return writer.ids_of(frame)
+    return [writer.job.state.items.ids[row] for row in job_rows(frame, writer.job) or ()]
 
 
 def job_rows(frame: pd.DataFrame, job: LiveJob) -> list[int] | None:
@@ -50,6 +54,13 @@ def own_answers(
             said = [result.get(found.field) for result in found.results]
     if said is shown and writer:  # An earlier call in a chain has lost its result_json.
         known = writer.cells_of(frame, column)
+        in_json = found and any(found.field in result for result in found.results)
+        if not (in_json or writer.job or all(cell.known for cell in known)):
+            raise AgentsError(
+                f"The job that wrote {column!r} was removed, and the store has no answer of it for "
+                "some of these rows, so the model's answers cannot be told from corrections. Run "
+                "the call again, or audit the column as it stands after frame.attrs.clear()."
+            )
         answered = [cell.status == "completed" for cell in known]
         if _mostly(shown, [cell.unedited or cell.as_said for cell in known]):
             said = [cell.said for cell in known]

@@ -4,14 +4,15 @@ import errno
 import shutil
 from decimal import Decimal
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from support import released_jobs, rows, run_python
 
 import nbagents
-from nbagents import AgentsError, AgentsWarning
+from nbagents import AgentsError, AgentsWarning, OpenAIModel
 from nbagents.testing import ScriptedModel
 
 TEAM = {"team": ["billing", "sales", "other"]}
@@ -35,6 +36,7 @@ def remove(request):
         elif request.param != "kept":
             nbagents.prune(keep_answers=request.param == "pruned")
         assert nbagents.jobs().empty == (request.param != "kept")
+        return request.param in ("kept", "pruned")  # whether the answers are still there
 
     return remove
 
@@ -62,8 +64,32 @@ def test_an_audit_judges_the_model_and_not_its_corrections(remove, then):
         job.correct(f"row-{number}", team="sales")
     out = then(job.to_frame())[::-1].copy()
     out.loc[9, "team"] = "billing"
-    remove()
-    assert out.agents.audit("team", labels=out.team).accuracy().estimate == 16 / 20
+    if not remove():
+        with pytest.raises(AgentsError, match="cannot be told from corrections"):
+            out.agents.audit("team")
+        out.attrs.clear()
+        assert out.agents.audit("team", labels=out.team).accuracy().estimate == 1
+    else:
+        assert out.agents.audit("team", labels=out.team).accuracy().estimate == 16 / 20
+
+
+def test_an_audit_is_refused_if_a_pruned_job_had_reused_a_deleted_ones_answers():
+    first = routed(rows(3)).agents.job
+    second = routed(rows(4))
+    out = counted(second)
+    first.delete()
+    nbagents.prune()
+    with pytest.raises(AgentsError, match="cannot be told from corrections"):
+        out.agents.audit("team")
+
+
+def test_an_audit_goes_by_the_answers_of_its_own_run():
+    old = counted(routed(rows(10)))
+    old.loc[0, "team"] = "sales"
+    new = counted(routed(rows(10), team="sales", reuse=False))
+    nbagents.prune()
+    assert old.agents.audit("team", labels=old.team).accuracy().estimate == 9 / 10
+    assert new.agents.audit("team", labels=old.team).accuracy().estimate == 1 / 10
 
 
 def test_a_saved_frame_is_audited_after_another_process_has_pruned():
@@ -96,9 +122,11 @@ def test_labels_stay_in_their_workspace_and_on_their_filter(remove):
 
 def test_a_sample_of_a_repeated_index_keeps_its_names_and_leaves_out_skipped_rows(remove):
     frame = pd.DataFrame({"text": ["a", "same", "", "same", "b"]}, [0, 1, 1, 2, 2])
-    out = counted(routed(frame))[1:]
-    before = out.agents.audit("team").sample
-    remove()
+    out = routed(frame)[1:]
+    chained = counted(routed(frame))[1:]
+    before = chained.agents.audit("team").sample
+    if remove():
+        pd.testing.assert_frame_equal(chained.agents.audit("team").sample, before)
     assert sorted(before.index) == ["row-2", "row-4", "row-5"]
     pd.testing.assert_frame_equal(out.agents.audit("team").sample, before)
 
@@ -112,8 +140,12 @@ def returned(frame, row, **options):
 def test_a_sheet_with_one_edit_makes_one_correction_on_its_customer(remove):
     frame = pd.DataFrame({"who": [f"c{n}" for n in range(6)], "text": ["Thanks", "Late"] * 3})
     sheet = returned(frame, 2)
-    remove()
+    kept = remove()
     job = routed(frame[::-1].reset_index(drop=True), "Better {text}", "billing").agents.job
+    if not kept:
+        with pytest.raises(AgentsError, match="answers were deleted"):
+            job.correct(sheet)
+        return
     with pytest.raises(AgentsError, match="not that row's text"):
         job.correct(sheet.assign(text="Another"))
     job.correct(sheet)
@@ -121,12 +153,41 @@ def test_a_sheet_with_one_edit_makes_one_correction_on_its_customer(remove):
     assert corrected[["who", "team"]].to_numpy().tolist() == [["c2", "sales"]]
 
 
-def test_a_sheet_whose_export_is_no_longer_known_is_refused(folder):
-    sheet = returned(rows(20), 3)
+def test_the_sheet_of_a_deleted_job_is_refused_and_that_of_its_rerun_is_not():
+    frame = pd.DataFrame({"who": [1, 2, 3], "text": ["Thanks"] * 3})
+    old = returned(frame, 0)
+    nbagents.prune(keep_answers=False)
+    frame = frame[::-1].reset_index(drop=True)
+    new, job = returned(frame, 0), routed(frame).agents.job
+    with pytest.raises(AgentsError, match="answers were deleted"):
+        job.correct(old)  # The same texts and answers, of other customers.
+    job.correct(new)
+    assert job.to_frame().dropna(subset="result_corrected").who.tolist() == [3]
+
+
+def test_an_edit_may_agree_with_a_deleted_job():
+    returned(rows(3), 0, team="sales")
+    nbagents.prune(keep_answers=False)
+    sheet, job = returned(rows(3), 0), routed(rows(3)).agents.job
+    job.correct(sheet)
+    assert job.to_frame().team.tolist() == ["sales", "other", "other"]
+
+
+def test_pruning_keeps_confidences_replaceable(server):
+    def run(frame):
+        return frame.agents.map("{text}", output_schema=TEAM, model=model, confidence=True)
+
+    model = OpenAIModel("m")
+    out = counted(run(rows(3)))
     nbagents.prune()
-    next(folder.glob(".nbagents/export-*")).unlink()  # as when a release has pruned
+    assert set(run(out).columns) == set(out.columns)
+
+
+def test_a_sheet_whose_export_is_no_longer_known_is_refused():
+    sheet = returned(rows(20), 3)
+    nbagents.prune(keep_answers=False)
     job = routed(rows(20), "Better {text}", "billing").agents.job
-    with pytest.raises(AgentsError, match="differ from every export"):
+    with pytest.raises(AgentsError, match="answers were deleted"):
         job.correct(sheet)
     job.correct(sheet.loc[[3], ["item_id", "team"]])
     assert job.to_frame().result_corrected.count() == 1
@@ -139,15 +200,19 @@ def test_an_earlier_column_stays_corrected_and_correctable_through_the_last_job(
     nbagents.job(first_id).delete()
     code = f"job = nbagents.job({second.id!r}); job.correct('row-3', team='billing')"
     assert run_python(f"{code}; print(*job.to_frame().team)") == "sales other billing\n"
-    assert "result_team" not in routed(second.to_frame())
+    refused = "with pytest.raises(nbagents.AgentsError): job.correct('row-2', team='nobody')"
+    run_python(f"import pytest; {code}\n{refused}")
 
 
 def test_a_chain_still_replaces_its_own_columns_and_keeps_edited_ones(remove):
     out = counted(routed(rows(3)))
     edited = out.copy()
     edited.loc[1, "team"] = "sales"
-    remove()
-    assert routed(out, "Now {text}", "billing").team.tolist() == ["billing"] * 3
+    if remove():
+        assert routed(out, "Now {text}", "billing").team.tolist() == ["billing"] * 3
+    else:
+        with pytest.warns(AgentsWarning, match="'team' is kept"):
+            assert routed(out, "Now {text}", "billing").team.tolist() == ["other"] * 3
     with pytest.warns(AgentsWarning, match="'team' is kept"):
         assert routed(edited).team.tolist() == ["other", "sales", "other"]
 
@@ -157,11 +222,11 @@ def test_a_row_that_failed_early_in_a_chain_is_still_not_sent_on(remove):
     with pytest.warns(AgentsWarning):
         first = rows(3).agents.map("{text}", output_schema=TEAM, model=model)
     between = counted(first)
-    remove()
+    kept = remove()
     with pytest.warns(AgentsWarning, match="earlier job gave no result"):
         out = between.agents.map("{text} for {team}", model=ScriptedModel("fine"))
     assert out.result_status.tolist() == ["completed", "failed", "completed"]
-    assert first.result_error[1] in out.result_error[1]
+    assert (first.result_error[1] in out.result_error[1]) == kept
 
 
 def test_declared_types_outlive_their_job(remove):
@@ -176,17 +241,90 @@ def test_declared_types_outlive_their_job(remove):
     assert pd.read_parquet(out.agents.export("out.parquet")).total.tolist() == [Decimal("1.10")]
 
 
-def test_what_is_kept_has_no_input_or_free_text_and_no_row_twice(folder):
-    schema, model = TEAM | {"why": str}, ScriptedModel({"team": "other", "why": "REASON"})
-    frames = [
-        rows(size).assign(note="PRIVATE").agents.map("{text}", output_schema=schema, model=model)
-        for size in (20, 21)
-    ]
-    frames[0].agents.job.export("sheet.csv")
+def run_with_secrets():
+    """Return a job that has a text of each kind, a failure, a correction and an export."""
+
+    def answer(turn):
+        return {"team": "ANSWER-" + "AB?"[int(turn.prompt[-1]) % 3], "why": "ANSWER-why"}
+
+    frame = rows(4).assign(key=[f"KEY-{n}" for n in range(4)], note="PRIVATE").set_axis([7] * 4)
+
+    class Routing(BaseModel):
+        team: Literal["ANSWER-A", "ANSWER-B", "fixed"]
+        why: str = Field(description="ASKED why")
+
+    with pytest.warns(AgentsWarning):
+        out = frame.agents.map(
+            "ASKED {text}", output_schema=Routing, model=ScriptedModel(answer), id_column="key"
+        )
+    out.agents.job.correct("KEY-0", team="fixed")
+    out.agents.job.export("sheet.csv")
+    return out.agents.job
+
+
+def left_in(folder):
+    stored = b"".join(path.read_bytes() for path in folder.glob(".nbagents/**/*") if path.is_file())
+    words = "ASKED", "ROW-", "PRIVATE", "KEY-", "ANSWER-", "fixed"
+    return {word for word in words if word.encode() in stored}
+
+
+def test_a_deleted_job_leaves_only_what_a_person_entered(folder):
+    run_with_secrets().delete()
+    assert left_in(folder) == {"fixed"}
+
+
+@pytest.mark.parametrize("pruned_before", [False, True])
+def test_dropping_answers_leaves_none(folder, pruned_before):
+    run_with_secrets()
+    if pruned_before:
+        nbagents.prune()
+        assert left_in(folder) == {"ASKED", "KEY-", "ANSWER-", "fixed"}
     nbagents.prune(keep_answers=False)
-    kept = {path.name.split("-")[0]: path.read_text() for path in folder.glob(".nbagents/*.jsonl")}
-    assert not [text for text in kept.values() if "ROW-" in text or "PRIVATE" in text]
-    assert (kept["written"].count('"other"'), "REASON" in kept["written"]) == (21, False)
+    assert left_in(folder) <= {"ASKED", "fixed"}  # The ledger keeps a pruned job's name.
+
+
+def test_dropping_answers_reaches_a_pruned_job_that_had_only_reused_them(folder):
+    routed(rows(3), team="billing")
+    routed(rows(2), team="billing").agents.job.export("sheet.csv")
+    nbagents.prune()
+    nbagents.prune(keep_answers=False)
+    assert not [path for path in folder.glob(".nbagents/*") if b"billing" in path.read_bytes()]
+
+
+def test_a_job_that_is_spared_gets_no_note(server, folder):
+    model = OpenAIModel("m", price=(1, 1))
+    with pytest.warns(AgentsWarning, match="max_cost"):
+        paused = rows(3).agents.map("{text}", model=model, max_cost=1e-9).agents.job
+    done = routed(rows(3)).agents.job.id
+    nbagents.prune()
+    noted = (folder / ".nbagents" / "removed-jobs.jsonl").read_text()
+    assert (done in noted, paused.id in noted) == (True, False)
+
+
+@pytest.mark.parametrize("id_column", [None, "key"])
+def test_pruning_changes_no_citation(id_column):
+    frame = rows(5).assign(key=list("abcde")).set_axis(list("vwxyz"))
+    out = routed(frame, id_column=id_column)[3:].reset_index(drop=True)
+    model = ScriptedModel({"summary": "All is well.", "citations": ["row-1"]})
+    nbagents.prune()
+    cited = out.agents.reduce("Sum up {text}", model=model).sources.index.tolist()
+    assert cited == ["d" if id_column else "row-4"]
+
+
+def test_pruning_changes_no_report(server):
+    frame = pd.concat([rows(16), rows(3), pd.DataFrame({"text": [""]})], ignore_index=True)
+    model = OpenAIModel("m", price=(1000, 1000))
+    frame[:2].agents.map("{text}", output_schema=TEAM, model=model)
+    out = frame.agents.map("{text}", output_schema=TEAM, model=model)[1:]
+
+    def report():
+        out.agents.audit("team", labels=out.team).report("report.html")
+        return Path("report.html").read_text(encoding="utf-8").partition("The run")[2]
+
+    before = report()
+    nbagents.prune()
+    assert "answers cost $" in before
+    assert report() == before
 
 
 def test_what_a_full_disk_refuses_is_kept_once_the_jobs_are_gone(folder, monkeypatch):

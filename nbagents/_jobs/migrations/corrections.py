@@ -60,7 +60,7 @@ def in_todays_form(
         with contextlib.suppress(AgentsError):  # The store is read-only, or its disk is full.
             store.add_notes(TOPIC, new)
     rows = {kept["note"]: kept["at"] for kept in (*store.notes(TOPIC), *new)}
-    row_here = _finder(state)
+    row_here, instruction = _finder(state), corrections.digests_of(info)["instruction"]
     scopes = functools.cache(functools.partial(_scopes, info))
     for note in notes:
         if "at" in note:
@@ -68,7 +68,7 @@ def in_todays_form(
             continue
         question = corrections.question(info, note["field"])
         # Any other change of the field under the same instruction is a change of its classes.
-        changed = note["instruction"] == digest(info.instruction) and not info.layout["prefix"]
+        changed = note["instruction"] == instruction and not info.layout["prefix"]
         fits = note["scope"] in scopes(note["field"]) or (changed and "classes" in question)
         if fits and (at := rows.get(_name(note)) or row_here(note)):
             yield note | question | {"at": at}

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from nbagents._core.state import COMPLETED, JobState
+from nbagents._core.records import JobInfo
+from nbagents._core.state import Progress
+from nbagents._store.lookups import Entry
 from nbagents._ui import markup
 from nbagents._ui.markup import label, short, text
 from nbagents._ui.reports import views
@@ -87,7 +89,8 @@ _AGREEMENT_TERMS = {
 class Run:
     """The job behind a column, and what the audited rows' answers cost when they were paid for."""
 
-    state: JobState
+    info: JobInfo
+    progress: Progress | Entry
     cost: float
     unpriced: int  # answers whose cost is unknown
 
@@ -139,13 +142,12 @@ def _terms(terms: Mapping[str, str]) -> str:
 def _run(run: Run | None) -> str:
     if run is None:
         return "<p>The frame names no stored job: instruction, model and cost are unknown.</p>"
-    info, progress = run.state.info, run.state.progress
+    info, progress = run.info, run.progress
     cost = f"The audited rows' answers cost {markup.money(run.cost)}"
     if run.unpriced:
         unknown = f"cost of {markup.count(run.unpriced, 'answer')} is unknown"
         cost = f"{cost}, and the {unknown}" if run.cost else f"The {unknown}"
-    answered = len(set(run.state.rows(COMPLETED)).difference(info.skipped))
-    asked = len(run.state.items) - len(info.skipped)
+    answered, asked = (n - len(info.skipped) for n in (progress.completed, progress.total))
     reused = f" {progress.reused:,} were answered in earlier runs." if progress.reused else ""
     return (
         f"<p>Job {text(info.id[:8])} on <b>{text(info.model)}</b>: {answered:,} of "

@@ -485,8 +485,8 @@ class Audit:
         return notices
 
     def _coverage(self) -> list[str]:
-        job, size, found = self._column.job, len(self._asked), []
-        if job and size < (asked := len(job.state.items) - len(job.state.info.skipped)):
+        writer, size, found = self._column.writer, len(self._asked), []
+        if writer and size < (asked := writer.size - len(writer.info.skipped)):
             found.append(
                 f"This audit covers a subset: {size:,} of the job's {asked:,} "
                 "rows. Its results say nothing about the others."

@@ -16,8 +16,9 @@ from nbagents._core.template import find_column
 from nbagents._core.values import blank, digest, dumps
 from nbagents._jobs import origins, removed, writers
 from nbagents._jobs.attachments import held
+from nbagents._store import lookups
 from nbagents._store.store import Store
-from nbagents._tables import attachments, cells, merge, ownership, written
+from nbagents._tables import attachments, cells, corrections, merge, ownership, written
 from nbagents._tables.layout import FILTER_PREFIX, KEEP
 from nbagents._ui import thumbnails
 from nbagents._ui.reports.audit_page import Run
@@ -43,7 +44,7 @@ class Column:
         environment = writer.environment if writer and workspace is None else environment
         self.job = writer.job if writer else None
         self.store, self.progress = environment.store, environment.progress
-        self.instruction = writer.info.instruction if writer else None
+        self.instruction = writer.info.instruction or None if writer else None
 
         self._said, self._answered = result_columns.own_answers(named, name, writer)
         field = self._declared()
@@ -68,10 +69,12 @@ class Column:
     @functools.cached_property
     def question(self) -> str | None:
         """Without their job, only the verdicts themselves tell one filter from another."""
-        if self.instruction is None and self.is_verdict:
+        if self.writer:
+            return str(corrections.digests_of(self.writer.info)["instruction"])
+        if self.is_verdict:
             first = cells.values(self.frame[self.by[0]]) if self.by else self._said
             return digest(dumps(sorted(map(dumps, zip(first, self._said, strict=True)))))
-        return self.instruction and digest(self.instruction)
+        return None
 
     @property
     def id_column(self) -> str | None:
@@ -99,8 +102,8 @@ class Column:
         """The names that ``job.correct`` takes, or none if the job lacks some of the rows."""
         if self.job:
             return [self.job.state.items.ids[row] for row in self.job_rows or ()]
-        ids = [cell.id for cell in self._cells if cell.id]
-        return ids if len(ids) == len(self.frame) else []
+        repeats = not self.frame.index.is_unique  # Otherwise the index names the rows.
+        return self.writer.ids_of(self.frame) if self.writer and repeats else []
 
     @functools.cached_property
     def confidences(self) -> list[float | None]:
@@ -125,7 +128,13 @@ class Column:
     def files(self) -> list[str]:
         """A digest of each row's attachments, if its job had any."""
         attached = self.writer and self.writer.layout.template.files
-        return [cell.files for cell in self._cells] if attached else []
+        files = [cell.files for cell in self._cells] if attached else []
+        if attached and not self.job and set(attached) <= set(self.frame) and not any(files):
+            raise AgentsError(
+                f"The job that wrote {self.name!r} was removed, and the store no longer knows "
+                "which files it read, so labels cannot be placed. Run the call again."
+            )
+        return files
 
     def pictures(self, row: int) -> str:
         if self.job and self.job_rows and self.job.template.files and self.job.input is not None:
@@ -144,13 +153,21 @@ class Column:
 
     def run(self) -> Run | None:
         if self.job is None:
-            return None
+            return self._pruned_run()
         state = self.job.state
         rows = sorted(set(self.job_rows or range(len(state.items))) - set(state.info.skipped))
         paid = origins.of(self.job, [row for row in rows if state.reused[row]])
         items = listings.items(state, paid).iloc[rows]
         costs = items["original_cost"][items["status"] == "completed"]
-        return Run(state, float(costs.sum()), int(costs.isna().sum()))
+        return Run(state.info, state.progress, float(costs.sum()), int(costs.isna().sum()))
+
+    def _pruned_run(self) -> Run | None:
+        if not (self.writer and self.instruction and all(cell.known for cell in self._cells)):
+            return None
+        entry = self.writer.environment.store.ask(lookups.job, self.writer.info.id)
+        costs = [cell.cost for cell in self._cells if cell.status == "completed"]
+        spent = sum(filter(None, costs))
+        return Run(self.writer.info, entry, spent, costs.count(None)) if entry else None
 
     @functools.cached_property
     def _cells(self) -> list[written.Cell]:

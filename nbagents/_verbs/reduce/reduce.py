@@ -119,9 +119,7 @@ def _names_in_job(frame: pd.DataFrame, call: Call, environment: Environment) -> 
 
     The model keeps citing rows by position, so that its stored answers stay in use.
     """
-    job = result_columns.job_of(frame, environment) if call.id_column is None else None
-    rows = result_columns.job_rows(frame, job) if job else None
-    return [job.state.items.ids[row] for row in rows] if job and rows else None
+    return result_columns.item_ids(frame, environment) if call.id_column is None else None
 
 
 def _summary(
