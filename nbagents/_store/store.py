@@ -149,7 +149,7 @@ class Store:
         try:
             with (
                 contextlib.suppress(FileExistsError),
-                (self.folder / _FOR_GIT[-1]).open("x") as git,
+                retried((self.folder / _FOR_GIT[-1]).open, "x") as git,
             ):
                 git.write("*.jsonl merge=union\n")  # Two people's notes merge without a conflict.
             with retried((self.folder / f"{topic}.jsonl").open, "ab") as file:
