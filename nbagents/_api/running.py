@@ -6,24 +6,34 @@ from nbagents._jobs import launch
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._ui import waiting
+from nbagents._ui.steps import Steps
 
 
 def start(
-    prepared: PreparedCall, *, blocking: bool = False, member_of: launch.Membership | None = None
+    prepared: PreparedCall,
+    *,
+    blocking: bool = False,
+    member_of: launch.Membership | None = None,
+    steps: Steps | None = None,
 ) -> LiveJob:
-    """Start a job and show it. ``blocking`` says that the caller will wait for it."""
+    """Start a job and show it, as the next of ``steps`` if given.
+
+    ``blocking`` says that the caller will wait for it.
+    """
     if blocking:
         waiting.check_blocking(prepared.plan)
     attended = not blocking or waiting.can_ask(prepared.plan.environment)
     job, began = launch.start(prepared, attended=attended, member_of=member_of)
-    if began:
-        waiting.started(job)
+    if began or steps:
+        waiting.started(job, steps)
     return job
 
 
-def run(prepared: PreparedCall, member_of: launch.Membership | None = None) -> LiveJob:
+def run(
+    prepared: PreparedCall, member_of: launch.Membership | None = None, steps: Steps | None = None
+) -> LiveJob:
     """Start a job and block until it ends. The caller then raises or warns as it should."""
-    job = start(prepared, blocking=True, member_of=member_of)
+    job = start(prepared, blocking=True, member_of=member_of, steps=steps)
     try:
         waiting.wait(job, job.ended)
     except KeyboardInterrupt as interrupt:

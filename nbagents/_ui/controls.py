@@ -7,22 +7,32 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nbagents._core.events import Event
-from nbagents._core.state import FAILED, PENDING
+from nbagents._core.events import NO_ROW, Event
+from nbagents._core.state import FAILED, PENDING, AgentInfo
 from nbagents._core.values import Json
 from nbagents._engine.approvals import Approval
 from nbagents._jobs import follow_ups, launch
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
+from nbagents._ui.steps import Steps
 
+OF_ROW = ("batch", "edited")  # the events of a transcript that no agent sends
 _DEFAULTS = {"path": ".", "store": ".nbagents", "sandbox": "read-only", "approval": "on-request"}
 
 
 class Controls:
-    """A job as its views see it. Clicks start rows under ``environment``, or the job's latest."""
+    """A job as its views see it. Clicks start rows under ``environment``, or the job's latest.
 
-    def __init__(self, job: LiveJob, environment: Callable[[], Environment] | None = None) -> None:
-        self.job, self.state = job, job.state
+    ``steps`` are those of the call that the job is a part of, in the view of that call.
+    """
+
+    def __init__(
+        self,
+        job: LiveJob,
+        environment: Callable[[], Environment] | None = None,
+        steps: Steps | None = None,
+    ) -> None:
+        self.job, self.state, self.steps = job, job.state, steps
         self.environment = environment or (lambda: job.environment.current())
 
     @property
@@ -33,6 +43,20 @@ class Controls:
     def running(self) -> bool:
         return self.job.running
 
+    def jobs(self) -> list[LiveJob]:
+        """Return every job that its view holds."""
+        return self.steps.jobs[:] if self.steps else [self.job]
+
+    def in_call(self) -> bool:
+        """Say if its call is under way, and may start another job."""
+        return self.steps is not None and not self.steps.ended
+
+    def step(self) -> tuple[int, Steps] | None:
+        """Return its number among its call's steps, unless it has turned out to be the only one."""
+        if self.steps and (self.in_call() or len(self.steps.jobs) > 1):
+            return self.steps.number(self.job), self.steps
+        return None
+
     def requests(self) -> Sequence[Approval]:
         return self.job.requests
 
@@ -40,8 +64,12 @@ class Controls:
         """Return the part of a row that the model sees."""
         return self.job.template.cells(json.loads(self.state.items.rows[row]))
 
-    def events(self, agent_id: str) -> list[Event]:
-        return self.job.file.events(agent=agent_id)
+    def events(self, agent: AgentInfo) -> list[Event]:
+        """Return an agent's events. A row's own worker has those about the row too."""
+        if agent.row == NO_ROW or not agent.leads_row:
+            return self.job.file.events(agent=agent.id)
+        events = self.job.file.events(row=agent.row)
+        return [event for event in events if event.agent == agent.id or event.kind in OF_ROW]
 
     def queued(self, agent_id: str) -> list[str]:
         """Return the follow-ups that wait for an agent to finish its turn."""
@@ -76,8 +104,13 @@ class Controls:
         return f'nbagents{given and f".Workspace({given})"}.job("{self.job.id[:8]}")'
 
     def cancel(self) -> None:
-        launch.follow_batches(self.job, self.environment)
-        self.job.stop(CANCELLED)
+        """Cancel the job, or the call that it is a step of, wherever that has got to."""
+        job = self.job
+        if self.steps and self.in_call():
+            self.steps.cancelled = True
+            job = self.steps.jobs[-1]
+        launch.follow_batches(job, self.environment)
+        job.stop(CANCELLED)
 
     def resume(self, max_cost: float | None) -> None:
         launch.restart(self.job, PENDING, self.environment(), max_cost)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import sys
 import threading
+import time
 from collections import Counter
 from typing import Any, TextIO
 
@@ -12,6 +13,8 @@ from tqdm import tqdm
 
 from nbagents._core.state import JobState
 from nbagents._ui import markup
+from nbagents._ui.controls import Controls
+from nbagents._ui.steps import Steps
 
 _REDRAW_SECONDS, _LOG_SECONDS = 0.2, 60
 _SHORTEST_BAR = 10
@@ -23,18 +26,24 @@ class _Line(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0
 
 
-def follow(state: JobState, ended: concurrent.futures.Future[Any]) -> threading.Thread:
-    """Draw until the run has ended: in place on a terminal, and a line a minute in a log."""
+def follow(controls: Controls) -> threading.Thread:
+    """Draw until the run has ended: in place on a terminal, and a line a minute in a log.
+
+    A step of a call that is under way leaves no last line, so the next step takes its place.
+    """
     draw = _redraw if sys.stderr.isatty() else _log
-    thread = threading.Thread(target=draw, args=(state, ended, sys.stderr), daemon=True)
+    thread = threading.Thread(
+        target=draw, args=(controls, controls.job.ended, sys.stderr), daemon=True
+    )
     thread.start()
     return thread
 
 
-def describe(state: JobState) -> str:
+def describe(state: JobState, step: tuple[int, Steps] | None = None) -> str:
     """A narrow terminal cuts the end off, so what matters most comes first."""
-    progress, usage = state.progress, state.usage
-    parts = [
+    progress, usage = state.progress, step[1].usage if step else state.usage
+    parts = [f"step {step[0]}"] if step else []
+    parts += [
         f"{progress.completed:,}/{progress.total:,} done",
         f"{progress.failed:,} failed",
         f"{progress.reused:,} reused",
@@ -42,7 +51,7 @@ def describe(state: JobState) -> str:
     parts += [f"{progress.skipped:,} skipped"] * bool(progress.skipped)
     parts += _batches(state)
     parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
-    parts += [markup.spending(usage)]
+    parts += [markup.spending(usage) + " in all" * bool(step)]
     parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
     parts += [state.status] * (state.status != "running")
     return ", ".join([*parts, markup.count(usage.input_tokens + usage.output_tokens, "token")])
@@ -57,14 +66,15 @@ def _batches(state: JobState) -> list[str]:
     return [f"{', '.join(listed)} ({done:,}/{sent:,} answered)"]
 
 
-def _redraw(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
+def _redraw(controls: Controls, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
+    state, leave = controls.state, not controls.in_call()
     model = state.info.model.rpartition("/")[2]
-    form: dict[str, Any] = {"bar_format": "{desc}", "dynamic_ncols": True}
+    form: dict[str, Any] = {"bar_format": "{desc}", "dynamic_ncols": True, "leave": leave}
     with _Line(desc=model, total=len(state.items), file=stream, **form) as line:
         while True:
             done = concurrent.futures.wait([ended], _REDRAW_SECONDS).done
             line.n = state.progress.completed + state.progress.failed
-            text = f"{model}: {describe(state)}"
+            text = f"{model}: {describe(state, controls.step())}"
             roomy = (line.ncols or 0) - len(text) > _SHORTEST_BAR
             line.bar_format = "{desc} |{bar}|" if roomy else "{desc}"
             line.set_description_str(text)
@@ -72,9 +82,13 @@ def _redraw(state: JobState, ended: concurrent.futures.Future[Any], stream: Text
                 return
 
 
-def _log(state: JobState, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
+def _log(controls: Controls, ended: concurrent.futures.Future[Any], stream: TextIO) -> None:
+    state, began = controls.state, controls.steps.began if controls.steps else time.monotonic()
     while True:
-        done = concurrent.futures.wait([ended], _LOG_SECONDS).done
-        print(f"{state.info.model}: {describe(state)}", file=stream, flush=True)
+        due = _LOG_SECONDS - (time.monotonic() - began) % _LOG_SECONDS
+        done = concurrent.futures.wait([ended], due).done
+        if not (done and controls.in_call()):
+            text = f"{state.info.model}: {describe(state, controls.step())}"
+            print(text, file=stream, flush=True)
         if done:
             return

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from nbagents._core.state import JobState
 from nbagents._ui import kernel
 from nbagents._ui.controls import Controls
+from nbagents._ui.steps import Steps
 
 if TYPE_CHECKING:
     from nbagents._ui.dashboard.screen import Screen
@@ -35,7 +36,11 @@ class Notebook:
         return bool(self._pumps)
 
     def screen_of(self, state: JobState) -> Screen | None:
-        return next((s for s in self._screens[:] if s.controls.state is state), None)
+        """Return the newest screen that has this job on view."""
+        return next((s for s in self._screens[::-1] if s.controls.state is state), None)
+
+    def screen_of_call(self, steps: Steps) -> Screen | None:
+        return next((s for s in self._screens[:] if s.controls.steps is steps), None)
 
     def new_screen(self, controls: Controls, *, passing: bool = False) -> Screen:
         from nbagents._ui.dashboard.screen import Screen
@@ -85,7 +90,7 @@ class Notebook:
 
 
 def _rows(screens: list[Screen]) -> int:
-    return sum(len(screen.controls.state.items) for screen in screens)
+    return sum(len(job.state.items) for screen in screens for job in screen.controls.jobs())
 
 
 NOTEBOOK = Notebook()

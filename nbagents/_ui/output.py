@@ -29,27 +29,27 @@ class Output:
 
     def __init__(self, root: Any) -> None:
         self._root, self._key = root, uuid.uuid4().hex
-        self._shown: Bundle | None = None
+        self.shown: Bundle | None = None
         if root is not None:
             root.add_class("nba-live").add_class(f"nba-live-{self._key}")
 
     def show(self, summary: Bundle) -> None:
         """Display it in the current cell too."""
-        self._shown = summary
+        self.shown = summary
         display(self._covered(summary), raw=True, display_id=self._key)
         if self._root is not None:
             view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
             display({_WIDGET: view, **NOTHING}, raw=True, display_id=f"{self._key}-widget")
 
     def update(self, summary: Bundle) -> None:
-        if self._shown not in (None, summary):
-            self._shown = summary
+        if self.shown not in (None, summary):
+            self.shown = summary
             display(self._covered(summary), raw=True, display_id=self._key, update=True)
 
     def close(self, summary: Bundle) -> None:
         """Leave the summary alone."""
         root, self._root = self._root, None
-        if self._shown is not None:
+        if self.shown is not None:
             display(summary, raw=True, display_id=self._key, update=True)
             if root is not None:
                 display(NOTHING, raw=True, display_id=f"{self._key}-widget", update=True)

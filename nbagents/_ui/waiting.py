@@ -18,11 +18,12 @@ from nbagents._engine.approvals import NOBODY
 from nbagents._engine.coordinator import StopReason
 from nbagents._jobs import follow_ups, report
 from nbagents._jobs.environment import Environment
-from nbagents._jobs.live_job import INTERRUPTED, LiveJob
+from nbagents._jobs.live_job import CANCELLED, INTERRUPTED, LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._ui import caller_loop, kernel
 from nbagents._ui.controls import Controls
 from nbagents._ui.notebook import NOTEBOOK
+from nbagents._ui.steps import Steps
 
 _TURN_SECONDS = 0.05
 _QUICK_SECONDS = 1.0  # Work that ends sooner than this needs no live view.
@@ -43,10 +44,13 @@ def check_blocking(plan: Plan) -> None:
         caller_loop.spinner(caller)
 
 
-def started(job: LiveJob) -> None:
-    """Show a run that has just begun."""
+def started(job: LiveJob, steps: Steps | None = None) -> None:
+    """Show a run that has just begun. The next of a call's ``steps`` replaces the one before."""
     try:
-        _show_run(job)
+        if steps:
+            _show_step(job, steps)
+        else:
+            _show_run(job)
     except BaseException:  # The caller gets no handle, so the job must not spend on unseen.
         stop(job, INTERRUPTED)
         raise
@@ -66,7 +70,7 @@ def _show_run(job: LiveJob) -> None:
     if not kernel.current():
         from nbagents._ui.line import follow
 
-        _lines[job] = follow(job.state, job.ended)
+        _lines[job] = follow(Controls(job))
         return
     from nbagents._ui.dashboard.screen import show_summary
 
@@ -77,6 +81,38 @@ def _show_run(job: LiveJob) -> None:
         NOTEBOOK.new_screen(Controls(job)).show(new_run=True)
     else:
         show_summary(Controls(job))
+
+
+def _show_step(job: LiveJob, steps: Steps) -> None:
+    steps.jobs.append(job)
+    if steps.cancelled:
+        job.stop(CANCELLED)
+    controls, screen = Controls(job, steps=steps), NOTEBOOK.screen_of_call(steps)
+    if (earlier := NOTEBOOK.screen_of(job.state)) and earlier is not screen:
+        earlier.give_way()
+    if screen:
+        screen.move_to(controls)
+    elif job.environment.progress and kernel.current():
+        NOTEBOOK.new_screen(controls).show()
+    elif job.environment.progress:
+        from nbagents._ui.line import follow
+
+        _lines[job] = follow(controls)
+
+
+def call_ended(steps: Steps, main: LiveJob | None) -> None:
+    """Draw the last state of a call, with its ``main`` job on view, or else its latest."""
+    steps.ended = True
+    if not steps.jobs:
+        return
+    controls = Controls(main or steps.jobs[-1], steps=steps)
+    if screen := NOTEBOOK.screen_of_call(steps):
+        screen.move_to(controls)
+        screen.settle()
+    elif controls.job.environment.progress and not (kernel.current() or controls.running()):
+        from nbagents._ui.line import follow
+
+        follow(controls).join()
 
 
 def wait(job: LiveJob, until: concurrent.futures.Future[Any], timeout: float | None = None) -> None:

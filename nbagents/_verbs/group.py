@@ -15,6 +15,8 @@ from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._store import accounts
+from nbagents._ui import waiting
+from nbagents._ui.steps import Steps
 
 
 class Group:
@@ -22,11 +24,13 @@ class Group:
 
     ``question`` is JSON of what the verb asks besides the plan, and ``rows`` has the text of each
     row. A later call with that question and mostly those rows goes on under the same cap. ``tag``
-    names the call on exactly these rows.
+    names the call on exactly these rows. The jobs share one view until the ``with`` block ends.
     """
 
     def __init__(self, tag: str, plan: Plan, question: object, rows: Iterable[str]) -> None:
         self.notices: list[str] = []
+        self.main: LiveJob | None = None  # the job to leave on view, if not the last
+        self._steps = Steps()
         self._store, self._unfinished, reuses = plan.environment.store, False, plan.call.reuse
         asked = [digest(dumps([identity, question])) for identity in plan.identities]
         self._store.update()
@@ -37,9 +41,15 @@ class Group:
             account, digest(asked[0] + tag) if reuses else str(uuid.uuid4())
         )
 
+    def __enter__(self) -> Group:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        waiting.call_ended(self._steps, self.main)
+
     def run(self, prepared: PreparedCall, *, may_be_cancelled: bool = False) -> LiveJob:
         """Run a job to its end or its pause. A fault of every row, or a cancel, ends the group."""
-        job = running.run(prepared, self._membership)
+        job = running.run(prepared, self._membership, self._steps)
         raise_if_stopped(job)
         if job.state.status == "cancelled" and not may_be_cancelled:
             raise JobError(

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from support import MCP_SERVER, python, until
-from support.server import calls, reports
+from support.server import Say, calls, reports
 
 pty = pytest.importorskip("pty")
 termios = pytest.importorskip("termios")
@@ -25,17 +25,23 @@ try:
 except KeyboardInterrupt:
     print("interrupted")
 """
+STEPS = """
+import sys
+df = pd.DataFrame({{"text": [f"ROW-{{n}}" for n in range({rows})], "ok": True}})
+asked = {{name: name + " {{text}}" for name in "ABC"}}
+model = nbagents.OpenAIModel("standin", price=(10, 0))
+df.agents.evaluate(asked, truth="ok", output_schema={{"ok": bool}}, model=model)
+print("over", file=sys.stderr)
+"""
 
 
 class Terminal:
     """Runs the script with a terminal for input and errors. Its output goes to a pipe."""
 
-    def __init__(self, rows, options):
+    def __init__(self, code):
         self._ours, theirs = pty.openpty()
         termios.tcsetwinsize(theirs, (24, 120))
-        self.process = python(
-            SCRIPT.format(rows=rows, options=options), stdin=theirs, stderr=theirs
-        )
+        self.process = python(code, stdin=theirs, stderr=theirs)
         self._theirs, self.screen, self._seen = theirs, "", 0
 
     def waits_for(self, text):
@@ -65,8 +71,8 @@ class Terminal:
 def terminal():
     opened = []
 
-    def start(rows, options="tools=[refund]"):
-        opened.append(Terminal(rows, options))
+    def start(rows, options="tools=[refund]", script=SCRIPT):
+        opened.append(Terminal(script.format(rows=rows, options=options)))
         return opened[-1]
 
     yield start
@@ -95,6 +101,20 @@ def test_the_prompt_approves_denies_and_approves_for_the_whole_job(server, termi
     assert ["refunded" in text for text in told] == [True, False, False, True, True]
     assert "too late" in told[1]
     assert "closed without an answer" in told[2]
+
+
+def test_the_steps_of_one_call_share_a_line_on_a_terminal_and_in_a_log(server, terminal):
+    server.script = lambda seen: Say({"ok": True}, tokens=(1000, 0))
+    user = terminal(2, script=STEPS)
+    for text in ("step 1, 2/2", "$0.02 in all", "step 2, 2/2", "$0.04 in all", "over"):
+        user.waits_for(text)
+    line, after, *_ = user.screen.split("\n")
+    assert re.match(r"standin: step 3, 2/2 done.* \$0.06 in all", line.strip().split("\r")[-1])
+    assert after.strip() == "over"
+
+    with python(STEPS.format(rows=3)) as process:
+        line, after = process.communicate()[1].splitlines()
+    assert re.match(r"standin: step 3, 3/3 done.* \$0.03 in all", line)
 
 
 def test_a_question_takes_an_answer_and_cannot_redraw_the_terminal(server, terminal):

@@ -13,6 +13,7 @@ from support.frontend import words
 import nbagents
 from nbagents._core.events import Event
 from nbagents._core.state import AgentInfo
+from nbagents._engine.dependencies import WROTE
 from nbagents._ui import markup
 from nbagents._ui.dashboard import transcript
 from nbagents._ui.dashboard.roster import Roster
@@ -74,6 +75,10 @@ def test_markup_in_any_part_of_a_job_shows_as_text():
         ("tool_result", {"name": "f", "output": MARKUP, "failed": True}, "got an error from f"),
         ("retry", {"error": MARKUP}, "Ash retried"),
         ("usage", {"input_tokens": 1, "output_tokens": 2, "cost": None}, "cost unknown"),
+        ("replayed", {}, "Ash took a stored reply"),
+        ("edited", {"files": {WROTE + MARKUP: "0"}}, f"follow-up changed 1 file +0.0 s {MARKUP}"),
+        ("batch", {"batch": "t", "tried": {"error": MARKUP}}, "back from a batch with an error"),
+        ("batch", {"batch": "t", "tried": {"cut": 1024}}, "a batch cut off at 1,024 tokens"),
         ("raw", {"payload": MARKUP}, "Ash sent a raw event"),
     ],
 )

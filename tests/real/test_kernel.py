@@ -268,3 +268,18 @@ def test_cancel_acts_during_another_cell_or_the_page_says_how_to_stop(page, serv
         page.sees("interrupt the kernel")
         page.manager.interrupt_kernel()
     page.sees("cancelled by the user")
+
+
+def test_the_transcript_of_a_batch_row_says_what_each_batch_did(page, server):
+    server.batches.faults.append("missing")
+    page.run("""
+model = nbagents.OpenAIModel("standin", batch=True)
+out = df[:1].agents.map("{text}", output_schema={"ok": bool}, model=model)
+""")
+    story = (
+        "The row came back from a batch with an error, to be sent again .* missing result.* "
+        "A request in a batch used .* The row came back from a batch .* Ash spawned .* completed"
+    )
+    assert re.search(story, page.text())
+    page.set(page.find(_model_name="ToggleButtonsModel", _options_labels=["row-1"]), index=0)
+    page.until(lambda: re.search(f"{story}.* {story}", page.text()))

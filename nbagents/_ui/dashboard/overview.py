@@ -7,7 +7,7 @@ import json
 import time
 from html import escape
 
-from nbagents._core.state import JobState
+from nbagents._core.state import JobState, Usage
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.results import Results
@@ -49,10 +49,10 @@ def title(state: JobState, *, covered: bool = False) -> str:
 
 
 def progress(controls: Controls, *, covered: bool = False) -> str:
-    now = controls.state.progress
+    state, now = controls.state, controls.state.progress
     if covered:
         now = dataclasses.replace(now, running=0, pending=now.pending + now.running)
-    moving = controls.state.status == "running" and not covered
+    moving = state.status == "running" and not covered
     counts = {
         "completed": now.completed - now.reused,
         "reused": now.reused,
@@ -71,15 +71,26 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
             if n or name in ("completed", "reused", "failed") or moving
         )
         legend = f'<div class="nba-wrap">{keys}</div>'
-    pace = "".join(f"{figure} · " for figure in _pace(controls.state))
+    pace = "".join(f"{figure} · " for figure in _pace(state))
     hindrance = moving and controls.job.hindrance()
-    if controls.state.status == "running":
+    spent = _spending(state.usage, None if controls.step() else state.max_cost)
+    if state.status == "running":
         pace = f'<span class="nba-moving">{pace}</span>' * moving
     return (
         f'{bar}<div class="nba-spread">{legend} '
-        f'<div class="nba-muted">{pace}{" · ".join(_spending(controls.state))}</div></div>'
-        f"{_batches(controls.state)}"
+        f'<div class="nba-muted">{pace}{spent} · {markup.short(state.info.model, 60)}</div></div>'
+        f"{_step(controls)}{_batches(state)}"
     ) + (f'<div class="nba-moving">{markup.note(hindrance, "warn")}</div>' if hindrance else "")
+
+
+def _step(controls: Controls) -> str:
+    """Return a line on the whole call, which is what the cap is for."""
+    if not (step := controls.step()):
+        return ""
+    number, steps = step
+    whole = f"All {len(steps.jobs)} steps" if steps.ended else "All steps so far"
+    spent = _spending(steps.usage, controls.state.max_cost)
+    return f'<div class="nba-spread"><b>Step {number}</b> <div>{whole}: {spent}</div></div>'
 
 
 def _batches(state: JobState) -> str:
@@ -115,13 +126,9 @@ def _pace(state: JobState) -> list[str]:
     return figures
 
 
-def _spending(state: JobState) -> list[str]:
-    usage, cap = state.usage, state.max_cost
-    return [
-        markup.count(usage.input_tokens + usage.output_tokens, "token"),
-        markup.spending(usage) + (f" of {markup.money(cap)}" if cap else ""),
-        markup.short(state.info.model, 60),
-    ]
+def _spending(usage: Usage, cap: float | None) -> str:
+    tokens = markup.count(usage.input_tokens + usage.output_tokens, "token")
+    return f"{tokens} · {markup.spending(usage)}" + (f" of {markup.money(cap)}" if cap else "")
 
 
 def notes(state: JobState) -> str:

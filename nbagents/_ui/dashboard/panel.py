@@ -16,12 +16,27 @@ from nbagents._ui.dashboard.run_buttons import RunButtons
 from nbagents._ui.widgets import Action, Widgets
 
 _CLICKS_WAIT = "Another cell is running, so clicks here wait until it ends. "
+_BETWEEN_STEPS = "The call is at work between two steps, so clicks here wait. "
 _CANCEL_WORKS = "Only Cancel acts at once."
 _INTERRUPT = "To stop this job now, press Cancel and then interrupt the kernel."
 
 
+class _Body:
+    """The widgets about one job's requests, rows and agents."""
+
+    def __init__(self, maker: Widgets, controls: Controls) -> None:
+        self._maker, self.controls = maker, controls
+        self.picker = Picker(maker, controls)
+        self.requests = Requests(maker, self.picker.open)
+        self.results = maker.stack()
+
+    @functools.cached_property
+    def review(self) -> Review:
+        return Review(self._maker, self.controls, self.picker.open)
+
+
 class Dashboard:
-    """The widgets of one job.
+    """The widgets of one job, or of the steps of one call.
 
     ``perform`` runs what a click asks for, and ``dismiss`` is what the Close button does.
     """
@@ -29,49 +44,49 @@ class Dashboard:
     def __init__(
         self, controls: Controls, perform: Callable[[Action], None], dismiss: Action, hint: str
     ) -> None:
-        self._controls = controls
         self.maker = maker = Widgets(perform)
-        self.picker = Picker(maker, controls)
-        self._requests = Requests(maker, self.picker.open)
-
+        self._bodies: dict[str, _Body] = {}  # by job
         self._title = maker.html(classes="nba-grow")
         self._buttons = RunButtons(maker, controls, dismiss)
         self._progress, self._problem = maker.html(), maker.html()
-        self._results = maker.stack()
         self._sheet = maker.html(style.BASE + style.WIDGETS + (hint and markup.note(hint, "idle")))
-        self.root = maker.stack(
-            maker.line(self._title, self._buttons.widget),
-            self._progress,
-            self._sheet,
-            self._problem,
-            self._requests.widget,
-            self._results,
-            self.picker.widget,
-            classes=" ".join(style.ROOT),
-        )
+        top = maker.line(self._title, self._buttons.widget)
+        self._head = (top, self._progress, self._sheet, self._problem)
+        self.root = maker.stack(classes=" ".join(style.ROOT))
+        self.move_to(controls)
+
+    def move_to(self, controls: Controls) -> None:
+        """Show a job. The widgets of the one before stay open, so a late click still acts on it."""
+        if controls.job.id not in self._bodies:
+            self._bodies[controls.job.id] = _Body(self.maker, controls)
+        self._controls, self._body = controls, self._bodies[controls.job.id]
+        self.picker = self._body.picker
+        requests = (body.requests.widget for body in self._bodies.values())
+        self.root.children = (*self._head, *requests, self._body.results, self.picker.widget)
+
+    def keepsake(self) -> str:
+        return "".join(body.picker.keepsake() for body in self._bodies.values())
 
     def refresh(self, results: Results, *, at_once: bool, clicks_wait: bool) -> None:
-        controls, state = self._controls, self._controls.state
+        controls, state, body = self._controls, self._controls.state, self._body
         self._title.value = overview.expiring(state, overview.title(state))
-        self._buttons.refresh()
+        self._buttons.refresh(controls)
         notes = overview.silence(state) + overview.notes(state) + self._advice(clicks_wait)
         self._progress.value = overview.expiring(state, overview.progress(controls) + notes)
-        self._requests.refresh(controls.requests())
+        for each in self._bodies.values():  # A follow-up may outlast its step, and ask.
+            each.requests.refresh(each.controls.requests())
         running = controls.running()
         if not (running and self.maker.crowded()):
-            self._review.refresh(results, at_once=at_once)
-            self._results.children = (self._review.widget,)
+            body.review.refresh(results, at_once=at_once)
+            body.results.children = (body.review.widget,)
         if not (running and self.maker.crowded()):
             self.picker.refresh(at_once=at_once)
-
-    @functools.cached_property
-    def _review(self) -> Review:
-        return Review(self.maker, self._controls, self.picker.open)
 
     def _advice(self, clicks_wait: bool) -> str:
         if clicks_wait:
             at_once = self._buttons.cancels_at_once
-            return markup.note(_CLICKS_WAIT + (_CANCEL_WORKS if at_once else _INTERRUPT), "idle")
+            why = _BETWEEN_STEPS if self._controls.in_call() else _CLICKS_WAIT
+            return markup.note(why + (_CANCEL_WORKS if at_once else _INTERRUPT), "idle")
         if self._buttons.restarted and not self._controls.running():
             code = f"{self._controls.source()}.to_frame()"
             return markup.note(f"A frame from before does not change. The new one is {code}", "ok")

@@ -161,7 +161,7 @@ class Reader:
         return self.controls.state.items.ids[agent.row] if agent.row != NO_ROW else ""
 
     def _read(self, agent: AgentInfo) -> None:
-        events, box = self.controls.events(agent.id), self._parts
+        events, box = self.controls.events(agent), self._parts
         if len(events) == self._shown:
             return
         kept = box.children

@@ -29,10 +29,11 @@ class RunButtons:
     def cancels_at_once(self) -> bool:
         return self._urgent is not None
 
-    def refresh(self) -> None:
-        controls, state = self._controls, self._controls.state
-        active = controls.running() or bool(state.live)
-        stage = (controls.run, active or (state.progress, state.max_cost))
+    def refresh(self, controls: Controls) -> None:
+        """A call is one stage, so its Cancel stays under the pointer from step to step."""
+        self._controls, state, in_call = controls, controls.state, controls.in_call()
+        active = in_call or controls.running() or bool(state.live)
+        stage = in_call or (controls.run, active or (state.progress, state.max_cost))
         if stage != self._stage:
             self._stage = stage
             self._replace([self._cancel()] if active else self._after_run())

@@ -14,7 +14,7 @@ from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard import overview
 from nbagents._ui.dashboard.results import Results
 from nbagents._ui.line import describe
-from nbagents._ui.output import NOTHING, Output
+from nbagents._ui.output import NOTHING, Bundle, Output
 
 if TYPE_CHECKING:
     from nbagents._ui.dashboard.panel import Dashboard
@@ -27,7 +27,7 @@ _CPU_SHARE = 0.03  # the most that drawing may take from the job
 
 def bundle(controls: Controls, html: str) -> dict[str, Any]:
     state = controls.state
-    line = f"Job {state.info.id[:8]}, {state.info.model}: {describe(state)}"
+    line = f"Job {state.info.id[:8]}, {state.info.model}: {describe(state, controls.step())}"
     return {"text/html": html, "text/plain": line}
 
 
@@ -36,7 +36,7 @@ def show_summary(controls: Controls) -> None:
 
 
 class Screen:
-    """One job's output in a notebook, and the thread that redraws it.
+    """The output of one job, or of one call's steps, and the thread that redraws it.
 
     Without ``clickable`` it is plain HTML, and ends with the run. A ``passing`` one ends with the
     work in hand, and leaves nothing behind. ``clicks_wait`` says if a cell is keeping clicks away.
@@ -56,7 +56,8 @@ class Screen:
         self._lock = threading.RLock()
         self._clicks_wait, self._summary_at = clicks_wait, 0.0
         self._results = Results(controls)
-        self._ticking = self._acting = self._closed = False
+        self._ticker: threading.Thread | None = None  # None once the last state is drawn
+        self._acting = self._closed = False
         self._ends = passing or not clickable  # It closes when the work in hand is over.
         self._dashboard: Dashboard | None = None
         if clickable:
@@ -81,12 +82,28 @@ class Screen:
             self.wake()
             return True
 
+    def move_to(self, controls: Controls) -> None:
+        """Put another step of the call in the place of the one on view."""
+        with self._lock:
+            self.controls, self._results = controls, Results(controls)
+            if self._dashboard:
+                self._dashboard.move_to(controls)
+            self._draw(at_once=True)
+
+    def give_way(self) -> None:
+        """Close as last drawn, unless at work: a later call has the job in a view of its own."""
+        with self._lock:
+            if not self._ticker:
+                self.close(self._output.shown)
+
     def wake(self) -> None:
         """Keep it up to date for as long as something happens."""
         with self._lock:
-            if not (self._ticking or self._closed) and (self.busy() or self._ends):
-                self._ticking = True
-                threading.Thread(target=self._tick, name="nbagents-screen", daemon=True).start()
+            if not (self._ticker or self._closed) and (self.busy() or self._ends):
+                self._ticker = threading.Thread(
+                    target=self._tick, name="nbagents-screen", daemon=True
+                )
+                self._ticker.start()
 
     def settle(self, *, may_close: bool = True) -> bool:
         """Draw the last state if the work is over, and say whether it is."""
@@ -96,24 +113,27 @@ class Screen:
             if self.busy():
                 return False
             self._draw(at_once=True)
+            self._ticker = None
             if self._ends and may_close:
                 self.close()
             return True
 
-    def close(self) -> None:
+    def close(self, summary: Bundle | None = None) -> None:
         with self._lock:
             if self._closed:
                 return
             self._closed = True
             self._on_close(self)
-            self._output.close(summary := self._summary())
+            self._output.close(summary := summary or self._summary())
             if self._dashboard:
                 self._dashboard.close(summary.get("text/html", ""))
                 self._dashboard = None
 
     def busy(self) -> bool:
         talking = self._dashboard is not None and self._dashboard.picker.awaits_reply
-        return self.controls.running() or bool(self.controls.state.live) or talking
+        controls = self.controls
+        live = any(job.state.live for job in controls.jobs())
+        return controls.in_call() or controls.running() or live or talking
 
     def _tick(self) -> None:
         pause, free_at = _TICK_SECONDS, time.monotonic()
@@ -121,9 +141,10 @@ class Screen:
             time.sleep(pause if self._dashboard else _SLOWEST_TICK_SECONDS)
             began = time.thread_time()
             with self._lock:
+                if self._ticker is not threading.current_thread():
+                    return
                 # nbclient drops what comes between two cells, so there a waiting cell closes it.
                 if self.settle(may_close=self._dashboard is not None):
-                    self._ticking = False
                     return
                 free_at = free_at if self._clicks_wait() else time.monotonic()
                 self._draw(clicks_wait=time.monotonic() - free_at > 2 * _TICK_SECONDS)
@@ -144,7 +165,7 @@ class Screen:
     def _summary(self) -> dict[str, Any]:
         if self._passing:
             return NOTHING
-        kept = self._dashboard.picker.keepsake() if self._dashboard else ""
+        kept = self._dashboard.keepsake() if self._dashboard else ""
         covered = self._dashboard is not None and not self._closed
         html = overview.summary(self.controls, self._results, kept, covered=covered)
         return bundle(self.controls, html)

@@ -9,6 +9,7 @@ from typing import Any
 from nbagents._core.events import NO_ROW, Event
 from nbagents._core.state import AgentInfo
 from nbagents._core.values import Json, as_text
+from nbagents._engine.dependencies import WROTE
 from nbagents._ui import markup, thumbnails
 from nbagents._ui.controls import Controls
 
@@ -32,7 +33,7 @@ _PLAIN = {
     "error": ("met an error", "bad", "text"),
     "failed": ("failed", "bad", "error"),
     "requeued": ("stopped, and its row is pending", "idle", "reason"),
-    "replayed": ("got a reply that was paid for earlier", "idle nba-quiet", ""),
+    "replayed": ("took a stored reply, which is not paid for again", "idle nba-quiet", ""),
     "resumed": ("resumed", "busy", ""),
     "thread": ("started a thread", "idle", "id"),
 }
@@ -57,20 +58,29 @@ def row_of(controls: Controls, agent: AgentInfo) -> str:
     return _entry("Row", "idle", _pairs(controls.cells(agent.row)) + pictures)
 
 
-def entries(agent: AgentInfo, events: Sequence[Event], began: float) -> str:
+def entries(agent: AgentInfo | None, events: Sequence[Event], began: float) -> str:
+    """Without ``agent``, the events are about a row that has none yet."""
     events = [event for event in events if event.kind != "sample"]
     if (extra := len(events) - _EVENTS) > 0:
         gap = _entry(f"{markup.count(extra, 'more event')} in job.transcript(...)", "idle", "")
         first, last = events[:20], events[20 + extra :]
         return entries(agent, first, began) + gap + entries(agent, last, began)
-    name = markup.agent_name(agent.nickname, "" if agent.nickname else agent.role)
+    name = markup.agent_name(agent.nickname, "" if agent.nickname else agent.role) if agent else ""
     parts = []
     for event in events:
         title, tone, body = _describe(event.kind, event.data)
         if event.kind == "forked" and "turns" not in event.data:
             body = _inherited(event.data)
-        parts.append(_entry(f"{name} {title}", tone, body, f"+{event.at - began:,.1f} s"))
+        subject = _subject(event) or name or "The row"
+        parts.append(_entry(f"{subject} {title}", tone, body, f"+{event.at - began:,.1f} s"))
     return "".join(parts)
+
+
+def _subject(event: Event) -> str:
+    """Name what acted, if no agent did. A batch is paid for before its row's agent starts."""
+    if event.kind == "usage" and "line" in event.data:
+        return "A request in a batch"
+    return {"batch": "The row", "edited": "A follow-up"}.get(event.kind, "")
 
 
 def _inherited(fork: Json) -> str:
@@ -122,6 +132,15 @@ def _describe(kind: str, data: Json) -> tuple[str, str, str]:
             kept = data.get("reserved")
             cost = f"{markup.money(kept)} reserved" if kept else markup.money(data["cost"])
             return f"used {tokens}, {cost}", "idle nba-quiet", ""
+        case "batch":
+            return _back_from_batch(data.get("tried", {}))
+        case "edited":
+            names = [name.removeprefix(WROTE) for name in data["files"]]
+            return (
+                f"changed {markup.count(len(names), 'file')}",
+                "idle",
+                markup.folded("\n".join(names), code=True),
+            )
         case "approval":
             return f"asked: {data['title']}", "warn", markup.folded(data["detail"], code=True)
         case "decision":
@@ -143,6 +162,16 @@ def _describe(kind: str, data: Json) -> tuple[str, str, str]:
             tone = "bad" if data.get("error") else markup.TONES.get(data["status"], "idle")
             return f"closed ({data['status']})", tone, markup.folded(data.get("error"))
     return f"sent a {kind} event", "idle", markup.details("Data", markup.folded(data, code=True))
+
+
+def _back_from_batch(tried: Json) -> tuple[str, str, str]:
+    title = "came back from a batch"
+    if "error" in tried:
+        return f"{title} with an error, to be sent again", "warn", markup.folded(tried["error"])
+    if "cut" in tried:
+        cut = f"cut off at {markup.count(tried['cut'], 'token')}"
+        return f"{title} {cut}, to be sent again with more room", "warn", ""
+    return title, "idle", ""
 
 
 def _pairs(value: Any) -> str:

@@ -64,8 +64,9 @@ def discover(
     if sample.empty:
         tell(f"{sample.empty:,} of {len(frame):,} rows are empty, and are left out.")
 
-    book = Codebook(goal.known | steps.group(steps.name_topics()), multiple=goal.multiple)
-    coded = steps.code(book, call.samples)
+    with steps.jobs:
+        book = Codebook(goal.known | steps.group(steps.name_topics()), multiple=goal.multiple)
+        coded = steps.code(book, call.samples)
     book.examples = _examples(book, [*sample.shaping, *sample.fresh], coded)
     tested = enumerate(sample.fresh, len(sample.shaping))
     # That the start of a row fits no class says nothing of the row.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -65,24 +66,28 @@ def evaluate(
     asked = sorted([run.identity, run.call.instruction] for run in runs)
     tag = f"evaluate {digest(dumps([asked, prompts]))[:8]}"
     group, scored = None, {}
-    for run in runs:
-        name = f"{tag} {run.name}{f': {call.name}' if call.name else ''}"
-        prepared = PreparedCall.of(shown, dataclasses.replace(run.call, name=name), environment)
-        group = group or Group(tag, prepared.plan, asked, map(dumps, prompts))
-        job = group.run(prepared)
-        if pending := job.state.progress.pending:
-            problems.append(
-                f"{run.name!r} has {pending:,} of {len(rows):,} rows pending, and no score "
-                f"({(job.state.error or '').rstrip('.')}). The same call goes on from what is done."
+    with contextlib.ExitStack() as view:
+        for run in runs:
+            name = f"{tag} {run.name}{f': {call.name}' if call.name else ''}"
+            prepared = PreparedCall.of(shown, dataclasses.replace(run.call, name=name), environment)
+            group = group or view.enter_context(
+                Group(tag, prepared.plan, asked, map(dumps, prompts))
             )
-            continue
-        scored[run.name] = result = _scored(job, shown[list(run.seen)], known)
-        if failed := result.figures["failed"]:
-            cause = result.errors.iloc[:, -1].dropna().iloc[0]
-            problems.append(
-                f"In {run.name!r}, {failed:,} of {len(rows):,} rows have no answer and count as "
-                f"wrong ({cause[:200].rstrip('.')})."
-            )
+            job = group.run(prepared)
+            if pending := job.state.progress.pending:
+                problems.append(
+                    f"{run.name!r} has {pending:,} of {len(rows):,} rows pending, and no score "
+                    f"({(job.state.error or '').rstrip('.')}). "
+                    "The same call goes on from what is done."
+                )
+                continue
+            scored[run.name] = result = _scored(job, shown[list(run.seen)], known)
+            if failed := result.figures["failed"]:
+                cause = result.errors.iloc[:, -1].dropna().iloc[0]
+                problems.append(
+                    f"In {run.name!r}, {failed:,} of {len(rows):,} rows have no answer and count "
+                    f"as wrong ({cause[:200].rstrip('.')})."
+                )
     if group:
         group.end()
         problems += group.notices

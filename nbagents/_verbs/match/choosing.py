@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -86,10 +87,15 @@ class Chooser:
         verb, plan = "match" if right else "dedupe", Plan.of(self._call, environment)
         self._name, rows = f"{verb} {same_call}: {words}", [*left.shown, *self.right.shown]
         self.jobs = Group(f"{verb} {same_call}", plan, [verb, call.instruction], rows)
-        self._search: Search | None = None
-        if left.texts and self.right.texts:
-            queries = self._side(left, embedder)
-            self._search = Search(queries, self._side(right, embedder) if right else None)
+        self._embedder, self._two_tables = embedder, bool(right)
+
+    @functools.cached_property
+    def _search(self) -> Search | None:
+        """Building it may run jobs, which embed the texts."""
+        if not (self.left.texts and self.right.texts):
+            return None
+        queries = self._side(self.left, self._embedder)
+        return Search(queries, self._side(self.right, self._embedder) if self._two_tables else None)
 
     def _side(self, records: Records, embedder: Any) -> Side:
         vectors = None

@@ -36,8 +36,9 @@ def dedupe(
         raise AgentsError(f"The table has a column {min(taken)!r} already. Rename or drop it.")
     records = Records.of(frame, "given", on, block, listed(call.columns), embedder)
     chooser = Chooser(records, None, call, environment, candidates, embedder)
-    nearest = chooser.nearest(range(len(records.texts)), chooser.size)
-    chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=True)
+    with chooser.jobs:
+        nearest = chooser.nearest(range(len(records.texts)), chooser.size)
+        chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=True)
     choices = list(chosen.values())
     chooser.jobs.end()
     announce(job)

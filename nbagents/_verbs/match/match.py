@@ -53,11 +53,13 @@ def match(
     left = Records.of(frame, "left", on, block, more, [embedder, *listed(call.attachments)])
     right = Records.of(other, "right", on if right_on is None else right_on, block, more, embedder)
     chooser = Chooser(left, right, call, environment, candidates, embedder)
-    nearest = chooser.nearest(range(len(left.texts)), chooser.size)
-    chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=many)
-    choices = list(chosen.values())
-    announce(job)
-    missed = _missed(chooser, choices) if not job.state.progress.pending else None
+    with chooser.jobs:
+        nearest = chooser.nearest(range(len(left.texts)), chooser.size)
+        chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=many)
+        choices = list(chosen.values())
+        announce(job)
+        missed = _missed(chooser, choices) if not job.state.progress.pending else None
+        chooser.jobs.main = job
     chooser.jobs.end()
 
     found = [_rows(right, choice, many) for choice in choices]

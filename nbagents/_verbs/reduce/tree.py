@@ -103,8 +103,11 @@ class Tree:
         tag = f"reduce {digest(dumps([self._plan.identity, self.context_tokens, leaves]))[:8]}"
         asked = [self.context_tokens, sorted({task for task, _ in leaves})[:1]]
         rows = (entry.line for branch in branches for entry in branch.entries)
-        level, group = 1, Group(tag, self._plan, asked, rows)
-        self.notices = group.notices
+        with Group(tag, self._plan, asked, rows) as group:
+            self._levels(branches, name, tag, group)
+
+    def _levels(self, branches: Sequence[Branch], name: str, tag: str, group: Group) -> None:
+        level, self.notices = 1, group.notices
         while nodes := [
             (branch, batch)
             for branch in branches

@@ -11,6 +11,7 @@ from nbagents._core.state import AgentInfo
 from nbagents._jobs import origins
 from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup
+from nbagents._ui.controls import OF_ROW
 from nbagents._ui.dashboard import transcript
 
 
@@ -35,10 +36,10 @@ def _entries(events: Sequence[Event]) -> str:
         for e in events
         if e.kind == "spawned"
     }
+    shown = [e for e in events if e.agent in agents or e.kind in (*OF_ROW, "usage")]
     return "".join(
-        transcript.entries(agents[agent], list(own), events[0].at)
-        for agent, own in itertools.groupby(events, lambda event: event.agent)
-        if agent in agents
+        transcript.entries(agents.get(agent), list(own), events[0].at)
+        for agent, own in itertools.groupby(shown, lambda event: event.agent)
     )
 
 
