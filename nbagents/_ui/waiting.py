@@ -84,7 +84,7 @@ def _show_run(job: LiveJob) -> None:
 
 
 def _show_step(job: LiveJob, steps: Steps) -> None:
-    steps.jobs.append(job)
+    steps.add(job)
     if steps.cancelled:
         job.stop(CANCELLED)
     controls, screen = Controls(job, steps=steps), NOTEBOOK.screen_of_call(steps)

@@ -281,5 +281,6 @@ out = df[:1].agents.map("{text}", output_schema={"ok": bool}, model=model)
         "A request in a batch used .* The row came back from a batch .* Ash spawned .* completed"
     )
     assert re.search(story, page.text())
-    page.set(page.find(_model_name="ToggleButtonsModel", _options_labels=["row-1"]), index=0)
+    [lines] = [id for id, one in page.widgets() if "Open line 1" in one.get("_options_labels", ())]
+    page.set(lines, index=0)
     page.until(lambda: re.search(f"{story}.* {story}", page.text()))

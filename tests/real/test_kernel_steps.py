@@ -107,7 +107,8 @@ def test_a_cancel_pressed_as_a_step_ends_stops_the_call_once_and_the_next_call_i
     click(page, cancel)
     page.search("ash")
     held.clear()
-    assert re.search(r"^completed .* All 3 steps: .* \$0.15", page.finish(second).summary)
+    total = r"All 3 steps: .* \$0.10 (\+ \S+ reserved )?\(and \$0.05 in earlier calls\) of \$50"
+    assert re.search(f"^completed .* {total}", page.finish(second).summary)
     assert [WIDGET in bundle for bundle in second.displays] == [False, True]
     assert first.summary.strip() == saved.strip()
 
@@ -128,7 +129,6 @@ with mock.patch.object(verb, "_scored", slowly):
     page.sees("between two steps")
     assert "Close" not in page.buttons()
     page.click("Cancel", wait=False)
-    page.client.kernel_info()
     (folder / "go").touch()
     assert page.finish(cell, "error").reply["ename"] == "JobError"
     assert re.search("^cancelled .* Step 2", cell.summary)
@@ -161,5 +161,5 @@ def test_under_nbclient_each_call_saves_one_summary(server, held):
         [bundle] = [output.data for output in cell.outputs if "data" in output]
         found = re.search(r"^completed .* All (\d) steps: .*? \$(\S+)", words(bundle["text/html"]))
         totals.append((int(found[1]), round(float(found[2]), 2)))
-    assert totals == [(3, 0.15), (2, 0.1), (2, 0.05), (2, 0.02), (3, 0.1), (3, 0.15)]
+    assert totals == [(3, 0.15), (2, 0.1), (2, 0.05), (2, 0.02), (3, 0.11), (3, 0)]
     assert notebook.cells[-1].outputs[0].text == f"{sorted(cost for _, cost in totals[:5])}\n"

@@ -89,7 +89,7 @@ def _step(controls: Controls) -> str:
         return ""
     number, steps = step
     whole = f"All {len(steps.jobs)} steps" if steps.ended else "All steps so far"
-    spent = _spending(steps.usage, controls.state.max_cost)
+    spent = _spending(steps.usage, controls.state.max_cost, steps.earlier)
     return f'<div class="nba-spread"><b>Step {number}</b> <div>{whole}: {spent}</div></div>'
 
 
@@ -126,9 +126,12 @@ def _pace(state: JobState) -> list[str]:
     return figures
 
 
-def _spending(usage: Usage, cap: float | None) -> str:
+def _spending(usage: Usage, cap: float | None, earlier: float = 0.0) -> str:
     tokens = markup.count(usage.input_tokens + usage.output_tokens, "token")
-    return f"{tokens} · {markup.spending(usage)}" + (f" of {markup.money(cap)}" if cap else "")
+    before = f" (and {markup.money(earlier)} in earlier calls)" if earlier else ""
+    return f"{tokens} · {markup.spending(usage)}{before}" + (
+        f" of {markup.money(cap)}" if cap else ""
+    )
 
 
 def notes(state: JobState) -> str:
