@@ -278,7 +278,7 @@ out = df[:1].agents.map("{text}", output_schema={"ok": bool}, model=model)
 """)
     story = (
         "The row came back from a batch with an error, to be sent again .* missing result.* "
-        "A request in a batch used .* The row came back from a batch .* Ash spawned .* completed"
+        "A request in a batch used .* The row came back from a batch .* spawned .* completed"
     )
     assert re.search(story, page.text())
     [lines] = [id for id, one in page.widgets() if "Open line 1" in one.get("_options_labels", ())]
