@@ -16,7 +16,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._ui.steps import Steps
 
-OF_ROW = ("batch", "edited")  # the events of a transcript that no agent sends
+OF_ROW = ("batch", "edited")  # the events of a transcript that may have no agent
 _DEFAULTS = {"path": ".", "store": ".nbagents", "sandbox": "read-only", "approval": "on-request"}
 
 
@@ -69,7 +69,7 @@ class Controls:
         if agent.row == NO_ROW or not agent.leads_row:
             return self.job.file.events(agent=agent.id)
         events = self.job.file.events(row=agent.row)
-        return [event for event in events if event.agent == agent.id or event.kind in OF_ROW]
+        return [e for e in events if e.agent == agent.id or (e.kind in OF_ROW and not e.agent)]
 
     def queued(self, agent_id: str) -> list[str]:
         """Return the follow-ups that wait for an agent to finish its turn."""

@@ -76,7 +76,7 @@ def test_markup_in_any_part_of_a_job_shows_as_text():
         ("retry", {"error": MARKUP}, "Ash retried"),
         ("usage", {"input_tokens": 1, "output_tokens": 2, "cost": None}, "cost unknown"),
         ("replayed", {}, "Ash took a stored reply"),
-        ("edited", {"files": {WROTE + MARKUP: "0"}}, f"follow-up changed 1 file +0.0 s {MARKUP}"),
+        ("edited", {"files": {WROTE + MARKUP: "0"}}, f"up has changed 1 file +0.0 s {MARKUP}"),
         ("batch", {"batch": "t", "tried": {"error": MARKUP}}, "back from a batch with an error"),
         ("batch", {"batch": "t", "tried": {"cut": 1024}}, "a batch cut off at 1,024 tokens"),
         ("raw", {"payload": MARKUP}, "Ash sent a raw event"),

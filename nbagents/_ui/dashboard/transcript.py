@@ -137,7 +137,7 @@ def _describe(kind: str, data: Json) -> tuple[str, str, str]:
         case "edited":
             names = [name.removeprefix(WROTE) for name in data["files"]]
             return (
-                f"changed {markup.count(len(names), 'file')}",
+                f"has changed {markup.count(len(names), 'file')}",
                 "idle",
                 markup.folded("\n".join(names), code=True),
             )
