@@ -10,6 +10,7 @@ from nbagents._engine.budget import Budget
 
 _MARGIN = 2  # times the cost of a finished row is set aside for each row under way
 _AT_RISK = 0.05  # of what is left may go into rows that the rest is not known to finish
+_TURN_SHARE = 0.25  # of what is left may go into one turn of the rows in batches
 
 
 class Funding:
@@ -53,6 +54,10 @@ class Funding:
         self._paid, self._most = self._paid + cost, self._most + most
         if row in self._spent:
             self._spent[row] += cost
+
+    def for_one_turn(self, left: float) -> float:
+        """Return what open batches may reserve. Near a cap, ever fewer rows so take each turn."""
+        return left * min(1.0, _TURN_SHARE * (self._most / self._paid if self._paid else 1))
 
     def may_call(self, row: int, most: float) -> bool:
         """Say if a row may now make a call that costs at most ``most``."""

@@ -32,7 +32,9 @@ def take(
 
 def progress(db: Database, job_ids: Collection[str]) -> object:
     """Return something that changes when one of these jobs gives up a task."""
-    query = f"SELECT kind, writer, status, completed, failed FROM jobs WHERE id {IN} ORDER BY id"
+    # A paused job may have collected a batch, which frees rows without ending any.
+    columns = "kind, writer, status, completed, failed, CASE WHEN writer IS NULL THEN seq END"
+    query = f"SELECT {columns} FROM jobs WHERE id {IN} ORDER BY id"
     return db.execute(query, [dumps([*job_ids])]).fetchall()
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nbagents._cascade.method import Target, run
+from nbagents._verbs.cascade.statistics.method import Target, run
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 

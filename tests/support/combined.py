@@ -43,7 +43,7 @@ REFUSED = {
 }
 SMALL = {
     "nbagents._core.limits.PART_TOKENS": 12,  # one passage
-    "nbagents._cascade.method.FEWEST_TASKS": 8,
+    "nbagents._verbs.cascade.statistics.method.FEWEST_TASKS": 8,
     "nbagents._verbs.cascade.run._TRIED": 3,
     "nbagents._engine.batches.sending.SETTLE_SECONDS": 0,
 }

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nbagents._cascade.method import Target, run
+from nbagents._verbs.cascade.statistics.method import Target, run
 
 RNG = np.random.default_rng(0)
 COUNT = 3000

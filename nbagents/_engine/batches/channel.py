@@ -52,7 +52,15 @@ class BatchChannel:
         )
         self._acts, self._save, self._api = config.acts, save, model.batch_api()
         self._scheduler, self._waiting = new_scheduler(self._defer), Waiting(spool)
-        self._sender = Sender(coordinator, model, self._api, self._waiting, self._put_back, save)
+        self._sender = Sender(
+            coordinator,
+            model,
+            self._api,
+            self._waiting,
+            self._put_back,
+            save,
+            takes_turns=config.takes_turns,
+        )
         self._collector = Collector(coordinator, config, question, self._api, self._sender, save)
         self._wanted: set[int] = set()  # the rows that this run may send
         self._unknown: dict[str, Fault] = {}  # why a batch cannot be followed, by its token

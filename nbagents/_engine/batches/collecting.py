@@ -116,12 +116,15 @@ class Collector:
         tokens, price, row = reply.tokens or Tokens(), self._price, batch.rows[line]
         self._sender.lengths.take(tokens, OutputLimit(batch.limit))
         agent = paid.id if (paid := self._state.unstarted.get(row)) else str(uuid.uuid4())
+        cost = SHARE_OF_PRICE * price.of(tokens) if price and reply.tokens else None
+        if cost is not None:
+            self._coordinator.funding.paid(row, cost, batch.held / len(batch.rows))
         self._coordinator.emitter(row, agent)(
             "usage",
             input_tokens=tokens.input,
             output_tokens=tokens.output,
             cached_tokens=tokens.cached,
-            cost=SHARE_OF_PRICE * price.of(tokens) if price and reply.tokens else None,
+            cost=cost,
             batch=batch.token,
             line=line,
         )

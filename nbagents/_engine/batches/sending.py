@@ -71,8 +71,11 @@ class Sender:
         waiting: Waiting,
         put_back: Callable[[Iterable[int]], None],
         save: Callable[[], Awaitable[None]],
+        *,
+        takes_turns: bool,
     ) -> None:
         self._coordinator, self._model, self._api = coordinator, model, api
+        self._takes_turns = takes_turns
         self._waiting, self.put_back, self._save = waiting, put_back, save
         self._emit, self._batches = coordinator.emitter(), coordinator.state.batches
         self._endpoint = model.endpoint
@@ -101,6 +104,8 @@ class Sender:
 
     async def _fill(self, content: IO[bytes], draft: _Draft) -> None:
         """A row whose lines do not all fit makes the others again when it is back."""
+        if self._takes_turns and self._coordinator.budget.capped:
+            self._waiting.put_first(lambda place: len(self._coordinator.steps.get(place.row, ())))
         queue, room = self._waiting.queue, self._room()
         while queue and len(draft.places) < room:
             place, taken = queue[0], 0
@@ -144,6 +149,8 @@ class Sender:
             or len(draft.rows) >= batch_api.MOST_REQUESTS
         ):
             return False
+        if draft.most + most > self._share(draft.dollars) and (draft.places or others):
+            return False
         queued = sum(batch.tokens for batch in others) + draft.tokens + size // 4
         if queued > self._queue_limit and (draft.rows or others):
             return False
@@ -165,10 +172,15 @@ class Sender:
         """
         if self._waiting.repairs < UNUSABLE_ROWS or self._coordinator.state.answered:
             return math.inf
-        ahead = sorted(self._waiting.queue, key=lambda place: -place.repairs)
-        self._waiting.queue.clear()
-        self._waiting.queue.extend(ahead)
+        self._waiting.put_first(lambda place: place.repairs)
         return 0 if self._batches.open else UNUSABLE_ROWS
+
+    def _share(self, dollars: float) -> float:
+        """Return how much of what is left a batch may reserve, if its rows will need more."""
+        if not self._takes_turns:
+            return dollars
+        held = sum(batch.held for batch in self._batches.open)
+        return self._coordinator.funding.for_one_turn(dollars + held) - held
 
     def _limit(self, size: int, dollars: float) -> int | None:
         """Return the output limit that a cap puts on the next batch, given its first request."""
@@ -177,7 +189,7 @@ class Sender:
             return None
         # Half is left for the lines that are longer than this one.
         lines = len(self._waiting) * queue[0].lines
-        each = price.output_for(dollars / SHARE_OF_PRICE / lines / 2, size)
+        each = price.output_for(max(0.0, self._share(dollars)) / SHARE_OF_PRICE / lines / 2, size)
         limit = OutputLimit(cut=max(self.cut(place.row) for place in queue), ceiling=self.ceiling)
         alone = price.output_for(dollars / SHARE_OF_PRICE, size)
         return int(max(self.lengths.least(limit), min(self.lengths.for_batch(limit, each), alone)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
 from nbagents._engine.steps import Line
@@ -39,6 +39,12 @@ class Waiting:
         self.repairs += lines[0].request.messages[-1].nudge
         self.queue.append(Place(row, self._file.seek(0, os.SEEK_END), len(lines), repairs))
         pickle.dump(lines, self._file)
+
+    def put_first(self, rank: Callable[[Place], int]) -> None:
+        """Sort the queue, with the highest first."""
+        ranked = sorted(self.queue, key=rank, reverse=True)
+        self.queue.clear()
+        self.queue.extend(ranked)
 
     def lines(self, place: Place) -> Sequence[Line]:
         self._file.seek(place.offset)

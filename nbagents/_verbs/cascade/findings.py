@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nbagents._cascade.method import Outcome
 from nbagents._core.values import Json, as_text
 from nbagents._verbs.cascade.settings import Cascade
+from nbagents._verbs.cascade.statistics.method import Outcome
 
 _LISTED = 5
 

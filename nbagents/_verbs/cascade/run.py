@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from nbagents._cascade import method
 from nbagents._core import loop
 from nbagents._core.confidence import CONFIDENCE
 from nbagents._core.events import NO_ROW, Emitter
@@ -31,6 +30,7 @@ from nbagents._tables.unsent import Unsent
 from nbagents._verbs.cascade import findings, inputs
 from nbagents._verbs.cascade.rounds import Rounds, Stopped
 from nbagents._verbs.cascade.settings import Cascade
+from nbagents._verbs.cascade.statistics import method
 
 STRONG = -1  # the choice of a task that gets the strong model's own answer
 _TRIED = 20  # tasks that show whether a cheap model gives a confidence, before it gets them all

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
-from nbagents._cascade.answers import NO_CLASS, Answers
-from nbagents._cascade.classifier import Classifier, finite
-from nbagents._cascade.target import Target
+from nbagents._verbs.cascade.statistics.answers import NO_CLASS, Answers
+from nbagents._verbs.cascade.statistics.classifier import Classifier, finite
+from nbagents._verbs.cascade.statistics.target import Target
 
 _POOL = 30_000
 _ROUNDS = 8

@@ -12,10 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbagents._cascade.answers import NO_CLASS, Answers, Ask
-from nbagents._cascade.bound import Bet
-from nbagents._cascade.guesses import Cheap, Guesses, from_cheap_model, from_vectors, training_pool
-from nbagents._cascade.target import Target
+from nbagents._verbs.cascade.statistics.answers import NO_CLASS, Answers, Ask
+from nbagents._verbs.cascade.statistics.bound import Bet
+from nbagents._verbs.cascade.statistics.guesses import (
+    Cheap,
+    Guesses,
+    from_cheap_model,
+    from_vectors,
+    training_pool,
+)
+from nbagents._verbs.cascade.statistics.target import Target
 
 __all__ = ["ClassAgreement", "Outcome", "Target", "run"]
 
