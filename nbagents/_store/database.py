@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ import duckdb
 import numpy as np
 
 from nbagents._core import forks, loop
+from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError, Damaged, Locked
 from nbagents._core.events import Event
 from nbagents._core.records import FORMAT, Account, Answer, Items, JobInfo
@@ -40,6 +42,7 @@ _OF_FILES: dict[str, Any] = {
 _ATTACHES = int(duckdb.__version__.partition(".")[0]) >= 2
 _IDLE = 4
 _idle: list[Connection] = []  # databases in memory, to attach a file to
+_empty_file = b""
 # Windows words its errors in the user's language and code page, which DuckDB takes for UTF-8.
 OPEN_ERRORS = (duckdb.Error, UnicodeDecodeError)
 _BATCH_ROWS, _BATCH_CHARACTERS = 200_000, 8_000_000
@@ -91,12 +94,28 @@ def opened(
 def created(path: Path, state: JobState, reused: Mapping[int, Answer]) -> Iterator[Connection]:
     """Yield a connection to a new file that has a job's rows."""
     limits = _limits(state.items.rows, reused)
+    _write_empty(path)
     with opened(path, write=True, limits=limits) as db:
         _fill(db, state.info, state.items, reused)
         if limits:
             db.execute("CHECKPOINT; RESET wal_autocheckpoint")
             _shrink_cache(db)
         yield db
+
+
+def _write_empty(path: Path) -> None:
+    """Defining the views takes half of DuckDB's time for a small job, so a process does it once."""
+    global _empty_file
+    if not _empty_file:
+        with opened(path, write=True) as db:
+            db.execute(f"BEGIN; {format.DEFINITION}; INSERT INTO store_format VALUES ({FORMAT})")
+            db.execute("COMMIT; CHECKPOINT")
+        _empty_file = retried(path.read_bytes)
+        return
+    with retried(path.open, "xb") as file:
+        file.write(_empty_file)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _limits(rows: Sequence[str], reused: Mapping[int, Answer]) -> dict[str, str]:
@@ -141,7 +160,7 @@ def is_damage(error: duckdb.Error) -> bool:
 
 
 def _fill(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answer]) -> None:
-    db.execute(f"BEGIN; {format.DEFINITION}; INSERT INTO store_format VALUES ({FORMAT})")
+    db.execute("BEGIN")
     for rows in _batches(items.rows):
         if rows.start:
             db.execute("COMMIT; BEGIN")
@@ -205,13 +224,11 @@ def _shrink_cache(db: Connection) -> None:
 
 def _insert(db: Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
     """DuckDB scans arrays a hundred times faster than it binds parameters."""
-    arrays = {
+    batch = {  # noqa: F841 (DuckDB finds it by its name, in half the time of ``register``.)
         name: np.array(c, dtype=None if isinstance(c[0], int | float) else object)
         for name, c in columns.items()
     }
-    db.register("batch", arrays)
     db.execute(f"INSERT INTO {table} BY NAME SELECT * FROM batch")
-    db.unregister("batch")
 
 
 def last_seq(db: Connection) -> int:

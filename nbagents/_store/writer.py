@@ -138,13 +138,15 @@ class Writer:
             if self.failure:
                 unsaved[self.path] = self._batch
             else:
-                with contextlib.suppress(OSError):  # The next writer removes what is left.
-                    for journal in (*self._spent, Path(self._journal.name)):
-                        retried(journal.unlink, missing_ok=True)
+                journals = [*self._spent, Path(self._journal.name)]
+                with contextlib.suppress(OSError):
+                    while journals:
+                        retried(journals[-1].unlink, missing_ok=True)
+                        journals.pop()
                 with contextlib.suppress(duckdb.Error), database.in_use():
                     self._db.execute("CHECKPOINT")  # If it fails, DuckDB's log has every commit.
                 with contextlib.suppress(ledger.Unusable, duckdb.Error):
-                    self._enter(writing=False)
+                    self._enter(writing=bool(journals))  # Then recovery removes what is left.
             # Last, since its lock keeps the next writer out of the ledger and the journals.
             with database.in_use():
                 self._open.close()

@@ -1,6 +1,6 @@
 """How the store ages: many jobs, loops of calls, SQL, reruns and large cells.
 
-    python tests/benchmarks/store.py [aged] [groups] [reruns] [large] [reused]
+    python tests/benchmarks/store.py [aged] [small] [groups] [reruns] [large] [reused]
 
 Each runs in a new process and a new folder, on a scripted model. Run it on a quiet Linux machine.
 To measure another checkout, put that on PYTHONPATH.
@@ -58,8 +58,15 @@ def aged():
     for name, query in ("one job", one), ("every job", ["SELECT count(*) FROM agent_job_items"]):
         seconds = timed(lambda query=query: nbagents.sql(*query), time.perf_counter)
         print(f"sql() on {name}, with 256 file handles: {seconds:.2f} s")
-    Path(".nbagents/index.sqlite").unlink()
-    print(f"Building the index anew: {timed(nbagents.jobs, time.perf_counter):.0f} s")
+    for path in Path(".nbagents").glob("*.sqlite"):
+        path.unlink()
+    print(f"Building the ledger anew: {timed(nbagents.jobs, time.perf_counter):.0f} s")
+
+
+def small():
+    for start in range(1000):
+        rows(1, start).agents.map("{text}", model=MODEL)
+    print(f"1,000 jobs of one row: {megabytes():.0f} MB")
 
 
 def groups():
@@ -113,7 +120,7 @@ if __name__ == "__main__":
         nbagents.configure(progress=False)
         globals()[sys.argv[2]](*sys.argv[3:])
     else:
-        for name in sys.argv[1:] or ("aged", "groups", "reruns", "large", "reused"):
+        for name in sys.argv[1:] or ("aged", "small", "groups", "reruns", "large", "reused"):
             with tempfile.TemporaryDirectory() as folder:
                 command = [sys.executable, Path(__file__).resolve(), "--here", name]
                 subprocess.run(command, cwd=folder, check=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 from support import python, rows, until
@@ -102,13 +103,13 @@ def test_two_processes_keep_to_the_cap_given_last(server, gate, theirs):
         until(lambda: server.in_flight == 2)
         ours = rows(200).agents.submit("{text}", model=model(), max_cost=10, max_concurrency=2)
         until(lambda: server.in_flight == 4)
-        server.configure(latency_ms=600 * (theirs is None))  # It learns of a cap within a second.
+        if theirs is None:
+            time.sleep(2.5)  # It learns of a cap within a second.
         gate.set()
         ours.result()
         other.communicate()
-    server.configure(latency_ms=0)
     rows(200).agents.map("{text}", model=model(), max_cost=10)
-    assert len(server.requests) == 10
+    assert 10 <= len(server.requests) <= 10 + 2 * (theirs is None)  # Two were sent under no cap.
 
 
 def test_the_reservation_of_a_collected_batch_is_given_back(server, gate):

@@ -24,7 +24,8 @@ from support.server import cannot_see, error, refuses_pdfs
 
 import nbagents
 from nbagents._core.model import Part
-from nbagents._documents import pdf, release_losses
+from nbagents._documents import pdf
+from nbagents._jobs.migrations import attachment_losses
 from nbagents.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
@@ -451,7 +452,7 @@ def test_cells_are_told_from_images_while_pillow_is_half_imported():
 
 def test_only_what_the_first_release_lost_counts_as_lost():
     def lost(source, as_text=True, split=False):
-        return release_losses.in_attachment(source, as_text=as_text, split=split)
+        return attachment_losses.in_attachment(source, as_text=as_text, split=split)
 
     drawn = {"field", "field as shown", "choice", "ticks"}  # It sent the image of a form.
     assert {kind for kind, (data, _) in TEXTS.items() if lost(data)} == AS_TEXT.keys() - drawn
@@ -460,5 +461,7 @@ def test_only_what_the_first_release_lost_counts_as_lost():
     assert lost(fax(), as_text=False)
     form = claim(FIELD, more=[TITLE], form=True)
     assert [lost(form), lost(form, split=True), lost(form, False, True)] == [False, True, True]
-    read_wrongly = {kind for kind, (data, _) in TEXTS.items() if release_losses.in_read_file(data)}
+    read_wrongly = {
+        kind for kind, (data, _) in TEXTS.items() if attachment_losses.in_read_file(data)
+    }
     assert read_wrongly == AS_TEXT.keys()

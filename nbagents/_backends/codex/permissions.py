@@ -55,10 +55,21 @@ def _credentials(workspace: Path, folder: Path, config: Configuration) -> list[P
         *(credentials.under(root, stores) for root in roots),
         *map(credentials.directly_in, {home, *folder.parents}),
     )
+    found = {path for path in found if not _is_placeholder(path)}
     try:
         return credentials.outermost(found - {folder, *folder.parents})
     except ToolError as error:
         raise JobFault(str(error)) from None
+
+
+def _is_placeholder(path: Path) -> bool:
+    """Codex keeps an empty ``.aws`` in writable folders during a command. Denying it fails."""
+    try:
+        return path.name == ".aws" and not (
+            os.listdir(path) if path.is_dir() else path.stat().st_size
+        )
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
 
 
 def _pattern(path: Path) -> str:
