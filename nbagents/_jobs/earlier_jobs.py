@@ -54,8 +54,10 @@ def same_content(
 ) -> LiveJob | None:
     """Find the job that an equal rerun made, since another would only be a copy of it."""
     environment = prepared.plan.environment
-    found = environment.store.ask(lookups.latest_of_call, info.fingerprint)
-    if info.content and found and found.content == info.content and not found.writer:
+    found = (
+        environment.store.ask(lookups.latest_of_call, info.fingerprint) if info.content else None
+    )
+    if found and found.content == info.content and not found.writer:
         with contextlib.suppress(Damaged, Running):
             return registry.open_known(environment, found.id, prepared.items, answers)
     return None

@@ -19,6 +19,7 @@ MIGRATED = "migrated"  # the fact that a release of format 1 or 2 may have writt
 _ID_LENGTH = len("00000000-0000-0000-0000-000000000000")
 _OF_RELEASES = (".jsonl", ".json", "index.sqlite", "removed")
 _MAKING_SECONDS = 10  # from a new job's row to the lock on its file
+_listed: dict[Path, str] = {}  # the stamp of each folder that was just found in order
 
 
 def job_ids(folder: Path) -> set[str]:
@@ -42,20 +43,26 @@ def update(folder: Path, identities: Collection[str], *, every: bool = False) ->
     A job that is complete costs no more than its name in the folder's listing, unless ``every`` is
     to be looked at. One that cannot be opened is passed over, unless it may have the identities.
     """
+    # A call looks twice, for its identities and then with them. It lists the folder only once.
+    stamp = ledger.stamp(folder)
+    lists = _listed.pop(folder, None) != stamp or not identities
     # The ledger first: a job is entered before its file appears, so none can seem to be unknown.
     with ledger.opened(folder) as db:
-        built, query = ledger.fact(db, BUILT), "SELECT group_concat(id) FROM jobs WHERE kind = ?"
-        entered = {*(db.execute(query, ["job"]).fetchone()[0] or "").split(",")} - {""}
+        built = ledger.fact(db, BUILT)
+        lists = lists or not built
+        entered = _entered_files(db) if lists else set()
         looked_at = "kind IN ('job', 'new', 'damaged')" if every else "watched"
         watched = {job.id: job for job in lookups.entries(db, looked_at)}
-    names = _names(folder)
+    names = set(_names(folder) if lists or watched else ())
     if not built:
         _begin(folder, names)
-    present = _ids(names, ".duckdb")
-    gone = entered.union(id for id, job in watched.items() if job.kind == "damaged") - present
+    damaged = {f"{id}.duckdb" for id, job in watched.items() if job.kind == "damaged"}
+    gone = _ids((entered - names) | (damaged - names), ".duckdb")
     removal.record(folder, gone, "keep")
     behind = [job for job in watched.values() if job.id not in gone and _is_behind(folder, job)]
-    unknown = present - entered - watched.keys()
+    unknown = _ids(names - entered, ".duckdb") - watched.keys() if lists else set()
+    if not (unknown or identities):
+        _listed[folder] = stamp
     if behind or unknown:
         interrupted = {name[:_ID_LENGTH] for name in names if name.endswith((".journal", ".wal"))}
         # Oldest first, so that an answer is in before its copies.
@@ -67,7 +74,13 @@ def update(folder: Path, identities: Collection[str], *, every: bool = False) ->
         ledger.use(folder, lambda db: ledger.keep_fact(db, BUILT, True), write=True)
 
 
-def _begin(folder: Path, names: list[str]) -> None:
+def _entered_files(db: ledger.Database) -> set[str]:
+    query = "SELECT group_concat(id, '.duckdb/') || '.duckdb' FROM jobs WHERE kind = 'job'"
+    found = db.execute(query).fetchone()[0]
+    return set(found.split("/") if found else ())
+
+
+def _begin(folder: Path, names: Collection[str]) -> None:
     """Give a new ledger what no job's file has."""
     if any(name.endswith(_OF_RELEASES) for name in names):
         from nbagents._store.migrations import folders
