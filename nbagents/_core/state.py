@@ -96,6 +96,7 @@ class JobState:
         self.extras: dict[int, Json] = {}  # what came with the result of a completed row
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
+        self.answered_at = array("d", [0]) * size  # of a reused answer, if that is known
         self.finished = array("I")  # rows as they ended; one that ran again is there twice
 
         self.agents: list[AgentInfo] = []  # only ever appended to
@@ -119,6 +120,7 @@ class JobState:
         for row, answer in reused.items():
             self.results[row], self.finished_at[row] = answer.result, info.created_at
             self.statuses[row], self.reused[row] = COMPLETED, True
+            self.answered_at[row] = answer.at or 0
             if answer.extra:
                 self.extras[row] = json.loads(answer.extra)
         self.finished.extend(reused)
@@ -277,6 +279,7 @@ class JobState:
         if extra := event.data.get("extra"):
             self.extras[event.row] = extra
         self._finish(event.row, COMPLETED, event.at, event.data["result"], reused)
+        self.answered_at[event.row] = event.data.get("at") or 0
         self._skipped += (skipped := event.data.get("skipped", False))
         self._ran += not (reused or skipped)
         self._close(event.agent, "completed")

@@ -95,7 +95,8 @@ def _bookkeeping(
 ) -> list[list[Any]]:
     errors, size = dict(state.errors), len(statuses)
     seconds = list(map(int, state.finished_at))
-    stamps = {at: dt.datetime.fromtimestamp(at, dt.UTC).isoformat() for at in set(seconds)}
+    answered = [int(at) or end for at, end in zip(state.answered_at, seconds, strict=True)]
+    stamps = {at: dt.datetime.fromtimestamp(at, dt.UTC).isoformat() for at in {*seconds, *answered}}
     ends = list(map(stamps.__getitem__, seconds))
     return [
         [state.info.id] * size,
@@ -106,7 +107,10 @@ def _bookkeeping(
         state.attempts.tolist(),
         [errors.get(row) if status == "failed" else None for row, status in enumerate(statuses)],
         results,
-        [at if s == "completed" else None for at, s in zip(ends, statuses, strict=True)],
+        [
+            stamps[at] if s == "completed" else None
+            for at, s in zip(answered, statuses, strict=True)
+        ],
         [
             at if s in ("completed", "failed") else None
             for at, s in zip(ends, statuses, strict=True)

@@ -78,7 +78,9 @@ SELECT
     data ->> 'error' AS last_error,
     created_at, updated_at,
     CASE WHEN status IN ('completed', 'failed') THEN updated_at END AS completed_at,
-    CASE WHEN status = 'completed' THEN updated_at END AS reported_at
+    CASE WHEN status = 'completed' THEN coalesce(make_timestamp(1000000 * CASE
+        WHEN data IS NULL THEN nullif(reused_at, 0) ELSE (data ->> 'at')::BIGINT END), updated_at)
+    END AS reported_at
 FROM merged ORDER BY row_index
 """,
     "agents": """

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 from collections import Counter
 
 import duckdb
@@ -228,3 +229,19 @@ def test_ctrl_c_inside_duckdb_is_a_keyboard_interrupt():
     with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         timer.start()
         nbagents.sql("SELECT sum(hash(range)) FROM range(10_000_000_000_000)")
+
+
+def test_a_reused_answer_keeps_its_time_through_a_prune(server):
+    def times(name):
+        job = rows(1).agents.map("{text}", name=name).agents.job
+        exported = pd.read_csv(job.to_csv("out.csv")).iloc[0]
+        listed = nbagents.sql("FROM agent_job_items WHERE job_id = ?", [job.id]).reported_at[0]
+        assert listed.floor("s").tz_localize("UTC") == pd.Timestamp(exported.reported_at)
+        return exported
+
+    first = times("first")
+    time.sleep(1.1)
+    second = times("second")
+    nbagents.prune()
+    assert first.reported_at == second.reported_at == times("third").reported_at
+    assert second.completed_at > second.reported_at
