@@ -24,6 +24,7 @@ from nbagents._tools.folder import FILE_BYTES, Folder
 
 FOUND = "./found "  # then a query, with what it found in each file
 WROTE = "./wrote "  # then a path, with the digest that the row left it with
+WAS = "./was "  # then such a path, with the digest that the row found it with
 DENIED = "./denied "  # then how a request was denied
 WRITES = "./writes"  # The row could change files. Its value is EDITED if it is known to have.
 EDITED = "edited"
@@ -35,6 +36,7 @@ class Dependencies:
     def __init__(self, folder: Path, task: Task) -> None:
         self._folder, self._task = folder, task
         self._stamps: dict[Path, tuple[int, int] | None] = {}
+        self._first: dict[Path, str] = {}  # the digest of each file that a patch could edit
         self._found: dict[Query, tuple[Folder, Mapping[str, str]]] = {}
         self._denied: set[str] = set()
         self._unread: dict[Path, str] = {}  # with the cause
@@ -48,7 +50,9 @@ class Dependencies:
     def touch(self, path: Path, *, created: bool = False) -> None:
         path = self._folder / path
         if path not in self._stamps:
-            self._stamps[path] = None if created else _stamp(path)
+            self._stamps[path] = stamp = None if created else _stamp(path)
+            if not created and (stamp is None or stamp[1] <= FILE_BYTES):
+                self._first[path] = file_digest(path)
 
     def touch_named(self) -> None:
         self.inputs = named_files.inputs(self._task, self._folder)
@@ -90,6 +94,7 @@ class Dependencies:
             entries[name] = file_digest(path) if ours or same else "changed"
             if (writes and not same) or name in self._wrote:
                 entries[WROTE + name] = entries[name]
+                entries |= {WAS + name: self._first[path]} if path in self._first else {}
         edited = self._edited or any(key.startswith(WROTE) for key in entries)
         for query, (folder, before) in [*self._found.items()]:
             now = before
@@ -139,6 +144,14 @@ class Dependencies:
             if named_files.is_named(path, self._task, self._folder) and not is_excused(path)
         ]
 
+    def undone(self, saved: Mapping[str, str]) -> bool:
+        """Say if all the files that earlier steps edited are again as those had found them."""
+        wrote = {k.removeprefix(WROTE): now for k, now in saved.items() if k.startswith(WROTE)}
+        edited = [name for name, now in wrote.items() if saved.get(WAS + name) != now]
+        return bool(edited) and all(
+            saved.get(WAS + name) == file_digest(self._folder / name) for name in edited
+        )
+
     def take_up(self, saved: Mapping[str, str], store: Path) -> bool:
         """Go on from the ``entries`` of earlier steps, or say that what they saw has changed.
 
@@ -164,6 +177,8 @@ class Dependencies:
         self._denied |= {key.removeprefix(DENIED) for key in saved if key.startswith(DENIED)}
         for name in (*paths, *self._wrote):
             self.touch(Path(name))
+        for name in self._wrote:
+            self._first[self._folder / name] = saved.get(WAS + name, "")
         for key in (key for key in saved if key.startswith(UNREAD)):
             if (name := key.removeprefix(UNREAD)) not in self._wrote:
                 self.unread(name, saved[key])

@@ -97,7 +97,10 @@ class LocalExecutor:
                 await loop.in_thread(row.files.touch_named)
             row.steps.begin(config.max_turns)
             saved, store = row.steps.files, config.roles.store
-            if saved and not await loop.in_thread(row.files.take_up, saved, store):
+            undone = bool(saved) and await loop.in_thread(row.files.undone, saved)
+            if undone:
+                row.steps.files_changed(undone=True)
+            elif saved and not await loop.in_thread(row.files.take_up, saved, store):
                 row.steps.files_changed()
             result = await agent.turn(task)
         finally:

@@ -124,10 +124,13 @@ class Steps:
 
     # Starting over
 
-    def files_changed(self) -> None:
-        """Withdraw what was read from files. A reply holds if the tools say the same again."""
+    def files_changed(self, *, undone: bool = False) -> None:
+        """Withdraw what was read from files, and also the edits if someone has ``undone`` them.
+
+        A reply holds if the tools say the same again.
+        """
         for name, step in [*self._saved.items()]:
-            if step.get("effect") == "approved":
+            if step.get("effect") == "approved" and not undone:
                 self.put(name, step | {"files": {}})
             elif name != FAILED_ALONE and not ("text" in step and "after" in step):
                 self.put(name, None)

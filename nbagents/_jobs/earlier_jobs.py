@@ -73,7 +73,7 @@ def one_difference(prepared: PreparedCall) -> str | None:
         theirs = json.loads(job.about or "{}").get("parts", {})
         changed = [n for n in plan.parts | theirs if plan.parts.get(n) != theirs.get(n)]
         if theirs and len(changed) == 1:
-            return _line(job.id, changed[0])
+            return _line(job.id, plan.task.difference(changed[0], theirs.get(changed[0], "")))
     ours = prepared.table.layout.template
     rows = [json.loads(text) for text in prepared.items.rows[:_PROBED_ROWS]]
     for job in store.ask(lookups.recent, plan.identity):

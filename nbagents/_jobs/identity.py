@@ -84,6 +84,13 @@ class Identity:
         """Whether the store may hold answers that a release gave to this task."""
         return self._claim is not None
 
+    def difference(self, part: str, earlier: str) -> str:
+        """Name a part that was ``earlier`` otherwise, with the values in it that have changed."""
+        if not (self._watch and part in self._watch.digests):
+            return part
+        names = self._watch.changed_since(part, earlier.rpartition(" ")[2])
+        return f"{_listed(names)} of {part}" if names else part
+
     def before_run(self) -> None:
         """Act as a run starts, on the caller's thread."""
         if self._claim:
@@ -170,6 +177,5 @@ def _parts(task: Json, toolsets: Sequence[Toolset], code: Mapping[str, str]) -> 
         else:
             name = "the skills" if isinstance(toolset, Skills) else "the built-in tools"
             parts[name].append(toolset.identity())
-    for name, held in code.items():
-        parts[name].append(held)
-    return {name: _digest(values) for name, values in parts.items()}
+    named = {name: _digest(values) for name, values in parts.items()}
+    return named | {name: f"{named.get(name, '')} {held}" for name, held in code.items()}

@@ -132,7 +132,7 @@ def _new(
 ) -> LiveJob:
     """Return the job for a call that has no unfinished one of its own."""
     plan, store = prepared.plan, prepared.plan.environment.store
-    reuses, spent, latest = plan.call.reuse and len(prepared.items), 0.0, None
+    reuses = plan.call.reuse and len(prepared.items)
     if reuses:
         info = dataclasses.replace(info, content=earlier_jobs.content(prepared, info, answers))
         if same := _held(earlier_jobs.same_content(prepared, info, answers), files):
@@ -141,19 +141,26 @@ def _new(
         questions = plan.questions if reuses else ()
         account = store.change(accounts.join, questions, prepared.items.keys, plan.call.max_cost)
         info = dataclasses.replace(info, account=account)
-        if plan.call.max_cost and not info.content:
-            spent, latest = store.ask(accounts.spent_by_others, account.id, info.id)
-        if spent and latest:
-            tell(
-                f"This call goes on from the unfinished job {latest[:8]}, so the ${spent:.4g} "
-                "spent so far counts against max_cost."
-            )
-        elif reuses and not answers and (line := earlier_jobs.one_difference(prepared)):
+        goes_on = not info.content and announce_spent(plan, account)
+        if reuses and not (goes_on or answers) and (line := earlier_jobs.one_difference(prepared)):
             tell(line)
         _tell_jobs(account, plan.call.max_cost)
     state = JobState(info, prepared.items, answers)
     files.enter_context(store.created(state, answers))
     return registry.add(state, plan.environment)
+
+
+def announce_spent(plan: Plan, account: Account) -> bool:
+    """Tell a capped call what its account has spent already, and say if there is any."""
+    if not plan.call.max_cost:
+        return False
+    spent, latest = plan.environment.store.ask(accounts.spent_by_others, account.id, "")
+    if spent and latest:
+        tell(
+            f"This call goes on from the unfinished job {latest[:8]}, so the ${spent:.4g} "
+            "spent so far counts against max_cost."
+        )
+    return bool(spent)
 
 
 def _cap_question(job: LiveJob, cap: float | None, *, by_call: bool = False) -> None:

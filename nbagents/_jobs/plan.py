@@ -83,8 +83,19 @@ class Plan:
             own += calls.also_sound(config, task.digests, environment.store)
         parts = task.parts | ({"confidence= or samples=": way} if way else {})
         lenders = workers.identities(task.digests, *workers.lenders(config))
+        questions = (*task.digests, *own, *lenders)  # A way to rate answers is no new question.
         return cls(
-            resolved, environment, config, schema, own[0], own, parts, task, own, lenders, rates
+            resolved,
+            environment,
+            config,
+            schema,
+            own[0],
+            own,
+            parts,
+            task,
+            questions,
+            lenders,
+            rates,
         )
 
     @classmethod

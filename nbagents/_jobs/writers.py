@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import JobInfo
 from nbagents._core.values import Json
@@ -93,6 +94,9 @@ def is_unedited(frame: pd.DataFrame, environment: Environment, job_id: str, colu
         return False
     pairs = enumerate(zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True))
     changed = {row for row, (value, cell) in pairs if value is not None and not cell.unedited}
+    if changed and (rated := column.removesuffix(SUFFIX)) != column and rated in frame:
+        answers = writer.cells_of(frame, rated)  # A later correction takes a confidence away.
+        changed = {row for row in changed if answers[row].unedited or not answers[row].as_said}
     return changed <= ownership.corrected_rows(frame, column)
 
 

@@ -46,19 +46,25 @@ class Room:
 
 
 def join(
-    db: Database, questions: Sequence[str], keys: Collection[str], cap: float | None, name: str = ""
+    db: Database,
+    questions: Sequence[str],
+    keys: Collection[str],
+    cap: float | None,
+    names: Sequence[str] = (),
 ) -> Account:
-    """Return the account for a call, with ``cap`` as its cap. An open one called ``name`` will do.
+    """Return the account for a call, with ``cap`` as its cap. An open one of ``names`` will do.
 
     ``questions`` are the spellings of its question. Without any, it shares with no other call.
     """
     distinct, found = set(keys), str(uuid.uuid4())
     query = (
-        f"SELECT id, sample FROM accounts WHERE sample IS NOT NULL AND (question {IN} OR id = ?)"
+        f"SELECT id, sample FROM accounts WHERE sample IS NOT NULL AND (question {IN} OR id {IN})"
     )
-    for other, text in db.execute(f"{query} ORDER BY at", [dumps(questions), name]).fetchall():
+    for other, text in db.execute(
+        f"{query} ORDER BY at", [dumps(questions), dumps(names)]
+    ).fetchall():
         theirs = json.loads(text)
-        if other == name or 2 * len(distinct.intersection(theirs)) >= len(theirs) > 0:
+        if other in names or 2 * len(distinct.intersection(theirs)) >= len(theirs) > 0:
             found = other
     # Keys are digests, so the smallest are a random sample, and the same one in any order.
     account = Account(found, questions[0] if questions else "", heapq.nsmallest(_SAMPLE, distinct))

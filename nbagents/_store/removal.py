@@ -177,7 +177,6 @@ def _forget(db: Database, given: list[str], now: float) -> None:
         query = f"SELECT key, job, digest(result), ? FROM answers WHERE job {IN}"
         db.execute(f"INSERT OR REPLACE INTO forgotten {query}", [now, *given])
         drop_forgotten_copies(db)
-    db.execute(f"UPDATE jobs SET name = NULL, about = NULL WHERE n {IN}", given)
     db.execute(  # The same call then starts from zero.
         f"UPDATE accounts SET sample = NULL WHERE id IN (SELECT account FROM jobs WHERE n {IN}) "
         "AND NOT EXISTS (SELECT 1 FROM jobs WHERE account = accounts.id AND kind = 'job')",
@@ -194,8 +193,9 @@ def drop_forgotten_copies(db: Database) -> None:
 
 
 def _drop(db: Database, given: list[str]) -> None:
-    """Take out these jobs' answers. Jobs that may hold copies of them are read again."""
+    """Take out these jobs' answers and text. Jobs that may hold copies are read again."""
     db.execute(f"DELETE FROM steps WHERE job {IN}", given)
+    db.execute(f"UPDATE jobs SET name = NULL, about = NULL WHERE n {IN}", given)
     if db.execute(f"DELETE FROM answers WHERE job {IN}", given).rowcount:
         db.execute(
             "UPDATE jobs SET seq = -1, watched = 1 WHERE kind = 'job' AND reused "
@@ -215,6 +215,8 @@ def log(db: Database, folder: Path, answers: dict[int, int]) -> None:
         query = f"SELECT id, {', '.join(_LOGGED)} FROM jobs WHERE n = ?"
         line = dict(zip(("id", *_LOGGED), db.execute(query, [n]).fetchone(), strict=True))
         spending = db.execute("SELECT quarter, cost FROM spending WHERE job = ?", [n]).fetchall()
+        query = "SELECT count(DISTINCT key) FROM steps WHERE job = ? AND value IS NOT NULL"
+        line["begun"] = db.execute(query, [n]).fetchone()[0]
         line |= {"answers": count, "spending": spending, "forgotten": forgotten.get(n, [])}
         lines.append(f"\n{dumps(line)}")  # A line that a crash has torn then spoils no other.
     with contextlib.suppress(OSError), retried((folder / ledger.REMOVED).open, "ab") as file:
@@ -223,9 +225,9 @@ def log(db: Database, folder: Path, answers: dict[int, int]) -> None:
         os.fsync(file.fileno())
 
 
-def restore(db: Database, folder: Path) -> int:
-    """Give a new ledger what the log has of removed jobs. Return the answers that are lost."""
-    path, lines, lost = folder / ledger.REMOVED, dict[str, Json](), 0
+def restore(db: Database, folder: Path) -> tuple[int, int]:
+    """Give a new ledger the log of removed jobs. Count the answers and half-done rows it lacks."""
+    path, lines, lost, begun = folder / ledger.REMOVED, dict[str, Json](), 0, 0
     for text in retried(path.read_bytes).split(b"\n") if path.exists() else ():
         with contextlib.suppress(ValueError):
             line = json.loads(text)
@@ -233,8 +235,9 @@ def restore(db: Database, folder: Path) -> int:
     for job_id, line in lines.items():
         if not lookups.job(db, job_id):
             n, lost = ledger.number(db, job_id), lost + line["answers"]
+            begun += line["begun"]
             ledger.set_columns(db, n, {name: line[name] for name in _LOGGED} | {"seq": 0})
             db.executemany(f"INSERT INTO spending VALUES ({n}, ?, ?)", line["spending"])
             db.executemany(f"INSERT INTO forgotten VALUES (?, {n}, ?, ?)", line["forgotten"])
     drop_forgotten_copies(db)
-    return lost
+    return lost, begun

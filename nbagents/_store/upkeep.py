@@ -86,14 +86,22 @@ def _begin(folder: Path, names: Collection[str]) -> None:
         from nbagents._store.migrations import folders
 
         folders.take_in(folder)
-    if ledger.REMOVED in names and (
-        lost := ledger.use(folder, lambda db: removal.restore(db, folder), write=True)
-    ):
+    if ledger.REMOVED not in names:
+        return
+    lost, begun = ledger.use(folder, lambda db: removal.restore(db, folder), write=True)
+    answers = (
+        f" That cannot bring back the {lost:,} answers of pruned jobs: such a row is asked again, "
+        "unless a later job holds its answer."
+    )
+    steps = (
+        f" The steps of {begun:,} half-done rows of pruned jobs are lost: if such a row is still "
+        "unfinished, it starts again and repeats its edits."
+    )
+    if missing := answers * bool(lost) + steps * bool(begun):
         kept = f" The damaged file is {ledger.DAMAGED}." * (folder / ledger.DAMAGED).exists()
         warn(
-            f"The ledger of {folder} was lost or damaged, and is built again from the job files. "
-            f"That cannot bring back the {lost:,} answers of pruned jobs: such a row is asked "
-            f"again, unless a later job holds its answer.{kept}"
+            f"The ledger of {folder} was lost or damaged, and is built again from the job files."
+            f"{missing}{kept}"
         )
 
 

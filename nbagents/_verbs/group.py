@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from nbagents._api import running
 from nbagents._api.job import handle, raise_if_stopped
 from nbagents._core.errors import JobError
 from nbagents._core.values import digest, digests, dumps
-from nbagents._jobs.launch import Membership
+from nbagents._jobs.launch import Membership, announce_spent
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
@@ -23,11 +23,14 @@ class Group:
     """Jobs that run one after another under the ``max_cost`` of a plan, until ``end``.
 
     ``question`` is JSON of what the verb asks besides the plan, and ``rows`` has the text of each
-    row. A later call with that question and mostly those rows goes on under the same cap. ``tag``
-    names the call on exactly these rows. The jobs share one view until the ``with`` block ends.
+    row. A later call with that question and mostly those rows goes on under the same cap. ``tags``
+    name the call on exactly these rows: first as now, then under the plan's earlier identities.
+    The jobs share one view until the ``with`` block ends.
     """
 
-    def __init__(self, tag: str, plan: Plan, question: object, rows: Iterable[str]) -> None:
+    def __init__(
+        self, tags: Sequence[str], plan: Plan, question: object, rows: Iterable[str]
+    ) -> None:
         self.notices: list[str] = []
         self.main: LiveJob | None = None  # the job to leave on view, if not the last
         self._steps = Steps()
@@ -35,10 +38,11 @@ class Group:
         asked = [digest(dumps([identity, question])) for identity in plan.identities]
         self._store.update()
         account = self._store.change(
-            accounts.join, asked * reuses, digests(rows), plan.call.max_cost, tag * reuses
+            accounts.join, asked * reuses, digests(rows), plan.call.max_cost, [*tags] * reuses
         )
+        announce_spent(plan, account)
         self._membership = Membership(
-            account, digest(asked[0] + tag) if reuses else str(uuid.uuid4())
+            account, digest(asked[0] + tags[0]) if reuses else str(uuid.uuid4())
         )
 
     def __enter__(self) -> Group:

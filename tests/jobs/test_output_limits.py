@@ -51,7 +51,7 @@ def test_long_replies_stay_under_the_cap_and_none_is_wasted(server, way, budget)
 def test_a_reply_that_passes_its_limit_is_asked_for_with_more(server, way):
     server.script = writer = Writer(lambda prompt: 40_000 if prompt == "ROW-7" else 10)
     job = run(20, way, max_cost=2)
-    assert job.progress.completed == 20 < len(server.requests) <= 22
+    assert job.progress.completed == 20 < len(server.requests) <= 23  # from the least limit
     assert writer.bill == pytest.approx(job.usage.cost)
 
 

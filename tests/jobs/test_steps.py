@@ -92,6 +92,26 @@ def test_a_row_that_failed_after_its_patch_does_not_patch_again(server, log, way
     assert (job.progress.completed, log(), len(server.requests)) == (1, 1, 3)
 
 
+@pytest.mark.parametrize("then", ["end", "line\nend and more"])
+def test_a_paused_row_patches_again_only_if_its_patch_was_undone(server, folder, log, then):
+    steps = [calls("apply_patch", **PATCH), calls("read_file", path="log.txt")]
+    server.script = lambda seen: billed([*steps, reports({"done": True})][len(seen.tool_results)])
+    for cap in 1, 2:
+        assert (edit(rows(1), max_cost=cap).status, log()) == ("paused", 1)
+    (folder / "log.txt").write_text(then)
+    assert (edit(rows(1)).progress.completed, log(), len(server.requests)) == (1, 1, 3)
+
+
+def test_a_lost_ledger_names_the_steps_that_only_it_had(server, folder, log):
+    server.script = lambda seen: billed(calls("apply_patch", **PATCH))
+    for size in 1, 2:
+        edit(rows(size), max_cost=1)
+    assert len(nbagents.prune()) == 1
+    (folder / ".nbagents" / "ledger.sqlite").unlink()
+    with pytest.warns(nbagents.AgentsWarning, match="steps of 1 half-done"):
+        nbagents.jobs()
+
+
 def test_a_resumed_lead_and_its_child_pay_for_no_turn_and_make_no_patch_again(server, log):
     def script(seen):
         turn = len(seen.tool_results)

@@ -105,6 +105,29 @@ def test_an_equal_value_is_reused_and_any_other_is_not(make):
     assert [is_reused(holding(make(n))) for n in (0, 0, 1)] == [False, True, False]
 
 
+def test_the_attrs_of_a_frame_count_and_the_changed_value_is_named(capsys):
+    prices = pd.DataFrame({"v": [1]})
+
+    def unit() -> str:
+        return prices.attrs["unit"]
+
+    for prices.attrs["unit"] in "EUR", "USD":
+        assert answer_of(unit) == prices.attrs["unit"]
+    assert "in prices of the tool unit" in capsys.readouterr().err
+
+
+def test_a_function_that_is_registered_for_a_type_counts():
+    shown = functools.singledispatch(lambda value: "any")
+
+    def show() -> str:
+        return shown(1)
+
+    shown.register(int, lambda value: "old")
+    assert answer_of(show) == "old"
+    shown.register(int, lambda value: "new")
+    assert (answer_of(show), is_reused(show)) == ("new", True)
+
+
 def test_a_setting_named_like_a_key_counts_and_a_key_does_not():
     def figure() -> str:
         """Name the figure."""

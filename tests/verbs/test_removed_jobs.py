@@ -173,14 +173,19 @@ def test_an_edit_may_agree_with_a_deleted_job():
     assert job.to_frame().team.tolist() == ["sales", "other", "other"]
 
 
-def test_pruning_keeps_confidences_replaceable(server):
+@pytest.mark.parametrize("pruned", [False, True])
+def test_confidences_stay_replaceable_after_a_correction_and_a_prune(server, pruned):
     def run(frame):
         return frame.agents.map("{text}", output_schema=TEAM, model=model, confidence=True)
 
     model = OpenAIModel("m")
-    out = counted(run(rows(3)))
-    nbagents.prune()
-    assert set(run(out).columns) == set(out.columns)
+    out = counted(first := run(rows(3)))
+    first.agents.job.correct("row-1", team=next(t for t in TEAM["team"] if t != out.team[0]))
+    if pruned:
+        nbagents.prune()
+    again = run(out)
+    assert set(again.columns) - set(out.columns) == {"result_corrected"}
+    assert again.team_confidence.isna().tolist() == [True, False, False]
 
 
 def test_a_sheet_whose_export_is_no_longer_known_is_refused():
@@ -280,7 +285,7 @@ def test_dropping_answers_leaves_none(folder, pruned_before):
         nbagents.prune()
         assert left_in(folder) == {"ASKED", "KEY-", "ANSWER-", "fixed"}
     nbagents.prune(keep_answers=False)
-    assert left_in(folder) <= {"ASKED", "fixed"}  # The ledger keeps a pruned job's name.
+    assert left_in(folder) == {"fixed"}
 
 
 def test_dropping_answers_reaches_a_pruned_job_that_had_only_reused_them(folder):

@@ -84,6 +84,10 @@ def added_columns(frame: pd.DataFrame) -> list[str]:
     ]
 
 
+def own_attrs(table: pd.DataFrame | pd.Series[Any]) -> list[tuple[Any, Any]]:
+    return [(name, value) for name, value in table.attrs.items() if name != ATTRS_KEY]
+
+
 def contents(value: Any) -> Any:
     """Return what stands for a container, an array or a database, or None for anything else."""
     kind = type(value)
@@ -99,7 +103,7 @@ def contents(value: Any) -> Any:
     if isinstance(value, np.generic):
         return (np.asarray(value),)
     if isinstance(value, pd.Series):
-        return value.name, value.index, column(value)
+        return value.name, value.index, column(value), *own_attrs(value)
     if isinstance(value, pd.Index):
         return list(value.names), [column(value.get_level_values(n)) for n in range(value.nlevels)]
     return _database(value) if isinstance(value, sqlite3.Connection) else None

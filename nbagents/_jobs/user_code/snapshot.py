@@ -166,7 +166,7 @@ class _Walk:
         for name in added:
             self._added.append((route, name, self._pickled(frame[name], route, {})))
         own = [(name, data.column(values)) for name, values in frame.items() if name not in added]
-        return frame.index, own
+        return frame.index, own, *data.own_attrs(frame)
 
     def _code(self, value: Any) -> Any:
         """Return what stands for a function, class or module. Installed ones go by their names."""
@@ -180,9 +180,13 @@ class _Walk:
             return "installed", value.__name__
         if isinstance(value, staticmethod | classmethod | MethodType):
             return "method", value.__func__, getattr(value, "__self__", None)
+        if isinstance(value, functools.singledispatchmethod):
+            return "wrapped", dict(value.dispatcher.registry)
         if isinstance(value, property | functools.cached_property):
             return "property", value.fget if isinstance(value, property) else value.func
         if inner := inspect.getattr_static(value, "__wrapped__", None):
+            if inspect.isfunction(value) and hasattr(value, "registry"):  # of ``singledispatch``
+                return "wrapped", inner, dict(value.registry)
             return ("wrapped", inner) if callable(inner) else None
         if isinstance(value, FunctionType):
             held = {n: v for n, owner, v in variables(value, ()) if owner is not None}

@@ -59,6 +59,12 @@ class Watch:
             _running.discard(self)
         return edits
 
+    def changed_since(self, label: str, earlier: str) -> list[str]:
+        """Name the values that differ from when a function had another digest."""
+        then = (self._store.fact(self._fact(earlier)) or {}).get("values", {})
+        now = self._known[label].get("values", {})
+        return sorted(name for name in now.keys() & then.keys() if now[name] != then[name])
+
     def _fact(self, state: str, *, together: bool = False) -> str:
         """A value that another tool changes is only unchanged in a call with that tool."""
         return " ".join(["code", state, *sorted(self._functions if together else ())])
@@ -76,7 +82,9 @@ class Watch:
                 return known
         core = core_of(self._functions[label])
         versioned = isinstance(core, Marked) and core.options.version is not None
-        return {"digest": states[0], "doubts": [] if versioned else sorted({*now.doubts.values()})}
+        doubts = [] if versioned else sorted({*now.doubts.values()})
+        values = {route[-1]: found[:4].hex() for route, found in now.values.items() if route[1:]}
+        return {"digest": states[0], "doubts": doubts, "values": values}
 
     def known_as(self, label: str, now: Snapshot) -> dict[str, Any] | None:
         changes, names = self._latest[label].changes(now), self._names()

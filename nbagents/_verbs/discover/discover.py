@@ -146,9 +146,10 @@ class Steps:
                 f"{cut:,} rows are too long for context_tokens={tokens:,}, so the model read only "
                 "their start. They do not count in uncovered."
             )
-        asked = [plan.identity, dataclasses.asdict(goal), tokens, self._tasks]
-        self._tag = f"discover {digest(dumps(asked))[:8]}"
-        self.jobs = Group(self._tag, plan, [self._question, *asked[1:3]], map(dumps, self._tasks))
+        asked = [dataclasses.asdict(goal), tokens]
+        tags = [f"discover {digest(dumps([i, *asked, self._tasks]))[:8]}" for i in plan.identities]
+        self._tag = tags[0]
+        self.jobs = Group(tags, plan, [self._question, *asked], map(dumps, self._tasks))
 
     def name_topics(self) -> Counter[str]:
         rows, multiple = self._sample.shaping, self._goal.multiple

@@ -86,7 +86,7 @@ class Chooser:
         words = call.name or " ".join(call.instruction.split())[:40]
         verb, plan = "match" if right else "dedupe", Plan.of(self._call, environment)
         self._name, rows = f"{verb} {same_call}: {words}", [*left.shown, *self.right.shown]
-        self.jobs = Group(f"{verb} {same_call}", plan, [verb, call.instruction], rows)
+        self.jobs = Group([f"{verb} {same_call}"], plan, [verb, call.instruction], rows)
         self._embedder, self._two_tables = embedder, bool(right)
 
     @functools.cached_property

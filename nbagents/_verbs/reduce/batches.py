@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,11 @@ class Entry:
     line: str
     rows: tuple[int, ...]
     anchor: str  # It outlasts an edit, so that the cuts between batches do too.
+
+    @property
+    def without_id(self) -> str:
+        """Its text wherever it stands in the table, since an id may be a position."""
+        return dumps(json.loads(self.line) | {"id": None})
 
 
 def row_entries(row: int, item_id: str, cells: Json, room: int) -> Iterator[Entry]:

@@ -56,7 +56,7 @@ def reduce(
         room, read = tree.room(task), [row for row in rows if row not in failed]
         entries = [e for r in read for e in batches.row_entries(r, items.ids[r], seen[r], room)]
         branches.append(Branch(task, entries, {row: failed[row] for row in rows if row in failed}))
-    tree.climb(branches, " ".join(asked.split())[:40])
+    tree.climb(branches, asked)
 
     positions = {item_id: row for row, item_id in enumerate(items.ids)}
     names = _names_in_job(named, call, environment) or items.ids

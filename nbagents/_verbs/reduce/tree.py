@@ -95,16 +95,19 @@ class Tree:
             )
         return room
 
-    def climb(self, branches: Sequence[Branch], name: str) -> None:
+    def climb(self, branches: Sequence[Branch], instruction: str) -> None:
         """Give each branch its result, or the reason why its rows have none."""
         leaves = [
             [self._told(b.task), digest("".join(e.line for e in b.entries))] for b in branches
         ]
-        tag = f"reduce {digest(dumps([self._plan.identity, self.context_tokens, leaves]))[:8]}"
-        asked = [self.context_tokens, sorted({task for task, _ in leaves})[:1]]
-        rows = (entry.line for branch in branches for entry in branch.entries)
-        with Group(tag, self._plan, asked, rows) as group:
-            self._levels(branches, name, tag, group)
+        tags = [
+            f"reduce {digest(dumps([identity, self.context_tokens, leaves]))[:8]}"
+            for identity in self._plan.identities
+        ]
+        asked = [self.context_tokens, self._told(instruction)]
+        rows = (entry.without_id for branch in branches for entry in branch.entries)
+        with Group(tags, self._plan, asked, rows) as group:
+            self._levels(branches, " ".join(instruction.split())[:40], tags[0], group)
 
     def _levels(self, branches: Sequence[Branch], name: str, tag: str, group: Group) -> None:
         level, group.notices = 1, self.notices
