@@ -93,7 +93,11 @@ def is_unedited(frame: pd.DataFrame, environment: Environment, job_id: str, colu
     if writer is None or not set(writer.layout.template.seen) <= set(frame.columns):
         return False
     pairs = enumerate(zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True))
-    changed = {row for row, (value, cell) in pairs if value is not None and not cell.unedited}
+    changed = {
+        row
+        for row, (value, cell) in pairs
+        if value is not None and not (cell.unedited or cell.as_said)
+    }
     if changed and (rated := column.removesuffix(SUFFIX)) != column and rated in frame:
         answers = writer.cells_of(frame, rated)  # A later correction takes a confidence away.
         changed = {row for row in changed if answers[row].unedited or not answers[row].as_said}
