@@ -106,7 +106,7 @@ def opened(folder: Path, *, write: bool = False) -> Iterator[Database]:
         with (
             forks.held_off(),
             contextlib.closing(
-                sqlite3.connect(path or ":memory:", _PATIENCE_SECONDS, isolation_level=None)
+                sqlite3.connect(path or ":memory:", timeout=_PATIENCE_SECONDS, isolation_level=None)
             ) as db,
         ):
             _prepare(db, folder)

@@ -20,7 +20,10 @@ _AT_ONCE, _PATIENCE_SECONDS = 900, 60
 def _opened(folder: Path) -> Iterator[sqlite3.Connection]:
     path = folder / NAME
     try:
-        with forks.held_off(), contextlib.closing(sqlite3.connect(path, _PATIENCE_SECONDS)) as db:
+        with (
+            forks.held_off(),
+            contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as db,
+        ):
             db.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB)")
             with db:
                 yield db

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nbagents._core.errors import AgentsError
+from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.model import Model
 from nbagents._core.values import Json, digest, dumps
 from nbagents._engine.coordinator import LocalCoordinator
@@ -17,7 +18,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._verbs.cascade import inputs, run
+from nbagents._verbs.cascade import inputs
 from nbagents._verbs.cascade.settings import Cascade
 
 
@@ -58,10 +59,14 @@ class CascadeDriver(Driver):
         return dataclasses.replace(plan, identity=own[0], identities=own, parts=parts, lenders=())
 
     def check(self, prepared: PreparedCall) -> None:
+        if not importlib.util.find_spec("scipy"):
+            raise missing_extra("semantic", "A Cascade")
         if not self.cheap:
             inputs.check(prepared, self.settings.embedder)
 
     async def run(self, job: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]) -> None:
+        from nbagents._verbs.cascade import run  # It needs SciPy, which is optional.
+
         await run.run(job, coordinator, rows, run.Plans(self.settings, self.strong, self.cheap))
 
     def recipe(self) -> Json | None:
