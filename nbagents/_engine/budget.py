@@ -99,7 +99,8 @@ class Budget:
             if not (calls or room.others_at_work):
                 raise self._pause(room, most)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)
+            async with asyncio.timeout(_POLL_SECONDS):
+                await self._changed.wait()
 
     def _pause(self, room: Room, most: float) -> Pause:
         limits, next_call = (

@@ -114,7 +114,8 @@ class Scheduler:
         changed = self._coordinator.changed
         if self.shared.elsewhere and not self.queue:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), self.shared.poll_seconds)
+                async with asyncio.timeout(self.shared.poll_seconds):
+                    await changed.wait()
             changed.clear()
             await self.shared.look_again()
         else:

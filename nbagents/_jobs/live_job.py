@@ -69,6 +69,8 @@ class LiveJob:
         self._plan: Plan | None = None
         self._coordinator: LocalCoordinator | None = None
         self._working: asyncio.Task[None] | None = None
+        # Its ``cancelling()`` would not tell: that is also set while one of its timeouts expires.
+        self._stopped: asyncio.Task[None] | None = None
         self._nicknames: Nicknames | None = None
         self._budgets = weakref.WeakKeyDictionary[
             "Writer", Budget
@@ -127,7 +129,7 @@ class LiveJob:
             except AgentsError as error:
                 reason = StopReason(self.state.status, str(error), fatal=True)
         finally:
-            self._working = self._coordinator = None
+            self._working = self._stopped = self._coordinator = None
             await loop.in_thread(self.file.release)
             if not self.follow_ups:
                 self._nicknames = None
@@ -162,13 +164,14 @@ class LiveJob:
         """Cancel the run and every follow-up, without waiting for them to end."""
 
         def act() -> None:
-            if self._coordinator and self._working and not self._working.cancelling():
+            if self._coordinator and self._working and self._working is not self._stopped:
                 self._coordinator.halt(reason)
                 state = self.state
                 # A run with batches cancels them, and goes on until it has what they finished.
                 # One with a stage sees the halt, and ends by itself.
                 collects = reason is CANCELLED and (state.batches.open or state.inner_job_ids)
                 if not (self._coordinator.stage or collects):
+                    self._stopped = self._working
                     self._working.cancel()
             for task in self.follow_ups:
                 task.cancel()
