@@ -181,6 +181,8 @@ class Price:
         return left * 1e6 / rate - 1 if (rate := self._for(size).output) else math.inf
 
     def _for(self, size: int) -> Price:
+        if not self.tiers:
+            return self
         return next((price for start, price in reversed(self.tiers) if size > start), self)
 
 

@@ -239,7 +239,7 @@ class LocalCoordinator:
         largest = Tokens(size, endpoint.output_limit or self._lengths[endpoint.key].usual)
         usual = price.at_most(largest) if price else 0.0
         most, ours = usual, None
-        if self.budget.capped:
+        if capped := self.budget.capped:
             if price is None:
                 raise Pause(
                     f"max_cost: {endpoint.model} has no known price. Give the model a price=."
@@ -254,7 +254,7 @@ class LocalCoordinator:
                     if self.budget.has_room(most * calls):
                         break
                     await self.budget.wait(most * calls)
-        hold = _Hold(most, most if self.budget.capped else 0.0, usual, ours)
+        hold = _Hold(most, most if capped else 0.0, usual, ours)
         self._holds += 1
         self.budget.call_began(hold.most - hold.recorded)
         if hold.recorded:

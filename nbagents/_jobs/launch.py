@@ -20,7 +20,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob, Work
 from nbagents._jobs.plan import Plan, checked_cap
 from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._store import accounts, lookups
+from nbagents._store import accounts, ledger, lookups
 
 _launching = threading.RLock()
 # The limits that a run reads once. The cap, the concurrency and the policy it reads all along.
@@ -75,7 +75,7 @@ def start(
     def own(fingerprint: str) -> str:
         return digest(fingerprint + (info.group or info.account.id)) if member_of else fingerprint
 
-    with _launching, contextlib.ExitStack() as files:
+    with _launching, ledger.one_connection(), contextlib.ExitStack() as files:
         job, answers, info = None, {}, dataclasses.replace(info, fingerprint=own(info.fingerprint))
         if plan.call.reuse:
             store.update((*plan.identities, *plan.lenders))

@@ -18,7 +18,7 @@ from nbagents._engine.shared_rows import Claimed
 from nbagents._jobs import registry, reuse, workers
 from nbagents._jobs.live_job import LiveJob
 from nbagents._models.openai.model import OpenAIModel
-from nbagents._store import claims
+from nbagents._store import claims, ledger
 
 
 async def run(
@@ -110,6 +110,7 @@ class _Claims:
         self._job, self._plan, self._store = job, job.plan(), job.environment.store
         self._collecting: set[str] = set()  # the jobs that it has started for their batches
 
+    @ledger.one_connection()
     def take(self, rows: Sequence[int]) -> Claimed:
         job, plan, keys = self._job, self._plan, self._job.state.items.keys
         taken, answered = {}, {}

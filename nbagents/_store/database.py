@@ -181,7 +181,7 @@ def _fill(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answ
             {"reused_at": [(answer and answer.at) or 0 for answer in answers]} if answers else {}
         )
         _insert(db, "items", {"row_index": rows, **filled, **times})
-    described = conceal(dumps(dataclasses.asdict(info)))  # last, so that half a file is no job
+    described = conceal(dumps(vars(info)))  # last, so that half a file is no job
     db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
     db.execute("COMMIT")
 

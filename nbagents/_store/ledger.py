@@ -1,7 +1,7 @@
 """The SQLite file that holds each question's answers, finished steps, claims and spending.
 
-DuckDB lets one process write a file, and this one is written by all. Each use opens a connection
-of its own, so no lock outlasts a call. It keeps a rollback journal, since a write-ahead log does
+DuckDB lets one process write a file, and this one is written by all. Each use is one
+transaction, so no lock outlasts a call. It keeps a rollback journal, since a write-ahead log does
 not work on a network folder.
 """
 
@@ -15,6 +15,7 @@ import os
 import sqlite3
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,6 +33,7 @@ NAME, DAMAGED, REMOVED = "ledger.sqlite", "ledger.damaged", "removed.log"
 QUARTER_SECONDS = 900
 IN = "IN (SELECT value FROM json_each(?))"
 _PATIENCE_SECONDS = 120
+_thread = threading.local()
 
 # jobs.kind       'new' while its file is made, then 'job', 'damaged', 'pruned' or 'deleted'
 # jobs.seq        the number of its events that are in here, or -1 to have it read again
@@ -103,13 +105,7 @@ def opened(folder: Path, *, write: bool = False) -> Iterator[Database]:
     """Yield a connection inside one transaction. A store that does not exist yet is empty."""
     path = _path(folder)
     try:
-        with (
-            forks.held_off(),
-            contextlib.closing(
-                sqlite3.connect(path or ":memory:", timeout=_PATIENCE_SECONDS, isolation_level=None)
-            ) as db,
-        ):
-            _prepare(db, folder)
+        with forks.held_off(), _connected(path, folder) as db:
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield db
             db.execute("COMMIT")
@@ -121,6 +117,39 @@ def opened(folder: Path, *, write: bool = False) -> Iterator[Database]:
                 retried(path.replace, folder / DAMAGED)
         discard(path)
         raise Discarded(f"{path} was damaged ({error}). Try again.") from None
+
+
+@contextlib.contextmanager
+def one_connection() -> Iterator[None]:
+    """Let this thread's uses in the block share a connection. Opening one costs the most."""
+    outer, _thread.idle = getattr(_thread, "idle", None), {}
+    try:
+        yield
+    finally:
+        idle, _thread.idle = _thread.idle, outer
+        with forks.held_off():
+            for db in idle.values():
+                db.close()
+
+
+@contextlib.contextmanager
+def _connected(path: Path | None, folder: Path) -> Iterator[Database]:
+    idle: dict[object, Database] | None = getattr(_thread, "idle", None)
+    file = None
+    if path and idle is not None:
+        with contextlib.suppress(OSError):
+            file = path, path.stat().st_ino  # A damaged one may have been replaced.
+    kept = idle.pop(file, None) if idle else None
+    db = kept or sqlite3.connect(
+        path or ":memory:", timeout=_PATIENCE_SECONDS, isolation_level=None
+    )
+    with contextlib.ExitStack() as closing:
+        closing.callback(db.close)
+        if not kept:
+            _prepare(db, folder)
+        yield db
+        if file and idle is not None and idle.setdefault(file, db) is db:
+            closing.pop_all()
 
 
 def _path(folder: Path) -> Path | None:

@@ -120,9 +120,10 @@ class Store:
     @property
     def migrated(self) -> bool:
         """Whether a release of format 1 or 2 has written here. Only then may code for those run."""
-        with contextlib.suppress(ledger.Unusable):  # Whatever needs the ledger says why it fails.
-            self.update()
-        return bool(self.fact(upkeep.MIGRATED))
+        with ledger.one_connection():
+            with contextlib.suppress(ledger.Unusable):  # Whatever needs it says why it fails.
+                self.update()
+            return bool(self.fact(upkeep.MIGRATED))
 
     def fact(self, name: str) -> Any:
         """Return the JSON value that was kept under a name, or None. A lost ledger loses it."""
