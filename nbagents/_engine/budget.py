@@ -156,5 +156,5 @@ class Budget:
         self._calls -= 1
         self._unrecorded = self._unrecorded - unrecorded if self._calls else 0.0
         self._changed.set()
-        if not self._calls:  # once its usage is recorded
+        if not self._calls and self._room:  # once its usage is recorded
             asyncio.get_running_loop().call_soon(self._give_back_when_idle)

@@ -90,18 +90,23 @@ class LocalExecutor:
             row.steps.flush()
             return outcome
 
+    async def _take_up(self, row: RowContext) -> None:
+        """Withdraw those of an earlier attempt's steps that no longer hold."""
+        row.steps.begin(self._config.max_turns)
+        if not (saved := row.steps.files):
+            return
+        if await loop.in_thread(row.files.undone, saved):
+            row.steps.files_changed(undone=True)
+        elif not await loop.in_thread(row.files.take_up, saved, self._config.roles.store):
+            row.steps.files_changed()
+
     async def _complete(self, agent: Agent, task: Task) -> Outcome:
         row, config = agent.row_context, self._config
         try:
             if config.reads_files:
                 await loop.in_thread(row.files.touch_named)
-            row.steps.begin(config.max_turns)
-            saved, store = row.steps.files, config.roles.store
-            undone = bool(saved) and await loop.in_thread(row.files.undone, saved)
-            if undone:
-                row.steps.files_changed(undone=True)
-            elif saved and not await loop.in_thread(row.files.take_up, saved, store):
-                row.steps.files_changed()
+            if row.steps:
+                await self._take_up(row)
             result = await agent.turn(task)
         finally:
             row.clock.end()

@@ -130,10 +130,10 @@ class Scheduler:
             )
 
     async def _fill(self) -> None:
-        while self.queue and len(self._running) < self._limit() and self._may_start():
+        while self.queue and len(self._running) < (limit := self._limit()) and self._may_start():
             row = self.queue[at := self._blame.next_position(len(self.queue))]
             del self.queue[at]
-            if not await self.shared.may_start(row, self._limit()):
+            if not await self.shared.may_start(row, limit):
                 continue
             agent, nickname = await self._coordinator.name(self._config.profile.nicknames)
             agent = paid.id if (paid := self._state.unstarted.get(row)) else agent

@@ -9,7 +9,7 @@ patch, also holds wherever the worker asks for it again.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -53,8 +53,11 @@ class Steps:
             and ("effect" in value or MARKER_START not in dumps(value))  # a key that is not known
         }
         self._effects = [name for name, value in self._saved.items() if "effect" in value]
-        self._replies = Counter[str]()  # so far, by conversation
+        self._replies: dict[str, int] = defaultdict(int)  # so far, by conversation
         self._latest: tuple[str, Request, Reply] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._saved)
 
     def get(self, name: str, after: str | None = None) -> Json | None:
         found = self._saved.get(name)
