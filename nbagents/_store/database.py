@@ -31,7 +31,7 @@ Record = tuple[int, float, str, int, str, str]  # a row of the table `log`
 
 NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
 _STORAGE = "v1.2.0"  # so that any DuckDB since 1.2 opens the file
-_BLOCK = 16384  # A small job takes 78 KB, not 537 KB.
+_BLOCK = 16384  # A small job takes 94 KB, not 537 KB.
 _CONFIG: dict[str, Any] = NO_DOWNLOADS | {"threads": 1}
 _OF_FILES: dict[str, Any] = {
     "storage_compatibility_version": _STORAGE,

@@ -15,13 +15,8 @@ CREATE TABLE log (
 );
 """
 
-# A call with more to store needs no new format. Bytes go in `attachments`, once for each digest.
-# What belongs to an answer goes in its event, and in `reused_extra` as JSON when it is reused.
-# What happens to a job, such as a batch being sent, is a new kind of event. The rest is `metadata`.
-OPEN_TABLES = """
-CREATE TABLE attachments (digest VARCHAR, media_type VARCHAR, name VARCHAR, content BLOB);
-CREATE TABLE metadata (name VARCHAR, row_index INTEGER, data VARCHAR);
-"""
+# A call with more to store needs no new format. What belongs to an answer goes in its event, and in
+# `reused_extra` as JSON when it is reused. What happens to a job is a new kind of event.
 
 _QUERIES = {
     "agent_jobs": """
@@ -122,4 +117,4 @@ VIEW_DEFINITIONS = "".join(
     "CREATE VIEW {} AS FROM query('{}');".format(name, " ".join(query.split()).replace("'", "''"))
     for name, query in _QUERIES.items()
 )
-DEFINITION = TABLES + OPEN_TABLES + VIEW_DEFINITIONS
+DEFINITION = TABLES + VIEW_DEFINITIONS

@@ -36,7 +36,9 @@ class Layout:
     filters: bool = False  # Its one field is a filter's verdict.
 
     def stored(self) -> Json:
-        stored = dataclasses.asdict(self)
+        stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        template = dataclasses.fields(self.template)
+        stored["template"] = {field.name: getattr(self.template, field.name) for field in template}
         if not self.template.files:  # A call without attachments keeps its released fingerprint.
             del stored["template"]["files"]
         if not self.confidences:

@@ -14,7 +14,7 @@ from nbagents._core.values import Json, dumps
 from nbagents._store import format
 
 _STEPS = {  # Each takes a file from the format that is its key to the next one.
-    1: f"ALTER TABLE items ADD COLUMN reused_extra VARCHAR; {format.OPEN_TABLES}",
+    1: "ALTER TABLE items ADD COLUMN reused_extra VARCHAR;",
     2: "ALTER TABLE items ADD COLUMN reused_at BIGINT;",
 }
 _TAG = re.compile(r"(match|dedupe|reduce|evaluate|discover) [0-9a-f]{6,8}\b")
