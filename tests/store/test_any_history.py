@@ -17,8 +17,8 @@ from support.process import Process
 
 import nbagents
 
-# HISTORY_SEEDS="100 200" tries a hundred others.
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0 2").split()))
+# One history has every option. HISTORY_SEEDS="100 200" tries a hundred others.
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0 1").split()))
 STEPS = ["edit", "edit", "edit", "shuffle", "append", "repeat", "cap", "toggle_batch"]
 STEPS += ["cancel", "kill", "restart", "prune", "outage", "lose_ledger"]
 DRAWN = [option for option in OPTIONS if option != "dask"]
