@@ -77,6 +77,13 @@ def refuse_to_block() -> None:
         )
 
 
+async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
+    """Python 3.11's ``wait_for`` can swallow a cancel, so this does without it."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Run blocking code on a thread of its own.
 

@@ -98,9 +98,7 @@ class Budget:
                 return  # The caller may now ask for less.
             if not (calls or room.others_at_work):
                 raise self._pause(room, most)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_POLL_SECONDS):
-                await self._changed.wait()
+        await loop.wait_at_most(self._changed, _POLL_SECONDS)
 
     def _pause(self, room: Room, most: float) -> Pause:
         limits, next_call = (

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from nbagents._core import loop
 from nbagents._core.faults import Fault, JobFault, Pause
 from nbagents._core.model import Part
 from nbagents._core.records import Answer
@@ -113,9 +114,7 @@ class Scheduler:
     async def _next_change(self) -> None:
         changed = self._coordinator.changed
         if self.shared.elsewhere and not self.queue:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self.shared.poll_seconds):
-                    await changed.wait()
+            await loop.wait_at_most(changed, self.shared.poll_seconds)
             changed.clear()
             await self.shared.look_again()
         else:

@@ -49,6 +49,12 @@ class Writer:
     def size(self) -> int:
         return len(self.job.state.items) if self.job else self.note["size"]
 
+    @functools.cached_property
+    def _entries_of_job(self) -> written.Entries:
+        assert self.job is not None
+        own, placed = self.job.frame()
+        return written.entries(self.job.state, own.set_axis(cells.headers(own), axis=1), placed)
+
     def field_of(self, column: str) -> str:
         return next((field for field, name in self.placed.items() if name == column), column)
 
@@ -59,10 +65,7 @@ class Writer:
         if self.job is None:
             entries = removed_rows.entries(self.environment.store, self.info, self.note, frame)
         else:
-            own, placed = self.job.frame()
-            entries = written.entries(
-                self.job.state, own.set_axis(cells.headers(own), axis=1), placed
-            )
+            entries = self._entries_of_job
         return written.cells_of(frame, column, seen, entries)
 
     def ids_of(self, frame: pd.DataFrame) -> list[str]:

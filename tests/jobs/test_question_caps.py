@@ -1,12 +1,11 @@
 """A cap belongs to its question: over jobs, processes, verbs and changed tables."""
 
-import asyncio
 import threading
 import time
 
 import pytest
 from support import python, rows, until
-from support.server import Say
+from support.server import Say, gated
 
 import nbagents
 from nbagents import Cascade, OpenAIModel
@@ -18,17 +17,14 @@ CHOICE = {"c": ["a", "b"]}
 
 @pytest.fixture
 def gate(server):
-    opened = threading.Event()
-
-    async def script(seen):
-        while not opened.is_set():
-            await asyncio.sleep(0.005)
+    def script(seen):
         said = {"pick": "none"} if "Candidates" in seen.prompt else {"c": "a"}
         if "summary" in seen.prompt:
             said = {"summary": "All the same.", "citations": []}
         return Say(said, tokens=(1, 100))
 
-    server.script = script
+    opened = threading.Event()
+    server.script = gated(opened, script)
     return opened
 
 

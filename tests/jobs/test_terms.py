@@ -10,7 +10,7 @@ import weakref
 import duckdb
 import pytest
 from support import rows, run_python, until
-from support.server import Say, error
+from support.server import Say, error, gated
 
 import nbagents
 from nbagents import OpenAIModel, Workspace
@@ -25,13 +25,7 @@ def dollar_a_row():
 def gate(server):
     """Hold every reply back until this is set."""
     opened = threading.Event()
-
-    async def script(seen):
-        while not opened.is_set():
-            await asyncio.sleep(0.005)
-        return Say("ok", tokens=(10, 100))
-
-    server.script = script
+    server.script = gated(opened, lambda seen: Say("ok", tokens=(10, 100)))
     return opened
 
 

@@ -1,6 +1,5 @@
 """The DuckDB store: its views, restarts, several processes, and a disk that fails."""
 
-import asyncio
 import gc
 import json
 import subprocess
@@ -12,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import python, require, rows, run_python, until
-from support.server import error
+from support.server import error, gated
 
 import nbagents
 from nbagents.testing import ScriptedModel
@@ -22,14 +21,6 @@ JOB_COLUMNS = """id name status instruction output_schema_json input_headers_jso
     last_error"""
 ITEM_COLUMNS = """job_id item_id row_index source_id row_json status assigned_thread_id
     attempt_count result_json last_error created_at updated_at completed_at reported_at"""
-
-
-def gated(gate):
-    async def script(seen):
-        while not gate.is_set():
-            await asyncio.sleep(0.01)
-
-    return script
 
 
 def test_plain_duckdb_reads_a_finished_job(server, folder):

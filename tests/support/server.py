@@ -136,6 +136,17 @@ def error(status, message="refused", *, code=None, type=None, headers=None):
     return web.json_response(body, status=status, headers=headers)
 
 
+def gated(gate, script=lambda seen: None):
+    """Return a script that holds every reply back until the event ``gate`` is set."""
+
+    async def held(seen):
+        while not gate.is_set():
+            await asyncio.sleep(0.005)
+        return script(seen)
+
+    return held
+
+
 class Server:
     """Set ``script`` to a function (sync or async) from ``Seen`` to text, a dict, a ``Say`` or an
     ``error``. Where it is unset or returns None, the stand-in answers, under ``configure``."""

@@ -6,11 +6,11 @@ reply becomes one of the row's steps. Then the row runs again, and gets further.
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import IO
 
+from nbagents._core import loop
 from nbagents._core.batches import Batch
 from nbagents._core.faults import Fault, JobFault, PassingFault, Pause, RowFault
 from nbagents._core.state import PENDING
@@ -90,9 +90,7 @@ class BatchChannel:
             if sent or (len(self._followed()) < before and not self._failed_sends):
                 wait = _FIRST_WAIT
                 continue
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    await changed.wait()
+            await loop.wait_at_most(changed, wait)
             wait = _FIRST_WAIT if changed.is_set() else min(_LONGEST_WAIT, wait * _GROWTH)
         await self._save()
         if stop := next(iter(self._unknown.values()), self._collector.stop):
