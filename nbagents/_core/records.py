@@ -81,6 +81,9 @@ class Items:
         return len(self.ids)
 
 
+EDITS_LOST = "edits lost"  # the step of a row whose edits only a lost ledger knew of
+
+
 class Answer(NamedTuple):
     """A stored result that a row can reuse."""
 

@@ -15,8 +15,9 @@ from dataclasses import dataclass, replace
 
 from nbagents._core import faults
 from nbagents._core.events import Emitter
-from nbagents._core.faults import Fault, OutOfTurns, Unserved
+from nbagents._core.faults import Fault, OutOfTurns, RowFault, Unserved
 from nbagents._core.model import Message, Reply, Request, Token, ToolCall
+from nbagents._core.records import EDITS_LOST
 from nbagents._core.secrets import MARKER_START
 from nbagents._core.unread_files import UNREAD
 from nbagents._core.values import Json, digest, dumps
@@ -149,7 +150,12 @@ class Steps:
             self._withdraw(conversation)
 
     def begin(self, max_turns: int) -> None:
-        """A row that ran out of turns goes on only if it now has more."""
+        """A row that ran out of turns goes on only if it now has more. No edit is made twice."""
+        if EDITS_LOST in self._saved:
+            raise RowFault(
+                "steps lost: this row may have edited files, and the record of that was lost with "
+                "the ledger. Check its files, then run it with reuse=False."
+            )
         if earlier := self._saved.get(_OUT_OF_TURNS):
             self.put(_OUT_OF_TURNS, None)
             if max_turns <= earlier["limit"]:

@@ -17,6 +17,7 @@ from typing import Literal
 
 from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
+from nbagents._core.records import EDITS_LOST
 from nbagents._core.values import Json, digest, dumps
 from nbagents._store import ledger, lookups, remains
 from nbagents._store.job_file import job_file
@@ -25,7 +26,7 @@ from nbagents._store.lookups import Entry
 
 Answers = Literal["keep", "drop", "forget"]  # Forgotten ones are not reused through a copy either.
 
-_LOGGED = ("kind", "account", "held", "counted", "updated_at")
+_LOGGED = ("kind", "identity", "account", "held", "counted", "updated_at")
 _ABANDONED_SECONDS = 86_400  # after which a half-written file has no writer
 
 
@@ -217,6 +218,11 @@ def log(db: Database, folder: Path, answers: dict[int, int]) -> None:
         spending = db.execute("SELECT quarter, cost FROM spending WHERE job = ?", [n]).fetchall()
         query = "SELECT count(DISTINCT key) FROM steps WHERE job = ? AND value IS NOT NULL"
         line["begun"] = db.execute(query, [n]).fetchone()[0]
+        query = (
+            "SELECT key, max(at) FROM steps WHERE job = ? "
+            "AND json_extract(value, '$.effect') IS NOT NULL GROUP BY key"
+        )
+        line["edited"] = db.execute(query, [n]).fetchall()
         line |= {"answers": count, "spending": spending, "forgotten": forgotten.get(n, [])}
         lines.append(f"\n{dumps(line)}")  # A line that a crash has torn then spoils no other.
     with contextlib.suppress(OSError), retried((folder / ledger.REMOVED).open, "ab") as file:
@@ -239,5 +245,9 @@ def restore(db: Database, folder: Path) -> tuple[int, int]:
             ledger.set_columns(db, n, {name: line[name] for name in _LOGGED} | {"seq": 0})
             db.executemany(f"INSERT INTO spending VALUES ({n}, ?, ?)", line["spending"])
             db.executemany(f"INSERT INTO forgotten VALUES (?, {n}, ?, ?)", line["forgotten"])
+            db.executemany(
+                f"INSERT INTO steps VALUES ({n}, ?, ?, ?, ?)",
+                [(key, EDITS_LOST, at, dumps({"effect": "lost"})) for key, at in line["edited"]],
+            )
     drop_forgotten_copies(db)
     return lost, begun

@@ -95,7 +95,7 @@ def _begin(folder: Path, names: Collection[str]) -> None:
     )
     steps = (
         f" The steps of {begun:,} half-done rows of pruned jobs are lost: if such a row is still "
-        "unfinished, it starts again and repeats its edits."
+        "unfinished, it starts again, or fails if it may have edited files."
     )
     if missing := answers * bool(lost) + steps * bool(begun):
         kept = f" The damaged file is {ledger.DAMAGED}." * (folder / ledger.DAMAGED).exists()

@@ -102,7 +102,9 @@ def test_a_paused_row_patches_again_only_if_its_patch_was_undone(server, folder,
     assert (edit(rows(1)).progress.completed, log(), len(server.requests)) == (1, 1, 3)
 
 
-def test_a_lost_ledger_names_the_steps_that_only_it_had(server, folder, log):
+def test_a_row_whose_patch_only_a_lost_ledger_knew_fails_and_does_not_patch_again(
+    server, folder, log
+):
     server.script = lambda seen: billed(calls("apply_patch", **PATCH))
     for size in 1, 2:
         edit(rows(size), max_cost=1)
@@ -110,6 +112,13 @@ def test_a_lost_ledger_names_the_steps_that_only_it_had(server, folder, log):
     (folder / ".nbagents" / "ledger.sqlite").unlink()
     with pytest.warns(nbagents.AgentsWarning, match="steps of 1 half-done"):
         nbagents.jobs()
+    server.script = lambda seen: reports({"done": True})
+    for _ in range(2):
+        out = edit(rows(2)).to_frame()
+        assert (out.result_status.tolist(), log()) == (["failed", "completed"], 1)
+        assert "reuse=False" in out.result_error[0]
+    edit(rows(1), reuse=False)
+    assert edit(rows(2)).progress.reused == 2
 
 
 def test_a_resumed_lead_and_its_child_pay_for_no_turn_and_make_no_patch_again(server, log):
