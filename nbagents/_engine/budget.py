@@ -37,7 +37,8 @@ class Budget:
         self._ceiling = -math.inf
         self._calls = 0  # in flight
         self._unrecorded = 0.0  # the most that those cost which began under no cap
-        self._changed, self._asking = asyncio.Event(), asyncio.Lock()
+        self._next_end = asyncio.Event()  # of a call. Never cleared, so no waiting row misses one.
+        self._asking = asyncio.Lock()
         self._idle: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     @property
@@ -86,19 +87,18 @@ class Budget:
 
     async def wait(self, most: float) -> None:
         """Wait until there may be room for a call. Raises ``Pause`` if none can come."""
-        calls, before = self._calls, self._room
-        self._changed.clear()
+        ended, before = self._next_end, self._room
         # While it has calls in flight and no room even alone, only their ending can help.
-        if not (calls and self._is_current() and most > self.left()):
-            if await self.try_for(most) or self._changed.is_set():
+        if not (self._calls and self._is_current() and most > self.left()):
+            if await self.try_for(most) or ended.is_set():
                 return
             room = self._room
             assert room is not None
             if not before or (before.limits, before.most) != (room.limits, room.most):
                 return  # The caller may now ask for less.
-            if not (calls or room.others_at_work):
+            if not (self._calls or room.others_at_work):  # Calls may have begun meanwhile.
                 raise self._pause(room, most)
-        await loop.wait_at_most(self._changed, _POLL_SECONDS)
+        await loop.wait_at_most(ended, _POLL_SECONDS)
 
     def _pause(self, room: Room, most: float) -> Pause:
         limits, next_call = (
@@ -153,6 +153,7 @@ class Budget:
     def call_ended(self, unrecorded: float) -> None:
         self._calls -= 1
         self._unrecorded = self._unrecorded - unrecorded if self._calls else 0.0
-        self._changed.set()
+        self._next_end.set()
+        self._next_end = asyncio.Event()
         if not self._calls and self._room:  # once its usage is recorded
             asyncio.get_running_loop().call_soon(self._give_back_when_idle)

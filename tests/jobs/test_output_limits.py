@@ -1,6 +1,7 @@
 """``max_cost`` holds on a model without ``max_tokens``, and calls that are cut off are counted."""
 
 import asyncio
+import sqlite3
 
 import pytest
 from support import rows, until
@@ -69,6 +70,24 @@ def test_replies_that_all_pass_the_first_limit_still_finish_rows(server, way, le
     server.script = writer = Writer(lambda prompt: 20_000)
     assert run(60, way, max_cost=5).progress.completed >= least  # It could buy 25.
     assert writer.bill <= 5
+
+
+def test_a_row_that_queues_for_the_ledger_does_not_pause_a_job_that_has_money(server):
+    writer, together = Writer(lambda prompt: 20_000), asyncio.Barrier(8)
+
+    async def script(seen):
+        """All rows are cut at once, and ask a busy ledger for more than fits side by side."""
+        reply = await writer(seen)
+        if reply.finish != "length":
+            await asyncio.sleep(0.2)
+        elif await together.wait() == 7:
+            other = sqlite3.connect(".nbagents/ledger.sqlite")
+            other.execute("BEGIN IMMEDIATE")
+            asyncio.get_running_loop().call_later(0.1, other.close)
+        return reply
+
+    server.script = script
+    assert run(8, max_cost=5).progress.completed == 8
 
 
 def test_an_endless_reply_fails_its_row(server):
