@@ -169,6 +169,8 @@ def record(folder: Path, job_ids: Collection[str], answers: Answers) -> dict[str
                 db, {f + id: None for f in (remains.TEXT, remains.EXPORT) for id in job_ids}
             )
         log(db, folder, {n: counts.get(n, 0) * (answers == "keep") for n in names})
+    if answers != "keep":  # It may hold the same text, and a damaged file cannot be edited.
+        retried((folder / ledger.DAMAGED).unlink, missing_ok=True)
     return {names[n]: count for n, count in counts.items()}
 
 

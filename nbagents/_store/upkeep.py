@@ -98,7 +98,8 @@ def _begin(folder: Path, names: Collection[str]) -> None:
         "unfinished, it starts again, or fails if it may have edited files."
     )
     if missing := answers * bool(lost) + steps * bool(begun):
-        kept = f" The damaged file is {ledger.DAMAGED}." * (folder / ledger.DAMAGED).exists()
+        kept = f" The damaged file is {ledger.DAMAGED}, until you delete a job or drop answers."
+        kept *= (folder / ledger.DAMAGED).exists()
         warn(
             f"The ledger of {folder} was lost or damaged, and is built again from the job files."
             f"{missing}{kept}"

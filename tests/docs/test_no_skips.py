@@ -23,6 +23,7 @@ def test_every_kind_of_skip_fails_in_ci_only(folder, ci, summary):
     paths = os.pathsep.join([str(ROOT / "tests"), *sys.path])
     env = os.environ | {"CI": ci, "PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-qra", "--continue-on-collection-errors"]
+    command.append(f"--basetemp={folder.parent / 'tmp'}")  # or it would clear out other runs' files
     printed = subprocess.run(command, env=env, capture_output=True, text=True).stdout
     assert printed.splitlines()[-1].startswith(summary), printed
     for reason in ("no_such_package", "another system", "no-such-program is not installed"):

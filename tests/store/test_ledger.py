@@ -58,6 +58,25 @@ def test_a_lost_ledger_is_built_again_and_no_row_is_paid_for(server, folder, har
     assert len(server.requests) == 302
 
 
+@pytest.mark.parametrize("how", ["delete", "drop answers"])
+def test_a_damaged_ledger_keeps_no_text_that_was_removed(server, folder, how):
+    def holders():
+        return [path.name for path in store.glob("*.*") if b"confidential" in path.read_bytes()]
+
+    store, server.script = folder / ".nbagents", lambda seen: "confidential"
+    rows(1).agents.map("pruned {text}")
+    nbagents.prune()
+    job = rows(1).agents.map("{text}").agents.job
+    nbagents.jobs()
+    with (store / "ledger.sqlite").open("r+b") as file:
+        file.write(b"garbage")
+    with pytest.warns(AgentsWarning, match="1 answers of pruned jobs.*ledger.damaged"):
+        nbagents.jobs()
+    assert "ledger.damaged" in holders()
+    job.delete() if how == "delete" else nbagents.prune(keep_answers=False)
+    assert holders() == []
+
+
 def test_a_ledger_lost_under_a_running_job_gets_its_rows_back(server, folder):
     server.script = held_from(3, gate := threading.Event())
     job = rows(40).agents.submit("{text}", max_concurrency=1)
