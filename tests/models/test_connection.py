@@ -62,6 +62,9 @@ def test_a_certificate_is_trusted_only_when_ssl_cert_file_has_it(server, monkeyp
         rows(1).agents.map("{text}", model=OpenAIModel("m", base_url=url))
     monkeypatch.setenv("SSL_CERT_FILE", str(folder / "cert.pem"))
     assert rows(1).agents.map("{text}", model=OpenAIModel("m", base_url=url)).result[0] == "ROW-0"
+    subprocess.run(command, check=True, capture_output=True)  # The file now has another.
+    with pytest.warns(nbagents.AgentsWarning, match="paused.*certificate"):
+        rows(2).agents.map("{text}", model=OpenAIModel("m", base_url=url))
 
 
 def test_the_organisation_project_key_and_extras_are_sent(server, monkeypatch):

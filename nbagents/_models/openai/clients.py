@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import os
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import parse_qsl
@@ -25,7 +28,7 @@ def new_client(address: Address, api_key: str | Callable[[], Any]) -> openai.Asy
     options: dict[str, Any] = {
         "base_url": address.dated_url or url,
         "default_query": dict(parse_qsl(query)),
-        "http_client": openai.DefaultAioHttpClient(limits=pool),
+        "http_client": openai.DefaultAioHttpClient(limits=pool, verify=tls_context()),
         "timeout": _TIMEOUT,
         "max_retries": 0,
     }
@@ -39,6 +42,17 @@ def new_client(address: Address, api_key: str | Callable[[], Any]) -> openai.Asy
         client = openai.AsyncOpenAI(api_key=key, **options)
     redirects.guard(client)
     return client
+
+
+def tls_context() -> ssl.SSLContext:
+    """Return the context that jobs share, since reading the certificates outlasts a small job."""
+    paths = filter(None, map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
+    return _tls_context(*((path, os.path.getmtime(path)) for path in paths if os.path.exists(path)))
+
+
+@functools.lru_cache(maxsize=4)
+def _tls_context(*certificates: tuple[str, float]) -> ssl.SSLContext:
+    return httpx2.create_ssl_context()  # It finds them itself. They are the cache's key.
 
 
 def withheld_headers(address: Address, bearer: str | None) -> dict[str, Any]:
