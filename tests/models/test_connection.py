@@ -67,6 +67,16 @@ def test_a_certificate_is_trusted_only_when_ssl_cert_file_has_it(server, monkeyp
         rows(2).agents.map("{text}", model=OpenAIModel("m", base_url=url))
 
 
+def test_a_missing_certificate_file_is_not_replaced_by_the_systems(server, monkeypatch):
+    for name in "SSL_CERT_FILE", "SSL_CERT_DIR":
+        monkeypatch.delenv(name, raising=False)
+    rows(1).agents.map("{text}")
+    monkeypatch.setenv("SSL_CERT_FILE", "no-such.pem")
+    with pytest.raises(nbagents.AgentsError, match=r"No such file.*SSL_CERT_FILE"):
+        rows(2).agents.map("{text}")
+    assert len(server.requests) == 1
+
+
 def test_the_organisation_project_key_and_extras_are_sent(server, monkeypatch):
     monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
     monkeypatch.setenv("OPENAI_PROJECT_ID", "proj-1")

@@ -47,12 +47,17 @@ def new_client(address: Address, api_key: str | Callable[[], Any]) -> openai.Asy
 def tls_context() -> ssl.SSLContext:
     """Return the context that jobs share, since reading the certificates outlasts a small job."""
     paths = filter(None, map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
-    return _tls_context(*((path, os.path.getmtime(path)) for path in paths if os.path.exists(path)))
+    return _tls_context(*((p, os.path.getmtime(p) if os.path.exists(p) else 0) for p in paths))
 
 
 @functools.lru_cache(maxsize=4)
 def _tls_context(*certificates: tuple[str, float]) -> ssl.SSLContext:
-    return httpx2.create_ssl_context()  # It finds them itself. They are the cache's key.
+    try:
+        return httpx2.create_ssl_context()  # It finds them itself. They are the cache's key.
+    except OSError as error:
+        raise JobFault(
+            f"no certificates: they cannot be read ({error}). Correct or unset SSL_CERT_FILE."
+        ) from None
 
 
 def withheld_headers(address: Address, bearer: str | None) -> dict[str, Any]:
