@@ -99,6 +99,7 @@ def test_two_jobs_of_one_process_share_the_cap(server, gate):
     jobs = [rows(n).agents.submit("{text}", model=model(), max_cost=6) for n in (40, 41)]
     gate.set()
     assert all(job.result().result.count() <= 6 for job in jobs)
+    assert rows(41).agents.map("{text}", model=model(), max_cost=6).result.count() == 6
     assert len(server.requests) == nbagents.jobs().cost.sum() == 6
 
 
