@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -12,18 +11,17 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from nbagents._core.busy_files import replace_text, retried
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
-from nbagents._core.secrets import conceal, remember_environment, restore
 from nbagents._core.state import JobState
-from nbagents._core.values import Json, dumps
+from nbagents._core.values import Json
 from nbagents._store import entering, ledger, lookups, query, removal, upkeep
 from nbagents._store.job_file import JobFile, job_file
 from nbagents._store.ledger import Database, unwritable
 from nbagents._store.lookups import Entry
+from nbagents._store.notes import FOR_GIT, Notes
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_FOR_GIT = ("corrections.jsonl", "labels.jsonl", ".gitattributes")
 _PRIVATE = 0o700  # A job holds every column of its table.
 
 
@@ -32,6 +30,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.note_files = Notes(folder, self._prepare_for_notes)
 
     def file(self, job_id: str) -> JobFile:
         return job_file(self.folder / f"{job_id}.duckdb")
@@ -145,46 +144,25 @@ class Store:
             raise AgentsError(unwritable(self.folder, error)) from None
 
     def add_notes(self, topic: str, notes: Iterable[Json]) -> None:
-        """Append what a person gave, such as labels. It outlives the jobs that it is about."""
-        self._make_folder()
-        self.fact(upkeep.BUILT)  # Notes that are older than the ledger are taken for a release's.
-        remember_environment()
-        # Starting on a new line keeps a line that a crash has torn from spoiling this one.
-        lines = "".join(f"\n{conceal(dumps(note))}" for note in notes) + "\n"
-        try:
-            with (
-                contextlib.suppress(FileExistsError),
-                retried((self.folder / _FOR_GIT[-1]).open, "x") as git,
-            ):
-                git.write("*.jsonl merge=union\n")  # Two people's notes merge without a conflict.
-            with retried((self.folder / f"{topic}.jsonl").open, "ab") as file:
-                file.write(lines.encode())
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise AgentsError(unwritable(self.folder, error)) from None
+        self.note_files.add(topic, notes)
 
     def notes_size(self, topic: str) -> int:
-        """Return a number that changes when a note is added."""
-        path = self.folder / f"{topic}.jsonl"
-        return path.stat().st_size if path.exists() else 0
+        return self.note_files.version(topic)
 
     def notes(self, topic: str) -> list[Json]:
-        path, found = self.folder / f"{topic}.jsonl", []
-        for line in retried(path.read_bytes).split(b"\n") if path.exists() else ():
-            try:
-                found.append(json.loads(restore(line.decode())))
-            except ValueError:
-                continue
-        return found
+        return self.note_files.read(topic)
+
+    def _prepare_for_notes(self) -> None:
+        self._make_folder()
+        self.fact(upkeep.BUILT)  # Notes that are older than the ledger are taken for a release's.
 
     def _make_folder(self) -> None:
         try:
             self.folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
             with os.scandir(self.folder) as entries:
-                new = all(entry.name in _FOR_GIT for entry in entries)  # which a clone has
+                new = all(entry.name in FOR_GIT for entry in entries)  # which a clone has
             if new:  # In a folder of the user's, this would hide their own files from git.
-                rules = "".join(f"!{name}\n" for name in _FOR_GIT)
+                rules = "".join(f"!{name}\n" for name in FOR_GIT)
                 (self.folder / ".gitignore").write_bytes(f"*\n{rules}".encode())
                 with contextlib.suppress(PermissionError):  # It is someone else's, who shares it.
                     self.folder.chmod(_PRIVATE)
