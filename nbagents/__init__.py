@@ -18,7 +18,16 @@ if typing.TYPE_CHECKING:
     from nbagents._api.csv import spawn_agents_on_csv
     from nbagents._api.files import files
     from nbagents._api.job import Job
-    from nbagents._api.workspace import Workspace, configure, job, jobs, prune, sql
+    from nbagents._api.workspace import (
+        Workspace,
+        configure,
+        forget,
+        job,
+        jobs,
+        load_answers,
+        prune,
+        sql,
+    )
     from nbagents._backends.agents_sdk.backend import AgentsSDK
     from nbagents._backends.codex.backend import Codex
     from nbagents._config.roles import Role
@@ -37,7 +46,16 @@ _HOMES = {
     "_api.csv": ("spawn_agents_on_csv",),
     "_api.files": ("files",),
     "_api.job": ("Job",),
-    "_api.workspace": ("Workspace", "configure", "job", "jobs", "prune", "sql"),
+    "_api.workspace": (
+        "Workspace",
+        "configure",
+        "forget",
+        "job",
+        "jobs",
+        "load_answers",
+        "prune",
+        "sql",
+    ),
     "_backends.agents_sdk.backend": ("AgentsSDK",),
     "_backends.codex.backend": ("Codex",),
     "_config.roles": ("Role",),
@@ -68,8 +86,10 @@ __all__ = [
     "chat",
     "configure",
     "files",
+    "forget",
     "job",
     "jobs",
+    "load_answers",
     "prune",
     "spawn_agents_on_csv",
     "sql",

@@ -271,6 +271,21 @@ class Job:
         exports.remember(self._job)
         return target
 
+    def save_answers(self, path: str | os.PathLike[str]) -> Path:
+        """Write its answers to a sorted text file for git, with none of its input.
+
+        The file also has those of the other jobs of its cascade, match or other verb. After
+        ``nbagents.load_answers``, the same call gives the same frame on any machine.
+
+        Examples
+        --------
+        >>> job.save_answers("answers.jsonl")
+        """
+        from nbagents._jobs import saved_answers
+
+        saved_answers.save(self._job, target := Path(path).expanduser().absolute())
+        return target
+
     def show(self) -> None:
         """Open the dashboard in a notebook. Elsewhere, print the job's state.
 

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from nbagents._api import listings, pruning
+from nbagents._api import forgetting, listings, pruning
 from nbagents._api.job import DamagedJob, Job, handle
 from nbagents._config.profiles import Profiles
-from nbagents._core import limits
+from nbagents._core import limits, no_disk
 from nbagents._core.errors import AgentsError, Damaged, suggest
 from nbagents._core.model import Model
 from nbagents._core.work import POLICIES, SANDBOXES, Sandbox
@@ -29,7 +29,8 @@ class Workspace:
     Parameters
     ----------
     path, store
-        The folder, and where its jobs are kept (relative to it).
+        The folder, and where its jobs are kept (relative to it). With ``store=None`` they are
+        kept in memory, until the process ends.
     sandbox
         ``"read-only"``, ``"workspace-write"`` or ``"danger-full-access"``.
     approval
@@ -63,7 +64,7 @@ class Workspace:
         self,
         path: str | os.PathLike[str] = ".",
         *,
-        store: str | os.PathLike[str] = ".nbagents",
+        store: str | os.PathLike[str] | None = ".nbagents",
         sandbox: Sandbox = "read-only",
         approval: Policy = "on-request",
         trust: bool = False,
@@ -100,7 +101,9 @@ class Workspace:
             "allow_fork": allow_fork,
             "job_max_runtime_seconds": job_max_runtime_seconds,
         }
-        folder = (self._path / Path(store).expanduser()).resolve()
+        folder = (
+            self._path / Path(no_disk.new_folder() if store is None else store).expanduser()
+        ).resolve()
         # A dunder, so that the other handles may read it and users do not see it.
         self.__environment__ = Environment(
             profiles=Profiles(self._path, folder, sandbox, trust, overrides),
@@ -164,6 +167,26 @@ class Workspace:
         """
         return pruning.prune(self.__environment__, older_than, keep_answers)
 
+    def load_answers(self, path: str | os.PathLike[str]) -> int:
+        """Add the answers of a file to the store, and count them. See ``nbagents.load_answers``.
+
+        Examples
+        --------
+        >>> workspace.load_answers(job.save_answers("answers.jsonl"))
+        """
+        from nbagents._jobs import saved_answers
+
+        return saved_answers.load(self.__environment__.store, Path(path).expanduser().absolute())
+
+    def forget(self, rows: Any) -> forgetting.Forgotten:
+        """Erase some rows from all that the store holds. See ``nbagents.forget``.
+
+        Examples
+        --------
+        >>> workspace.forget(df.head(1))
+        """
+        return forgetting.forget(self.__environment__, rows)
+
     def sql(self, query: str, parameters: Any = None) -> pd.DataFrame:
         """Query the views ``agent_jobs``, ``agent_job_items``, ``agents`` and ``events``.
 
@@ -215,6 +238,9 @@ def configure(**arguments: Any) -> Workspace:
     >>> nbagents.configure(model="gpt-5.4-mini", progress=False)
     """
     wanted = {**_defaults, "approval": _default_approval(), **arguments} if arguments else {}
+    if wanted.get("store", "") is None:  # Running a cell again must not lose its answers.
+        before = _defaults.get("store", "")
+        wanted["store"] = before if no_disk.applies(Path(before)) else no_disk.new_folder()
     try:
         _default_approval.policy = Workspace(**wanted).approval
     except TypeError as error:
@@ -252,6 +278,40 @@ def sql(query: str, parameters: Any = None) -> pd.DataFrame:
     >>> nbagents.sql("SELECT last_error, count(*) FROM agent_job_items GROUP BY ALL")
     """
     return _default().sql(query, parameters)
+
+
+def load_answers(path: str | os.PathLike[str]) -> int:
+    """Add the answers of ``job.save_answers`` to the default workspace, and return their count.
+
+    A damaged file is refused whole. A call checks each answer against its schema before using it.
+
+    Examples
+    --------
+    >>> nbagents.load_answers(job.save_answers("answers.jsonl"))
+    """
+    return _default().load_answers(path)
+
+
+def forget(rows: Any) -> forgetting.Forgotten:
+    """Erase some rows from every job, transcript, answer, vector, label and correction.
+
+    The answers of other rows stay. It cannot be undone.
+
+    Parameters
+    ----------
+    rows
+        The rows, as a frame or any other source of ``nbagents.table``.
+
+    Returns
+    -------
+    Forgotten
+        The counts of what was ``erased``, and the places that are ``unreached``.
+
+    Examples
+    --------
+    >>> nbagents.forget(df.head(1))
+    """
+    return _default().forget(rows)
 
 
 def prune(older_than: pruning.Age = None, *, keep_answers: bool = True) -> pd.DataFrame:

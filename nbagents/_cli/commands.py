@@ -14,8 +14,8 @@ from nbagents._api import running
 from nbagents._api.workspace import environment_of
 from nbagents._cli import arguments
 from nbagents._cli.following import COMPLETE, conclude, follow, print_json
+from nbagents._core import limits
 from nbagents._core.errors import AgentsError, missing_extra
-from nbagents._core.limits import positive_number
 from nbagents._core.state import FAILED, PENDING
 from nbagents._core.values import Json, plain
 from nbagents._jobs import from_file, launch, redacted_rows, registry
@@ -131,7 +131,7 @@ def mcp(options: Namespace) -> int:
     # A client could not mend these, so they are refused before it calls.
     environment.profiles.role(options.role)
     if options.max_cost is not None:
-        positive_number("--max-cost", options.max_cost)
+        limits.cap(options.max_cost, "--max-cost")
     serve(environment, arguments.worker_options(options))
     return COMPLETE
 

@@ -45,6 +45,14 @@ class StillRunning(AgentsError, TimeoutError):
     """The error of a wait that ended before the job did."""
 
 
+class Unanswered(AgentsError):
+    """The error of ``reuse="only"``. ``missing`` counts the rows that have no stored answer."""
+
+    def __init__(self, message: str, missing: int = 0) -> None:
+        super().__init__(message)
+        self.missing = missing
+
+
 class Damaged(AgentsError):
     """The error for a job file that cannot be read."""
 

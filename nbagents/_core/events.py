@@ -25,7 +25,7 @@ Kind = (
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
     | Literal["thread", "raw", "step", "replayed", "reused", "part", "sample", "batch"]
-    | Literal["facts", "inner_job", "edited", "packed"]
+    | Literal["facts", "inner_job", "edited", "packed", "erased"]
     | Literal["cascade", "checkpoint"]  # only in jobs of format 2
 )
 

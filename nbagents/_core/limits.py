@@ -28,10 +28,11 @@ def cut(output: str, limit: int = TOOL_OUTPUT_CHARACTERS) -> str:
     return f"{output[:half]}\n[{len(output) - 2 * half:,} characters cut]\n{output[-half:]}"
 
 
-def flag(name: str, value: object) -> bool:
+def flag(name: str, value: object, other: str = "") -> bool:
     """Any text is true to Python, so ``reuse="no"`` would mean the opposite of what it says."""
     if not (isinstance(value, numbers.Integral | np.bool_) and int(value) in (0, 1)):
-        raise AgentsError(f"{name} must be True or False, not {value!r:.80}.")
+        besides = f", or {other}" * bool(other)
+        raise AgentsError(f"{name} must be True or False{besides}, not {value!r:.80}.")
     return bool(value)
 
 
@@ -41,8 +42,13 @@ def whole_number(name: str, value: object, *, least: int = 1) -> int:
     return int(value)
 
 
-def positive_number(name: str, value: object) -> float:
+def positive_number(name: str, value: object, *, or_zero: bool = False) -> float:
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (real and 0 < (number := float(value)) < math.inf):  # type: ignore[arg-type]
-        raise AgentsError(f"{name} must be a number above 0, not {value!r}.")
+    number = float(value) if real else math.nan  # type: ignore[arg-type]
+    if not (0 < number < math.inf or (or_zero and number == 0)):
+        raise AgentsError(f"{name} must be {'0 or ' * or_zero}a number above 0, not {value!r}.")
     return number
+
+
+def cap(value: object, name: str = "max_cost") -> float:
+    return positive_number(name, value, or_zero=True)

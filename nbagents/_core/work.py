@@ -259,6 +259,7 @@ class Backend(ABC):
 
     name: str
     reads_files: bool = False  # whatever the role says
+    stores_transcripts: bool = False  # on disk, by itself
 
     @abstractmethod
     async def run(self, task: Task, context: Context) -> Json:

@@ -193,6 +193,16 @@ def query_of(key: str) -> Query:
     return Query(*json.loads(key.removeprefix(FOUND)))
 
 
+def check_shape(entries: Mapping[str, str]) -> None:
+    """Raise a ``TypeError`` or a ``ValueError`` for a mapping that no row could have stored."""
+    for key, value in entries.items():
+        if key.startswith(FOUND):
+            query_of(key), dict(json.loads(value))
+        elif key.startswith(DENIED):
+            _, _, state = json.loads(key.removeprefix(DENIED))
+            dict(state or {})
+
+
 def differing(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return [name for name in {**before, **now} if before.get(name) != now.get(name)]
 

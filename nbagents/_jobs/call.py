@@ -60,7 +60,10 @@ class Call:
     max_workers: int | None = option(None, "Another name for ``max_concurrency``.")
     max_runtime_seconds: float | None = option(None, "Each row's time limit. By default 1800.")
     max_cost: float | None = option(None, "Dollars at which the job pauses, across its resumes.")
-    reuse: bool = option(True, "False runs every row afresh.")
+    reuse: bool | Literal["only"] = option(
+        True,
+        'False runs every row afresh. ``"only"`` sends nothing, and needs every answer stored.',
+    )
     name: str | None = option(None, "The job's name in listings. By default, from the instruction.")
     system: str | None = option(
         None, "Standing text before every row, which a prompt cache covers."
@@ -104,9 +107,14 @@ class Call:
     # One for each time that the user calls, which a resume keeps.
     id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
+    @property
+    def may_send(self) -> bool:
+        return not (isinstance(self.reuse, str) and self.reuse == "only")
+
     def __post_init__(self) -> None:
-        for name in ("reuse", "escape_formulas"):
-            limits.flag(name, getattr(self, name))
+        limits.flag("escape_formulas", self.escape_formulas)
+        if self.may_send:
+            limits.flag("reuse", self.reuse, other='"only"')
         if self.on_missing not in ("warn", "skip", "ask"):
             raise AgentsError(
                 f'on_missing must be "warn", "skip" or "ask", not {self.on_missing!r:.80}.'

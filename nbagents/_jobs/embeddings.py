@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nbagents._core import loop
-from nbagents._core.errors import AgentsError
+from nbagents._core import loop, phrases
+from nbagents._core.errors import AgentsError, Unanswered
 from nbagents._core.faults import PassingFault, RowFault
 from nbagents._core.model import Endpoint
-from nbagents._core.values import Json, digests, dumps
+from nbagents._core.phrases import Phrase
+from nbagents._core.values import Json, as_text, digests, dumps
 from nbagents._core.work import Backend, Context, Profile, Task
 from nbagents._jobs.call import Call
-from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._models.embedders import Embedder, Hosted, Local
 from nbagents._models.openai.model import OpenAIModel
 from nbagents._store import vectors as stored
+from nbagents._store.store import Store
+from nbagents._tables.matching import one_line
+
+BACKEND = "embedding"
 
 # A text is known by its start. No token is shorter than a byte, so these are within the API's
 # limits of 8,192 tokens for a text and 300,000 for a request.
@@ -69,31 +75,40 @@ def of_column(column: pd.Series[Any]) -> np.ndarray:
 def vectors(
     texts: Sequence[str],
     embedder: object,
-    environment: Environment,
+    plan: Plan,
     run: Callable[[PreparedCall], LiveJob],
-    name: str = "embedding",
+    name: str,
+    columns: Sequence[str],
 ) -> np.ndarray:
     """Return a vector of length 1 for each text, or zeros for an empty one, as float16.
 
-    ``run`` takes the job for the texts that are new, and returns when that has ended.
+    ``run`` takes the job for the texts that are new, and returns when that has ended. Each text is
+    the cells of ``columns``: a line for each, or ``matching.one_line`` of them.
     """
-    model, folder = check(embedder), environment.store.folder
-    read = [_start(text.strip(), _TEXT_BYTES) for text in texts]
-    keys = digests(map(f"{dumps(model.identity())}\0".__add__, read))
+    model, folder = check(embedder), plan.environment.store.folder
+    read, keys = _keyed(model.identity(), texts)
     new = {key: text for key, text in zip(keys, read, strict=True) if text}
     distinct = list(new)
     for key, _ in stored.find(folder, distinct):
         del new[key]
+    if new and not plan.call.may_send:
+        raise Unanswered(
+            f'{len(new):,} texts have no stored vector, and reuse="only" embeds nothing. Load the '
+            "answers of a call on exactly these rows, or pass reuse=True.",
+            len(new),
+        )
     if new:
         groups = dict(_groups(new, model.at_once))
         call = Call(
             "Embed {texts}", backend=_Embedding(model, groups, folder), reuse=False, name=name
         )
-        here = dataclasses.replace(environment, executor=None)
+        here = dataclasses.replace(plan.environment, executor=None)
         state = run(PreparedCall.of(pd.DataFrame({"texts": [*groups]}), call, here)).state
         if state.progress.completed < len(groups):
             cause = next(iter(state.errors.values()), state.error)
             raise AgentsError(f"Not every text is embedded. The same call goes on. {cause}")
+    if distinct:
+        stored.note_use(folder, dumps([model.identity(), [*columns]]))
     places = {key: place for place, key in enumerate(distinct, 1)}
     found = np.zeros((1, 1), np.float16)
     for key, vector in stored.find(folder, distinct):
@@ -101,6 +116,26 @@ def vectors(
             found = np.zeros((len(distinct) + 1, len(vector)), np.float16)
         found[places[key]] = vector
     return found[[places.get(key, 0) for key in keys]]
+
+
+def _keyed(identity: Json, texts: Iterable[str]) -> tuple[list[str], list[str]]:
+    read = [_start(text.strip(), _TEXT_BYTES) for text in texts]
+    return read, digests(map(f"{dumps(identity)}\0".__add__, read))
+
+
+def erase(store: Store, rows: Sequence[Json], theirs: Collection[Phrase]) -> int:
+    """Delete the vectors of some rows, but for those without any of their own phrases."""
+    if not stored.exist(store.folder):
+        return 0
+    uses, keys = [json.loads(use) for use in stored.uses(store.folder)], list[str]()
+    for identity in [Local().identity(), *(identity for identity, _ in uses)]:
+        for row in rows:
+            # A release noted no use. It mostly read one column, or all that hold text.
+            likely = [[name] for name in row] + [[n for n in row if isinstance(row[n], str)]]
+            read = [[row[n] for n in c] for c in likely + [c for _, c in uses] if {*c} <= {*row}]
+            texts = {text for c in read for text in (one_line(c), "\n".join(map(as_text, c)))}
+            keys += _keyed(identity, [text for text in texts if phrases.found(theirs, text)])[1]
+    return stored.delete(store.folder, keys)
 
 
 def _start(text: str, size: int) -> str:
@@ -126,7 +161,7 @@ def _groups(texts: Mapping[str, str], most: int) -> Iterator[tuple[str, dict[str
 class _Embedding(Backend):
     """The worker that embeds a group, and stores its vectors beside the jobs."""
 
-    name = "embedding"
+    name = BACKEND
 
     def __init__(self, model: Embedder, groups: Mapping[str, Mapping[str, str]], folder: Path):
         self._model, self._groups, self._folder = model, groups, folder

@@ -15,7 +15,15 @@ from nbagents._core.records import Account, Answer, JobInfo
 from nbagents._core.state import FAILED, PENDING, JobState
 from nbagents._core.values import digest
 from nbagents._engine.protocols import Coordinator, Executor
-from nbagents._jobs import earlier_jobs, inner_jobs, redacted_rows, registry, reuse, running_rows
+from nbagents._jobs import (
+    earlier_jobs,
+    inner_jobs,
+    loaded_answers,
+    redacted_rows,
+    registry,
+    reuse,
+    running_rows,
+)
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob, Work
 from nbagents._jobs.plan import Plan, checked_cap
@@ -36,12 +44,18 @@ def _unlock() -> None:
     _launching = threading.RLock()
 
 
+def held_off() -> contextlib.AbstractContextManager[object]:
+    """Let no job of this process start during the block."""
+    return _launching
+
+
 @dataclasses.dataclass(frozen=True)
 class Membership:
     """The account of the verb or job that another job runs for, and the group that lists it."""
 
     account: Account
     group: str | None = None
+    composed: bool = False
 
 
 def start(
@@ -69,8 +83,7 @@ def start(
     for notice in () if quiet else prepared.notices():
         warn(notice)
     if member_of:
-        within = {"account": member_of.account, "group": member_of.group, "owns_account": False}
-        info = dataclasses.replace(info, **within)  # type: ignore[arg-type]
+        info = dataclasses.replace(info, owns_account=False, **vars(member_of))
 
     def own(fingerprint: str) -> str:
         return digest(fingerprint + (info.group or info.account.id)) if member_of else fingerprint
@@ -78,16 +91,18 @@ def start(
     with _launching, ledger.one_connection(), contextlib.ExitStack() as files:
         job, answers, info = None, {}, dataclasses.replace(info, fingerprint=own(info.fingerprint))
         if plan.call.reuse:
-            store.update((*plan.identities, *plan.lenders))
+            reuse.bring_in(plan, prepared.items, template := prepared.table.layout.template)
             earlier = store.ask(lookups.in_use, plan.identities[1:]) if plan.identities[1:] else []
             info = dataclasses.replace(info, earlier_identities=earlier)
             same = (info.fingerprint, *(own(prepared.fingerprint(other)) for other in earlier))
             job = earlier_jobs.unfinished(prepared, same, info.account.id or None)
-            if job and job.running:
+            if job and job.running and plan.call.may_send:
                 _change_running(job, plan)
                 return job, False
-            job, template = _held(job, files), prepared.table.layout.template
+            job = None if job and job.running else _held(job, files)
             answers = reuse.answers_to(plan, prepared.items, template, asked, attended)
+            if not plan.call.may_send and (missing := len(asked) - len(answers)):
+                raise loaded_answers.unanswered(plan, template, missing, len(prepared.items))
         elif job := again:
             answers = {row: Answer(r) for row, r in enumerate(job.state.results) if r}
         redacted_rows.announce_results(info, prepared.items, answers)
@@ -152,7 +167,7 @@ def _new(
 
 def announce_spent(plan: Plan, account: Account) -> bool:
     """Tell a capped call what its account has spent already, and say if there is any."""
-    if not plan.call.max_cost:
+    if plan.call.max_cost is None:
         return False
     spent, latest = plan.environment.store.ask(accounts.spent_by_others, account.id, "")
     if spent and latest:
@@ -223,7 +238,7 @@ def restart(
         if max_cost is not None and (rows or job.running):
             job.set_cap(checked_cap(max_cost, job.plan().config))
         elif max_cost is not None:
-            job.set_cap(limits.positive_number("max_cost", max_cost))
+            job.set_cap(limits.cap(max_cost))
         if max_cost is not None:
             _cap_question(job, job.state.max_cost)
         if job.running:  # After the cap, which must hold even if this is refused.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from nbagents._backends.builtin import BuiltIn
 from nbagents._config.roles import Role
-from nbagents._core import limits, secrets
+from nbagents._core import limits, no_disk, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import REPORT_TOOL, Model, TableModel
 from nbagents._core.packing import AUTO, Accepted
@@ -191,7 +191,9 @@ class Plan:
 
 
 def checked_cap(max_cost: object, config: WorkerConfig, what: str = "max_cost") -> float:
-    cap, backend = limits.positive_number("max_cost", max_cost), config.backend
+    cap, backend = limits.cap(max_cost), config.backend
+    if not cap:  # It pauses before any call that is not known to be free.
+        return cap
     if (endpoint := backend.endpoint(config.profile)).unpriced:
         raise AgentsError(f"{what} needs a price. {endpoint.unpriced}")
     if endpoint.price is None:
@@ -241,6 +243,11 @@ def _config(call: Call, environment: Environment) -> WorkerConfig:
     if not isinstance(backend, Backend):
         raise AgentsError(f"backend must be Codex(...) or AgentsSDK(agent), not {backend!r:.80}.")
     profiles = environment.profiles
+    if backend.stores_transcripts and no_disk.applies(profiles.store):
+        raise AgentsError(
+            f"store=None writes nothing to disk, but the backend {backend.name!r} saves each "
+            "row's conversation there. Use the built-in worker, or a store."
+        )
     role = profiles.role(call.role)
     profile = profiles.profile(role, call.tools, None)
     if not isinstance(call.system, str | None):

@@ -127,6 +127,14 @@ def alive() -> list[LiveJob]:
     return [job for entry in list(_entries.values()) if (job := entry.job())]
 
 
+def reload(environment: Environment, job_id: str) -> None:
+    """Have a job that this process holds follow its file, which has been written anew."""
+    file = environment.store.file(job_id)
+    if (entry := _entries.get(file.path)) and (job := entry.job()):
+        vars(job.state).update(vars(file.load()))
+        job.input = None
+
+
 def delete(environment: Environment, job_id: str) -> None:
     forget(environment, [job_id, *environment.store.delete(job_id)])
 

@@ -29,7 +29,7 @@ def take(environment: Environment, job_id: str, corrected: Set[str]) -> tuple[Js
     Loading a job is slow, so that is done only where the ledger's answers do not say everything.
     """
     file = environment.store.file(job_id)
-    entry = file.entry() if file.path.exists() else None
+    entry = file.entry() if file.exists() else None
     if entry is None or entry.kind != "job":
         raise AgentsError(f"Job {job_id[:8]} cannot be read.")
     layout, outline = Layout.of(info := file.info()), remains.outline(file, entry.total)

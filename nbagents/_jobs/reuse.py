@@ -15,7 +15,7 @@ from nbagents._core.state import COMPLETED, PENDING, JobState
 from nbagents._core.template import Template
 from nbagents._core.values import Json, dumps
 from nbagents._engine.steps import Saved
-from nbagents._jobs import workers
+from nbagents._jobs import loaded_answers, workers
 from nbagents._jobs.dependency_check import checker
 from nbagents._jobs.plan import Plan
 from nbagents._store import lookups
@@ -27,8 +27,14 @@ def stored_answers(
     """Return the newest answer for each row, unless a file that it rests on has changed."""
     if not plan.call.reuse:
         return {}
-    plan.environment.store.update((*plan.identities, *plan.lenders))
+    bring_in(plan, items, template)
     return answers_to(plan, items, template, range(len(items)), attended)
+
+
+def bring_in(plan: Plan, items: Items, template: Template) -> None:
+    """Have the ledger take in what other processes have answered, and what was loaded."""
+    plan.environment.store.update((*plan.identities, *plan.lenders))
+    loaded_answers.admit(plan, items, template)
 
 
 def answers_to(

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from nbagents._core import garbage, loop
+from nbagents._core import garbage, loop, no_disk
 from nbagents._core.errors import Running, tell
 from nbagents._core.faults import JobFault
 from nbagents._core.state import PENDING
@@ -87,9 +86,10 @@ async def _in_batches(
             f'as not to pay twice. To ask now, call nbagents.job("{job.id[:8]}").cancel().'
         )
     async with model.connected():
-        with tempfile.TemporaryFile() as spool:
+        temporary_file = functools.partial(no_disk.temporary_file, job.environment.store.folder)
+        with temporary_file() as spool:
             channel = BatchChannel(
-                coordinator, plan.config, question, model, scheduler, save, spool
+                coordinator, plan.config, question, model, scheduler, save, spool, temporary_file
             )
             await channel.run(rows if plan.batch else [], merge_equal=merge_equal)
 
@@ -145,7 +145,7 @@ class _Claims:
     def _collect(self, holder_id: str) -> None:
         """Have a job that nobody runs collect the batches with its claims. It sends nothing."""
         environment, file = self._job.environment, self._store.file(holder_id)
-        if not (file.path.exists() and (entry := file.entry())) or entry.writer:
+        if not (file.exists() and (entry := file.entry())) or entry.writer:
             return
         try:
             holder = registry.open_job(environment, holder_id)

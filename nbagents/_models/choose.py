@@ -8,12 +8,14 @@ from collections.abc import Callable
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import Model, TableModel
+from nbagents._models.local.default import HUB_IDS
 from nbagents._models.local.model import LocalModel, installed
 from nbagents._models.openai.address import NO_KEY
 from nbagents._models.openai.model import OPENAI_URL, OpenAIModel
 from nbagents._models.provider import ProviderModel, has_prefix
 
 SMALL_OPENAI_MODEL = "gpt-5.4-mini"
+DEFAULTS = (SMALL_OPENAI_MODEL, "local", *HUB_IDS)  # all that a store may be offered
 
 
 def named(model: str | Model | TableModel, like: Model | None = None) -> Model:

@@ -23,7 +23,7 @@ from nbagents._core.secrets import conceal, known, occurs_in, restore
 from nbagents._core.state import JobState
 from nbagents._core.template import Template
 from nbagents._core.values import dumps
-from nbagents._store import format
+from nbagents._store import format, memory
 from nbagents._store.ledger import newer
 
 Connection = duckdb.DuckDBPyConnection
@@ -42,6 +42,7 @@ _OF_FILES: dict[str, Any] = {
 _ATTACHES = int(duckdb.__version__.partition(".")[0]) >= 2
 _IDLE = 4
 _idle: list[Connection] = []  # databases in memory, to attach a file to
+_EMPTY = f"{format.DEFINITION}; INSERT INTO store_format VALUES ({FORMAT})"
 _empty_file = b""
 # Windows words its errors in the user's language and code page, which DuckDB takes for UTF-8.
 OPEN_ERRORS = (duckdb.Error, UnicodeDecodeError)
@@ -62,6 +63,10 @@ def opened(
     path: Path, *, write: bool = False, limits: Mapping[str, str] | None = None
 ) -> Iterator[Connection]:
     """Yield a connection that has the file to itself."""
+    if held := memory.of(path.parent):
+        with held.jobs[path.stem].cursor() as cursor:
+            yield cursor
+        return
     attaches, db = _ATTACHES and not limits, None
     try:
         if attaches:
@@ -93,8 +98,8 @@ def opened(
 @contextlib.contextmanager
 def created(path: Path, state: JobState, reused: Mapping[int, Answer]) -> Iterator[Connection]:
     """Yield a connection to a new file that has a job's rows."""
-    limits = _limits(state.items.rows, reused)
-    _write_empty(path)
+    limits = {} if memory.of(path.parent) else _limits(state.items.rows, reused)
+    write_empty(path)
     with opened(path, write=True, limits=limits) as db:
         _fill(db, state.info, state.items, reused)
         if limits:
@@ -103,13 +108,16 @@ def created(path: Path, state: JobState, reused: Mapping[int, Answer]) -> Iterat
         yield db
 
 
-def _write_empty(path: Path) -> None:
+def write_empty(path: Path) -> None:
     """Defining the views takes half of DuckDB's time for a small job, so a process does it once."""
     global _empty_file
+    if held := memory.of(path.parent):
+        empty = duckdb.connect(config=_CONFIG | {"temp_directory": ""})
+        held.jobs[path.stem] = empty.execute(_EMPTY)
+        return
     if not _empty_file:
         with opened(path, write=True) as db:
-            db.execute(f"BEGIN; {format.DEFINITION}; INSERT INTO store_format VALUES ({FORMAT})")
-            db.execute("COMMIT; CHECKPOINT")
+            db.execute(f"BEGIN; {_EMPTY}; COMMIT; CHECKPOINT")
         _empty_file = retried(path.read_bytes)
         return
     with retried(path.open, "xb") as file:
@@ -180,7 +188,7 @@ def _fill(db: Connection, info: JobInfo, items: Items, reused: Mapping[int, Answ
         times = (
             {"reused_at": [(answer and answer.at) or 0 for answer in answers]} if answers else {}
         )
-        _insert(db, "items", {"row_index": rows, **filled, **times})
+        insert(db, "items", {"row_index": rows, **filled, **times})
     described = conceal(dumps(vars(info)))  # last, so that half a file is no job
     db.execute("INSERT INTO job VALUES (?, ?, ?)", [info.id, info.created_at, described])
     db.execute("COMMIT")
@@ -206,7 +214,7 @@ def append(db: Connection, records: Sequence[Record]) -> None:
     """Store events. A large batch goes in parts, each whole, so a failure may leave some stored."""
     for part in _batches([record[-1] for record in records]):
         some = records[part.start : part.stop]
-        _insert(db, "log", dict(zip(_LOG_COLUMNS, zip(*some, strict=True), strict=True)))
+        insert(db, "log", dict(zip(_LOG_COLUMNS, zip(*some, strict=True), strict=True)))
         large = sum(len(record[-1]) for record in some) > _BATCH_CHARACTERS // 4
         if large or some[-1][0] % _CACHED_EVENTS < len(some):
             _shrink_cache(db)
@@ -222,7 +230,7 @@ def _shrink_cache(db: Connection) -> None:
     db.execute("SET memory_limit = ?", ["1000TB" if usual.endswith("PiB") else usual])
 
 
-def _insert(db: Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+def insert(db: Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
     """DuckDB scans arrays a hundred times faster than it binds parameters."""
     batch = {  # noqa: F841 (DuckDB finds it by its name, in half the time of ``register``.)
         name: np.array(c, dtype=None if isinstance(c[0], int | float) else object)

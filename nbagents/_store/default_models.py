@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from nbagents._core.errors import tell
@@ -34,6 +35,22 @@ def of_calls(store: Store, offered: str | None) -> str | None:
     if kept and offered and (kept == _LOCAL) != (offered == _LOCAL):
         _tell_once(store.folder, kept)
     return kept
+
+
+def behind(store: Store, models: Collection[str]) -> dict[str, str]:
+    """Return the store's defaults that stand for any of these models."""
+    local, of_calls = store.setting(_OF_LOCAL) or "", store.setting(_OF_CALLS) or ""
+    found = {_OF_LOCAL: local} if local.rpartition("/")[2] in models else {}
+    if of_calls in models or (found and of_calls == _LOCAL):
+        found[_OF_CALLS] = of_calls
+    return found
+
+
+def adopt(store: Store, defaults: Mapping[str, str], allowed: Collection[str]) -> None:
+    """Take another store's defaults, where this one has none. A file may name no other model."""
+    for name in (_OF_CALLS, _OF_LOCAL):
+        if defaults.get(name) in allowed and not store.setting(name):
+            store.keep_setting(name, defaults[name])
 
 
 def _stays(store: Store, kept: str, offered: str) -> bool:

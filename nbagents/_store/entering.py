@@ -124,9 +124,9 @@ def confirm(db: Database, path: Path, events: int) -> bool:
     return bool(db.execute(query, [ledger.stamp(path), path.stem, events]).rowcount)
 
 
-def replace(job: database.Connection, path: Path, state: JobState, *, writing: bool) -> None:
-    """Enter a job from its file, whatever the ledger had of it. Keep its writer out meanwhile."""
-    changes, seq, info = Changes(state, {}), database.last_seq(job), state.info
+def changes_of(job: database.Connection, state: JobState) -> Changes:
+    """Return all that a job's file has for the ledger."""
+    changes, info = Changes(state, {}), state.info
     for event in database.history(job, info, _COUNTED):
         changes.take(event)
     for row, answer in database.reused(job, info):
@@ -134,6 +134,12 @@ def replace(job: database.Connection, path: Path, state: JobState, *, writing: b
         changes.copies.append(
             (state.items.keys[row], answer.at or info.created_at, row, None, *given)
         )
+    return changes
+
+
+def replace(job: database.Connection, path: Path, state: JobState, *, writing: bool) -> None:
+    """Enter a job from its file, whatever the ledger had of it. Keep its writer out meanwhile."""
+    seq, changes = database.last_seq(job), changes_of(job, state)
     starts = range(0, max(1, len(changes.paid), len(changes.copies)), _BATCH)
     for start in starts:
         with ledger.opened(path.parent, write=True) as db:

@@ -17,12 +17,12 @@ from typing import TypeVar
 import duckdb
 
 from nbagents._core import forks, loop
-from nbagents._core.busy_files import retried
+from nbagents._core.busy_files import discard, retried
 from nbagents._core.errors import AgentsError, Damaged, Locked, Running
 from nbagents._core.events import UNSHOWN, Event
 from nbagents._core.records import Answer, Items, JobInfo
 from nbagents._core.state import JobState
-from nbagents._store import database, entering, ledger, lookups, writer
+from nbagents._store import database, entering, ledger, lookups, memory, writer
 from nbagents._store.database import Connection
 from nbagents._store.lookups import Entry
 from nbagents._store.writer import Writer
@@ -47,6 +47,10 @@ class JobFile:
     @property
     def writer(self) -> Writer | None:
         return self._writer
+
+    def exists(self) -> bool:
+        held = memory.of(self.path.parent)
+        return self.path.stem in held.jobs if held else self.path.exists()
 
     def leave_to_parent(self) -> None:
         """After a fork. DuckDB would hand out the parent's connection for this path, for good."""
@@ -178,8 +182,31 @@ class JobFile:
         with self.reading() as db:
             yield from database.events(db, "list_contains(?, kind)", [list(kinds)])
 
+    def rewrite(self, copy: Callable[[Connection, Connection], None]) -> None:
+        """Replace the file, whole or not at all, with one that ``copy`` has filled from it."""
+        draft = self.path.with_suffix(".draft.duckdb")
+        with self.lock:
+            self.acquire()  # which brings it up to today's format
+            self.release()
+            try:
+                with self.reading() as old:
+                    database.write_empty(draft)
+                    with database.opened(draft, write=True) as new:
+                        copy(old, new)
+                        new.execute("CHECKPOINT")
+                if held := memory.of(self.path.parent):
+                    held.jobs[self.path.stem] = held.jobs.pop(draft.stem)
+                else:
+                    retried(draft.replace, self.path)
+            except OSError as error:
+                raise AgentsError(ledger.unwritable(self.path.parent, error)) from None
+            finally:
+                discard(draft)
+            self._info = None
+            self.enter(interrupted=False)
+
     def refuse_if_running(self) -> None:
-        if self._writer or (self.path.exists() and self._held_elsewhere()):
+        if self._writer or (self.exists() and self._held_elsewhere()):
             raise AgentsError("The job is running. Cancel it, then delete it.")
 
     def delete(self) -> None:
@@ -203,6 +230,8 @@ class JobFile:
 
     def _unlink(self) -> None:
         writer.unsaved.pop(self.path, None)
+        if held := memory.of(self.path.parent):
+            held.jobs.pop(self.path.stem, None)
         for path in (self.path, *writer.files_of(self.path)):
             retried(path.unlink, missing_ok=True)
 
@@ -210,7 +239,7 @@ class JobFile:
         """Wait out another process's read, but not its job."""
         began = time.monotonic()
         while True:
-            if not self.path.exists():
+            if not self.exists():
                 raise AgentsError(f"Job {self.path.stem} was deleted from {self.path.parent}.")
             if self.parent:
                 raise Running(

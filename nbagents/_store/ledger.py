@@ -25,6 +25,7 @@ from nbagents._core.busy_files import discard, retried
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import FORMAT
 from nbagents._core.values import dumps
+from nbagents._store import memory
 
 T = TypeVar("T")
 Database = sqlite3.Connection
@@ -134,6 +135,11 @@ def one_connection() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _connected(path: Path | None, folder: Path) -> Iterator[Database]:
+    if held := memory.of(folder):
+        with held.sqlite() as db:
+            _prepare(db, folder)
+            yield db
+        return
     idle: dict[object, Database] | None = getattr(_thread, "idle", None)
     file = None
     if path and idle is not None:

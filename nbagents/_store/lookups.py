@@ -133,6 +133,16 @@ def steps(
     return found
 
 
+def table_step(db: Database, name: str, job_id: str | None = None) -> Json | None:
+    """Return a step about a whole table whose name says all that it rests on."""
+    query = (
+        "SELECT value FROM steps CROSS JOIN jobs ON n = job "
+        "WHERE key = '' AND steps.name = ? AND id = coalesce(?, id)"
+    )
+    found = db.execute(query, [name, job_id]).fetchone()
+    return json.loads(found[0]) if found else None
+
+
 def begun(db: Database, identities: Sequence[str]) -> set[str]:
     """Return the keys that have steps."""
     query = f"SELECT DISTINCT key FROM steps WHERE job IN {_JOBS_OF} AND value IS NOT NULL"

@@ -25,14 +25,21 @@ _LARGE_BYTES, _MOST_IN_PLACE = 4_000_000, 32
 
 
 def run(
-    query: str, parameters: Any, ids: Sequence[str], file_of: Callable[[str], JobFile]
+    query: str,
+    parameters: Any,
+    ids: Sequence[str],
+    file_of: Callable[[str], JobFile],
+    on_disk: bool,
 ) -> tuple[Any, list[str], list[str]]:
     """Return a DataFrame, the jobs that other processes have locked, and those that are damaged."""
     with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        scratch = None
+        if on_disk:
+            made = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            scratch = Path(stack.enter_context(made))
         locks = stack.enter_context(contextlib.ExitStack())
         stack.enter_context(database.in_use())
-        spill = {"temp_directory": str(scratch / "spill")}
+        spill = {"temp_directory": str(scratch / "spill") if scratch else ""}
         db = stack.enter_context(duckdb.connect(config=_CONFIG | spill))
         stack.callback(db.interrupt)  # After Ctrl-C its threads work on, and closing would wait.
         try:
@@ -68,7 +75,7 @@ class _Sources:
     """The jobs' views, gathered in one database under the views' own names."""
 
     def __init__(
-        self, db: Connection, views: list[str], scratch: Path, locks: contextlib.ExitStack
+        self, db: Connection, views: list[str], scratch: Path | None, locks: contextlib.ExitStack
     ) -> None:
         self.running: list[str] = []
         self.damaged: list[str] = []
@@ -82,6 +89,8 @@ class _Sources:
     def add_all(self, files: dict[JobFile, list[str]]) -> None:
         stats = {}
         for file in files:
+            if self._scratch is None:
+                self._add(file, files[file], in_place=False)
             with contextlib.suppress(OSError):  # It has just been deleted.
                 stats[file] = file.path.stat()
         oldest_first = sorted(stats, key=lambda file: stats[file].st_mtime)
@@ -119,6 +128,11 @@ class _Sources:
                 self._db.execute(f"DETACH DATABASE IF EXISTS {alias}")
 
     def _open(self, file: JobFile, alias: str, views: list[str]) -> dict[str, str]:
+        if self._scratch is None:
+            with file.reading() as live:
+                for view in views:
+                    self._db.register(f"read_{view}", live.execute(f"FROM {view}").df())
+            return {view: f"read_{view}" for view in views}
         if not file.writer:
             file.patiently(functools.partial(_attach, self._db, file.path, alias))
             return {view: f"{alias}.{view}" for view in views}

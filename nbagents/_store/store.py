@@ -13,7 +13,7 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.records import Answer
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
-from nbagents._store import entering, ledger, lookups, query, removal, upkeep
+from nbagents._store import entering, ledger, lookups, memory, query, removal, upkeep
 from nbagents._store.job_file import JobFile, job_file
 from nbagents._store.ledger import Database, unwritable
 from nbagents._store.lookups import Entry
@@ -29,14 +29,14 @@ class Store:
     """A folder of job files, their ledger, labels and corrections. Processes may share it."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._memory = folder, memory.of(folder)
         self.note_files = Notes(folder, self._prepare_for_notes)
 
     def file(self, job_id: str) -> JobFile:
         return job_file(self.folder / f"{job_id}.duckdb")
 
     def ids(self) -> list[str]:
-        return list(upkeep.job_ids(self.folder))
+        return list(self._memory.jobs if self._memory else upkeep.job_ids(self.folder))
 
     @contextlib.contextmanager
     def created(self, state: JobState, reused: Mapping[int, Answer]) -> Iterator[None]:
@@ -84,7 +84,7 @@ class Store:
 
     def delete(self, job_id: str) -> list[str]:
         """Remove a job and its group, stop the reuse of their answers, and return their ids."""
-        if not self.file(job_id).path.exists():
+        if not self.file(job_id).exists():
             return []
         with contextlib.suppress(ledger.Unusable):  # The disk may be full.
             self.update()
@@ -96,6 +96,12 @@ class Store:
         with contextlib.suppress(ledger.Unusable):
             self.update(every=True)
         return removal.prune(self.folder, before, first, keep_answers=keep_answers)
+
+    def discard_leftovers(self) -> None:
+        """Remove a damaged ledger, and what crashes have left half written. No job may run."""
+        for pattern in (ledger.DAMAGED, "????????-*.draft*", "????????-*.tmp"):
+            for path in self.folder.glob(pattern):
+                retried(path.unlink, missing_ok=True)
 
     def groups(self) -> list[list[Entry]]:
         """Return what the ledger has of each job, by group. The first of each stands for it."""
@@ -109,7 +115,9 @@ class Store:
         return sorted(found, key=lambda job: job.updated_at, reverse=True)
 
     def sql(self, text: str, parameters: Any = None) -> Any:
-        frame, running, damaged = query.run(text, parameters, self.ids(), self.file)
+        frame, running, damaged = query.run(
+            text, parameters, self.ids(), self.file, on_disk=not self._memory
+        )
         for ids, what in (running, "running in another process"), (damaged, "damaged"):
             if ids:
                 listed = ", ".join(job_id[:8] for job_id in ids)
@@ -133,10 +141,14 @@ class Store:
 
     def setting(self, name: str) -> str | None:
         """Return the text of a small file, which outlasts the ledger and which users may edit."""
+        if self._memory:
+            return self._memory.files.get(name, b"").decode() or None
         path = self.folder / name
         return retried(path.read_text, encoding="utf-8").strip() if path.exists() else None
 
     def keep_setting(self, name: str, text: str) -> None:
+        if self._memory:
+            return self._memory.files.update({name: text.encode()})
         self._make_folder()
         try:
             replace_text(self.folder / name, text)
@@ -157,6 +169,8 @@ class Store:
         self.fact(upkeep.BUILT)  # Notes that are older than the ledger are taken for a release's.
 
     def _make_folder(self) -> None:
+        if self._memory:
+            return
         try:
             self.folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
             with os.scandir(self.folder) as entries:

@@ -21,7 +21,7 @@ from nbagents._core.records import Answer
 from nbagents._core.secrets import conceal
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, digest, dumps
-from nbagents._store import accounts, database, entering, ledger, lookups
+from nbagents._store import accounts, database, entering, ledger, lookups, memory
 from nbagents._store.database import Connection, Record
 from nbagents._store.event_times import EVENT_TIMES
 from nbagents._store.ledger import unwritable
@@ -206,7 +206,8 @@ class Writer:
             self._entered = seq
 
     def _new_journal(self) -> BinaryIO:
-        return retried(self.path.with_suffix(f".{uuid.uuid4().hex[:16]}.journal").open, "xb")
+        path = self.path.with_suffix(f".{uuid.uuid4().hex[:16]}.journal")
+        return memory.Journal(path) if memory.of(path.parent) else retried(path.open, "xb")
 
     def _replay_journals(self) -> None:
         journals = journals_of(self.path)
@@ -226,8 +227,8 @@ class Writer:
 
 def files_of(path: Path) -> list[Path]:
     """Return all the files of one job. ``glob`` takes ten times as long in a large store."""
-    start = f"{path.stem}."
-    return [path.parent / name for name in os.listdir(path.parent) if name.startswith(start)]
+    start, names = f"{path.stem}.", () if memory.of(path.parent) else os.listdir(path.parent)
+    return [path.parent / name for name in names if name.startswith(start)]
 
 
 def journals_of(path: Path) -> list[Path]:

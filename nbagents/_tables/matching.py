@@ -32,6 +32,13 @@ def comparable(cell: Any) -> str:
     return text
 
 
+def one_line(row: Iterable[Any]) -> str:
+    """Join cells by spaces. A line break in one could pass for the start of another record."""
+    # One blank makes a column of integers floats.
+    whole = (int(c) if isinstance(c, float) and c.is_integer() else c for c in row)
+    return " ".join(word for cell in whole for word in as_text(cell).split())
+
+
 def alike(a: Any, b: Any) -> bool:
     return comparable(a).lower() == comparable(b).lower()
 

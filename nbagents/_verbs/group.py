@@ -25,16 +25,22 @@ class Group:
     ``question`` is JSON of what the verb asks besides the plan, and ``rows`` has the text of each
     row. A later call with that question and mostly those rows goes on under the same cap. ``tags``
     name the call on exactly these rows: first as now, then under the plan's earlier identities.
-    The jobs share one view until the ``with`` block ends.
+    The jobs share one view until the ``with`` block ends. ``composed``: as in ``JobInfo``.
     """
 
     def __init__(
-        self, tags: Sequence[str], plan: Plan, question: object, rows: Iterable[str]
+        self,
+        tags: Sequence[str],
+        plan: Plan,
+        question: object,
+        rows: Iterable[str],
+        *,
+        composed: bool = True,
     ) -> None:
         self.notices: list[str] = []
         self.main: LiveJob | None = None  # the job to leave on view, if not the last
         self._steps = Steps()
-        self._store, self._unfinished, reuses = plan.environment.store, False, plan.call.reuse
+        self._store, self._unfinished, reuses = plan.environment.store, False, bool(plan.call.reuse)
         asked = [digest(dumps([identity, question])) for identity in plan.identities]
         self._store.update()
         account = self._store.change(
@@ -42,7 +48,7 @@ class Group:
         )
         announce_spent(plan, account)
         self._membership = Membership(
-            account, digest(asked[0] + tags[0]) if reuses else str(uuid.uuid4())
+            account, digest(asked[0] + tags[0]) if reuses else str(uuid.uuid4()), composed
         )
 
     def __enter__(self) -> Group:

@@ -63,7 +63,7 @@ class Codex(Backend):
     >>> files.agents.map("Does {path} have tests?", backend=nbagents.Codex())
     """
 
-    reads_files = True
+    reads_files = stores_transcripts = True
 
     def __init__(
         self,

@@ -47,6 +47,7 @@ class BatchChannel:
         new_scheduler: Callable[[Defer], Scheduler],
         save: Callable[[], Awaitable[None]],
         spool: IO[bytes],
+        temporary_file: Callable[[], IO[bytes]],
     ) -> None:
         self._coordinator, self._state, self._emit = (
             coordinator,
@@ -64,6 +65,7 @@ class BatchChannel:
             self._waiting,
             self._put_back,
             save,
+            temporary_file,
             takes_turns=config.takes_turns,
         )
         self._collector = Collector(coordinator, config, question, self._api, self._sender, save)

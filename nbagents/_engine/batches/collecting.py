@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import tempfile
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -89,7 +88,7 @@ class Collector:
         absent = missing if remote.status == "completed" else Unanswered(f"it {remote.status}")
         faults: dict[int, Fault] = dict.fromkeys(lines, absent)
         for file in remote.files:
-            with tempfile.TemporaryFile() as results:
+            with self._sender.temporary_file() as results:
                 await self._api.download(file, results)
                 results.seek(0)
                 for number, text in enumerate(results):

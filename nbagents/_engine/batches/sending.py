@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import tempfile
 import time
 import uuid
 from collections import Counter
@@ -60,11 +59,13 @@ class Sender:
         waiting: Waiting,
         put_back: Callable[[Iterable[int]], None],
         save: Callable[[], Awaitable[None]],
+        temporary_file: Callable[[], IO[bytes]],
         *,
         takes_turns: bool,
     ) -> None:
         self._coordinator, self._model, self._api = coordinator, model, api
         self._takes_turns = takes_turns
+        self.temporary_file = temporary_file
         self._waiting, self.put_back, self._save = waiting, put_back, save
         self._emit, self._batches = coordinator.emitter(), coordinator.state.batches
         self._endpoint = model.endpoint
@@ -76,7 +77,7 @@ class Sender:
 
     async def send(self) -> bool:
         """Submit the next rows, and say if any fitted. The others wait for a batch to end."""
-        with tempfile.TemporaryFile() as content:
+        with self.temporary_file() as content:
             draft = _Draft()
             try:
                 await self._fill(content, draft)

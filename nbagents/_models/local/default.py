@@ -8,6 +8,7 @@ from pathlib import Path
 
 _ACCURATE = "HuggingFaceTB/SmolLM3-3B"
 _SMALL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+HUB_IDS = (_ACCURATE, _SMALL)
 _ACCURATE_NEEDS = 12_000_000_000  # bytes, with room for the user's own work
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

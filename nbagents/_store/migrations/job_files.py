@@ -43,6 +43,7 @@ def info(db: duckdb.DuckDBPyConnection, stored: Json) -> Json:
         "account": [account, question, sample],
         "owns_account": group is None,
         "group": stored["id"] if "cascade" in stored["recipe"] else group,
+        "composed": group is not None and not group.startswith("evaluate"),
         "recipe": terms,
     }
 

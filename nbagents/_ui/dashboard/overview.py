@@ -130,7 +130,7 @@ def _spending(usage: Usage, cap: float | None, earlier: float = 0.0) -> str:
     tokens = markup.count(usage.input_tokens + usage.output_tokens, "token")
     before = f" (and {markup.money(earlier)} in earlier calls)" if earlier else ""
     return f"{tokens} · {markup.spending(usage)}{before}" + (
-        f" of {markup.money(cap)}" if cap else ""
+        f" of {markup.money(cap)}" if cap is not None else ""
     )
 
 

@@ -81,7 +81,9 @@ class RunButtons:
     def _suggested(self) -> str:
         if (cap := self._controls.state.max_cost) is None:
             return ""
-        return f"{2 * max(cap, self._used()):.3g}" if self._too_low(cap) else f"{cap:.12g}"
+        if not self._too_low(cap):
+            return f"{cap:.12g}"
+        return f"{doubled:.3g}" if (doubled := 2 * max(cap, self._used())) else ""
 
     def _starter(self, start: Callable[[float | None], None]) -> Action:
         def act() -> None:

@@ -60,7 +60,7 @@ def vectors(
         "\n".join([as_text(row[name]) for name in seen])
         for row in itertools.chain.from_iterable(parsed)
     ]
-    return embeddings.vectors(texts, embedder, prepared.plan.environment, run, name)
+    return embeddings.vectors(texts, embedder, prepared.plan, run, name, seen)
 
 
 def _column(prepared: PreparedCall, embedder: object) -> pd.Series[Any] | None:

@@ -18,7 +18,7 @@ from nbagents._core.int_arrays import pack, unpack
 from nbagents._core.state import COMPLETED, FAILED, JobState
 from nbagents._core.values import Json
 from nbagents._engine.coordinator import LocalCoordinator
-from nbagents._jobs import reuse
+from nbagents._jobs import loaded_answers, reuse
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
@@ -116,7 +116,12 @@ class _Run:
         """Return the decision of an earlier job on the same tasks, in whatever order."""
         store, key = self._job.environment.store, self._state.step_key(NO_ROW)
         found = store.ask(lookups.steps, self._job.plan().identities, [key])
-        return found.get(key, {}).get(_DECISION)
+        decided = found.get(key, {}).get(_DECISION)
+        schema = self._cascade.strong.schema
+        if decided and schema and not (schema.runs_code or schema.result_json):  # It may be loaded.
+            fitting = (loaded_answers.fits(self._cascade.strong, r) for r in decided["results"])
+            return decided if all(fitting) else None
+        return decided
 
     def _decide(self) -> Json:
         known, settings = self._known(), self._cascade.settings
@@ -166,7 +171,7 @@ class _Run:
         """Give rows the strong model's stored answers, and return those that it had at first."""
         strong, state = self._cascade.strong, self._state
         if strong.call.reuse:
-            strong.environment.store.update(strong.identities)
+            reuse.bring_in(strong, state.items, self._job.template)
             found = reuse.answers_to(strong, state.items, self._job.template, self._first, False)
             stored = {row: answer.result for row, answer in found.items()}
         else:

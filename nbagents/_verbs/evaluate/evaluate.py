@@ -71,7 +71,7 @@ def evaluate(
             name = f"{tag} {run.name}{f': {call.name}' if call.name else ''}"
             prepared = PreparedCall.of(shown, dataclasses.replace(run.call, name=name), environment)
             group = group or view.enter_context(
-                Group([tag], prepared.plan, asked, map(dumps, prompts))
+                Group([tag], prepared.plan, asked, map(dumps, prompts), composed=False)
             )
             job = group.run(prepared)
             if pending := job.state.progress.pending:

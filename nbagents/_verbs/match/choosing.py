@@ -17,9 +17,11 @@ from nbagents._api import frame_export
 from nbagents._api.job import handle, keep_while_alive
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, suggest
+from nbagents._core.events import Emitter
+from nbagents._core.int_arrays import pack, unpack
 from nbagents._core.state import STATUS_NAMES
 from nbagents._core.template import Template
-from nbagents._core.values import digest, dumps
+from nbagents._core.values import Json, digest, dumps
 from nbagents._files import export
 from nbagents._jobs import embeddings
 from nbagents._jobs.call import Call
@@ -27,6 +29,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
+from nbagents._store import lookups
 from nbagents._tables.layout import BOOKKEEPING
 from nbagents._tables.merge import confidence_columns, field_values
 from nbagents._verbs.group import Group
@@ -87,7 +90,9 @@ class Chooser:
         verb, plan = "match" if right else "dedupe", Plan.of(self._call, environment)
         self._name, rows = f"{verb} {same_call}: {words}", [*left.shown, *self.right.shown]
         self.jobs = Group([f"{verb} {same_call}"], plan, [verb, call.instruction], rows)
-        self._embedder, self._two_tables = embedder, bool(right)
+        self._embedder, self._two_tables, self._plan = embedder, bool(right), plan
+        self._job: LiveJob | None = None  # the latest to choose
+        self._searches: dict[str, Json] = {}  # those that no job has stored yet, by name
 
     @functools.cached_property
     def _search(self) -> Search | None:
@@ -106,14 +111,47 @@ class Chooser:
             vectors = embeddings.of_column(records.frame[embedder].iloc[first])
         elif embedder is not None:
             name, run = f"{self._name}, embedding", self.jobs.run
-            vectors = embeddings.vectors(records.texts, embedder, self._environment, run, name)
+            vectors = embeddings.vectors(
+                records.texts, embedder, self._plan, run, name, records.keys
+            )
         return Side(records.texts, records.blocks, vectors)
 
     def nearest(self, records: Sequence[int], size: int) -> dict[int, list[int]]:
         """Return the nearest candidates of some records, best first."""
-        found = self._search.nearest(records, size) if self._search and records else None
+        found = self._searched(records, size) if records else None
         lists = [[]] * len(records) if found is None else found.tolist()
         return {r: [at for at in near if at >= 0] for r, near in zip(records, lists, strict=True)}
+
+    def _searched(self, records: Sequence[int], size: int) -> np.ndarray | None:
+        """A search that took an embedder is a step of the job, since its vectors do not travel."""
+        embedder = self._embedder
+        if embedder is None or (isinstance(embedder, str) and embedder in self.left.frame):
+            return self._search.nearest(records, size) if self._search else None
+        sides = [(side.texts, side.blocks) for side in (self.left, self.right)]
+        searched = [
+            embeddings.check(embedder).identity(),
+            sides,
+            self._two_tables,
+            [*records],
+            size,
+        ]
+        name = f"candidates {digest(dumps(searched))}"
+        if stored := self._environment.store.ask(lookups.table_step, name):
+            found = unpack(stored["nearest"]).reshape(len(records), size)
+        elif self._search:
+            found = self._search.nearest(records, size)
+        else:
+            return None
+        self._searches[name] = {"nearest": pack(found)}
+        self._store_searches()
+        return found
+
+    def _store_searches(self) -> None:
+        while (job := self._job) and self._searches:
+            name, value = self._searches.popitem()
+            if not self._environment.store.ask(lookups.table_step, name, job.id):
+                with job.writing() as writer:
+                    Emitter(writer.record)("step", name=name, value=value)
 
     def choose(
         self, nearest: Offered, rows: Sequence[int], size: int, *, many: bool, step: str = ""
@@ -129,7 +167,8 @@ class Chooser:
             for row in rows
         }
         asked = [row for row in rows if offered.get(left.of_row[row])]
-        job = self.jobs.run(self._prepared(asked, offered, size, many, step))
+        job = self._job = self.jobs.run(self._prepared(asked, offered, size, many, step))
+        self._store_searches()
         state, corrections = job.state, job.corrections()
         rated = confidence_columns(state, _FIELD, corrections, state.results).values()
         sure = next(iter(rated), [None] * len(asked))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.template import find_column
-from nbagents._core.values import as_text, blank, dumps, empty_cell
+from nbagents._core.values import dumps, empty_cell
 from nbagents._tables import attachments, cells, matching, ownership
 
 NO_RECORD = -1
@@ -24,6 +24,7 @@ class Records:
     """
 
     frame: pd.DataFrame  # with its columns named by text
+    keys: list[str]  # the columns to search by
     columns: list[str]  # those that the model reads
     texts: list[str]
     shown: list[str]
@@ -57,7 +58,7 @@ class Records:
         values = {name: cells.values(frame[name]) for name in (*columns, *blocking)}
         found: dict[tuple[str, str, str], list[int]] = {}
         for row in range(len(frame)):
-            said = {n: _one_line(values[n][row]) for n in columns if not blank(values[n][row])}
+            said = {n: line for n in columns if (line := matching.one_line([values[n][row]]))}
             text = " ".join(said[name] for name in keys if name in said)
             within = [matching.comparable(values[name][row]).strip() for name in blocking]
             if all(within) and not all(empty_cell(values[name][row]) for name in keys):
@@ -68,7 +69,9 @@ class Records:
             for row in found[key]:
                 of_row[row] = record
         texts, shown_texts, blocks = ([key[at] for key in ordered] for at in range(3))
-        return cls(frame, columns, texts, shown_texts, blocks, [found[k] for k in ordered], of_row)
+        return cls(
+            frame, keys, columns, texts, shown_texts, blocks, [found[k] for k in ordered], of_row
+        )
 
 
 def listed(given: Any) -> list[str]:
@@ -82,9 +85,3 @@ def _found(given: Any, names: list[str], where: str) -> list[str]:
 
 def _is_text(column: pd.Series[Any]) -> bool:
     return any(isinstance(cell, str) for cell in column.dropna().iloc[:100])
-
-
-def _one_line(cell: Any) -> str:
-    """A line break in a cell could pass for the start of another candidate."""
-    whole = isinstance(cell, float) and cell.is_integer()  # One blank makes integers floats.
-    return " ".join(as_text(int(cell) if whole else cell).split())

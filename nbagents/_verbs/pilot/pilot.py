@@ -27,7 +27,7 @@ from nbagents._core.template import ATTACHMENTS
 from nbagents._core.values import dumps, empty_cell
 from nbagents._core.work import Task
 from nbagents._files import export
-from nbagents._jobs import origins, registry
+from nbagents._jobs import origins, registry, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
@@ -121,6 +121,8 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     if call.output_csv_path is not None:
         export.check_path(Path(call.output_csv_path).expanduser().absolute(), None)
     plan, items, template = full.plan, full.items, full.table.layout.template
+    if call.reuse:  # The sample alone might not open the answers that were loaded.
+        reuse.bring_in(plan, items, template)
     order, unsent = np.random.default_rng(seed).permutation(len(items)).tolist(), full.unsent.rows
     rows = sorted(([row for row in order if row not in unsent] or order)[: n or _PREVIEWED])
     checking = packing.rows_to_check(full, order, n)

@@ -1,0 +1,1 @@
+"""``forget``: erasing some rows from all that a store holds."""

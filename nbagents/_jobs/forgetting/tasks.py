@@ -1,0 +1,99 @@
+"""The keys of the forgotten rows' tasks, also in jobs that are pruned and no longer have rows."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from nbagents._core import row_locks
+from nbagents._core.template import Template
+from nbagents._core.values import Json, digest
+from nbagents._jobs import removed
+from nbagents._store import erasing, loaded, lookups, remains
+from nbagents._store.remains import MARK
+from nbagents._store.store import Store
+from nbagents._tables import written
+
+
+def templates(store: Store) -> set[Template]:
+    """Return each way in which a stored or pruned job has made prompts of rows."""
+    abouts = (json.loads(entry.about) for entry in store.ask(lookups.entries, "about NOTNULL"))
+    return {Template.of(about["template"]) for about in abouts if about.get("template")}
+
+
+def family(key: str, rows: int) -> list[str]:
+    """Return the keys of so many equal rows that each ran, as ``Table.items`` numbers them."""
+    return [key, *(digest(f"{key} {number}") for number in range(2, rows + 1))]
+
+
+class Tasks:
+    """Keys to delete. One is spared if another row has the same task, and so the same answer."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rows = Counter[str]()  # the most forgotten rows that one job has, by task
+        self._shared: set[str] = set()
+
+    def add(self, tasks: Sequence[str]) -> None:
+        self._rows |= Counter(tasks)
+
+    def _task_by_key(self) -> dict[str, str]:
+        return {key: task for task, n in self._rows.items() for key in family(task, n + 1)}
+
+    def spare_others(self, erased: Mapping[str, Collection[int]], job_ids: Sequence[str]) -> None:
+        tasks = self._task_by_key()
+        for job_id in job_ids:
+            gone = erased.get(job_id, ())
+            for part in erasing.rows_of(self._store.file(job_id)):
+                self._shared |= {
+                    tasks[k] for row, _, k, _ in part if k in tasks and row not in gone
+                }
+
+    def in_pruned(self, frame: pd.DataFrame) -> Iterator[tuple[Json, list[int] | None]]:
+        """Yield each pruned job's note with the rows to forget, or None if it cannot be told."""
+        for note in {one["job"]: one for one in self._store.notes(removed.TOPIC)}.values():
+            template = Template.of(note["info"]["layout"]["template"])
+            rows = self._store.ask(remains.kept, note["rows"]) or {"keys": ""}
+            if readable := {*template.seen} <= {*frame.columns}:
+                texts = set(written.texts(frame, template.seen))
+                self.add([key for text, key, _ in rows.get("attached", ()) if text in texts])
+            tasks = {key[:MARK]: task for key, task in self._task_by_key().items()}
+            marks = (rows["keys"][at : at + MARK] for at in range(0, len(rows["keys"]), MARK))
+            found = {row: tasks[mark] for row, mark in enumerate(marks) if mark in tasks}
+            self._shared |= {t for t, n in Counter(found.values()).items() if n > self._rows[t]}
+            yield (
+                note,
+                None
+                if not (found or readable)
+                else [row for row, task in found.items() if task not in self._shared],
+            )
+
+    def keys(self) -> list[str]:
+        own = [(task, rows) for task, rows in self._rows.items() if task not in self._shared]
+        keys = [key for task, rows in own for key in family(task, rows)]
+        locks = {question.about.get("key") for question in self._store.ask(loaded.questions)}
+        return keys + [
+            row_locks.tag(bytes.fromhex(k), key) for k in filter(None, locks) for key in keys
+        ]
+
+
+def blank_in_remains(store: Store, job_id: str, rows: Collection[int]) -> None:
+    """Take some rows out of what the ledger keeps of a pruned job for its frames and exports."""
+
+    def blanked(values: Sequence[Any], stand_in: str | None = None) -> list[Any]:
+        ours = enumerate(values)
+        return [stand_in and f"{stand_in}-{row + 1}" if row in rows else v for row, v in ours]
+
+    names = remains.TEXT + job_id, remains.EXPORT + job_id
+    text, export = (store.ask(remains.kept, name) for name in names)
+    for kept in filter(None, (text, export)):
+        kept["ids"] = kept.get("ids") and blanked(kept["ids"], "erased")
+        for name in {"errors", "corrections"} & kept.keys():
+            kept[name] = [pair for pair in kept[name] if pair[0] not in rows]
+        for name in {"marks", "gists", "shown", "said"} & kept.keys():
+            kept[name] = {column: blanked(values) for column, values in kept[name].items()}
+    store.change(remains.keep, dict(zip(names, (text, export), strict=True)))
