@@ -38,7 +38,7 @@ def fields_of(schema: Json | None) -> tuple[Field, ...]:
     properties: Json = {}
     for option in options(schema, schema or {}):
         properties |= option.get("properties", {})
-    return tuple(_field(name, node, schema or {}) for name, node in properties.items())
+    return tuple(field_of(name, node, schema or {}) for name, node in properties.items())
 
 
 def result_fields(asked: Json | None, written: Json | None) -> tuple[Field, ...]:
@@ -71,8 +71,8 @@ def item_fields(schema: Json, path: Sequence[str]) -> tuple[Field, tuple[Field, 
     for form in options(item, schema):
         for name, node in form.get("properties", {}).items():
             nodes.setdefault(name, []).append(node)
-    inner = tuple(_field(name, {"anyOf": found}, schema) for name, found in nodes.items())
-    return _field(path[-1], item, schema), inner
+    inner = tuple(field_of(name, {"anyOf": found}, schema) for name, found in nodes.items())
+    return field_of(path[-1], item, schema), inner
 
 
 def describe_classes(descriptions: Mapping[str, str], *, multiple: bool) -> str:
@@ -81,7 +81,7 @@ def describe_classes(descriptions: Mapping[str, str], *, multiple: bool) -> str:
     return "\n".join([lead, *(f"- {name}: {text}" for name, text in descriptions.items() if text)])
 
 
-def _field(name: str, node: Any, root: Json) -> Field:
+def field_of(name: str, node: Any, root: Json) -> Field:
     found, every = _typed_field(name, node, root), list(options(node, root))
     forms = [form for form in every if types_of(form) != {"null"}]
     members: tuple[Any, ...] = ()
