@@ -27,6 +27,7 @@ _CODECS = {
     "ISO-2022-JP": "iso2022_jp_ext",
     "UTF-8": "utf-8",
 }
+_SAMPLE_BYTES = 1_000_000
 _POUNDS = re.compile(rb"(?<![A-Za-z])\xa3 ?[\d)]")
 _UNUSUAL = re.compile(r"[^\0-\x7f][^\r\n]{0,60}")
 
@@ -45,6 +46,20 @@ def text_of(data: bytes, name: str, encoding: str | None = None, remedy: str = S
     if notice:
         warn(notice)
     return text
+
+
+def encoding_of(path: Path) -> str:
+    """Return the encoding of a large file, judged by the lines that are not plain ASCII."""
+    with path.open("rb") as file:
+        sample = file.read(_SAMPLE_BYTES)
+        if stated := next((c for marks, c in _MARKS.items() if sample.startswith(marks)), None):
+            return stated
+        file.seek(0)
+        sample = file.readline() if b"\0" in sample else b""
+        while len(sample) < _SAMPLE_BYTES and (lines := file.readlines(_SAMPLE_BYTES)):
+            sample += b"".join(line for line in lines if not line.isascii() or b"\x1b$" in line)
+    text_of(sample, path.name)  # It refuses what is not text, and says what it has guessed.
+    return _detected(sample)
 
 
 def decode(

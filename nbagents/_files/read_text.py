@@ -7,7 +7,7 @@ import importlib.util
 import io
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import pandas as pd
 
@@ -28,6 +28,7 @@ from nbagents._files.read_header import (
     sample,
 )
 
+_PART, _FIRST_LINES = 1_000_000, 1_000
 _SEPARATORS = "\t;,|"
 _ONE_COLUMN = "\x1f"  # a separator that no line holds
 _FENCED = re.compile(r"```\w*([\r\n].*[\r\n])```\s*", re.DOTALL)  # as copied from a chat
@@ -58,6 +59,51 @@ class _Reading(NamedTuple):
 
 def read_text(text: str, fits: Fits, stated: Stated | None, source: str) -> pd.DataFrame:
     """Return the cells of a CSV file's text."""
+    file, best = _chosen(text, fits, stated, source)
+    lines = body(_lines(file, best.separator, best.spaced, source), best.header)
+    rows = list(_rows(lines, len(best.header.names), source))
+    return frame_of(names_of(best.header.names, rows), rows)
+
+
+def read_long_text(file: TextIO, fits: Fits, source: str) -> tuple[Row, Iterator[Row]]:
+    """Return the header and the rows that ``read_text`` finds, without holding the text."""
+    start = "".join(file.readlines(_PART)).lstrip("\ufeff")
+    while start.count("\n") < _FIRST_LINES and len(start) < 16 * _PART:
+        if not (more := file.readlines(_PART)):
+            break
+        start += "".join(more)
+    _, best = _chosen(start, fits, None, source)
+    if declared := _DECLARED.match(start):
+        start = start[declared.end() :]
+    lines = body(_long_lines(start, file, best, source), best.header)
+    return best.header.names, _rows(lines, len(best.header.names), source)
+
+
+def _long_lines(text: str, file: TextIO, reading: _Reading, source: str) -> Iterator[Line]:
+    def records() -> Iterator[str]:
+        """Yield the lines, trimmed a part at a time. A part ends where a row does."""
+        rest = text
+        while more := "".join(file.readlines(_PART)):
+            whole = _whole_rows(rest, reading)
+            yield from io.StringIO(_trimmed(rest[:whole], reading), newline="")
+            rest = rest[whole:] + more
+        yield from io.StringIO(_trimmed(rest, reading), newline="")
+
+    return _parsed(records(), reading.separator, reading.spaced, source)
+
+
+def _whole_rows(text: str, reading: _Reading) -> int:
+    """Return the length of the rows that no quote leaves open."""
+    ends, lead = re.escape(reading.separator) + r"\r\n", " *+" if reading.spaced else ""
+    cell = f'{lead}(?:"(?:[^"]++|"")*+"|(?!"))[^{ends}]*+'
+    found = re.match(rf"(?:{cell}(?:{re.escape(reading.separator)}{cell})*+[\r\n])*+", text)
+    return found.end() if found else 0
+
+
+def _chosen(
+    text: str, fits: Fits, stated: Stated | None, source: str
+) -> tuple[io.StringIO, _Reading]:
+    """Return the text to parse, and how."""
     separators = _ONE_COLUMN + _SEPARATORS
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1]
@@ -77,16 +123,13 @@ def read_text(text: str, fits: Fits, stated: Stated | None, source: str) -> pd.D
     if (trimmed := _trimmed(text, best)) is not text:
         file = io.StringIO(trimmed, newline="")
         best = _reading(file, best.separator, fits, stated, best.spaced) or best
-    header = best.header
-    header.check(source)
+    best.header.check(source)
     if stated and stated.names[1:] and not best.merit.divided:
         raise AgentsError(
             f"header= names {len(stated.names)} columns, but no line of {source} has a separator. "
             'Give one name, or state the separator in a first line such as "sep=:".'
         )
-    lines = body(_lines(file, best.separator, best.spaced, source), header)
-    rows = _rows(lines, len(header.names), source)
-    return frame_of(names_of(header.names, rows), rows)
+    return file, best
 
 
 def _reading(
@@ -134,6 +177,12 @@ def _trimmed(text: str, reading: _Reading) -> str:
 def _lines(file: io.StringIO, separator: str, spaced: bool, source: str | None) -> Iterator[Line]:
     """Yield the rows that are not empty. Without a ``source`` to blame, bad quotes pass."""
     file.seek(0)
+    return _parsed(file, separator, spaced, source)
+
+
+def _parsed(
+    file: Iterable[str], separator: str, spaced: bool, source: str | None
+) -> Iterator[Line]:
     csv = _csv()
     reader = csv.reader(file, delimiter=separator, skipinitialspace=spaced, strict=bool(source))
     number, position, gap = 1, 0, False
@@ -161,25 +210,25 @@ def _csv() -> Any:
     return module
 
 
-def _rows(lines: Iterable[Line], width: int, source: str) -> list[Row]:
+def _rows(lines: Iterable[Line], width: int, source: str) -> Iterator[Row]:
     """Fill up short rows, and drop the empty cells past the header's last."""
-    rows: list[Row] = []
-    padded: list[tuple[int, int]] = []
+    first_padded: tuple[int, int] | None = None
+    rows = padded = 0
     ends_empty = False
     for number, _, row, _ in lines:
         if len(row) > width:
             if extent(row) > width:
                 raise _too_many(source, number, extent(row), width)
-            padded.append((number, len(row)))
+            first_padded, padded = first_padded or (number, len(row)), padded + 1
         elif len(row) < width:
             row += [""] * (width - len(row))
         elif not row[-1]:
             ends_empty = True
-        rows.append(row)
+        rows += 1
+        yield row
     # Where the last cell can be empty, a rare extra one means that a stray separator moved it.
-    if ends_empty and 0 < 2 * len(padded) <= len(rows):
-        raise _too_many(source, *padded[0], width)
-    return rows
+    if ends_empty and first_padded and 2 * padded <= rows:
+        raise _too_many(source, *first_padded, width)
 
 
 def _too_many(source: str, line: int, cells: int, width: int) -> AgentsError:
