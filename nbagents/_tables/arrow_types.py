@@ -99,7 +99,7 @@ def _converter(kind: pa.DataType) -> Any:
     import pyarrow as pa
 
     convert: Any
-    if pa.types.is_list(kind):
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         item = _converter(kind.value_type)
 
         def convert(value: Any) -> Any:
@@ -112,13 +112,14 @@ def _converter(kind: pa.DataType) -> Any:
                 raise ValueError
             return {name: parts[name](part) for name, part in value.items()}
     else:
-        convert = {
-            pa.bool_(): lambda value: _only(value, bool),
-            pa.int64(): _whole,
-            pa.float64(): lambda value: float(_only(value, int, float)),
-            pa.date32(): dt.date.fromisoformat,
-            pa.timestamp("us", "UTC"): _time,
-        }.get(kind, lambda value: encodable(as_text(value)))
+        scalars = {
+            pa.types.is_boolean: lambda value: _only(value, bool),
+            pa.types.is_integer: _whole,
+            pa.types.is_floating: lambda value: float(_only(value, int, float)),
+            pa.types.is_date: dt.date.fromisoformat,
+            pa.types.is_timestamp: _time,
+        }
+        convert = next((found for test, found in scalars.items() if test(kind)), _text)
     return lambda value: None if value is None else convert(value)
 
 
@@ -137,3 +138,7 @@ def _whole(value: Any) -> int:
 def _time(value: Any) -> dt.datetime:
     time = dt.datetime.fromisoformat(_only(value, str).upper())
     return time.astimezone(dt.UTC) if time.tzinfo else time.replace(tzinfo=dt.UTC)
+
+
+def _text(value: Any) -> str:
+    return encodable(as_text(value))

@@ -1,0 +1,48 @@
+"""Rows that are put aside to be read again."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from nbagents._core.errors import AgentsError
+
+_IN_MEMORY = 16_000_000
+
+
+class Spool:
+    """Tables in memory or, once they are many, in a file that ends with the process."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.rows = self.weight = 0
+        self._folder = folder
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
+        self._places: list[tuple[int, int]] = []
+        self._lock = threading.Lock()
+        self.close = weakref.finalize(self, self._file.close)
+
+    def add(self, table: pa.Table) -> None:
+        buffer, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+        with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
+            writer.write_table(table)
+        try:
+            with self._lock:
+                self._places.append((self._file.seek(0, 2), self._file.write(buffer.getvalue())))
+        except OSError as error:
+            raise AgentsError(
+                f"Cannot put rows aside in {self._folder or tempfile.gettempdir()}: "
+                f"{error.strerror}. Make room there, or set TMPDIR to another folder."
+            ) from None
+        self.rows, self.weight = self.rows + len(table), self.weight + table.nbytes
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for start, size in self._places:
+            with self._lock:
+                self._file.seek(start)
+                data = self._file.read(size)
+            yield pa.ipc.open_stream(data).read_all()
