@@ -25,7 +25,7 @@ Kind = (
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
     | Literal["thread", "raw", "step", "replayed", "reused", "part", "sample", "batch"]
-    | Literal["facts", "inner_job", "edited", "packed", "erased"]
+    | Literal["facts", "inner_job", "edited", "packed", "erased", "counted"]
     | Literal["cascade", "checkpoint"]  # only in jobs of format 2
 )
 
@@ -212,6 +212,20 @@ class InnerJobData(TypedDict):
     before: list[float]  # ``JobState.totals`` of that job
 
 
+class CountedData(TypedDict):
+    """The progress of a streamed job, whose rows are in other jobs. ``ran`` is of this run."""
+
+    total: int
+    completed: int
+    reused: int
+    skipped: int
+    failed: int
+    running: int
+    ran: int
+    causes: dict[str, int]
+    failures: list[Any]  # as ``JobState.failures``
+
+
 class UsageData(TypedDict):
     """The tokens and dollars of one paid call. A cost of None is unknown."""
 
@@ -385,6 +399,8 @@ class Emitter:
     def __call__(self, kind: Literal["facts"], /, **data: Any) -> None: ...
     @overload
     def __call__(self, kind: Literal["inner_job"], /, **data: Unpack[InnerJobData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["counted"], /, **data: Unpack[CountedData]) -> None: ...
     def __call__(self, kind: Kind, /, **data: Any) -> None:
         self._record(Event(time.time(), kind, self._row, self._agent, data))
 

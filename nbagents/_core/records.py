@@ -52,6 +52,7 @@ class JobInfo:
     account: Account = Account("", "", ())  # noqa: RUF009 - It is a tuple.
     owns_account: bool = True  # Otherwise it is one step of a verb, or a lead has started it.
     group: str | None = None  # Jobs of one group are listed, pruned and deleted together.
+    stream: Json = field(default_factory=dict)  # the source and output, if it holds no rows
     composed: bool = False  # A verb has built each row from several of the user's.
 
     @property

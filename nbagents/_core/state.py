@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import time
 from array import array
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nbagents._core import confidence
 from nbagents._core.batches import Batches
@@ -18,6 +19,12 @@ from nbagents._core.values import Json
 PENDING, RUNNING, COMPLETED, FAILED = range(4)
 PROCESS_ENDED = "interrupted: its process ended."
 STATUS_NAMES = ("pending", "running", "completed", "failed")
+LISTED_FAILURES = 5
+
+
+def cause_of(error: str) -> str:
+    """Return the start of a row's error, by which failures are counted."""
+    return error.partition(":")[0][:60]
 
 
 @dataclass(frozen=True)
@@ -112,7 +119,9 @@ class JobState:
         self.held = 0.0  # reserved for calls in flight, and for those that reported no cost
         self.passed_on = [0.0, 0.0]  # the parts of those two that its inner jobs have passed on
         self._reserved = 0.0  # the second of those
-        self._counts = [size, 0, 0, 0]
+        self._total, self._counts = size, [size, 0, 0, 0]
+        self._counted: Json = {}  # of the rows that a streamed job's parts hold
+        self.last_ended_at = info.created_at  # of any row
         self._reused = self._skipped = self._ran = self._requests = 0
         self._input = self._output = self._cached = 0
         self._priced = True
@@ -134,13 +143,25 @@ class JobState:
         elapsed = (time.time() if active else self.updated_at) - self.started_at
         rate = self._ran / elapsed if self._ran and elapsed > 0 else None
         eta = (pending + running) / rate if rate and active and not self.batches.out else None
-        counts = len(self.statuses), completed, self._reused, failed, running, pending
+        counts = self._total, completed, self._reused, failed, running, pending
         return Progress(*counts, rate, eta, self._skipped)
 
     @property
     def answered(self) -> int:
         """The rows that have an answer, new or reused."""
         return self._counts[COMPLETED] - self._skipped
+
+    @property
+    def causes(self) -> Counter[str]:
+        """How many rows have failed for each cause."""
+        return Counter(self._counted.get("causes") or map(cause_of, dict(self.errors).values()))
+
+    @property
+    def failures(self) -> list[Sequence[Any]]:
+        """The item id, source id and error of the first rows that have failed."""
+        first, items = sorted(dict(self.errors).items())[:LISTED_FAILURES], self.items
+        own = [(items.ids[row], items.source_ids[row], error) for row, error in first]
+        return self._counted.get("failures") or [*own]
 
     @property
     def notices(self) -> list[str]:
@@ -157,8 +178,8 @@ class JobState:
 
     @property
     def totals(self) -> list[float]:
-        """The dollars spent and held, the requests, and the input, output and cached tokens."""
-        return [self.spent, self.held, self._requests, self._input, self._output, self._cached]
+        """The dollars spent and reserved, the requests, and the input, output and cached tokens."""
+        return [self.spent, self._reserved, self._requests, self._input, self._output, self._cached]
 
     @property
     def counted(self) -> float:
@@ -236,6 +257,7 @@ class JobState:
         self.results[row], self.finished_at[row] = result, at
         self._move(row, status, reused=reused)
         self.finished.append(row)
+        self.last_ended_at = at
         self.batches.tries.pop(row, None)
 
     def _close(self, agent_id: str, status: str) -> None:
@@ -261,7 +283,16 @@ class JobState:
         self.called_at = event.at if event.data.get("called") else self.called_at
         if event.data["status"] == "running":
             self.started_at, self._ran, self._notices = event.at, 0, []
+        elif self._counted:  # Its process may have died with rows under way.
+            self._counts[PENDING], self._counts[RUNNING] = sum(self._counts[:COMPLETED]), 0
         self.status = event.data["status"]
+
+    def _on_counted(self, event: Event) -> None:
+        self._counted = data = event.data
+        ended, self._total = [data["completed"], data["failed"]], data["total"]
+        self.last_ended_at = event.at if data["ran"] != self._ran else self.last_ended_at
+        self._counts = [self._total - data["running"] - sum(ended), data["running"], *ended]
+        self._reused, self._skipped, self._ran = data["reused"], data["skipped"], data["ran"]
 
     def _on_terms(self, event: Event) -> None:
         self.recipe = event.data["recipe"]
@@ -341,7 +372,8 @@ class JobState:
             self._hold(event.agent, data["cost"])
 
     def _on_inner_job(self, event: Event) -> None:
-        self.inner_job_ids.append(event.data["job"])
+        others = [job for job in self.inner_job_ids if job != event.data["job"]]
+        self.inner_job_ids = [*others, event.data["job"]]
         self.inner_jobs[event.data["job"]] = event.data["before"]
 
     def _on_facts(self, event: Event) -> None:
@@ -398,6 +430,7 @@ class JobState:
         "held": _on_held,
         "inner_job": _on_inner_job,
         "facts": _on_facts,
+        "counted": _on_counted,
         "batch": lambda state, event: None,  # ``apply`` hands it to the batches.
         "usage": _on_usage,
         "approval": _on_approval,

@@ -66,6 +66,8 @@ def same_content(
 def one_difference(prepared: PreparedCall) -> str | None:
     """Name the one thing that keeps a call without answers from those of an earlier job."""
     plan, store = prepared.plan, prepared.plan.environment.store
+    if not prepared.items:
+        return None
     if plan.driver or any(wrapper.lenders() for wrapper in plan.config.wrappers):
         # These find their earlier answers as they run.
         return None

@@ -91,6 +91,10 @@ class Identity:
         names = self._watch.changed_since(part, earlier.rpartition(" ")[2])
         return f"{_listed(names)} of {part}" if names else part
 
+    def unwatched(self) -> Identity:
+        """Return it for a job that runs inside another of the same call, which watches the tools."""
+        return dataclasses.replace(self, _watch=None)
+
     def before_run(self) -> None:
         """Act as a run starts, on the caller's thread."""
         if self._claim:

@@ -1,4 +1,4 @@
-"""Jobs that run for another one: a cascade's rounds, and those that a lead starts.
+"""Jobs that run for another one: a cascade's rounds, a stream's parts, or a lead's.
 
 They spend from its account, and pass their usage on so that it shows the whole.
 """
@@ -16,6 +16,7 @@ from nbagents._core.state import JobState
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._jobs import registry, running_rows
 from nbagents._jobs.live_job import CANCELLED, LiveJob
+from nbagents._store import lookups
 
 
 def _emitter(outer: LiveJob) -> Emitter:
@@ -51,27 +52,32 @@ def catch_up(outer: LiveJob) -> None:
 
 
 def states(outer: LiveJob) -> Iterator[JobState]:
-    for job_id in dict.fromkeys(outer.state.inner_job_ids):
+    for job_id in outer.state.inner_job_ids:
         with contextlib.suppress(AgentsError):  # It was deleted.
             yield registry.open_job(outer.environment, job_id).state
 
 
-def with_batches(outer: LiveJob) -> LiveJob | None:
-    """Return the job that a stopped one has left with batches at the provider."""
-    if outer.state.inner_job_ids:
-        with contextlib.suppress(AgentsError):  # It was deleted.
-            inner = registry.open_job(outer.environment, outer.state.inner_job_ids[-1])
-            return inner if inner.state.batches.open and not inner.running else None
-    return None
+def with_batches(outer: LiveJob) -> list[LiveJob]:
+    """Return the jobs that a stopped one has left with batches at the provider."""
+    found, store = [], outer.environment.store
+    for job_id in outer.state.inner_job_ids:
+        if (entry := store.ask(lookups.job, job_id)) and entry.status != "completed":
+            with contextlib.suppress(AgentsError):  # It was deleted.
+                inner = registry.open_job(outer.environment, job_id)
+                found += [inner] * bool(inner.state.batches.open and not inner.running)
+    return found
 
 
 async def cancel_batches(
-    inner: LiveJob, outer: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]
+    inners: Sequence[LiveJob], outer: LiveJob, coordinator: LocalCoordinator, rows: Sequence[int]
 ) -> None:
     """The work of a run that only cancels those batches, and counts their cost."""
-    begin(outer, inner)
-    await loop.in_thread(inner.move_to, outer.environment)
-    await loop.in_thread(inner.start, running_rows.run, {}, [])
-    inner.stop(CANCELLED)
-    await asyncio.wrap_future(inner.ended)
-    pass_on(outer, inner.state)
+    for inner in inners:
+        begin(outer, inner)
+        await loop.in_thread(inner.move_to, outer.environment)
+        await loop.in_thread(inner.start, running_rows.run, {}, [])
+        inner.stop(CANCELLED)
+    for inner in inners:
+        await asyncio.wrap_future(inner.ended)
+        pass_on(outer, inner.state)
+    outer.drop_rows()

@@ -74,6 +74,7 @@ def start(
     """
     plan, store = prepared.plan, prepared.plan.environment.store
     info, unsent = prepared.info(), prepared.unsent.rows
+    prepared.check(attended)
     asked: Sequence[int] = range(len(prepared.items))
     asked = [row for row in asked if row not in unsent] if unsent else asked
     if plan.driver:
@@ -117,9 +118,10 @@ def start(
         plan.task.before_run()
         job.input, job.approvals.attended = prepared.table.frame, attended
         job.adopt(plan)
+        prepared.before_spending(job)
         if before_spending:
             before_spending(job)
-        job.start(_work(plan, executor), answers, rows, called=True)
+        job.start(job.own_work(PENDING) or _work(plan, executor), answers, rows, called=True)
         registry.started(job)
     return job, True
 
@@ -147,14 +149,14 @@ def _new(
 ) -> LiveJob:
     """Return the job for a call that has no unfinished one of its own."""
     plan, store = prepared.plan, prepared.plan.environment.store
-    reuses = plan.call.reuse and len(prepared.items)
+    reuses = plan.call.reuse and prepared.size
     if reuses:
         info = dataclasses.replace(info, content=earlier_jobs.content(prepared, info, answers))
         if same := _held(earlier_jobs.same_content(prepared, info, answers), files):
             return same
     if info.owns_account:
         questions = plan.questions if reuses else ()
-        account = store.change(accounts.join, questions, prepared.items.keys, plan.call.max_cost)
+        account = store.change(accounts.join, questions, prepared.keys, plan.call.max_cost)
         info = dataclasses.replace(info, account=account)
         goes_on = not info.content and announce_spent(plan, account)
         if reuses and not (goes_on or answers) and (line := earlier_jobs.one_difference(prepared)):
@@ -232,8 +234,8 @@ def restart(
             raise AgentsError("The job is still running. Retry its failed rows when it has ended.")
         job.file.refresh(job.state)
         rows = [] if job.running else redacted_rows.sendable(job, job.state.rows(status))
-        collects = status == PENDING and not job.running and job.state.batches.open
-        if rows or collects:
+        more = not job.running and job.has_more(status)
+        if rows or more:
             job.move_to(environment)
         if max_cost is not None and (rows or job.running):
             job.set_cap(checked_cap(max_cost, job.plan().config))
@@ -243,12 +245,12 @@ def restart(
             _cap_question(job, job.state.max_cost)
         if job.running:  # After the cap, which must hold even if this is refused.
             job.move_to(environment)
-        if not (rows or collects):
+        if not (rows or more):
             return False
         plan, job.approvals.attended = job.plan(), True
         answers = reuse.stored_answers(plan, job.state.items, job.template)
         plan.task.before_run()
-        job.start(_work(plan, plan.executor()), answers, rows)
+        job.start(job.own_work(status) or _work(plan, plan.executor()), answers, rows)
         registry.started(job)
     return True
 

@@ -19,7 +19,7 @@ from nbagents._core.faults import JobFault
 from nbagents._core.model import Part
 from nbagents._core.records import Answer
 from nbagents._core.secrets import redact
-from nbagents._core.state import AgentInfo, JobState
+from nbagents._core.state import PENDING, AgentInfo, JobState
 from nbagents._core.values import Json, encodable
 from nbagents._engine.approvals import Approval, Approvals
 from nbagents._engine.budget import Budget
@@ -62,7 +62,8 @@ class LiveJob:
         self.follow_ups: set[asyncio.Task[Any]] = set()
         self.turns: dict[str, asyncio.Lock] = {}  # An agent takes one follow-up at a time.
         self.queued: dict[object, tuple[str, str]] = {}  # each waiting follow-up's agent and text
-        self.led: list[LiveJob] = []  # the latest jobs that a conversation's lead has started
+        self.led: list[LiveJob] = []  # the latest jobs that its lead has started, or its parts
+        self.running_beside: Callable[[], int] = int  # rows of other jobs under its concurrency
         self.warned = -1  # the version of the state that the user was last warned about
         self._corrected: tuple[list[Json], corrections.Corrected] | None = None
         self._call = call
@@ -81,6 +82,21 @@ class LiveJob:
     @property
     def running(self) -> bool:
         return not self.ended.done()
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.state.progress.pending)
+
+    def has_more(self, status: int) -> bool:
+        """Say if a resume or a retry has work besides the rows that the job holds."""
+        return status == PENDING and bool(self.state.batches.open)
+
+    def own_work(self, status: int) -> Work | None:
+        """Return what runs its pending or failed rows, if that does not follow from its plan."""
+        return None
+
+    def drop_rows(self) -> None:
+        """Let go of any copy of the rows that it can read again."""
 
     def hindrance(self) -> str | None:
         return coordinator.hindrance() if (coordinator := self._coordinator) else None
@@ -121,7 +137,7 @@ class LiveJob:
             self._working = asyncio.create_task(self._work(coordinator, work, rows))
             await asyncio.wait([self._working])
             reason = coordinator.halted
-            if reason and not (reason.fatal or self.state.progress.pending):
+            if reason and not (reason.fatal or self.is_unfinished):
                 reason = None
             emit("job", **_verdict(self.state, reason))
             try:
@@ -235,9 +251,9 @@ class LiveJob:
         if plan.environment.approval is not self.environment.approval:
             self.approvals.follow(plan.environment.approval)
         self._plan, self._call, self.environment = plan, plan.call, plan.environment
-        self._tell_run()
+        self.limits_changed()
 
-    def _tell_run(self) -> None:
+    def limits_changed(self) -> None:
         if coordinator := self._coordinator:
             loop.background().call_soon_threadsafe(coordinator.terms_changed)
 
@@ -248,7 +264,7 @@ class LiveJob:
         """Take the cap that the job's account has just been given."""
         if writer := self.file.writer:
             writer.cap = cap
-        self._tell_run()
+        self.limits_changed()
 
     def counted(self) -> float:
         """Return the dollars that count against its cap, those of other jobs included."""
@@ -315,6 +331,5 @@ def _verdict(state: JobState, reason: StopReason | None) -> JobData:
     if progress.pending:  # A retry of the failed rows leaves the others as they were.
         return {"status": "paused", "error": "some rows have not run yet.", "cause": ""}
     if progress.failed and not state.answered:
-        first = state.errors[min(state.errors)]
-        return {"status": "failed", "error": f"every row failed; {first}"}
+        return {"status": "failed", "error": f"every row failed; {state.failures[0][-1]}"}
     return {"status": "completed", "error": None}

@@ -164,6 +164,10 @@ class Plan:
         temperature = (model := self.config.profile.model) and model.setting("temperature")
         return isinstance(temperature, int | float) and temperature > 0
 
+    @property
+    def runs_equal_rows(self) -> bool:
+        return self.config.acts or self.draws_answers
+
     @functools.cached_property
     def concurrency(self) -> int:
         return self.call.max_concurrency or self.config.backend.concurrency(self.config.profile)

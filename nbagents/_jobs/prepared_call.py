@@ -6,7 +6,8 @@ import dataclasses
 import functools
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +39,13 @@ class PreparedCall:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, call: Call, environment: Environment) -> PreparedCall:
-        plan = Plan.of_table(call, environment)
+        return cls.on(Plan.of_table(call, environment), frame)
+
+    @staticmethod
+    def on(plan: Plan, frame: pd.DataFrame, start: int | None = None) -> PreparedCall:
+        """With ``start``, the frame is one batch: so many rows come before it, and equal tasks keep
+        one key."""
+        call, environment = plan.call, plan.environment
         fields = known_fields(plan.schema, reports=plan.reports)
         named = frame.set_axis(cells.headers(frame), axis=1)
         table = Table.of(
@@ -56,7 +63,7 @@ class PreparedCall:
         template = table.layout.template
         if plan.driver and call.columns is None and {*plan.driver.unshown} & {*template.attached}:
             others = [name for name in template.attached if name not in plan.driver.unshown]
-            return cls.of(frame, dataclasses.replace(call, columns=others), environment)
+            return PreparedCall.of(frame, dataclasses.replace(call, columns=others), environment)
         for wrapper in plan.config.wrappers:
             wrapper.check(cells.headers(frame), template, loose=bool(call.input_csv_path))
         if template.files:
@@ -72,14 +79,30 @@ class PreparedCall:
         failed = writers.failed_before(named, table, environment)
         left_out = unsent.of(named, template, failed, call.on_missing)
         beside = Path(call.input_csv_path).parent if call.input_csv_path else None
-        items = table.items(distinct=plan.config.acts or plan.draws_answers, beside=beside)
+        distinct = plan.runs_equal_rows and start is None
+        items = table.items(distinct=distinct, beside=beside, start=start or 0)
         unasked = left_out.rows
         if call.role is None and not plan.config.acts:
             refuse_named_files(table, items, environment.folder)
         plan = plan.for_tasks(key for row, key in enumerate(items.keys) if row not in unasked)
-        return cls(plan, table, items, left_out)
+        return PreparedCall(plan, table, items, left_out)
 
-    def subset(self, rows: Sequence[int], name: str) -> PreparedCall:
+    @property
+    def size(self) -> int:
+        return len(self.items)
+
+    @property
+    def keys(self) -> Collection[str]:
+        """The keys by which an account knows the rows."""
+        return self.items.keys
+
+    def check(self, attended: bool) -> None:
+        """Refuse what only this kind of call can, before a job is made."""
+
+    def before_spending(self, job: Any) -> None:
+        """Give the job what only this kind of call has."""
+
+    def subset(self, rows: Sequence[int], name: str | None) -> PreparedCall:
         """Return the call for some rows, which keep their ids and keys. It exports nothing."""
         items, left_out = self.items, self.unsent
         call = dataclasses.replace(self.plan.call, output_csv_path=None, name=name)
@@ -105,7 +128,8 @@ class PreparedCall:
 
     def notices(self) -> list[str]:
         """Return what the user should know before the first row starts."""
-        return [*self.table.notices, *self.plan.config.profile.notices, *self.unsent.notices]
+        blanks = self.unsent.blanks.notices(self.size)
+        return [*self.table.notices, *self.plan.config.profile.notices, *blanks]
 
     def info(self) -> JobInfo:
         """Describe a new job for this call, or refuse an export that could not be written."""

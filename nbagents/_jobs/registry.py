@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import pkgutil
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from nbagents._jobs.weak_records import WeakCall, WeakEnvironment
 from nbagents._store import lookups
 
 _EXIT_SECONDS = 5
+_STREAMED = "nbagents._jobs.streaming.job:StreamedJob"  # It needs Arrow, and starts jobs itself.
 
 
 @dataclass
@@ -47,7 +49,8 @@ def add(state: JobState, environment: Environment) -> LiveJob:
     path = environment.store.file(state.info.id).path
     known = _entries.get(path)
     call = known and (known.unfinished or (known.call and known.call.get()))
-    job = LiveJob(state, environment, call or None)
+    kind = pkgutil.resolve_name(_STREAMED) if state.info.stream else LiveJob
+    job: LiveJob = kind(state, environment, call or None)
     _entries.setdefault(path, _Entry(weakref.ref(job), WeakEnvironment(environment)))
     _entries[path].job = weakref.ref(job)
     return job

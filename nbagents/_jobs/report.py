@@ -11,15 +11,10 @@ from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import Applied
 
-_LISTED_FAILURES = 5
-
 
 def summary(state: JobState) -> Json:
-    progress, items = state.progress, state.items
-    failures = [
-        {"item_id": items.ids[row], "source_id": items.source_ids[row], "last_error": error}
-        for row, error in sorted(dict(state.errors).items())[:_LISTED_FAILURES]
-    ]
+    progress, names = state.progress, ("item_id", "source_id", "last_error")
+    failures = [dict(zip(names, failure, strict=True)) for failure in state.failures]
     return {
         "job_id": state.info.id,
         "status": state.status,
@@ -67,8 +62,7 @@ def warning(state: JobState, placed: Mapping[str, str], applied: Applied) -> str
             f"To go on, {'run the same call again or ' * reuses}use job.resume()."
         )
     if progress.failed:
-        causes = Counter(error.partition(":")[0][:60] for error in state.errors.values())
-        listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common(3))
+        listed = ", ".join(f"{cause} ({count:,})" for cause, count in state.causes.most_common(3))
         again = f"{'the same call or ' * reuses}job.retry() runs them again"
         if sum(map(len, state.info.blocked.values())) == progress.failed:
             again = "run the earlier call again, then this one"

@@ -98,8 +98,12 @@ async def _in_batches(
 def _limit(job: LiveJob, coordinator: LocalCoordinator, rows: int) -> Iterator[Callable[[], int]]:
     """Yield a function that gives the most rows at once, which a later call may change."""
     plan = job.plan()
+
+    def concurrency() -> int:
+        return max(1, job.plan().concurrency - job.running_beside())
+
     if plan.environment.executor is not None:  # The cluster's workers hold the sockets.
-        yield lambda: job.plan().concurrency
+        yield concurrency
         return
     # A command takes pipes, besides the row's socket.
     with file_handles.rationed(4 if plan.config.reads_files else 1) as allowed:
@@ -110,7 +114,7 @@ def _limit(job: LiveJob, coordinator: LocalCoordinator, rows: int) -> Iterator[C
                 f"{most:,} ran. To allow more, raise `ulimit -n` before starting Python."
             )
             coordinator.emitter()("notice", text=text)
-        yield lambda: allowed(min(rows, job.plan().concurrency))
+        yield lambda: allowed(min(rows, concurrency()))
 
 
 class _Claims:

@@ -30,6 +30,10 @@ class _Files(Source):
     def __init__(self, given: Sequence[str], paths: Sequence[Path]) -> None:
         self._given, self._paths = given, paths
 
+    @property
+    def paths(self) -> Sequence[str]:
+        return self._given
+
     def reads_file(self, path: Path) -> bool:
         return any(patterns.covers(pattern, path) for pattern in self._given)
 

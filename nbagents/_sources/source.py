@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,11 @@ class Source(ABC):
     def native(self, table: pa.Table, info: JobInfo | None) -> Any:
         """Return a result as this kind of table. ``info`` is of the job that wrote it."""
         return to_pandas(marked(table, info))
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """The paths or patterns from which another process can read it, if there are any."""
+        return ()
 
     def reads_file(self, path: Path) -> bool:
         """Say if a file is part of this table, or would be once it is written."""

@@ -18,10 +18,11 @@ _IN_MEMORY = 16_000_000
 class Spool:
     """Tables in memory or, once they are many, in a file that ends with the process."""
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, *, on_disk: bool = True) -> None:
         self.rows = self.weight = 0
         self._folder = folder
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
+        most = _IN_MEMORY if on_disk else 0  # which is no limit
+        self._file = tempfile.SpooledTemporaryFile(most, dir=folder)  # noqa: SIM115
         self._places: list[tuple[int, int]] = []
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self._file.close)
@@ -41,8 +42,11 @@ class Spool:
         self.rows, self.weight = self.rows + len(table), self.weight + table.nbytes
 
     def __iter__(self) -> Iterator[pa.Table]:
-        for start, size in self._places:
-            with self._lock:
-                self._file.seek(start)
-                data = self._file.read(size)
-            yield pa.ipc.open_stream(data).read_all()
+        return map(self.table, range(len(self._places)))
+
+    def table(self, number: int) -> pa.Table:
+        start, size = self._places[number]
+        with self._lock:
+            self._file.seek(start)
+            data = self._file.read(size)
+        return pa.ipc.open_stream(data).read_all()

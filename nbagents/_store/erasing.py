@@ -25,6 +25,7 @@ _ENDS = ("completed", "failed", "requeued")
 # The parts of an event that hold what a user, a model or a tool wrote. The others are ours.
 _WRITTEN = {"text", "arguments", "output", "error", "title", "detail", "reason", "answer", "echo"}
 _WRITTEN |= {"payload", "events", "value", "tried", "result", "extra", "files", "attachments"}
+_WRITTEN |= {"failures"}
 
 
 class Erasure(NamedTuple):

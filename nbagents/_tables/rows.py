@@ -104,8 +104,11 @@ class Table:
         )
         return cls(kept, layout, id_column, notices, [*ours, *remembered], named_files)
 
-    def items(self, *, distinct: bool, beside: Path | None = None) -> Items:
-        """With ``distinct``, equal tasks get keys of their own, since each of them will run."""
+    def items(self, *, distinct: bool, beside: Path | None = None, start: int = 0) -> Items:
+        """With ``distinct``, equal tasks get keys of their own, since each of them will run.
+
+        An error counts ``start`` rows before the first.
+        """
         template, repeats = self.layout.template, Counter[str]()
         rows: list[str] = []
         keys: list[str] = []
@@ -114,14 +117,14 @@ class Table:
         source, seen = self.source, set(template.seen)
         for batch in source.batches(source.names):
             columns = {
-                name: cells.as_json(name, held, seen=name in seen, start=len(rows))
+                name: cells.as_json(name, held, seen=name in seen, start=start + len(rows))
                 for name, held in batch.columns.items()
             }
             if template.files:
                 columns[ATTACHMENTS] = self._references(batch, beside)
             texts = objects_of(columns, batch.size)
             for at in range(batch.size) if max(map(len, texts)) > limits.CELL_CHARACTERS else ():
-                self._check_cells(len(rows) + at, {n: columns[n][at] for n in template.seen})
+                self._check_cells(start + len(rows) + at, {n: columns[n][at] for n in seen})
             rows += texts
             if template.files:
                 keys += map(template.key, map(json.loads, texts))
@@ -130,7 +133,7 @@ class Table:
             if self.id_column is None:
                 ids += [None] * batch.size
             else:
-                cells.check_depth(self.id_column, columns[self.id_column], len(ids))
+                cells.check_depth(self.id_column, columns[self.id_column], start + len(ids))
                 ids += map(_source_id, columns[self.id_column])
             labels += map(dumps, map(cells.plain_or_marked, batch.labels or ()))
         for row, key in enumerate(keys) if distinct else ():

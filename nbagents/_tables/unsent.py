@@ -16,12 +16,30 @@ _CAUSE = "its earlier job gave no result: "
 
 
 @dataclass(frozen=True)
+class Blanks:
+    """The rows that are sent though they have nothing in some columns, or in any."""
+
+    rows: int = 0
+    columns: tuple[str, ...] = ()
+    wholly: bool = False
+
+    def __add__(self, other: Blanks) -> Blanks:
+        columns = tuple(dict.fromkeys(self.columns + other.columns))
+        return Blanks(self.rows + other.rows, columns, self.wholly or other.wholly)
+
+    def notices(self, total: int) -> list[str]:
+        names, how = ", ".join(map(repr, self.columns)), "all the same" * self.wholly
+        text = f"have nothing in {names}, and are sent {how or 'with what they have'}."
+        return [f"{self.rows:,} of {total:,} rows {text}"] * bool(self.rows)
+
+
+@dataclass(frozen=True)
 class Unsent:
-    """The rows to skip, those that fail by cause, and what to say of blanks that are sent."""
+    """The rows to skip, those that fail by cause, and the blanks that are sent."""
 
     skipped: list[int] = field(default_factory=list)
     blocked: dict[str, list[int]] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
+    blanks: Blanks = Blanks()
 
     @property
     def rows(self) -> set[int]:
@@ -47,14 +65,8 @@ def of(
     needed = template.slots + template.files
     sent = {name: rows for name in needed if (rows := blanks[name] - skipped)}
     sent = sent if needed else dict.fromkeys(template.seen if empty - skipped else (), empty)
-    if not sent:
-        return Unsent(sorted(skipped), blocked)
     count = len(set().union(*sent.values()))
-    notice = f"{count:,} of {len(frame):,} rows have nothing in {', '.join(map(repr, sent))}, "
-    notice += (
-        "and are sent all the same." if empty - skipped else "and are sent with what they have."
-    )
-    return Unsent(sorted(skipped), blocked, [notice])
+    return Unsent(sorted(skipped), blocked, Blanks(count, tuple(sent), bool(empty - skipped)))
 
 
 def _blank_rows(column: pd.Series[Any]) -> set[int]:

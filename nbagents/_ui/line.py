@@ -70,7 +70,7 @@ def _redraw(controls: Controls, ended: concurrent.futures.Future[Any], stream: T
     state, leave = controls.state, not controls.in_call()
     model = state.info.model.rpartition("/")[2]
     form: dict[str, Any] = {"bar_format": "{desc}", "dynamic_ncols": True, "leave": leave}
-    with _Line(desc=model, total=len(state.items), file=stream, **form) as line:
+    with _Line(desc=model, total=state.progress.total, file=stream, **form) as line:
         while True:
             done = concurrent.futures.wait([ended], _REDRAW_SECONDS).done
             line.n = state.progress.completed + state.progress.failed

@@ -140,6 +140,8 @@ class _Run:
         for job_id in changed:
             erasing.from_job(store.file(job_id), rows[job_id], self._erasure)
             registry.reload(environment, job_id)
+        for job in registry.alive():
+            job.drop_rows()
         store.update(every=True)
         erased["rows"] = sum(map(len, self._found.values()))
         erased["jobs"] = len(changed) + sum(bool(found) for _, found in self._pruned)
@@ -154,7 +156,7 @@ class _Run:
         infos = self._infos.values()
         groups = {self._infos[job_id].group for job_id in changed} - {None}
         paths = [i.output_csv_path for i in infos if i.id in changed]
-        paths += [i.recipe.get("written_to") for i in infos if i.id in groups]
+        paths += [i.stream.get("into") for i in infos if i.id in groups]
         unreached += [f"the export {path}" for path in dict.fromkeys(filter(None, paths))]
         unreached += [f"the exports of job {job[:8]}" for job in touched if job in exported]
         for job_id in (job_id for job_id in changed if rows[job_id]):

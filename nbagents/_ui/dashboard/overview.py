@@ -111,7 +111,7 @@ def _pace(state: JobState) -> list[str]:
     now, figures = state.progress, []
     if state.status == "running" and now.rate:
         elapsed = time.time() - state.started_at
-        still = min(elapsed, time.time() - state.finished_at[state.finished[-1]])
+        still = min(elapsed, time.time() - state.last_ended_at)
         usual = (elapsed - still) / (now.rate * elapsed)  # between two rows, until then
         if still > max(_STILL_SECONDS, 5 * usual):
             return [f"no row has ended for {markup.duration(still)}"]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any
 
 from nbagents._core.fields import Field
-from nbagents._core.state import STATUS_NAMES
+from nbagents._core.state import STATUS_NAMES, cause_of
 from nbagents._core.values import Json, as_text
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import TOPIC
@@ -82,7 +82,7 @@ class Tally:
         else:
             groups = self._answer_groups[text] = self._classes(json.loads(text or "{}"))
         error = self.state.errors.get(row)
-        return (*groups, (None, error.partition(":")[0][:60])) if error else groups
+        return (*groups, (None, cause_of(error))) if error else groups
 
     def _classes(self, values: Json) -> tuple[Group, ...]:
         return tuple(

@@ -1,0 +1,132 @@
+"""Each row's id, key and outcome, in a temporary SQLite database that ends with the process."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from nbagents._core.errors import AgentsError
+from nbagents._core.state import cause_of
+from nbagents._core.values import digest, dumps
+from nbagents._store.ledger import IN
+
+PENDING, COMPLETED, REUSED, FAILED, SKIPPED = "pending", "completed", "reused", "failed", "skipped"
+BLOCKED = "blocked"  # It fails without being sent, since an earlier job gave it no input.
+
+_AT_ONCE = 20_000
+_TABLES = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT, source_id TEXT, key TEXT);
+CREATE TABLE outcomes (
+    position INTEGER PRIMARY KEY, status TEXT, result TEXT, files TEXT, extra TEXT, at INTEGER,
+    error TEXT, part TEXT
+);
+CREATE INDEX failures ON outcomes (position) WHERE error NOTNULL;
+"""
+_NUMBER_REPEATS = """
+UPDATE rows SET {column} = {numbered} FROM (
+    SELECT position AS at, row_number() OVER (PARTITION BY {column} ORDER BY position) AS n
+    FROM rows WHERE {column} IN (SELECT {column} FROM rows GROUP BY 1 HAVING count(*) > 1)
+) WHERE position = at AND n > 1
+"""
+
+
+class Outcome(NamedTuple):
+    """What has become of a row. ``part`` is the id of the job that has it."""
+
+    position: int
+    status: str
+    result: str | None = None
+    files: str | None = None
+    extra: str | None = None
+    at: int | None = None
+    error: str | None = None
+    part: str | None = None
+
+
+class RowTable:
+    """The tables ``rows`` and ``outcomes``. Any thread may call it."""
+
+    def __init__(self, *, on_disk: bool) -> None:
+        self.size = 0
+        self.counts = Counter[str]()  # by status
+        self.causes = Counter[str]()  # of the failures
+        self._lock = threading.RLock()
+        self._db = sqlite3.connect("" if on_disk else ":memory:", check_same_thread=False)
+        self._db.executescript(_TABLES + "PRAGMA temp_store = MEMORY" * (not on_disk))
+        self._db.create_function("digest", 1, digest, deterministic=True)
+        weakref.finalize(self, self._db.close)
+
+    def query(self, text: str, *given: Any) -> list[Any]:
+        with self._lock:
+            return self._db.execute(text, given).fetchall()
+
+    def _change(self, text: str, rows: Iterable[Sequence[Any]] = ((),)) -> int:
+        try:
+            with self._lock, self._db:
+                return self._db.executemany(text, rows).rowcount
+        except sqlite3.OperationalError as error:
+            raise AgentsError(
+                f"Cannot put the rows' keys aside: {error}. Make room in the temporary folder, or "
+                "set TMPDIR to another."
+            ) from None
+
+    def add(self, source_ids: Sequence[str | None], keys: Sequence[str]) -> None:
+        """Append rows, named as ``item_ids`` would but for repeats."""
+        insert = "INSERT INTO rows VALUES (?1, coalesce(?2, 'row-' || (?1 + 1)), ?2, ?3)"
+        places = range(self.size, self.size + len(keys))
+        self.size += self._change(insert, zip(places, source_ids, keys, strict=True))
+
+    def number_repeated_ids(self) -> None:
+        while self._change(_NUMBER_REPEATS.format(column="id", numbered="id || '-' || n")):
+            pass
+
+    def number_repeated_keys(self) -> None:
+        self._change(_NUMBER_REPEATS.format(column="key", numbered="digest(key || ' ' || n)"))
+
+    def keys(self) -> Iterator[str]:
+        for start in range(0, self.size, _AT_ONCE):
+            yield from self.column("key", range(start, start + _AT_ONCE))
+
+    def column(self, name: str, positions: Sequence[int]) -> list[Any]:
+        return [value for (value,) in self._at(f"SELECT {name} FROM rows", positions)]
+
+    def outcomes(self, positions: Sequence[int]) -> list[Outcome]:
+        return list(map(Outcome._make, self._at("SELECT * FROM outcomes", positions)))
+
+    def _at(self, select: str, positions: Sequence[int]) -> list[Any]:
+        if isinstance(positions, range):
+            where = "position >= ? AND position < ?"
+            return self.query(f"{select} WHERE {where}", positions.start, positions.stop)
+        return self.query(f"{select} WHERE position {IN} ORDER BY position", dumps(positions))
+
+    def record(self, outcomes: Sequence[Outcome], *, new: bool = False) -> None:
+        """Store outcomes. Unless they are ``new``, they replace earlier ones."""
+        with self._lock:
+            before = [] if new else self.outcomes([one.position for one in outcomes])
+            self._change("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
+            counts, causes = _counted(before)
+            added, new_causes = _counted(outcomes)
+            self.counts, self.causes = self.counts + added - counts, self.causes + new_causes - causes
+
+    def with_status(self, status: str, after: int, most: int) -> list[int]:
+        query = "SELECT position FROM outcomes WHERE position > ? AND status = ? LIMIT ?"
+        return [position for (position,) in self.query(query, after, status, most)]
+
+    def first_failures(self, most: int) -> list[Any]:
+        """Return each one's id, source id and error."""
+        query = "SELECT id, source_id, error FROM outcomes JOIN rows USING (position)"
+        return self.query(f"{query} WHERE error NOTNULL ORDER BY position LIMIT ?", most)
+
+    def position_of(self, item_id: str) -> int | None:
+        found = self.query("SELECT position FROM rows WHERE id = ? LIMIT 1", item_id)
+        return found[0][0] if found else None
+
+
+def _counted(outcomes: Sequence[Outcome]) -> tuple[Counter[str], Counter[str]]:
+    causes = Counter(cause_of(one.error) for one in outcomes if one.error)
+    return Counter([one.status for one in outcomes]), causes
