@@ -292,16 +292,15 @@ class _DuckDBTable(Sink):
 
     def _replace(self, schema: pa.Schema, parts: Iterator[pa.Table], ending: str) -> None:
         cursor, name = self._cursor, ".".join(map(quoted, self._name))
-        rows = f"SELECT {selection(schema, self._source)} FROM nbagents_part"
+        rows = f"SELECT {selection(schema, self._source)} FROM nbagents_rows"
+        batches = (batch for part in parts for batch in part.to_batches())
         with self._errors():
             cursor.execute("BEGIN")
             try:
-                cursor.register("nbagents_part", schema.empty_table())
+                # One statement writes to disk as it goes. Many inserts would stay in memory.
+                cursor.register("nbagents_rows", pa.RecordBatchReader.from_batches(schema, batches))
                 cursor.execute(f"CREATE OR REPLACE TABLE {name} AS {rows}")
-                for part in parts:
-                    cursor.register("nbagents_part", part)
-                    cursor.execute(f"INSERT INTO {name} {rows}")
-                cursor.unregister("nbagents_part")
+                cursor.unregister("nbagents_rows")
                 cursor.execute(ending)
             except BaseException:
                 with contextlib.suppress(duckdb.Error):
