@@ -29,6 +29,7 @@ if typing.TYPE_CHECKING:
     from nbagents._models.provider import ProviderModel
     from nbagents._tools.functions import tool
     from nbagents._verbs.cascade.settings import Cascade
+    from nbagents._verbs.table import table
 
 # Each name loads at its first use, which keeps the import quick.
 _HOMES = {
@@ -44,6 +45,7 @@ _HOMES = {
     "_core.errors": ("AgentsError", "AgentsWarning", "JobError"),
     "_core.schema": ("Quote",),
     "_verbs.cascade.settings": ("Cascade",),
+    "_verbs.table": ("table",),
     "_models.local.model": ("LocalModel",),
     "_models.openai.model": ("OpenAIModel",),
     "_models.provider": ("ProviderModel",),
@@ -73,6 +75,7 @@ __all__ = [
     "prune",
     "spawn_agents_on_csv",
     "sql",
+    "table",
     "tool",
 ]
 

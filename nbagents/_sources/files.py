@@ -141,7 +141,7 @@ class Sheets(_ParsedFiles):
         self._hidden: list[str] = []
         schemas = {}
         for path in paths:
-            with _reading(path, "a table"):
+            with _reading(path, "a table"), _without_options():
                 for columns, hidden in read_in_parts(path, fits):
                     arrays = {name: pa.array(cells, pa.string()) for name, cells in columns.items()}
                     self._spool.add(part := pa.table(arrays))
@@ -152,6 +152,19 @@ class Sheets(_ParsedFiles):
     @property
     def hidden(self) -> list[str]:
         return self._hidden
+
+
+@contextlib.contextmanager
+def _without_options() -> Iterator[None]:
+    try:
+        yield
+    except AgentsError as error:
+        if not re.search(r"\b(header|sheet)=", str(error)):
+            raise
+        raise AgentsError(
+            f"{error} table() takes no such option: read the file with pandas and pass the frame, "
+            "or use spawn_agents_on_csv."
+        ) from None
 
 
 class JsonLines(_ParsedFiles):

@@ -65,6 +65,12 @@ def is_frame(source: Any) -> bool:
     )
 
 
+def is_table(given: Any) -> bool:
+    """Say if an argument is a frame or names files, where it might be any text by mistake."""
+    suffixes = {os.path.splitext(path)[1].lower() for path in paths_in(given)}
+    return is_frame(given) or bool(suffixes & _FORMATS.keys())
+
+
 def paths_in(source: Any) -> list[str]:
     """Return the paths or patterns that a source is made of, if it is."""
     listed = source if isinstance(source, list | tuple) else [source]

@@ -58,14 +58,20 @@ class DaskFrame(Source):
     def schema(self) -> pa.Schema:
         return _schema(self._columns(self._frame._meta), self._slices(), {})  # noqa: SLF001
 
+    @property
+    def names(self) -> list[str]:
+        return cells.headers(self._columns(self._frame._meta))  # noqa: SLF001
+
+    @property
+    def attrs(self) -> dict[Any, Any]:
+        return {}
+
     def parts(self) -> Iterator[pa.Table]:
         return (_table(part, self.schema) for part in self._slices())
 
-    def partitions(self) -> Iterator[pd.DataFrame]:
-        return (partition.compute() for partition in self._frame.to_delayed())
-
     def _slices(self) -> Iterator[pd.DataFrame]:
-        return (part for frame in self.partitions() for part in _slices(self._columns(frame)))
+        frames = (partition.compute() for partition in self._frame.to_delayed())
+        return (part for frame in frames for part in _slices(self._columns(frame)))
 
     def _columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame if self._index is None else frame.reset_index()

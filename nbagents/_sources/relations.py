@@ -81,6 +81,9 @@ class Relation(Source):
         except duckdb.Error:  # That connection is closed, or may not read Python's variables.
             return duckdb.connect(config=NO_DOWNLOADS).from_arrow(nbagents_result).project(columns)
 
+    def check_columns(self, names: list[str]) -> None:
+        _check_names(names)
+
     def reads_file(self, path: Path) -> bool:
         with duckdb_errors("run the query"):
             return any(patterns.covers(text, path) for text in lineage.texts(self.relation))
@@ -88,14 +91,9 @@ class Relation(Source):
 
 def selection(schema: pa.Schema, source: Source) -> str:
     """Return the SQL that gives a result's columns their types in DuckDB."""
-    folded: dict[str, str] = {}
+    _check_names(schema.names)
     kinds = {}
     for field in schema:
-        if (twin := folded.setdefault(field.name.lower(), field.name)) != field.name:
-            raise AgentsError(
-                f"DuckDB takes {twin!r} and {field.name!r} for one column. Rename one of them, or "
-                'pass a prefix, such as prefix="new_".'
-            )
         if (classes := classes_of(field)) is not None:
             kinds[field.name] = f"ENUM({', '.join(map(_literal, classes))})"
         elif field.name in source.sql_types and field.type == source.schema.field(field.name).type:
@@ -105,6 +103,16 @@ def selection(schema: pa.Schema, source: Source) -> str:
         elif pa.types.is_null(field.type):
             kinds[field.name] = "VARCHAR"
     return _columns(schema.names, kinds)
+
+
+def _check_names(names: list[str]) -> None:
+    folded: dict[str, str] = {}
+    for name in names:
+        if (twin := folded.setdefault(name.lower(), name)) != name:
+            raise AgentsError(
+                f"DuckDB takes {twin!r} and {name!r} for one column. Rename one of them, or pass a "
+                'prefix, such as prefix="new_".'
+            )
 
 
 def _columns(names: list[str], kinds: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ from nbagents._core.errors import warn
 from nbagents._core.fields import Field
 from nbagents._core.records import JobInfo
 from nbagents._sources.column_types import array_of, field_for, type_of
-from nbagents._sources.frames import metadata_of
+from nbagents._sources.frames import is_text, metadata_of
 from nbagents._tables import cells
 from nbagents._tables.arrow_types import arrow_array, arrow_field
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, MODEL, Layout, free_name
@@ -67,6 +67,11 @@ def inferred(name: str, column: pd.Series[Any]) -> Column:
     """Return a column that no schema describes, in the type of its values."""
     if column.dtype != object:
         array = pa.array(column)
+        if pa.types.is_dictionary(array.type):
+            if is_text(array.type.value_type):
+                choice = arrow_field(name, Field(name, "choice", (*column.cat.categories,)), None)
+                return choice, arrow_array(cells.values(column), choice)[0]
+            array = array.dictionary_decode()
         return pa.field(name, array.type), array
     values = [None if gap else cell for cell, gap in zip(column, column.isna(), strict=True)]
     field = field_for(name, type_of(values, one_number=True))

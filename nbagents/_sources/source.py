@@ -27,6 +27,14 @@ class Source(ABC):
     def schema(self) -> pa.Schema:
         """Its columns, of which no two have one name. The metadata has its attrs."""
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.schema.names)
+
+    @property
+    def attrs(self) -> dict[Any, Any]:
+        return attrs_of(self.schema)
+
     @abstractmethod
     def parts(self) -> Iterator[pa.Table]:
         """Yield all rows in order, in parts of any size whose columns cast to ``schema``."""
@@ -50,6 +58,9 @@ class Source(ABC):
     def native(self, table: pa.Table, info: JobInfo | None) -> Any:
         """Return a result as this kind of table. ``info`` is of the job that wrote it."""
         return to_pandas(marked(table, info))
+
+    def check_columns(self, names: list[str]) -> None:  # noqa: B027 - Most kinds take any names.
+        """Refuse names that the columns of such a table cannot have together."""
 
     def reads_file(self, path: Path) -> bool:
         """Say if a file is part of this table, or would be once it is written."""

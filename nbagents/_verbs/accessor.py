@@ -1,16 +1,18 @@
-"""``df.agents``."""
+"""``df.agents``, whose verbs ``nbagents.table`` shares."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
 import pandas as pd
 
 from nbagents._api.options import call_of, takes_options
-from nbagents._core.errors import AgentsError
+from nbagents._core.errors import AgentsError, JobError
+from nbagents._verbs.held_rows import HeldRows
 
 # Every import of nbagents loads this module, so each verb loads what it needs when it is called.
 if TYPE_CHECKING:
@@ -20,10 +22,13 @@ if TYPE_CHECKING:
     from nbagents._core.model import Model
     from nbagents._jobs.call import Call
     from nbagents._jobs.environment import Environment
+    from nbagents._jobs.live_job import LiveJob
     from nbagents._verbs.audit.audit import Audit
     from nbagents._verbs.evaluate.evaluation import Evaluation
     from nbagents._verbs.pilot.pilot import Pilot
     from nbagents._verbs.reduce.summary import Summaries, Summary
+
+Frame = TypeVar("Frame")  # the kind of table that comes back
 
 # Why a verb leaves an option out.
 _NO_COLUMNS = "it adds no column to the frame"
@@ -39,7 +44,7 @@ _NOT_FOR_LINKS = {
 
 
 @pd.api.extensions.register_dataframe_accessor("agents")
-class Agents:
+class Agents(Generic[Frame]):
     """The verbs that run agents on the rows of a DataFrame, as ``df.agents``.
 
     Examples
@@ -50,8 +55,19 @@ class Agents:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
 
+    def _loaded(self, verb: str, call: Call | None = None, writes: Any = None) -> HeldRows:
+        """Return all rows. ``call`` has placeholders to check, and ``writes`` is an output."""
+        return HeldRows(self._frame)
+
+    def _asked(
+        self, verb: str, instruction: str, options: dict[str, Any]
+    ) -> tuple[HeldRows, Call, Environment]:
+        call, environment = _call(instruction, options)
+        rows = self._loaded(verb, call)
+        return rows, rows.asking(call), environment
+
     @takes_options()
-    def map(self, instruction: str, **options: Any) -> pd.DataFrame:
+    def map(self, instruction: str, **options: Any) -> Frame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
         Running the same call again reuses every finished row, which is also how a job resumes.
@@ -74,7 +90,7 @@ class Agents:
         ...     output_schema={"team": ["billing", "shipping", "other"], "urgent": bool},
         ... )
         """
-        return _job(self._frame, *call_of(instruction, options), wait=True).result()
+        return cast(Frame, _job(*self._asked("map", instruction, options), wait=True).result())
 
     @takes_options()
     def submit(self, instruction: str, **options: Any) -> Job:
@@ -85,7 +101,7 @@ class Agents:
         >>> job = df.agents.submit("Summarise {text}")
         >>> out = await job
         """
-        return _job(self._frame, *call_of(instruction, options), wait=False)
+        return _job(*self._asked("submit", instruction, options), wait=False)
 
     @takes_options()
     def pilot(self, instruction: str, *, n: int = 20, seed: int = 0, **options: Any) -> Pilot:
@@ -109,14 +125,15 @@ class Agents:
         """
         from nbagents._verbs.pilot.pilot import pilot
 
-        return pilot(self._frame, *call_of(instruction, options), n, seed)
+        rows, call, environment = self._asked("pilot", instruction, options)
+        return pilot(rows.frame, call, environment, n, seed)
 
     @takes_options(
         output_schema="its answer is yes or no. For other fields, use map", prefix=_NO_COLUMNS
     )
     def filter(
         self, instruction: str, *, on_failure: Literal["raise", "drop"] = "raise", **options: Any
-    ) -> pd.DataFrame:
+    ) -> Frame:
         """Return the rows for which the instruction holds.
 
         The result's ``agents.job`` has every row's verdict and status.
@@ -133,7 +150,14 @@ class Agents:
         """
         from nbagents._verbs.filter import filter_rows
 
-        return filter_rows(self._frame, *call_of(instruction, options), on_failure)
+        rows, call, environment = self._asked("filter", instruction, options)
+        try:
+            kept = filter_rows(rows.frame, call, environment, on_failure)
+        except JobError as error:
+            if error.result is not None:
+                error.result = rows.filtered(error.result)
+            raise
+        return cast(Frame, rows.filtered(kept))
 
     @takes_options(
         prefix=_NO_COLUMNS,
@@ -179,7 +203,8 @@ class Agents:
         """
         from nbagents._verbs.reduce.reduce import reduce
 
-        return reduce(self._frame, *call_of(instruction, options), by, context_tokens)
+        rows, call, environment = self._asked("reduce", instruction, options)
+        return reduce(rows.frame, call, environment, by, context_tokens)
 
     @takes_options(
         output_schema="it returns a Codebook, which map takes as a field's type",
@@ -236,9 +261,11 @@ class Agents:
         """
         from nbagents._verbs.discover.discover import discover
 
+        rows, call, environment = self._asked("discover", instruction, options)
         return discover(
-            self._frame,
-            *call_of(instruction, options),
+            rows.frame,
+            call,
+            environment,
             classes=classes,
             multiple=multiple,
             n=n,
@@ -294,8 +321,11 @@ class Agents:
         """
         from nbagents._verbs.evaluate.evaluate import evaluate
 
-        call, environment = call_of("", options, output_schema=output_schema)
-        return evaluate(self._frame, call, environment, instructions, truth, models)
+        call, environment = _call("", options, output_schema=output_schema)
+        rows = self._loaded("evaluate")
+        if call.columns is None:
+            rows.check_all_shown("columns=")
+        return evaluate(rows.frame, call, environment, instructions, truth, models)
 
     def audit(
         self,
@@ -342,12 +372,13 @@ class Agents:
         from nbagents._verbs.audit.audit import Audit
         from nbagents._verbs.match.pairs import for_audit
 
-        return Audit(*for_audit(self._frame, column), n, seed, workspace, labels, sampling, coder)
+        frame = self._loaded("audit").frame
+        return Audit(*for_audit(frame, column), n, seed, workspace, labels, sampling, coder)
 
     @takes_options(**_NOT_FOR_LINKS)
     def match(
         self,
-        right: pd.DataFrame,
+        right: Any,
         instruction: str,
         *,
         on: Hashable | Sequence[Hashable] | None = None,
@@ -358,7 +389,7 @@ class Agents:
         embedder: str | Model | None = None,
         suffix: str = "_match",
         **options: Any,
-    ) -> pd.DataFrame:
+    ) -> Frame:
         """Link each row to the row of another table for which the instruction holds.
 
         A search finds a row's nearest candidates, and one request asks the model to pick among
@@ -367,7 +398,7 @@ class Agents:
         Parameters
         ----------
         right
-            The table to look in.
+            The table to look in, of any kind that ``nbagents.table`` takes.
         instruction
             The question about a row and a candidate, such as "Is it the same product?".
         on, right_on
@@ -403,10 +434,17 @@ class Agents:
         """
         from nbagents._verbs.match.match import match
 
-        return match(
-            self._frame,
-            right,
-            *call_of(instruction, options),
+        call, environment = _call(instruction, options)
+        rows, other = self._loaded("match", writes=call.output_csv_path), _held(right, "match")
+        if on is None:
+            rows.check_all_shown("on=")
+        if on is None and right_on is None:
+            other.check_all_shown("right_on=")
+        out = match(
+            rows.frame,
+            other.frame,
+            call,
+            environment,
             on=on,
             right_on=right_on,
             candidates=candidates,
@@ -415,6 +453,7 @@ class Agents:
             embedder=embedder,
             suffix=suffix,
         )
+        return cast(Frame, rows.linked(out, other))
 
     @takes_options(
         **_NOT_FOR_LINKS,
@@ -431,7 +470,7 @@ class Agents:
         block: Hashable | Sequence[Hashable] | None = None,
         embedder: str | Model | None = None,
         **options: Any,
-    ) -> pd.DataFrame:
+    ) -> Frame:
         """Group the rows that stand for the same thing.
 
         Parameters
@@ -458,16 +497,22 @@ class Agents:
         """
         from nbagents._verbs.match.dedupe import dedupe
 
-        return dedupe(
-            self._frame,
-            *call_of(instruction, options),
+        call, environment = _call(instruction, options)
+        rows = self._loaded("dedupe", writes=call.output_csv_path)
+        if on is None:
+            rows.check_all_shown("on=")
+        out = dedupe(
+            rows.frame,
+            call,
+            environment,
             on=on,
             candidates=candidates,
             block=block,
             embedder=embedder,
         )
+        return cast(Frame, rows.linked(out))
 
-    def explode(self, column: Hashable) -> pd.DataFrame:
+    def explode(self, column: Hashable) -> Frame:
         """Return a row for each item of a column of lists, beside the columns of its row.
 
         A record's fields become columns, typed from the schema. A row with no items stays, with
@@ -480,7 +525,8 @@ class Agents:
         """
         from nbagents._verbs.explode import explode
 
-        return explode(self._frame, column, _environment())
+        rows = self._loaded("explode")
+        return cast(Frame, rows.exploded(explode(rows.frame, column, _environment()), str(column)))
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write exactly this frame to a .csv, .tsv, .xlsx, .parquet or .jsonl file.
@@ -495,7 +541,7 @@ class Agents:
         from nbagents._api import frame_export
 
         target = Path(path).expanduser().absolute()
-        frame_export.write(self._frame, target, _environment)
+        frame_export.write(self._loaded("export", writes=target).frame, target, _environment)
         return target
 
     @property
@@ -507,15 +553,40 @@ class Agents:
         >>> out.agents.job.usage.cost
         """
         from nbagents._api.job import handle_through
-        from nbagents._jobs import registry
-        from nbagents._tables.layout import ATTRS_KEY
 
-        if not (job_id := self._frame.attrs.get(ATTRS_KEY, {}).get("job")):
-            raise AgentsError(
-                "This frame is not the result of a job, or has lost its attrs. "
-                "Find the job in nbagents.jobs(), and open it with nbagents.job(id)."
-            )
-        return handle_through(self._frame, registry.find(job_id, _environment()))
+        return handle_through(self._frame, job_in(self._frame.attrs))
+
+
+def job_in(attrs: Mapping[Any, Any]) -> LiveJob:
+    from nbagents._jobs import registry
+    from nbagents._tables.layout import ATTRS_KEY
+
+    if not (job_id := attrs.get(ATTRS_KEY, {}).get("job")):
+        raise AgentsError(
+            "This frame is not the result of a job, or has lost its attrs. "
+            "Find the job in nbagents.jobs(), and open it with nbagents.job(id)."
+        )
+    return registry.find(job_id, _environment())
+
+
+def _call(instruction: str, options: dict[str, Any], **own: Any) -> tuple[Call, Environment]:
+    call, environment = call_of(instruction, options, **own)
+    if call.examples is not None:
+        call = dataclasses.replace(call, examples=_held(call.examples, "examples=").frame)
+    return call, environment
+
+
+def _held(given: Any, verb: str) -> HeldRows:
+    """Load an argument that is a table. Anything else is left for the verb to refuse."""
+    if not isinstance(given, pd.DataFrame):
+        from nbagents._sources import kinds
+
+        if kinds.is_table(given):
+            source = kinds.opened(given)
+            from nbagents._verbs.native_results import held
+
+            return held(source, given, verb)
+    return HeldRows(given)
 
 
 def _environment() -> Environment:
@@ -524,10 +595,10 @@ def _environment() -> Environment:
     return environment_of()
 
 
-def _job(frame: pd.DataFrame, call: Call, environment: Environment, *, wait: bool) -> Job:
+def _job(rows: HeldRows, call: Call, environment: Environment, *, wait: bool) -> Job:
     from nbagents._api import running
-    from nbagents._api.job import handle
     from nbagents._jobs.prepared_call import PreparedCall
 
-    prepared = PreparedCall.of(frame, call, environment)
-    return handle(running.run(prepared) if wait else running.start(prepared))
+    prepared = PreparedCall.of(rows.frame, call, environment)
+    rows.check_columns([*prepared.table.frame.columns, *prepared.table.layout.fields.values()])
+    return rows.handle(running.run(prepared) if wait else running.start(prepared))

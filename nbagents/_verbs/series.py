@@ -102,7 +102,7 @@ class SeriesAgents:
         name = _UNNAMED if self._series.name is None else self._series.name
         return "_".join(map(str, name)) if isinstance(name, tuple) else name
 
-    def _as_frame(self) -> Agents:
+    def _as_frame(self) -> Agents[pd.DataFrame]:
         frame = self._series.to_frame(self._column)
         frame.attrs = self._series.attrs
         return Agents(frame)
@@ -112,7 +112,7 @@ class SeriesAgents:
 
         kept = rows.iloc[:, 0].copy()
         kept.name, kept.attrs = self._series.name, rows.attrs
-        keep_while_alive(kept, Agents(rows).job)
+        keep_while_alive(kept, Agents[pd.DataFrame](rows).job)
         return kept
 
     def _reading(self, options: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def awkward():
             "m8[us]",
             pa.duration("us"),
         ),
-        "raw": ([b"\xff\x00", None, b""], object, pa.binary()),
+        "raw": (["é".encode(), None, b""], object, pa.binary()),
         "kind": (["b", None, "a"], "category", pa.dictionary(pa.int32(), pa.string())),
         "ids": ([[2**62 + 1, None], None, []], object, pa.list_(pa.int64())),
         "vector": ([np.float32([0.1, 0.2]), None, np.float32([])], object, pa.list_(pa.float32())),

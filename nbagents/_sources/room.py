@@ -1,0 +1,39 @@
+"""Saying that a large table is about to be loaded, and refusing one that cannot fit."""
+
+from __future__ import annotations
+
+import duckdb
+
+from nbagents._core.errors import AgentsError, tell
+from nbagents._sources.source import Source
+from nbagents._store.database import NO_DOWNLOADS
+
+_MANY_ROWS, _MANY_BYTES = 100_000, 500_000_000
+# A verb has each row in Arrow, in pandas and as text, and a job keeps a record of it.
+_COPIES, _RECORD_BYTES = 3, 1_000
+_WITHOUT_JOB = ("audit", "explode", "export")
+_UNITS = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB"]
+
+
+def check(source: Source, verb: str) -> None:
+    if source.in_memory:
+        return
+    rows, weight = (number or 0 for number in source.size())
+    needed = weight * _COPIES + (0 if verb in _WITHOUT_JOB else rows * _RECORD_BYTES)
+    if rows <= _MANY_ROWS and needed <= _MANY_BYTES:
+        return
+    holds = f"{verb} holds all {rows:,} rows in memory, which takes about {needed / 1e9:,.1f} GB"
+    if needed > (room := _memory()):
+        raise AgentsError(
+            f"{holds}, and this machine has {room / 1e9:,.1f} GB. Give it fewer rows or columns, "
+            "or stream the rows through map or filter with into=."
+        )
+    tell(f"{holds}.")
+
+
+def _memory() -> float:
+    """DuckDB takes 80% of the memory for its limit, on any system and within a container's."""
+    with duckdb.connect(config=NO_DOWNLOADS) as db:
+        ((limit,),) = db.execute("SELECT current_setting('memory_limit')").fetchall()
+    number, unit = limit.split()
+    return float(number) * (1 << 10 * _UNITS.index(unit)) / 0.8
