@@ -6,6 +6,7 @@ import asyncio
 import html
 import json
 import os
+import pkgutil
 import weakref
 from collections.abc import Generator
 from pathlib import Path
@@ -116,6 +117,7 @@ class Job:
     def result(self, timeout: float | None = None) -> pd.DataFrame:
         """Wait for the job and return the input frame with the results beside it.
 
+        A job with ``into=`` has written that, and returns itself.
         After ``timeout`` seconds it raises a ``TimeoutError``, and the job goes on.
 
         Examples
@@ -324,13 +326,14 @@ class Job:
         job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other
         if not isinstance(job, Job):
             raise AgentsError(f"compare takes a Job or its result frame, not {other!r:.80}.")
-        costs = origins.cost_of_answers(self._job), origins.cost_of_answers(job._job)
+        ours, theirs = self._in_memory("compare")._job, job._in_memory("compare")._job
+        costs = origins.cost_of_answers(ours), origins.cost_of_answers(theirs)
 
         def show(rows: Flipped) -> None:
             flipped = reviews.Subset("flipped between runs a (this job) and b", rows)
             show_subset(self._job, self._environment, flipped, "Use comparison.flipped.")
 
-        return compare(self._state, job._state, costs, show)
+        return compare(ours.state, theirs.state, costs, show)
 
     def correct(self, item_id: str | pd.DataFrame, /, **fields: Any) -> None:
         """Override the model's values for a row, in this job and in reruns. No fields undo that.
@@ -381,6 +384,9 @@ class Job:
 
     def _repr_html_(self) -> str:
         return waiting.summary_html(self._job, self._environment)
+
+    def _in_memory(self, verb: str, writes: str | os.PathLike[str] | None = None) -> Job:
+        return self
 
     def _environment(self) -> Environment:
         return (self._own_environment or self._job.environment).current()
@@ -447,16 +453,21 @@ _answers: weakref.WeakKeyDictionary[Job, dict[str, pd.Series[Any]]] = weakref.We
 def handle(job: LiveJob, environment: Environment | None = None) -> Job:
     """Return the handle on a job. With ``environment``, it starts rows under that one alone."""
     if environment is not None and environment != job.environment:
-        return Job(job, environment)
-    return _handles.setdefault(id(job), Job(job, None))
+        return _kind(job)(job, environment)
+    return _handles.setdefault(id(job), _kind(job)(job, None))
+
+
+def _kind(job: LiveJob) -> type[Job]:
+    name = "nbagents._api.streamed_job:StreamedHandle"
+    return pkgutil.resolve_name(name) if job.state.info.stream else Job
 
 
 def handle_through(frame: pd.DataFrame, job: LiveJob) -> Job:
     """Return a handle on a frame's job, whose exports bring back nothing that the frame lost."""
     shared = handle(job)
-    if frame_export.is_untouched(frame, job, _answers.get(shared, {})):
+    if not job.state.info.stream and frame_export.is_untouched(frame, job, _answers.get(shared, {})):
         return shared
-    return Job(job, None, frame.copy(deep=False))
+    return _kind(job)(job, None, frame.copy(deep=False))
 
 
 def raise_if_stopped(job: LiveJob) -> None:
@@ -470,7 +481,7 @@ def announce(job: LiveJob) -> None:
     raise_if_stopped(job)
     if job.warned != job.state.version:
         job.warned = job.state.version
-        moved = job.frame()[1] if not job.state.info.layout["fields"] else {}
+        moved = job.frame()[1] if not (job.state.info.layout["fields"] or job.state.info.stream) else {}
         if text := report.warning(job.state, moved, job.corrected().own):
             warn(text)
 

@@ -33,7 +33,19 @@ def of_group(job: LiveJob) -> Iterator[Held]:
     for entry in sorted(stored, key=lambda entry: entry.updated_at):
         if store.file(entry.id).info().backend != embeddings.BACKEND:
             yield _of(registry.open_job(environment, entry.id))
-    yield _of(job)
+    yield from _reused_by_stream(job) if job.state.info.stream else [_of(job)]
+
+
+def _reused_by_stream(job: LiveJob) -> Iterator[Held]:
+    """Yield the answers that none of its parts holds."""
+    from nbagents._jobs.streaming.job import StreamedJob
+
+    assert isinstance(job, StreamedJob)
+    for positions, _ in (scan := job.scanned()).batches():
+        outcomes = enumerate(scan.rows.outcomes(positions))
+        answers = {row: Answer(*one[2:6]) for row, one in outcomes if one.result and not one.part}
+        if answers:
+            yield Held(job.state.info, scan.call_on(positions).items, answers, {})
 
 
 def _of(job: LiveJob) -> Held:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
+from nbagents._jobs.live_job import LiveJob
 
 import pandas as pd
 
@@ -22,20 +25,31 @@ _QUESTION = '\n\nSet "keep" to true if that holds (the answer is yes), and to fa
 _LISTED = 5
 
 
-def filter_rows(
-    frame: pd.DataFrame, call: Call, environment: Environment, on_failure: str
-) -> pd.DataFrame:
+class Undecided(NamedTuple):
+    """The rows without a verdict: the ids of the first few, their count, and the first's error."""
+
+    ids: Sequence[str]
+    rows: int
+    error: str | None
+
+
+def question(call: Call, names: Sequence[str], on_failure: str) -> Call:
     if not (isinstance(on_failure, str) and on_failure in ("raise", "drop")):
         raise AgentsError(f'on_failure must be "raise" or "drop", not {on_failure!r:.80}.')
-    Template.parse(call.instruction, cells.headers(frame))
-    asking = replace(
+    Template.parse(call.instruction, names)
+    return replace(
         call,
         instruction=call.instruction + _QUESTION,
         output_schema={KEEP: bool},
         prefix=FILTER_PREFIX,
         name=call.name or f"filter: {' '.join(call.instruction.split())[:52]}",
     )
-    prepared = PreparedCall.of(frame, asking, environment)
+
+
+def filter_rows(
+    frame: pd.DataFrame, call: Call, environment: Environment, on_failure: str
+) -> pd.DataFrame:
+    prepared = PreparedCall.of(frame, question(call, cells.headers(frame), on_failure), environment)
     table = replace(prepared.table, layout=replace(prepared.table.layout, filters=True))
     job = running.run(replace(prepared, table=table))
     raise_if_stopped(job)
@@ -44,17 +58,28 @@ def filter_rows(
     kept = frame.iloc[[row for row, verdict in enumerate(verdicts) if verdict]].copy()
     frame_export.mark_as_result(kept, job)
     keep_while_alive(kept, handle(job))
-    notices = [*report.on_corrections(job.corrected().own, FILTER_PREFIX), *state.notices]
     skipped = set(state.info.skipped)
-    if missing := [r for r, verdict in enumerate(verdicts) if verdict is None and r not in skipped]:
-        ids = [state.items.ids[row] for row in missing[:_LISTED]] + ["…"] * (len(missing) > _LISTED)
-        cause = state.error or state.errors.get(missing[0], "cleared by a correction")
+    missing = [row for row, verdict in enumerate(verdicts) if verdict is None and row not in skipped]
+    ids = [state.items.ids[row] for row in missing[:_LISTED]]
+    error = state.errors.get(missing[0]) if missing else None
+    announce(job, kept, Undecided(ids, len(missing), error), on_failure)
+    return kept
+
+
+def announce(job: LiveJob, kept: Any, undecided: Undecided, on_failure: str) -> None:
+    """Raise or warn about the rows without a verdict, with all else that the user must hear."""
+    state = job.state
+    notices = [*report.on_corrections(job.corrected().own, FILTER_PREFIX), *state.notices]
+    if undecided.rows:
+        ids = [*undecided.ids[:_LISTED]] + ["…"] * (undecided.rows > _LISTED)
+        cause = state.error or undecided.error or "cleared by a correction"
         problem = (
-            f"{len(missing):,} of {len(frame):,} rows have no answer: {', '.join(ids)} "
+            f"{undecided.rows:,} of {state.progress.total:,} rows have no answer: {', '.join(ids)} "
             f"({cause[:200].rstrip('.')})."
         )
         if on_failure == "raise":
-            again = "The same call asks" if call.reuse else "error.job.retry() and resume() ask"
+            reuses = state.recipe["reuse"]
+            again = "The same call asks" if reuses else "error.job.retry() and resume() ask"
             advice = (
                 f'{again} only about those. To leave them out, pass on_failure="drop". This '
                 "error's .result has the rows kept so far, and its .job has every row."
@@ -63,4 +88,3 @@ def filter_rows(
         notices.append(f"{problem} They are left out. The result's .agents.job has every row.")
     if notices:
         warn(" ".join(notices))
-    return kept

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
+from typing import Any
+from nbagents._sources.frames import attrs_of
 import pandas as pd
 import pyarrow as pa
 
@@ -46,10 +48,12 @@ class Tables:
         self._info, self._scan, self._corrected = info, scan, corrected
         self.undecided: list[int] = []  # the first rows of a filter that have no verdict
         self.undecided_count = 0
+        self.attrs: dict[Any, Any] = {}
 
     def __iter__(self) -> Iterator[pa.Table]:
         for positions, batch in self._scan.batches():
-            yield self.of(positions, batch)
+            self.attrs = attrs_of((table := self.of(positions, batch)).schema)
+            yield table
 
     def of(self, positions: range, batch: pa.Table) -> pa.Table:
         state = state_of(self._info, self._scan, positions)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,7 @@ class Pilot:
         The text that every request starts with, and each sampled row's prompt by item id.
     flagged
         The ``problem`` of each empty, repeated, oversized or unreadable row of the whole frame,
-        by item id.
+        by item id. Of a table that is not in memory, 10,000 random rows are looked at.
     rows, remaining
         The rows of the frame, and how many of them the full run will still send.
     cost, seconds
@@ -110,9 +111,25 @@ class Pilot:
         )
 
 
+class Rest(NamedTuple):
+    """The table of which a call has only some rows: how many it has, and how many more to send.
+
+    The sample comes from those of the call's rows that are ``drawn`` at random.
+    """
+
+    drawn: Sequence[int]
+    rows: int
+    waiting: int
+
+
 def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, seed: int) -> Pilot:
-    n, seed = limits.whole_number("n", n, least=0), limits.whole_number("seed", seed, least=0)
     full = PreparedCall.of(frame, call, environment)
+    return of_call(full, n, seed, Rest(range(len(frame)), len(frame), 0))
+
+
+def of_call(full: PreparedCall, n: int, seed: int, rest: Rest) -> Pilot:
+    n, seed = limits.whole_number("n", n, least=0), limits.whole_number("seed", seed, least=0)
+    call = full.plan.call
     cascade, decided = full.plan.driver, set[int]()
     assert isinstance(cascade, CascadeDriver | None)
     if cascade:  # The sample goes to its strong model, whose answers the full run reuses.
@@ -123,12 +140,12 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     plan, items, template = full.plan, full.items, full.table.layout.template
     if call.reuse:  # The sample alone might not open the answers that were loaded.
         reuse.bring_in(plan, items, template)
-    order, unsent = np.random.default_rng(seed).permutation(len(items)).tolist(), full.unsent.rows
+    order, unsent = np.random.default_rng(seed).permutation(rest.drawn).tolist(), full.unsent.rows
     rows = sorted(([row for row in order if row not in unsent] or order)[: n or _PREVIEWED])
     checking = packing.rows_to_check(full, order, n)
     job = running.run(_subset(full, rows := checking or rows, bool(checking))) if n else None
     packed = packing.projected(job.state) if job else None
-    answers = handle(job).result() if job else frame.iloc[:0]
+    answers = handle(job).result() if job else full.table.frame.iloc[:0]
 
     attached = attachment_tokens.count(full)
     sizes, flagged = _survey(full, attached)
@@ -161,7 +178,10 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
     if cost and cacheable:
         cost = projection.with_cache(cost, measured, len(left), shared, endpoint)
     prompts = [template.render(json.loads(items.rows[row])) for row in rows]
-    seconds = projection.seconds(measured, len(left), plan.concurrency, endpoint, int(pack))
+    remaining = len(left) + rest.waiting
+    if cost and rest.waiting:
+        cost = Range(*(end * remaining / len(left) for end in cost)) if left else None
+    seconds = projection.seconds(measured, remaining, plan.concurrency, endpoint, int(pack))
     if plan.batch and left:  # The provider takes what time it likes.
         cost, seconds = cost and Range(*(SHARE_OF_PRICE * end for end in cost)), None
     if cascade:
@@ -172,8 +192,8 @@ def pilot(frame: pd.DataFrame, call: Call, environment: Environment, n: int, see
         instructions,
         pd.Series(prompts, _ids(items, rows), dtype="string", name="prompt"),
         flagged,
-        len(items),
-        len(left),
+        rest.rows,
+        remaining,
         cost,
         seconds,
         handle(job) if job else None,
