@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -68,11 +69,15 @@ class ParquetFiles(_Files):
                         yield pa.Table.from_batches([batch])
 
     def size(self) -> tuple[int | None, int | None]:
-        # A file holds a repeated value once, so its first rows are weighed too.
-        first = next(self.parts(), None)
-        return self._rows, max(
-            self._weight, first.nbytes * self._rows // len(first) if first else 0
-        )
+        # A file holds a repeated value once, so a usual one of its first rows is weighed too.
+        first = next(self.parts(), self._schema.empty_table())[:_PROBED_ROWS]
+        weights = [_own_bytes(first[row : row + 1]) for row in range(len(first))]
+        return self._rows, max(self._weight, self._rows * statistics.median_low(weights or [0]))
+
+
+def _own_bytes(rows: pa.Table | pa.RecordBatch) -> int:
+    """A dictionary is shared with other rows."""
+    return sum(c.nbytes for c in rows.columns if not pa.types.is_dictionary(c.type))
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -97,8 +102,7 @@ def _step(file: pq.ParquetFile, group: int) -> int:
     first = next(file.iter_batches(_PROBED_ROWS, [group], use_threads=False), None)
     if not first:
         return 1
-    own = sum(c.nbytes for c in first.columns if not pa.types.is_dictionary(c.type))
-    weight = max(1, own // len(first), about.total_byte_size // about.num_rows)
+    weight = max(1, _own_bytes(first) // len(first), about.total_byte_size // about.num_rows)
     return int(max(1, min(_PARQUET_ROWS, MOST_BYTES // 2 // weight)))
 
 

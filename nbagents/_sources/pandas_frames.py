@@ -78,10 +78,10 @@ class DaskFrame(Source):
 
     @functools.cached_property
     def _size(self) -> tuple[int, int]:
-        import dask
+        from dask.base import compute
 
         weights = self._frame.memory_usage(deep=True).sum()
-        rows, weight = dask.compute(self._frame.shape[0], weights)
+        rows, weight = compute(self._frame.shape[0], weights)
         return int(rows), int(weight)
 
     def size(self) -> tuple[int | None, int | None]:

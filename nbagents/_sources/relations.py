@@ -19,10 +19,10 @@ from nbagents._sources.column_types import checked
 from nbagents._sources.frames import AS_INTEGERS, AS_JSON, has_mark
 from nbagents._sources.source import Source, sized
 from nbagents._sources.spool import Spool
-from nbagents._store.database import NO_DOWNLOADS
 from nbagents._tables.arrow_types import classes_of
 
 _ROWS = 2048
+_VIEW = "nbagents_source"  # which ``query`` makes, and old versions leave behind
 # Arrow would lose a part of these, or show their bytes.
 _AS_TEXT = re.compile(r"TIME WITH TIME ZONE|BIT|UHUGEINT|BIGNUM|VARINT|UUID|JSON")
 
@@ -58,9 +58,7 @@ class Relation(Source):
     @functools.cached_property
     def _spool(self) -> Spool:
         spool = Spool()
-        # The method has another name before DuckDB 1.5.
-        name = "to_arrow_reader" if "to_arrow_reader" in dir(self._read) else "fetch_arrow_reader"
-        with duckdb_errors("run the query"), getattr(self._read, name)(_ROWS) as reader:
+        with duckdb_errors("run the query"), _reader(self._read.project("*")) as reader:
             for part in sized(pa.Table.from_batches([batch]) for batch in reader):
                 spool.add(part)
         return spool
@@ -75,11 +73,12 @@ class Relation(Source):
         columns = selection(table.schema, self)
         nbagents_result = table.replace_schema_metadata(None)  # DuckDB finds it by its name.
         try:  # On the source's connection, the result can be joined to the user's other tables.
-            return self.relation.limit(0).query(
-                "nbagents_source", f"SELECT {columns} FROM nbagents_result"
-            )
+            none = self.relation.limit(0)
+            found = none.query(_VIEW, f"SELECT {columns} FROM nbagents_result")
+            none.query(_VIEW, f"DROP VIEW IF EXISTS {_VIEW}")
+            return found.set_alias("result")
         except duckdb.Error:  # That connection is closed, or may not read Python's variables.
-            return duckdb.connect(config=NO_DOWNLOADS).from_arrow(nbagents_result).project(columns)
+            return duckdb.from_arrow(nbagents_result).project(columns)
 
     def check_columns(self, names: list[str]) -> None:
         _check_names(names)
@@ -87,6 +86,12 @@ class Relation(Source):
     def reads_file(self, path: Path) -> bool:
         with duckdb_errors("run the query"):
             return any(patterns.covers(text, path) for text in lineage.texts(self.relation))
+
+
+def _reader(fresh: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:
+    """Old versions have another name for the method, and give a relation one reader only."""
+    name = "to_arrow_reader" if "to_arrow_reader" in dir(fresh) else "fetch_arrow_reader"
+    return getattr(fresh, name)(_ROWS)
 
 
 def selection(schema: pa.Schema, source: Source) -> str:

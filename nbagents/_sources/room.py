@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import duckdb
+import psutil
 
 from nbagents._core.errors import AgentsError, tell
 from nbagents._sources.source import Source
@@ -32,8 +33,9 @@ def check(source: Source, verb: str) -> None:
 
 
 def _memory() -> float:
-    """DuckDB takes 80% of the memory for its limit, on any system and within a container's."""
+    """Return the memory of the machine or its container, of which DuckDB's limit is 80%."""
     with duckdb.connect(config=NO_DOWNLOADS) as db:
         ((limit,),) = db.execute("SELECT current_setting('memory_limit')").fetchall()
     number, unit = limit.split()
-    return float(number) * (1 << 10 * _UNITS.index(unit)) / 0.8
+    limited = float(number) * (1 << 10 * _UNITS.index(unit)) / 0.8
+    return min(limited, float(psutil.virtual_memory().total))  # Old versions may see no limit.

@@ -21,7 +21,8 @@ class Spool:
     def __init__(self, folder: Path | None = None) -> None:
         self.rows = self.weight = 0
         self._folder = folder
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
+        place = str(folder) if folder else None
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=place)  # noqa: SIM115
         self._places: list[tuple[int, int]] = []
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self._file.close)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _CLASSES = b"nbagents.classes"  # A column without rows has no dictionary to hold them.
 _LEVELS = 20  # Arrow cannot read a Parquet file that is nested much deeper.
-_EXACT = {"boolean": {bool}, "integer": {int}, "number": {int, float}}
+_EXACT: dict[str, set[type]] = {"boolean": {bool}, "integer": {int}, "number": {int, float}}
 _UNFIT = (OverflowError, TypeError, ValueError)
 
 

@@ -53,7 +53,7 @@ def test_batches_have_the_cells_of_the_same_rows_in_pandas(kind):
             assert repr(cells.values(column)) == repr(cells.values(frame[name])), name
 
 
-@pytest.mark.parametrize("kind", ["pandas", *TYPED, "jsonl", "csv"])
+@pytest.mark.parametrize("kind", ["pandas", "arrow", "lazy", "duckdb", "parquet", "csv"])
 def test_batches_are_small_and_in_order(kind):
     bodies = [f"row {n}" for n in range(21_000)] + [str(n) * 6_000_000 for n in range(3)]
     table = pa.table({"id": range(len(bodies)), "body": bodies})

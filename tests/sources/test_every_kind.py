@@ -3,12 +3,14 @@
 import datetime as dt
 import gc
 import inspect
+import re
 
 import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from support import ROOT
 from support.tables import FRAMES, TEXT, TYPED, as_kind, awkward, columns_of
 
 from nbagents import AgentsError, AgentsWarning, JobError, table
@@ -249,4 +251,14 @@ def test_a_relation_is_read_afresh_and_its_result_joins_the_user_s_tables():
         ("billing",)
     ]
     assert columns_of(second.select("team")) == {"team": ["billing", "shipping"]}
+    assert first.count("*").join(db.table("t"), "true").count("*").fetchall() == [(2,)]
     assert db.sql("SHOW TABLES").fetchall() == [("t",)]
+
+
+def test_the_guide_runs_and_pays_for_its_rows_once(server, capsys):
+    page = (ROOT / "docs" / "tables.md").read_text(encoding="utf-8")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:4]:
+        exec(code, names)
+    assert re.search(r"```text\n(.*?)```", page, re.DOTALL)[1] in capsys.readouterr().out
+    assert (len(server.requests), names["out"].team[1]) == (2, "billing")

@@ -119,7 +119,9 @@ def test_a_column_that_a_workbook_hides_is_not_sent():
         table("a.xlsx").dedupe("Same?", model=echo())
 
 
-def test_a_verb_says_that_it_loads_a_large_table_and_refuses_one_that_cannot_fit(capsys):
+def test_a_verb_says_that_it_loads_a_large_table_and_refuses_one_that_cannot_fit(
+    capsys, monkeypatch
+):
     def repeated(text):
         column = pa.DictionaryArray.from_arrays(pa.repeat(0, 100_001), [text])
         pq.write_table(pa.table({"body": column}), "a.parquet", store_schema=False)
@@ -127,6 +129,8 @@ def test_a_verb_says_that_it_loads_a_large_table_and_refuses_one_that_cannot_fit
 
     repeated("a").export("a.csv")
     assert "export holds all 100,001 rows in memory" in capsys.readouterr().err
+    # If the refusal broke, loading would take all the memory of the machine.
+    monkeypatch.delattr("nbagents._sources.source.Source.whole")
     with pytest.raises(AgentsError, match=r"dedupe holds all 100,001 rows .* this machine has"):
         repeated("a" * 4_000_000).dedupe("Same?", model=echo())
 

@@ -1,6 +1,7 @@
 """The same rows as every kind of source."""
 
 import datetime as dt
+import functools
 import itertools
 from decimal import Decimal
 
@@ -18,6 +19,12 @@ TYPED = [*FRAMES, "parquet"]
 TEXT = ["jsonl", "csv", "xlsx"]
 
 _numbers = itertools.count()
+
+
+@functools.cache
+def _connection():
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    return connection.execute("SET TimeZone = 'UTC'")
 
 
 def awkward():
@@ -65,10 +72,8 @@ def as_kind(kind, table, frame=None):
         case "lazy":
             return pl.from_arrow(table).lazy()
         case "duckdb":
-            connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-            connection.execute("SET TimeZone = 'UTC'")
-            connection.from_arrow(table).create("rows")
-            return connection.table("rows")
+            _connection().from_arrow(table).create(name)
+            return _connection().table(name)
         case "dask":
             with dask.config.set({"dataframe.convert-string": False}):
                 return dd.from_pandas(frame, npartitions=2)
