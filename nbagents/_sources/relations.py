@@ -73,7 +73,7 @@ class Relation(Source):
         columns = selection(table.schema, self)
         nbagents_result = table.replace_schema_metadata(None)  # DuckDB finds it by its name.
         try:  # On the source's connection, the result can be joined to the user's other tables.
-            none = self.relation.limit(0)
+            none: Any = self.relation.limit(0)
             found = none.query(_VIEW, f"SELECT {columns} FROM nbagents_result")
             none.query(_VIEW, f"DROP VIEW IF EXISTS {_VIEW}")
             return found.set_alias("result")
