@@ -22,7 +22,8 @@ class Spool:
         self.rows = self.weight = 0
         self._folder = folder
         most = _IN_MEMORY if on_disk else 0  # which is no limit
-        self._file = tempfile.SpooledTemporaryFile(most, dir=folder)  # noqa: SIM115
+        place = str(folder) if folder else None
+        self._file = tempfile.SpooledTemporaryFile(most, dir=place)  # noqa: SIM115
         self._places: list[tuple[int, int]] = []
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self._file.close)
