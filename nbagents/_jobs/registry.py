@@ -14,11 +14,13 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from nbagents._core import forks
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items
 from nbagents._core.state import JobState
+from nbagents._core.values import Json
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
@@ -35,9 +37,18 @@ class _Entry:
 
     job: Callable[[], LiveJob | None]
     environment: WeakEnvironment
+    layout: Json  # It tells which frames may hold the job's answers.
     call: WeakCall | None = None
     unfinished: Call | None = None  # kept whole while rows are pending, so that they can resume
     identities: tuple[str, ...] = ()  # those of the call
+
+
+class Met(NamedTuple):
+    """A job that this process has run or opened."""
+
+    id: str
+    environment: Environment
+    layout: Json
 
 
 _entries: dict[Path, _Entry] = {}  # by the job's file: a copied store has the same ids
@@ -51,7 +62,8 @@ def add(state: JobState, environment: Environment) -> LiveJob:
     call = known and (known.unfinished or (known.call and known.call.get()))
     kind = pkgutil.resolve_name(_STREAMED) if state.info.stream else LiveJob
     job: LiveJob = kind(state, environment, call or None)
-    _entries.setdefault(path, _Entry(weakref.ref(job), WeakEnvironment(environment)))
+    entry = _Entry(weakref.ref(job), WeakEnvironment(environment), state.info.layout)
+    _entries.setdefault(path, entry)
     _entries[path].job = weakref.ref(job)
     return job
 
@@ -60,7 +72,8 @@ def started(job: LiveJob) -> None:
     """Remember the terms that a job has just been given."""
     _stop_at_exit()
     call, state = job.plan().call, weakref.ref(job.state)
-    entry = _Entry(weakref.ref(job), WeakEnvironment(job.environment), WeakCall(call), call)
+    environment, layout = WeakEnvironment(job.environment), job.state.info.layout
+    entry = _Entry(weakref.ref(job), environment, layout, WeakCall(call), call)
     entry.identities = job.plan().identities
     _entries[job.file.path], _latest[:] = entry, [job]
 
@@ -112,6 +125,14 @@ def environment_of(job_id: str, otherwise: Environment) -> Environment:
     known = (entry for path, entry in reversed(_entries.copy().items()) if path.stem == job_id)
     entry = next(known, None)
     return entry.environment.get() if entry else otherwise
+
+
+def met(wanted: Callable[[Json], bool]) -> list[Met]:
+    """Return the jobs of this process whose layout is wanted, the latest first."""
+    entries = reversed(_entries.copy().items())
+    return [
+        Met(path.stem, e.environment.get(), e.layout) for path, e in entries if wanted(e.layout)
+    ]
 
 
 def find(job_id: str, otherwise: Environment) -> LiveJob:
