@@ -93,6 +93,7 @@ class Run:
     progress: Progress | Entry
     cost: float
     unpriced: int  # answers whose cost is unknown
+    jobs: int = 0  # If the cost is that of whole jobs, how many.
 
 
 @dataclass(frozen=True)
@@ -143,14 +144,16 @@ def _run(run: Run | None) -> str:
     if run is None:
         return "<p>The frame names no stored job: instruction, model and cost are unknown.</p>"
     info, progress = run.info, run.progress
-    cost = f"The audited rows' answers cost {markup.money(run.cost)}"
+    whose = "The answers" if run.jobs else "The audited rows' answers"
+    cost = f"{whose} cost {markup.money(run.cost)}"
+    more = f" and {run.jobs - 1:,} more" * (run.jobs > 1)
     if run.unpriced:
         unknown = f"cost of {markup.count(run.unpriced, 'answer')} is unknown"
         cost = f"{cost}, and the {unknown}" if run.cost else f"The {unknown}"
     answered, asked = (n - len(info.skipped) for n in (progress.completed, progress.total))
     reused = f" {progress.reused:,} were answered in earlier runs." if progress.reused else ""
     return (
-        f"<p>Job {text(info.id[:8])} on <b>{text(info.model)}</b>: {answered:,} of "
+        f"<p>Job {text(info.id[:8])}{more} on <b>{text(info.model)}</b>: {answered:,} of "
         f"{asked:,} rows completed, {progress.failed:,} failed.{reused} {cost}.</p>"
         f'{label("Instruction")}<pre class="nba-text nba-code" style="max-height: none">'
         f"{text(info.instruction)}</pre>"
