@@ -32,9 +32,11 @@ def write(frame: pd.DataFrame, path: Path, environment: Callable[[], Environment
 def with_decimals(frame: pd.DataFrame, environment: Callable[[], Environment]) -> pd.DataFrame:
     """Return the frame with the answers that were asked for as Decimals in that type."""
     owners, frame = frame.attrs.get(ATTRS_KEY, {}).get("columns", {}), frame.copy(deep=False)
+    recognised = writers.recognised(frame)
     for at, name in enumerate(frame.columns):
-        if name in owners and (amounts := decimals.parsed(cells.values(frame.iloc[:, at]))):
-            writer = writers.of(frame, name, environment())
+        ours = name in owners or name in recognised
+        if ours and (amounts := decimals.parsed(cells.values(frame.iloc[:, at]))):
+            writer = recognised.get(name) or writers.find(owners[name], environment())
             if writer and decimals.declared(writer.info.schema, [writer.field_of(name)]):
                 frame.isetitem(at, pd.array(amounts, dtype=object))
     return frame

@@ -1,9 +1,17 @@
-"""The job that wrote a frame's column, whether it is stored or was pruned or deleted."""
+"""The job that wrote a frame's column, whether it is stored or was pruned or deleted.
+
+A frame's attrs name it. pandas drops those in ``merge``, ``join`` and ``concat``, and the job is
+then known by its answers, among the jobs of this process.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -14,8 +22,8 @@ from nbagents._core.values import Json
 from nbagents._jobs import registry, removed, removed_rows
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, matching, ownership, unsent, written
-from nbagents._tables.layout import ATTRS_KEY, Layout
+from nbagents._tables import cells, corrections, joined, matching, ownership, unsent, written
+from nbagents._tables.layout import ATTRS_KEY, MODEL, Layout
 from nbagents._tables.rows import Table
 
 
@@ -27,6 +35,10 @@ class Writer:
     environment: Environment
     job: LiveJob | None
     note: Json
+    # The rest is for a frame that has lost its attrs.
+    spelt: Mapping[str, str] = dataclasses.field(default_factory=dict)  # its name for each column
+    others: tuple[Writer, ...] = ()  # that asked the same of its other rows
+    rival: Writer | None = None  # that asked something else of some, or in another workspace
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -55,11 +67,42 @@ class Writer:
         own, placed = self.job.frame()
         return written.entries(self.job.state, own.set_axis(cells.headers(own), axis=1), placed)
 
+    @property
+    def columns(self) -> list[str]:
+        """Those that it may have written, but for the bookkeeping."""
+        return [
+            *self.placed.values(),
+            *self.layout.confidences.values(),
+            self.layout.prefix + MODEL,
+        ]
+
+    @property
+    def question(self) -> tuple[object, ...]:
+        """What the jobs of one column must share to be audited together."""
+        whole = corrections.digests_of(self.info)["whole"]
+        return whole, *self.layout.template.seen, self.environment.store.folder
+
+    def name_of(self, column: str) -> str:
+        """Return the name that one of the frame's columns had before a merge."""
+        return next((name for name, spelt in self.spelt.items() if spelt == column), column)
+
     def field_of(self, column: str) -> str:
+        column = self.name_of(column)
         return next((field for field, name in self.placed.items() if name == column), column)
 
     def cells_of(self, frame: pd.DataFrame, column: str) -> list[written.Cell]:
         """The frame's columns must be named by text."""
+        found = self._own_cells(frame, column)
+        for other in self.others:
+            pairs = zip(found, other.cells_of(frame, column), strict=True)
+            found = [max(p, key=lambda c: (c.unedited or c.as_said, bool(c.status))) for p in pairs]
+        return found
+
+    def _own_cells(self, frame: pd.DataFrame, column: str) -> list[written.Cell]:
+        if self.spelt:
+            spelt = {**self.spelt, self.name_of(column): column}
+            frame = frame[list(spelt.values())].set_axis(list(spelt), axis=1)
+            column = self.name_of(column)
         if not set(seen := self.layout.template.seen) <= set(frame.columns):
             return list(map(written.Cell, cells.values(frame[column])))
         if self.job is None:
@@ -76,7 +119,10 @@ class Writer:
 
 def find(job_id: str, otherwise: Environment) -> Writer | None:
     """Look for a job where this process met it, or else in ``otherwise``."""
-    environment = registry.environment_of(job_id, otherwise)
+    return _find_in(job_id, registry.environment_of(job_id, otherwise))
+
+
+def _find_in(job_id: str, environment: Environment) -> Writer | None:
     try:
         job = registry.open_job(environment, job_id)
     except AgentsError:
@@ -86,14 +132,139 @@ def find(job_id: str, otherwise: Environment) -> Writer | None:
 
 
 def of(frame: pd.DataFrame, column: str, otherwise: Environment) -> Writer | None:
-    job_id = frame.attrs.get(ATTRS_KEY, {}).get("columns", {}).get(column)
+    if joined.is_forgotten(frame, column):
+        return recognised(frame).get(column)
+    job_id = frame.attrs[ATTRS_KEY]["columns"].get(column)
     return find(job_id, otherwise) if job_id else None
+
+
+def remembering(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a merged or concatenated result with attrs that name its columns' jobs again."""
+    named = frame.set_axis(cells.headers(frame), axis=1)
+    # Without the statuses, a column that equals some answers may well be the user's own.
+    if not (joined.has_statuses(named) and (found := recognised(named))):
+        return frame
+    owners = {}
+    for name, one in found.items():
+        renamed = list(one.spelt) != list(one.spelt.values())
+        whole = len(frame) == one.size and not (one.others or one.rival or renamed)
+        owners[name] = one.info.id if whole else joined.JOINED
+    ours, frame = frame.attrs.get(ATTRS_KEY, {}), frame.copy(deep=False)
+    frame.attrs = {**frame.attrs, ATTRS_KEY: {**ours, "columns": ours.get("columns", {}) | owners}}
+    return frame
+
+
+def recognised(frame: pd.DataFrame, preferred: Environment | None = None) -> dict[str, Writer]:
+    """Return the jobs of the columns that a frame's attrs have forgotten, by their answers.
+
+    Of jobs with the same answers, that in ``preferred`` is taken, or else the latest.
+    """
+    frame = frame.set_axis(list(map(str, frame.columns)), axis=1)
+    frame = frame.loc[:, ~frame.columns.duplicated()]
+    has_statuses = joined.has_statuses(frame)
+    lost = [name for name in frame.columns if joined.is_forgotten(frame, name)]
+    lost = [name for name in lost if has_statuses or _is_typed(frame[name])]
+    if not (jobs := registry.met(lambda layout: _among(layout, lost, has_statuses))):
+        return {}
+    stores: dict[Path, list[registry.Met]] = {preferred.store.folder: []} if preferred else {}
+    for job in jobs:
+        stores.setdefault(job.environment.store.folder, []).append(job)
+    answers, claims, found = joined.Answers(frame), list[_Claim](), dict[str, Writer]()
+    for met in stores.values():
+        new, unknown = _claims_in(met, answers, lost, has_statuses)
+        claims += new
+        for name in list(lost):
+            ours = [claim for claim in new if claim.column == name]
+            if (given := answers.given(name) if ours else None) and given <= _rows(ours):
+                found[name] = _together(ours, given)
+            if name in found or name in unknown:
+                lost.remove(name)
+    for name in {claim.column for claim in claims} - found.keys():
+        ours, given = [claim for claim in claims if claim.column == name], answers.given(name)
+        # A few cells may have been edited, if all else says that the column is a result.
+        share = ownership.MOSTLY if has_statuses and _is_typed(frame[name]) else 1
+        explained = len(given & _rows(ours))
+        if explained and (answers.of(name)[1] or explained >= share * len(given)):
+            found[name] = _together(ours, given)
+    return found
+
+
+class _Claim(NamedTuple):
+    """The rows of a frame's column that are as one job has them."""
+
+    column: str
+    writer: Writer
+    rows: set[int]
+
+
+def _is_typed(column: pd.Series[Any]) -> bool:
+    return str(column.dtype) in ("category", "boolean", "Int64", "Float64", "string")
+
+
+def _among(layout: Json, names: Sequence[str], has_statuses: bool) -> bool:
+    """Say if a job with this layout may have written one of these columns."""
+    if not (stems := tuple(layout.get("fields", {}).values())):  # Its worker made up the keys.
+        return has_statuses and bool(names)
+    return any(name.startswith(stems) for name in names)
+
+
+def _rows(claims: Sequence[_Claim]) -> set[int]:
+    return set[int]().union(*(claim.rows for claim in claims))
+
+
+def _claims_in(
+    jobs: Sequence[registry.Met], answers: joined.Answers, lost: Sequence[str], has_statuses: bool
+) -> tuple[list[_Claim], set[str]]:
+    """Return the claims of one store's jobs, and the columns of those whose answers are gone."""
+    by_job, unknown = list[list[_Claim]](), set[str]()
+    for job_id, environment, layout in jobs:
+        if _among(layout, lost, has_statuses) and (writer := _find_in(job_id, environment)):
+            if not (writer.job or writer.note["text"]):
+                unknown.update(writer.columns)
+            by_job.append(new := list(_claims(writer, answers, lost)))
+            if all(len(claim.rows) == len(answers.frame) for claim in new):
+                lost = [name for name in lost if name not in {claim.column for claim in new}]
+    # Two prompts may agree on a choice, and seldom do on the other fields.
+    by_job.sort(key=lambda claims: -sum(len(claim.rows) for claim in claims))
+    return [claim for claims in by_job for claim in claims], unknown
+
+
+def _claims(writer: Writer, answers: joined.Answers, lost: Sequence[str]) -> Iterator[_Claim]:
+    """Yield the frame's columns that are most like each of a job's."""
+    frame, layout = answers.frame, writer.layout
+    spellings = joined.spellings(layout, writer.info.headers, writer.columns, list(frame.columns))
+    spelt = [dataclasses.replace(writer, spelt=one) for one in spellings if layout.template.seen]
+    for column in writer.columns:
+        tried = [
+            _Claim(name, one, answers.as_in(name, one.cells_of(frame, name)))
+            for one in spelt
+            if (name := one.spelt.get(column)) is not None and name in lost
+        ]
+        most = max((len(claim.rows) for claim in tried), default=0)
+        yield from (claim for claim in tried if len(claim.rows) == most > 0)
+
+
+def _together(claims: Sequence[_Claim], given: set[int]) -> Writer:
+    """Return the fewest jobs of one question that explain a column, and one that they leave."""
+    questions: dict[object, list[_Claim]] = {}
+    for claim in claims:
+        questions.setdefault(claim.writer.question, []).append(claim)
+    groups = list(questions.values())
+    answered = [given & _rows(group) for group in groups]
+    (first, *others), *rest = (
+        [group[at].writer for at in joined.covering([claim.rows for claim in group])]
+        for group in map(groups.__getitem__, joined.covering(answered))
+    )
+    return dataclasses.replace(first, others=tuple(others), rival=rest[0][0] if rest else None)
 
 
 def is_unedited(frame: pd.DataFrame, environment: Environment, job_id: str, column: str) -> bool:
     """Say if each of a column's values is the one that its job wrote, or a correction."""
-    writer = find(job_id, environment)
-    if writer is None or not set(writer.layout.template.seen) <= set(frame.columns):
+    if job_id == joined.JOINED:
+        writer = recognised(frame).get(column)
+    elif writer := find(job_id, environment):
+        writer = writer if set(writer.layout.template.seen) <= set(frame.columns) else None
+    if writer is None:
         return False
     pairs = enumerate(zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True))
     changed = {

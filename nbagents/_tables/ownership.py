@@ -18,6 +18,7 @@ from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, names_for
 
 # Given a job's id and one of its columns: whether the frame has that column as the job wrote it.
 Written = Callable[[str, str], bool | None]
+MOSTLY = 0.75
 
 
 class Described(NamedTuple):
@@ -34,10 +35,9 @@ class Described(NamedTuple):
 
 
 def bookkeeping(names: Sequence[str]) -> set[str]:
-    """Return the ``result_json`` columns and their siblings, whatever their prefix."""
-    return {prefix + name for prefix in ["", *_prefixes(names)] for name in BOOKKEEPING} & set(
-        names
-    )
+    """Return the ``result_json`` columns and their siblings, whatever their prefix and suffix."""
+    affixes = [("", ""), *_affixes(names)]
+    return {start + name + end for start, end in affixes for name in BOOKKEEPING} & set(names)
 
 
 def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written) -> dict[str, str]:
@@ -63,29 +63,41 @@ def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written)
     return ours
 
 
-def _prefixes(names: Sequence[str]) -> list[str]:
-    found = [name.removesuffix("result_json") for name in names if name.endswith("result_json")]
-    return [prefix for prefix in found if not prefix or f"{prefix}result_status" in names]
+def _affixes(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Return each call's prefix, and the suffix that a merge of two results gave its columns."""
+    parts = [name.rpartition("result_json") for name in names if "result_json" in name]
+    return [(a, b) for a, _, b in parts if not a + b or f"{a}result_status{b}" in names]
 
 
 def described(frame: pd.DataFrame, fields: Sequence[str] = ()) -> dict[str, Described]:
     """Return the columns that ``result_json`` describes: if it is blank, those of ``fields``."""
     found, ours = {}, bookkeeping(list(frame.columns))
     place = {name: at for at, name in enumerate(frame.columns) if name not in ours}
-    for prefix in _prefixes(list(frame.columns)):
-        results, fixed = _objects(frame[f"{prefix}result_json"]), frame.get(prefix + CORRECTED)
+    for prefix, suffix in _affixes(list(frame.columns)):
+        results = _objects(frame[f"{prefix}result_json{suffix}"])
+        fixed = frame.get(prefix + CORRECTED + suffix, frame.get(prefix + CORRECTED))
         corrections = [{}] * len(frame) if fixed is None else _objects(fixed)
         keys = dict.fromkeys(key for one in (*results, *corrections) for key in one)
+        if suffix and prefix + CORRECTED + suffix not in frame:  # They may be the other side's.
+            keys = dict.fromkeys(key for one in results for key in one)
         for field in keys or fields:
             # If the user has a column of that name too, ours was added after theirs.
-            if present := [n for n in itertools.islice(names_for(field, prefix), 9) if n in place]:
+            names = list(itertools.islice(names_for(field, prefix), 9))
+            present = [n + suffix for n in names if n + suffix in place]
+            if present := present or [n for n in names if n in place]:
                 found[max(present, key=place.__getitem__)] = Described(field, results, corrections)
     return found
 
 
+def mostly(shown: Sequence[Any], same: Sequence[bool]) -> bool:
+    """A few edited cells are corrections. A column that was recoded is another column."""
+    given = [alike for value, alike in zip(shown, same, strict=True) if value is not None]
+    return sum(given) >= MOSTLY * len(given)
+
+
 def corrected_rows(frame: pd.DataFrame, column: str) -> set[int]:
     """Return the rows in which a ``result_corrected`` gives a column the value that it has."""
-    marks = (name for name in bookkeeping(list(frame.columns)) if name.endswith(CORRECTED))
+    marks = (name for name in bookkeeping(list(frame.columns)) if CORRECTED in name)
     values = cells.values(frame[column])
     rows = (pair for name in marks for pair in enumerate(_objects(frame[name])))
     return {row for row, fixed in rows if column in fixed and _same(values[row], fixed[column])}

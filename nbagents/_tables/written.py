@@ -31,6 +31,7 @@ class Cell(NamedTuple):
     files: str = ""
     id: str | None = None
     cost: float | None = None  # if its job was pruned
+    twins: int = 0  # the job's rows with this text
 
 
 def columns_of(frame: pd.DataFrame, job_id: str) -> set[str]:
@@ -78,6 +79,7 @@ def cells_of(frame: pd.DataFrame, column: str, seen: Sequence[str], known: Entri
         unedited = mark == entry["shown"].get(column)
         as_said = column in said and matching.alike(value, said[column])
         about: list[Any] = [*map(entry.get, ("status", "error", "files", "id", "cost"))]
+        about.append(len(known[text]))
         found.append(Cell(said.get(column, value), "said" in entry, unedited, as_said, *about))
     return found
 

@@ -50,7 +50,7 @@ def own_answers(
     answered: Sequence[object] = ()
     if found := ownership.described(frame).get(column):
         answered = found.results
-        if _mostly(shown, list(map(matching.alike, shown, found.shown))):
+        if ownership.mostly(shown, list(map(matching.alike, shown, found.shown))):
             said = [result.get(found.field) for result in found.results]
     if said is shown and writer:  # An earlier call in a chain has lost its result_json.
         known = writer.cells_of(frame, column)
@@ -62,12 +62,6 @@ def own_answers(
                 "the call again, or audit the column as it stands after frame.attrs.clear()."
             )
         answered = [cell.status == "completed" for cell in known]
-        if _mostly(shown, [cell.unedited or cell.as_said for cell in known]):
+        if ownership.mostly(shown, [cell.unedited or cell.as_said for cell in known]):
             said = [cell.said for cell in known]
     return said, {row for row, done in enumerate(answered) if done and said[row] is None}
-
-
-def _mostly(shown: Sequence[Any], same: Sequence[bool]) -> bool:
-    """A few edited cells are corrections. A column that was recoded is another column."""
-    given = [alike for value, alike in zip(shown, same, strict=True) if value is not None]
-    return sum(given) >= 0.75 * len(given)

@@ -23,7 +23,7 @@ from nbagents._verbs.audit import agreement, by_confidence, coders, segments
 from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
 from nbagents._verbs.audit.column import Column
-from nbagents._verbs.audit.labels import Labels
+from nbagents._verbs.audit.copies import labels_of
 from nbagents._verbs.audit.row_names import Pairs, RowNames, pairs_of
 from nbagents._verbs.audit.sampling import counted, draw, strata, weights
 from nbagents._verbs.audit.scores import NO_ANSWER, Accuracy, Evidence, accuracy_html
@@ -64,7 +64,7 @@ class Audit:
         self._coder, self._seed = coders.checked(coder), seed
         self._sampling = sampling if labels is None else "given"
         self._column = audited = Column(frame, column, workspace)
-        self._labels = Labels(audited)
+        self._labels = labels_of(audited)
         stored = self._labels.read()
         values = (label.value for given in stored.values() for label in given.values())
         self._classes = audited.classes.widened(values)
@@ -82,8 +82,8 @@ class Audit:
 
         lots, visible = self._labels.lots(seed), audited.visible
         if isinstance(labels, str):
-            name = find_column(labels, list(audited.frame.columns), f"labels={labels!r}")
-            labels = audited.frame[name].set_axis(self._index)
+            name = find_column(labels, list(audited.given.columns), f"labels={labels!r}")
+            labels = audited.given[name].set_axis(self._index)
         if labels is None:
             self._rows = [population[at] for at in draw(lots[population], n, self._strata)]
         else:
@@ -193,7 +193,7 @@ class Audit:
 
         given, by_coder, classes = self._own(), self._given(), self._classes
         sample = labelling.Sample(
-            column=self._column.name,
+            column=self._column.header,
             instruction=self._column.instruction,
             rows=self._cells(),
             pictures=lambda position: self._column.pictures(self._rows[position]),
@@ -214,16 +214,16 @@ class Audit:
         >>> audit.review()
         """
         column, other = self._column, 'audit.report("audit.html") lists the disagreements.'
-        if (job := column.job) is None or (rows := column.job_rows) is None:
+        if not column.writer or (job := column.job) is None or (rows := column.job_rows) is None:
             raise AgentsError(f"review() needs the job that answered these rows. {other}")
         fields = {placed: name for name, placed in job.state.info.layout["fields"].items()}
-        field = fields.get(column.name, column.name)
+        field = fields.get(name := column.writer.name_of(column.header), name)
         differing = {
             rows[row]: {"Label": (field, self._classes.stored(label))}
             for row, given in self._given().items()
             if (label := coders.final(given, self._coder)) != self._answers[row]
         }
-        subset = reviews.Subset(f"the label and the model differ on {column.name}", differing)
+        subset = reviews.Subset(f"the label and the model differ on {column.header}", differing)
         show_subset(job, lambda: job.environment.current(), subset, other)
 
     def accuracy(self) -> Accuracy:
@@ -264,7 +264,7 @@ class Audit:
             raise AgentsError(f"margin is a share, such as 0.02 for two points, not {margin:g}.")
         if by is None:
             return self._enough().shares(margin)
-        rows = self._column.frame.iloc[self._column.population]
+        rows = self._column.given.iloc[self._column.population]
         return segments.shares(self._enough(), rows, by, margin)
 
     def agreement(self) -> Agreement:
@@ -304,7 +304,7 @@ class Audit:
             if (said := self._answers[row]) != label
         ]
         report = audit_page.Report(
-            self._column.name,
+            self._column.header,
             self._column.run(),
             self._sampling,
             len(self._rows),
@@ -327,13 +327,13 @@ class Audit:
 
     def __repr__(self) -> str:
         return (
-            f"<Audit of {self._column.name!r}: {len(self._own()):,} of {len(self._rows):,} sampled "
+            f"<Audit of {self._column.header!r}: {len(self._own()):,} of {len(self._rows):,} sampled "
             f"rows labelled, from {len(self._asked):,}>"
         )
 
     def _repr_html_(self) -> str:
         evidence, cautions = self._evidence()
-        parts = [views.audit_heading(self._column.name, len(self._own()), len(self._rows))]
+        parts = [views.audit_heading(self._column.header, len(self._own()), len(self._rows))]
         parts += map(views.note, cautions)
         if len(evidence.rows) >= FEWEST_LABELS:
             parts += views.shares(evidence.shares(_MARGIN)), self._accuracy_html(evidence)
@@ -355,7 +355,7 @@ class Audit:
 
     def _entries(self, labels: Any, sample: Sequence[int]) -> list[tuple[int, Any, Any]]:
         """Return each label's row, key and plain value. A value of None asks for its removal."""
-        pairs = pairs_of(labels, self._index, self._column.name)
+        pairs = pairs_of(labels, self._index, self._column.header)
         given = [
             (key, plain(value))
             for key, value in pairs
@@ -404,9 +404,11 @@ class Audit:
     def _evidence(self) -> tuple[Evidence, list[str]]:
         """Return what the estimates rest on, and what their reader should know of it."""
         given, stored, reach = self._given(), self._labels.read(), self._labels.reach(self._rows)
+        originals = self._column.originals  # A later copy has its label before its turn.
+        firsts = {originals[row]: (at, row) for at, row in reversed([*enumerate(self._rows)])}
         own = {
             row
-            for at, row in enumerate(self._rows)
+            for at, row in firsts.values()
             if any(at < reach.get(stored[row][coder].sample, 0) for coder in given.get(row, ()))
         }
         rows, cautions = counted(self._rows, own, given.keys() - own), []
@@ -422,7 +424,7 @@ class Audit:
             )
         places = [self._places[row] for row in rows]
         evidence = Evidence(
-            pd.Index(self._classes.values, name=self._column.name),
+            pd.Index(self._classes.values, name=self._column.header),
             self._classes.multiple,
             self._asked,
             places,
@@ -455,12 +457,12 @@ class Audit:
             values = [None if label is None else self._classes.value(label) for label in said]
             labels = pd.Series(values, shown.index, dtype=object)
             shown.insert(shown.shape[1], coders.shown(coder), labels, allow_duplicates=True)
-        classes = pd.Index(self._classes.values, name=self._column.name)
+        classes = pd.Index(self._classes.values, name=self._column.header)
         return agreement.between(units, classes, shown)
 
     def _notices(self) -> list[str]:
         """Say what has become of the labels that were stored before this audit."""
-        stored, name, notices = self._labels.read(), repr(self._column.name), []
+        stored, name, notices = self._labels.read(), repr(self._column.header), []
         labels = [label for row in self._rows for label in stored.get(row, {}).values()]
         if carried := sum(label.carried for label in labels):
             notices.append(
@@ -486,7 +488,8 @@ class Audit:
 
     def _coverage(self) -> list[str]:
         writer, size, found = self._column.writer, len(self._asked), []
-        if writer and size < (asked := writer.size - len(writer.info.skipped)):
+        parts = [writer, *writer.others] if writer else []
+        if size < (asked := sum(part.size - len(part.info.skipped) for part in parts)):
             found.append(
                 f"This audit covers a subset: {size:,} of the job's {asked:,} "
                 "rows. Its results say nothing about the others."
