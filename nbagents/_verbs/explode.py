@@ -31,6 +31,7 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
     at = names.index(name)
     lists = [_items(cell, row, name) or [None] for row, cell in enumerate(frame.iloc[:, at])]
     items = list(itertools.chain.from_iterable(lists))
+    frame = writers.remembering(frame)
     origin = _origin(frame, name, environment)
     writer = writers.find(origin[0], environment) if origin else None
     info = writer.info if writer else None
@@ -57,7 +58,7 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
     out.index, out.columns.name = rows.index, frame.columns.name
     out.attrs = {**frame.attrs}
     if origin:
-        known = frame.attrs[ATTRS_KEY]
+        known = frame.attrs.get(ATTRS_KEY, {})
         owners = {n: job for n, job in known.get("columns", {}).items() if n != name}
         paths = {n: path for n, path in known.get(_EXPLODED, {}).items() if n != name}
         paths |= {placed[key]: [*origin, key] for key in fields}
