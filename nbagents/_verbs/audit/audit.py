@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ from nbagents._ui.subset import show_subset
 from nbagents._verbs.audit import agreement, by_confidence, coders, segments
 from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
-from nbagents._verbs.audit.column import Column
+from nbagents._verbs.audit.column import NOTHING_ASKED, Column
 from nbagents._verbs.audit.copies import labels_of
+from nbagents._verbs.audit.labels import Labels
 from nbagents._verbs.audit.row_names import Pairs, RowNames, pairs_of
 from nbagents._verbs.audit.sampling import counted, draw, strata, weights
 from nbagents._verbs.audit.scores import NO_ANSWER, Accuracy, Evidence, accuracy_html
@@ -53,27 +55,34 @@ class Audit:
         sampling: str = "random",
         coder: str | None = None,
     ) -> None:
-        n, seed = limits.whole_number("n", n), limits.whole_number("seed", seed, least=0)
-        if sampling not in ("random", "balanced"):
-            raise AgentsError(f'sampling is "random" or "balanced", not {sampling!r}.')
-        if labels is not None and sampling != "random":
-            raise AgentsError(
-                "labels= takes a plain random sample. For a balanced one, leave labels= out and "
-                "label the rows of audit.sample."
-            )
+        n, seed = checked(n, seed, labels, sampling, coder)
+        audited = Column(frame, column, workspace)
+        self._begin(audited, labels_of(audited), frame, n, seed, labels, sampling, coder)
+
+    def _begin(
+        self,
+        audited: Column,
+        stored_labels: Labels,
+        frame: pd.DataFrame,
+        n: int,
+        seed: int,
+        labels: pd.Series[Any] | Mapping[Any, Any] | str | None,
+        sampling: str,
+        coder: str | None,
+    ) -> None:
         self._coder, self._seed = coders.checked(coder), seed
         self._sampling = sampling if labels is None else "given"
-        self._column = audited = Column(frame, column, workspace)
-        self._labels = labels_of(audited)
+        self._column, self._labels = audited, stored_labels
         stored = self._labels.read()
         values = (label.value for given in stored.values() for label in given.values())
         self._classes = audited.classes.widened(values)
         self._answers = audited.answers(self._classes)
         if not (population := audited.population):
-            raise AgentsError("Every row was skipped as empty, so there is no answer to audit.")
+            raise AgentsError(NOTHING_ASKED)
         self._places = {row: at for at, row in enumerate(population)}
-        self._asked = [self._answers[row] for row in population]
-        self._strata = strata(self._asked) if sampling == "balanced" else None
+        _, self._asked, self._counts = audited.census(self._classes)
+        self._size = len(population) if self._counts is None else int(self._counts.sum())
+        self._strata = strata(self._asked, self._counts) if sampling == "balanced" else None
         self._index = frame.index
         if not frame.index.is_unique:
             ids = audited.item_ids
@@ -85,7 +94,8 @@ class Audit:
             name = find_column(labels, list(audited.given.columns), f"labels={labels!r}")
             labels = audited.given[name].set_axis(self._index)
         if labels is None:
-            self._rows = [population[at] for at in draw(lots[population], n, self._strata)]
+            drawn = draw(lots[population], n, self._strata, self._counts)
+            self._rows = [population[at] for at in drawn]
         else:
             rows = {row for row, _, value in self._entries(labels, [0]) if value is not None}
             if not (rows := rows.intersection(population)):
@@ -159,7 +169,7 @@ class Audit:
             )
             if not found:
                 raise AgentsError(f"{problem}. Label its rows, and keep its index.")
-            if _renumbered(labels, self._index):
+            if _renumbered(labels, self._column.size):
                 raise AgentsError(
                     f"{problem}. They are numbered from 0, as if the sample's index was lost, so "
                     "no label was recorded. Read the file with index_col=0 or, if they are in the "
@@ -264,8 +274,9 @@ class Audit:
             raise AgentsError(f"margin is a share, such as 0.02 for two points, not {margin:g}.")
         if by is None:
             return self._enough().shares(margin)
-        rows = self._column.given.iloc[self._column.population]
-        return segments.shares(self._enough(), rows, by, margin)
+        names, evidence = segments.columns_in(by, list(self._column.given)), self._enough()
+        rows, answers, counts = self._column.census(self._classes, names)
+        return segments.shares(replace(evidence, answers=answers, counts=counts), rows, margin)
 
     def agreement(self) -> Agreement:
         """Return the coders' ``kappa`` and ``alpha``, and the ``disagreements`` to settle.
@@ -308,7 +319,7 @@ class Audit:
             self._column.run(),
             self._sampling,
             len(self._rows),
-            len(self._answers) - len(self._asked),
+            self._column.size - self._size,
             self._seed,
             [*self._coverage(), *self._evidence()[1]],
             evidence.shares(_MARGIN),
@@ -327,8 +338,8 @@ class Audit:
 
     def __repr__(self) -> str:
         return (
-            f"<Audit of {self._column.header!r}: {len(self._own()):,} of {len(self._rows):,} sampled "
-            f"rows labelled, from {len(self._asked):,}>"
+            f"<Audit of {self._column.header!r}: {len(self._own()):,} of {len(self._rows):,} "
+            f"sampled rows labelled, from {self._size:,}>"
         )
 
     def _repr_html_(self) -> str:
@@ -340,8 +351,7 @@ class Audit:
         return views.card(*parts)
 
     def _accuracy_html(self, evidence: Evidence) -> str:
-        known = self._column.confidences
-        bands = by_confidence.html(evidence, known and [known[row] for row in self._places])
+        bands = by_confidence.html(evidence, self._column.confidences)
         return accuracy_html(evidence.accuracy()) + bands
 
     def _name(self, row: int) -> str:
@@ -354,7 +364,10 @@ class Audit:
         return [{name: v[at] for name, v in columns.items()} for at in range(len(sample))]
 
     def _entries(self, labels: Any, sample: Sequence[int]) -> list[tuple[int, Any, Any]]:
-        """Return each label's row, key and plain value. A value of None asks for its removal."""
+        """Return each label's row, key and plain value. A value of None asks for its removal.
+
+        A row of the table that is not held is -1.
+        """
         pairs = pairs_of(labels, self._index, self._column.header)
         given = [
             (key, plain(value))
@@ -365,10 +378,11 @@ class Audit:
         column = pd.Series(values, dtype=object, name=getattr(labels, "name", None) or "label")
         self._classes.names.check_not_lost(column, bool(column.isna().any()))
         names = RowNames(self._index, self._column.item_ids)
-        rows = names.rows([key for key, _ in given], sample)
+        held = [key for key, _ in given if not self._column.is_elsewhere(key)]
+        rows = dict(zip(held, names.rows(held, sample), strict=True))
         if isinstance(labels, pd.DataFrame):
-            self._check_texts(labels, pairs, {k: r for (k, _), r in zip(given, rows, strict=True)})
-        return [(row, *pair) for row, pair in zip(rows, given, strict=True)]
+            self._check_texts(labels, pairs, rows)
+        return [(rows.get(key, -1), key, value) for key, value in given]
 
     def _check_texts(self, table: pd.DataFrame, pairs: Pairs, rows: Mapping[Any, int]) -> None:
         """Refuse a saved sample whose index no longer names the rows that it shows."""
@@ -429,7 +443,10 @@ class Audit:
             self._asked,
             places,
             [coders.final(given[row], self._coder) for row in rows],
-            None if self._strata is None or not rows else weights(self._strata, places),
+            None
+            if self._strata is None or not rows
+            else weights(self._strata, places, self._counts),
+            self._counts,
         )
         return evidence, cautions
 
@@ -487,7 +504,7 @@ class Audit:
         return notices
 
     def _coverage(self) -> list[str]:
-        writer, size, found = self._column.writer, len(self._asked), []
+        writer, size, found = self._column.writer, self._size, []
         parts = [writer, *writer.others] if writer else []
         if size < (asked := sum(part.size - len(part.info.skipped) for part in parts)):
             found.append(
@@ -507,8 +524,22 @@ class Audit:
             warn(" ".join(new))
 
 
-def _renumbered(labels: object, index: pd.Index[Any]) -> bool:
+def checked(n: int, seed: int, labels: object, sampling: str, coder: str | None) -> tuple[int, int]:
+    """Refuse wrong arguments before any row is read, and return ``n`` and ``seed``."""
+    n, seed = limits.whole_number("n", n), limits.whole_number("seed", seed, least=0)
+    if sampling not in ("random", "balanced"):
+        raise AgentsError(f'sampling is "random" or "balanced", not {sampling!r}.')
+    if labels is not None and sampling != "random":
+        raise AgentsError(
+            "labels= takes a plain random sample. For a balanced one, leave labels= out and "
+            "label the rows of audit.sample."
+        )
+    coders.checked(coder)
+    return n, seed
+
+
+def _renumbered(labels: object, rows: int) -> bool:
     """Whether labels of part of a frame go by position, which would put them on other rows."""
-    if not isinstance(labels, pd.Series) or len(labels) >= len(index):
+    if not isinstance(labels, pd.Series) or len(labels) >= rows:
         return False
     return labels.index.equals(pd.RangeIndex(len(labels)))

@@ -19,10 +19,13 @@ def html(evidence: Evidence, confidences: Sequence[float | None]) -> str:
     if not known:
         return ""
     values = np.array(list(known.values()))
-    tops = np.unique(np.quantile(values, np.linspace(0, 1, _BANDS + 1)[1:], method="lower"))
+    counts = np.ones(len(known), int) if evidence.counts is None else evidence.counts[list(known)]
+    order = np.argsort(values)
+    ranks = np.floor(np.linspace(0, 1, _BANDS + 1)[1:] * (counts.sum() - 1))
+    tops = np.unique(values[order][np.searchsorted(counts[order].cumsum(), ranks, side="right")])
     # The rows at the highest value, such as unanimous votes, stand apart if they fill a band.
     bands = np.searchsorted(tops, values)
-    if (values == tops[-1]).mean() >= 1 / _BANDS:
+    if counts[values == tops[-1]].sum() * _BANDS >= counts.sum():
         bands[values == tops[-1]] += 1
     members = defaultdict[int, list[int]](list)
     for row, band in zip(known, bands.tolist(), strict=True):
@@ -30,7 +33,7 @@ def html(evidence: Evidence, confidences: Sequence[float | None]) -> str:
     groups = [(_span([known[row] for row in rows]), rows) for _, rows in sorted(members.items())]
     if missing := [row for row in range(len(confidences)) if row not in known]:
         groups.append(("missing", missing))
-    lines = [[name, f"{len(rows):,}", *_scores(evidence.within(rows))] for name, rows in groups]
+    lines = [[name, *_scores(evidence.within(rows))] for name, rows in groups]
     titles = ["Confidence", "Rows", "Labels", "Accuracy", "95% interval"]
     return markup.label("Accuracy by confidence") + markup.table(lines, ["auto"] * 5, titles)
 
@@ -40,7 +43,9 @@ def _span(values: Sequence[float]) -> str:
 
 
 def _scores(evidence: Evidence) -> list[str]:
+    rows = f"{evidence.size:,}"
     if not evidence.rows:
-        return ["0", "–", "–"]
+        return [rows, "0", "–", "–"]
     found = evidence.accuracy()
-    return [f"{found.labels:,}", f"{found.estimate:.1%}", f"{found.low:.1%} to {found.high:.1%}"]
+    interval = f"{found.low:.1%} to {found.high:.1%}"
+    return [rows, f"{found.labels:,}", f"{found.estimate:.1%}", interval]

@@ -7,9 +7,11 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from nbagents._api import listings
 from nbagents._api.workspace import Workspace, environment_of
@@ -31,7 +33,16 @@ from nbagents._ui.reports.audit_page import Run
 from nbagents._verbs import result_columns
 from nbagents._verbs.audit.classes import Classes, Coding, classes_of
 
+NOTHING_ASKED = "Every row was skipped as empty, so there is no answer to audit."
 _RECENT_JOBS = 50
+
+
+class Census(NamedTuple):
+    """All the rows that were asked about, the ``population`` first."""
+
+    rows: pd.DataFrame
+    answers: list[Coding | None]
+    counts: NDArray[np.int64] | None = None  # of the rows that each stands for, unless that is 1
 
 
 class Column:
@@ -188,23 +199,37 @@ class Column:
 
     @functools.cached_property
     def confidences(self) -> list[float | None]:
-        """The confidence in each of the model's own answers, also in those corrected since."""
+        """The confidence in the model's own answers, also if corrected since, as in the census."""
         if self.writer and self.job and self.job_rows:
             state, field = self.job.state, self.writer.field_of(self.header)
             if field in state.info.layout.get("confidences", ()):
-                return [merge.confidence_of(state, row, field, {}) for row in self.job_rows]
+                return [
+                    merge.confidence_of(state, self.job_rows[r], field, {}) for r in self.population
+                ]
         spelt = self.writer.spelt if self.writer else {}
         if (name := spelt.get(self.name + SUFFIX, self.header + SUFFIX)) not in self.given:
             return []
         numbers = pd.to_numeric(self.given[name].astype(object), errors="coerce")
-        return [None if pd.isna(number) else float(number) for number in numbers]
+        return [
+            None if pd.isna(number) else float(number) for number in numbers.iloc[self.population]
+        ]
 
     def answers(self, classes: Classes) -> list[Coding | None]:
         """Return the classes that the model gave each row, or None where it gave no answer."""
-        keys = [tuple(said) if isinstance(said, list) else said for said in self._said]
-        distinct = dict(zip(keys, self._said, strict=True))
-        read = {key: None if blank(said) else classes.read(said) for key, said in distinct.items()}
-        return [classes.none if at in self._answered else read[key] for at, key in enumerate(keys)]
+        return codings(classes, self._said, self._answered)
+
+    def census(self, classes: Classes, names: Sequence[str] = ()) -> Census:
+        """Return the answers that estimates are about, beside these columns of ``given``."""
+        answers, rows = self.answers(classes), self.population
+        return Census(self.given[list(names)].iloc[rows], [answers[row] for row in rows])
+
+    @property
+    def size(self) -> int:
+        return len(self.frame)
+
+    def is_elsewhere(self, key: Any) -> bool:
+        """Say if a key names a row of the table that is not in ``frame``."""
+        return False
 
     @property
     def files(self) -> list[str]:
@@ -263,6 +288,14 @@ class Column:
         info, name = self.writer.info, self.writer.field_of(self.header)
         field = next((field for field in info.fields if field.name == name), None)
         return field and merge.fitting(field, said)
+
+
+def codings(classes: Classes, answers: Sequence[Any], null: set[int]) -> list[Coding | None]:
+    """Return the classes of each answer. Those at the places in ``null`` say that none applies."""
+    keys = [tuple(said) if isinstance(said, list) else said for said in answers]
+    distinct = dict(zip(keys, answers, strict=True))
+    read = {key: None if blank(said) else classes.read(said) for key, said in distinct.items()}
+    return [classes.none if at in null else read[key] for at, key in enumerate(keys)]
 
 
 def _mixed(column: str, one: Writer, other: Writer) -> AgentsError:

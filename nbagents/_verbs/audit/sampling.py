@@ -11,10 +11,24 @@ from numpy.typing import NDArray
 
 from nbagents._verbs.audit.classes import Coding
 
+Counts = NDArray[np.int64] | None  # how many rows each entry stands for, unless that is 1
 
-def strata(answers: Sequence[Coding | None]) -> NDArray[np.int64]:
+
+def totals(answers: Sequence[Coding | None], counts: Counts) -> Counter[Coding | None]:
+    """Return the number of rows with each answer."""
+    if counts is None:
+        return Counter(answers)
+    found = Counter[Coding | None]()
+    for answer, count in zip(answers, counts.tolist(), strict=True):
+        found[answer] += count
+    return found
+
+
+def strata(answers: Sequence[Coding | None], counts: Counts = None) -> NDArray[np.int64]:
     """Group rows by the rarest class that the model gave them. No class and no answer are apart."""
-    given = Counter(at for answer in answers for at in answer or ())
+    given = Counter[int]()
+    for answer, count in totals(answers, counts).items():
+        given.update(dict.fromkeys(answer or (), count))
     groups = {
         answer: min(answer, key=given.__getitem__) + 2 if answer else int(answer is None)
         for answer in set(answers)
@@ -22,19 +36,25 @@ def strata(answers: Sequence[Coding | None]) -> NDArray[np.int64]:
     return np.array([groups[answer] for answer in answers])
 
 
-def draw(lots: NDArray[np.float64], size: int, groups: NDArray[np.int64] | None) -> list[int]:
+def draw(
+    lots: NDArray[np.float64], size: int, groups: NDArray[np.int64] | None, counts: Counts = None
+) -> list[int]:
     """Return the rows with the lowest lots, lowest first. Lots are uniform from 0 to 1.
 
     Each of ``groups`` gets rows in proportion to the square root of its size. Equal numbers would
     starve a large group, where the rows of a rare class that the model missed are to be found.
     """
-    order = lots if groups is None else lots * np.sqrt(np.bincount(groups))[groups]
+    order = lots
+    if groups is not None:
+        order = lots * np.sqrt(np.bincount(groups, counts))[groups[: len(lots)]]
     return [int(row) for row in np.argsort(order, kind="stable")[:size]]
 
 
-def weights(groups: NDArray[np.int64], labelled: Sequence[int]) -> NDArray[np.float64]:
+def weights(
+    groups: NDArray[np.int64], labelled: Sequence[int], counts: Counts = None
+) -> NDArray[np.float64]:
     """Return how many rows each labelled row of a balanced sample stands for."""
-    sizes, drawn = np.bincount(groups), groups[list(labelled)]
+    sizes, drawn = np.bincount(groups, counts), groups[list(labelled)]
     labels = np.bincount(drawn, minlength=len(sizes))
     if labels[sizes > 0].all():
         return np.asarray(sizes[drawn] / labels[drawn], dtype=float)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from nbagents._core.intervals import Interval, proportion
 from nbagents._ui.reports import views
 from nbagents._verbs.audit import estimates, intervals
 from nbagents._verbs.audit.classes import Coding
+from nbagents._verbs.audit.sampling import Counts, totals
 
 NO_ANSWER = "(no answer)"
 _Flags = NDArray[np.bool_]
@@ -77,6 +77,11 @@ class Evidence:
     rows: Sequence[int]  # those that are labelled
     labels: Sequence[Coding]
     weights: NDArray[np.float64] | None = None  # of the labels, unless all had the same chance
+    counts: Counts = None  # of ``answers``
+
+    @functools.cached_property
+    def size(self) -> int:
+        return len(self.answers) if self.counts is None else int(self.counts.sum())
 
     def accuracy(self) -> Accuracy:
         right = np.array([a == b for a, b in zip(self._said, self.labels, strict=True)])
@@ -94,8 +99,9 @@ class Evidence:
 
     def shares(self, margin: float) -> pd.DataFrame:
         """Without a label, only the raw shares are known."""
-        size, claims = len(self.answers), np.zeros(len(self.classes), dtype=np.int64)
-        for answer, count in Counter(self.answers).items():
+        given = totals(self.answers, self.counts)
+        size, claims = self.size, np.zeros(len(self.classes), dtype=np.int64)
+        for answer, count in given.items():
             claims[list(answer or ())] += count
         shares = pd.DataFrame(np.nan, self.classes, ["estimate", "low", "high", "raw"])
         more: list[int | None] = [None] * len(claims)
@@ -109,7 +115,7 @@ class Evidence:
         shares["more_labels"] = pd.array(more, dtype="Int64")
         shares.attrs = {
             "rows": size,
-            "unanswered": self.answers.count(None),
+            "unanswered": given[None],
             "labels": len(self.labels),
             "margin": margin,
         }
@@ -126,6 +132,7 @@ class Evidence:
             [place[self.rows[at]] for at in kept],
             [self.labels[at] for at in kept],
             None if self.weights is None else self.weights[kept],
+            None if self.counts is None else self.counts[list(segment)],
         )
 
     @functools.cached_property
@@ -153,7 +160,7 @@ class Evidence:
         confirmed, inside = self._count(true, claimed)
         missed, outside = self._count(true, ~claimed)
         counts = (inside, confirmed, outside, missed)
-        return intervals.Tally(len(self.answers), claimed_rows, len(self.labels), *counts)
+        return intervals.Tally(self.size, claimed_rows, len(self.labels), *counts)
 
     def _confusion(self) -> pd.DataFrame:
         table = np.zeros((len(self.classes), len(self.classes) + 1), dtype=np.int64)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.template import find_column
@@ -15,23 +16,25 @@ from nbagents._verbs.audit.scores import Evidence
 MOST_SEGMENTS, _LISTED = 1000, 5
 
 
-def shares(
-    evidence: Evidence, frame: pd.DataFrame, by: Hashable | Sequence[Hashable], margin: float
-) -> pd.DataFrame:
-    """Return shares by segment and class. The frame's columns must be named by text."""
+def columns_in(by: Hashable | Sequence[Hashable], columns: Sequence[Any]) -> list[str]:
     wanted = by if isinstance(by, list | tuple) else [by]
     if not wanted or not all(isinstance(name, Hashable) for name in wanted):
         raise AgentsError("by takes the name of a column of the audited frame, or a list of them.")
-    names = [find_column(str(name), list(frame.columns), f"shares(by={name!r})") for name in wanted]
-    segments = _segments(frame[list(dict.fromkeys(names))])
+    names = (find_column(str(name), list(columns), f"shares(by={name!r})") for name in wanted)
+    return list(dict.fromkeys(names))
+
+
+def shares(evidence: Evidence, frame: pd.DataFrame, margin: float) -> pd.DataFrame:
+    """Return shares by class, within each segment of the frame's columns."""
+    segments = _segments(frame)
     parts = [evidence.within(rows) for rows in segments.values()]
     tables = [part.shares(margin).assign(labels=len(part.labels)) for part in parts]
     found = pd.concat(tables)
     found.index = pd.MultiIndex.from_tuples(
         [(*key, name) for key in segments for name in evidence.classes],
-        names=[*dict.fromkeys(names), evidence.classes.name],
+        names=[*frame.columns, evidence.classes.name],
     )
-    found.attrs = {"rows": len(frame), "labels": len(evidence.labels), "margin": margin}
+    found.attrs = {"rows": evidence.size, "labels": len(evidence.labels), "margin": margin}
     named = list(zip(segments, parts, strict=True))
     empty = [key for key, part in named if not part.answers]
     missed = [key for key, part in named if part.answers and not part.labels]
@@ -43,8 +46,8 @@ def shares(
     return found
 
 
-def _segments(columns: pd.DataFrame) -> dict[tuple[Any, ...], list[int]]:
-    """Missing values are a segment, and so is an unused category of a single column."""
+def groups_of(columns: pd.DataFrame) -> NDArray[Any]:
+    """Return the number of each row's segment, or refuse columns that make none or too many."""
     try:
         groups = columns.groupby(list(columns), dropna=False, observed=columns.shape[1] > 1)
         numbers = groups.ngroup().to_numpy()
@@ -55,6 +58,12 @@ def _segments(columns: pd.DataFrame) -> dict[tuple[Any, ...], list[int]]:
             f"by gives {groups.ngroups:,} segments, and the limit is {MOST_SEGMENTS:,}. "
             "Group the values first, as with pd.cut."
         )
+    return numbers
+
+
+def _segments(columns: pd.DataFrame) -> dict[tuple[Any, ...], list[int]]:
+    """Missing values are a segment, and so is an unused category of a single column."""
+    numbers = groups_of(columns)
     members = [np.flatnonzero(numbers == number).tolist() for number in np.unique(numbers)]
     firsts = columns.iloc[[rows[0] for rows in members]].itertuples(index=False, name=None)
     found = dict(zip(firsts, members, strict=True))
