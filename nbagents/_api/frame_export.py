@@ -25,20 +25,35 @@ _RECAST = {"true": "1", "false": "0", "<na>": "", "nan": "", "nat": "", "none": 
 
 
 def write(frame: pd.DataFrame, path: Path, environment: Callable[[], Environment]) -> None:
-    columns = export_cells.named_columns(with_decimals(frame, environment))
+    export.check_path(path, None)
+    columns = export_cells.named_columns(typed_for(path, frame, environment))
     export.write_table(columns, path, styled=True)
 
 
-def with_decimals(frame: pd.DataFrame, environment: Callable[[], Environment]) -> pd.DataFrame:
-    """Return the frame with the answers that were asked for as Decimals in that type."""
+def typed_for(
+    path: Path, frame: pd.DataFrame, environment: Callable[[], Environment]
+) -> pd.DataFrame:
+    """Return the frame with its answers in the types of their schema that pandas has no dtype for.
+
+    These are Decimals and, in Parquet, lists and records.
+    """
     owners, frame = frame.attrs.get(ATTRS_KEY, {}).get("columns", {}), frame.copy(deep=False)
     recognised = writers.recognised(frame)
     for at, name in enumerate(frame.columns):
-        ours = name in owners or name in recognised
-        if ours and (amounts := decimals.parsed(cells.values(frame.iloc[:, at]))):
-            writer = recognised.get(name) or writers.find(owners[name], environment())
-            if writer and decimals.declared(writer.info.schema, [writer.field_of(name)]):
-                frame.isetitem(at, pd.array(amounts, dtype=object))
+        if name not in owners and name not in recognised:
+            continue
+        column = frame.iloc[:, at]
+        amounts = decimals.parsed(values := cells.to_compare(column))
+        if not (amounts or (column.dtype == object and path.suffix.lower() == ".parquet")):
+            continue
+        if not (writer := recognised.get(name) or writers.find(owners[name], environment())):
+            continue
+        info, field = writer.info, merge.declared_fields(writer.info).get(writer.field_of(name))
+        if amounts and decimals.declared(info.schema, [writer.field_of(name)]):
+            frame.isetitem(at, pd.array(amounts, dtype=object))
+        elif field and not amounts:
+            typed = export_cells.as_declared(values, field, info.result_schema or info.schema)
+            frame.isetitem(at, (column if typed is None else typed).array)
     return frame
 
 

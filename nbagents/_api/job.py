@@ -266,7 +266,7 @@ class Job:
         from nbagents._files import handout
 
         target, job = self._export_target(path), self._job
-        frame = frame_export.with_decimals(job.frame()[0], lambda: job.environment)
+        frame = frame_export.typed_for(target, job.frame()[0], lambda: job.environment)
         classes = job_corrections.listed_classes(self._state, job.environment.store)
         about = handout.about(self._state, origins.cost_of_answers(job))
         handout.write(self._state, frame, classes, about, target)

@@ -103,8 +103,9 @@ def write(
     given: pd.DataFrame | None = None,
 ) -> None:
     """Export a job as it stands. ``given`` is its input frame, if that is in memory."""
-    columns, source = list(columns_of(state, corrected, given).items()), state.info.input_csv_path
     try:
+        check_path(path, source := state.info.input_csv_path)
+        columns = list(columns_of(state, corrected, given, path.suffix.lower()).items())
         write_table(columns, path, input_path=source, escape_formulas=escape_formulas)
     except AgentsError as error:
         raise AgentsError(

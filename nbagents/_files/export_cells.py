@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from nbagents._core.values import dumps, plain
-from nbagents._tables import cells
+from nbagents._core.fields import Field
+from nbagents._core.values import Json, dumps, plain
+from nbagents._tables import arrow_types, cells
 
 Column: TypeAlias = "pd.Series[Any] | list[Any]"  # A list holds cells already.
 
@@ -31,6 +32,20 @@ def named_columns(frame: pd.DataFrame) -> list[tuple[str, pd.Series[Any]]]:
         taken[name] = level
         levels.append((name, level))
     return levels + found
+
+
+def as_declared(values: list[Any], field: Field, schema: Json | None) -> pd.Series[Any] | None:
+    """Return lists, records or dates in the type that Parquet has for their field, if all fit.
+
+    The values alone would give no type to a column of empty lists, and none to a date in a record.
+    """
+    import pyarrow as pa
+
+    column = arrow_types.arrow_field(field.name, field, schema)
+    if not (pa.types.is_nested(column.type) or pa.types.is_date(column.type)):
+        return None
+    array, unfit = arrow_types.arrow_array(values, column)
+    return None if unfit else pd.Series(pd.arrays.ArrowExtensionArray(array))
 
 
 def _name(label: Any) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Container
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nbagents._core.state import JobState
@@ -36,12 +37,12 @@ CODEX_COLUMNS = (
 
 
 def columns_of(
-    state: JobState, corrected: Corrected, given: pd.DataFrame | None
+    state: JobState, corrected: Corrected, given: pd.DataFrame | None, suffix: str
 ) -> dict[str, Column]:
     """Return each column under a unique name. ``given`` is the input, if it is in memory."""
     statuses, results = state.outcomes()
     prefix, placed = state.info.layout["prefix"], state.info.layout["fields"]
-    columns = _input(state, given)
+    columns = _input(state, given, whole=suffix in (".parquet", ".jsonl"))
     for row, values_of_row in corrected.earlier.items():
         for name in values_of_row.keys() & columns.keys():
             columns[name] = cells = export_cells.of(columns[name])
@@ -55,7 +56,8 @@ def columns_of(
     for field, values in merge.field_values(state, corrections, results).items():
         name = placed.get(field) or free_name(field, prefix, taken)
         exact = decimals.declared(state.info.schema, [field]) and decimals.parsed(values)
-        columns[name] = exact or values
+        typed = _for_parquet(state, field, values) if suffix == ".parquet" else None
+        columns[name] = exact or (values if typed is None else typed)
         columns |= merge.confidence_columns(state, field, corrections, results)
         taken.add(name)
     if (models := merge.answering_models(state, results)) is not None:
@@ -66,8 +68,20 @@ def columns_of(
     return columns
 
 
-def _input(state: JobState, given: pd.DataFrame | None) -> dict[str, Column]:
-    """Return the input as it is stored, but with the types that JSON lacks."""
+def _for_parquet(state: JobState, name: str, values: list[Any]) -> pd.Series[Any] | None:
+    if (field := merge.declared_fields(state.info).get(name)) is None:
+        return None
+    if field.kind == "date-time":  # As in a frame, a time without a zone is given none.
+        return merge.typed_column(values, field)
+    return export_cells.as_declared(values, field, state.info.result_schema or state.info.schema)
+
+
+def _input(state: JobState, given: pd.DataFrame | None, *, whole: bool) -> dict[str, Column]:
+    """Return the input as it is stored, but with the types that JSON lacks.
+
+    With ``whole``, it also has the vectors and bytes that the store leaves out.
+    """
+    lacking = (Decimal, dt.date, *((np.ndarray, np.generic, bytes, dt.time) if whole else ()))
     columns: dict[str, Column] = {**merge.input_values(state)}
     dtypes = state.info.layout["dtypes"]
     if given is None and not all(dtype in _TEXT for dtype in dtypes):
@@ -75,7 +89,7 @@ def _input(state: JobState, given: pd.DataFrame | None) -> dict[str, Column]:
     for at, name in enumerate(columns) if given is not None else ():
         column = given.iloc[:, at]  # type: ignore[union-attr]
         holds_more = dtypes[at] == "object" and any(
-            isinstance(part, Decimal | dt.date)
+            isinstance(part, lacking)
             for cell in column.tolist()
             if type(cell) is not str
             for part in leaves(cell)

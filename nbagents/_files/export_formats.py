@@ -7,11 +7,12 @@ import datetime as dt
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
@@ -25,7 +26,8 @@ Columns = Sequence[tuple[str, list[Any]]]
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 _EXCEL_EXACT = 10**15
 _EXCEL_YEARS = range(1901, 10_000)
-_PARQUET_LEVELS = 40  # of lists. Arrow writes a file with 50, and cannot read it.
+_PARQUET_LEVELS = 40  # Arrow writes a file with 50, and cannot read it.
+_PARQUET_KEYS = 100
 _CHUNK = 5_000
 _WIDEST = 60  # characters in a column of a workbook for people
 
@@ -116,30 +118,41 @@ def _array(column: Column) -> Any:
     import pyarrow.parquet as pq
 
     unfit = (pa.ArrowException, OverflowError, TypeError, ValueError)
-    if not isinstance(column, list) and (
-        column.dtype != object or pd.api.types.infer_dtype(column) == "bytes"
-    ):
+    if not isinstance(column, list) and _is_native(column):
         with contextlib.suppress(*unfit):
             array = pa.array(column)
             # Parquet lacks some of Arrow's types, such as the categories of pd.cut.
             pq.write_table(pa.table({"trial": array[:1]}), pa.BufferOutputStream())
             return array
     cells = export_cells.of(column)
-    # Arrow would add every row's keys to each object, and give all times the first one's zone.
-    kinds = {(type(c), str(getattr(c, "tzinfo", None))) for c in _leaves(cells) if c is not None}
-    types = {kind for kind, _ in kinds}
-    if not types & {dict, list} and (len(kinds) == 1 or types in ({int, float}, {int, Decimal})):
+    if any(cell is not None for cell in cells) and _has_one_type(cells, _PARQUET_LEVELS):
         with contextlib.suppress(*unfit):
             return pa.array(cells)
     return pa.array([None if c is None else encodable(as_text(c)) for c in cells], pa.string())
 
 
-def _leaves(cells: list[Any], room: int = _PARQUET_LEVELS) -> Iterator[Any]:
-    for cell in cells:
-        if isinstance(cell, list) and room:
-            yield from _leaves(cell, room - 1)
-        else:
-            yield cell
+def _is_native(column: pd.Series[Any]) -> bool:
+    """Say if Arrow takes a column as it is, which its cells for other formats would spoil."""
+    if column.dtype != object or pd.api.types.infer_dtype(column) in ("bytes", "time"):
+        return True
+    present = column.dropna().tolist()
+    return bool(present) and all(isinstance(c, np.ndarray) and c.dtype.kind == "f" for c in present)
+
+
+def _has_one_type(cells: list[Any], room: int) -> bool:
+    """Arrow would round a Decimal beside a float, and give all times the first one's zone."""
+    present = [cell for cell in cells if cell is not None]
+    kinds = {(type(cell), str(getattr(cell, "tzinfo", None))) for cell in present}
+    types = {kind for kind, _ in kinds}
+    if types == {list}:
+        return room > 0 and _has_one_type([item for cell in present for item in cell], room - 1)
+    if types == {dict}:
+        keys = {key for cell in present for key in cell}
+        # Each row gets every key, which suits records and not dicts whose keys are data.
+        if not room or not 0 < len(keys) <= max(_PARQUET_KEYS, 2 * min(map(len, present))):
+            return False
+        return all(_has_one_type([cell.get(key) for cell in present], room - 1) for key in keys)
+    return len(kinds) <= 1 or types in ({int, float}, {int, Decimal})
 
 
 def write_xlsx(

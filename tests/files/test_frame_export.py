@@ -78,7 +78,7 @@ CELLS = {
     ],
     "parquet": [
         *("=1+1", "00186", BIG, PRICE, PRICE, Decimal(LONG), TOKYO),
-        *(dt.date(2026, 1, 2), ["a; b"], RECORD, float("-inf")),
+        *(dt.date(2026, 1, 2), ["a; b"], {"due": PRICE}, float("-inf")),
     ],
 }
 
