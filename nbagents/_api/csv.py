@@ -31,7 +31,8 @@ def spawn_agents_on_csv(
     Parameters
     ----------
     csv_path
-        A CSV or xlsx file. Its cells stay text, and it is never overwritten.
+        A CSV or xlsx file, whose cells stay text, or a ``.parquet`` or ``.jsonl`` file, whose
+        cells keep their types. It is never overwritten.
     instruction
         The task, with ``{column}`` placeholders, whose case and spacing may differ from the header.
     output_csv_path

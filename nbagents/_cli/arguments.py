@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
         _workspace_options(new, runs=name in ("run", "resume", "mcp"))
         return new
 
-    run = command("run", "run a job on a CSV or xlsx file")
+    run = command("run", "run a job on the rows of a file")
     run.epilog = _EPILOG
     _run_options(run)
     resume = command("resume", "run a job's pending rows", of_job=True)
@@ -98,7 +98,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _run_options(run: argparse.ArgumentParser) -> None:
-    run.add_argument("file", metavar="FILE", help="a CSV or xlsx file")
+    run.add_argument("file", metavar="FILE", help="a CSV, xlsx, Parquet or JSON Lines file")
     task = run.add_mutually_exclusive_group(required=True).add_argument
     task("-i", "--instruction", metavar="TEXT", help="the task, with {column}; - is standard input")
     task("--instruction-file", metavar="PATH", help="a file that holds the task")
@@ -207,9 +207,11 @@ def call_of(options: argparse.Namespace) -> Call:
 def _with_examples(call: Call, path: str) -> Call:
     from nbagents._files.read import read
 
+    if from_file.has_types(file := Path(path).expanduser()):
+        return dataclasses.replace(call, examples=from_file.with_types(file))
     fits = from_file.fits(dataclasses.replace(call, id_column=None))
     try:
-        frame, _ = read(Path(path).expanduser(), fits)
+        frame, _ = read(file, fits)
     except AgentsError as error:
         if not re.search(r"\b(header|sheet)=", str(error)):
             raise

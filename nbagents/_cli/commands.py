@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from nbagents._api import running
+from nbagents._api.job import handle
 from nbagents._api.workspace import environment_of
 from nbagents._cli import arguments
 from nbagents._cli.following import COMPLETE, conclude, follow, print_json
@@ -48,7 +49,7 @@ def _batched(call: Call, environment: Environment) -> Call:
 
 def resume(options: Namespace) -> int:
     environment = _environment(options)
-    job = registry.open_job(environment, options.job)
+    job = _with_input(environment, options.job)
     redacted_rows.sendable(job)
     wanted = [PENDING, FAILED] if options.retry else [PENDING]
     ended = True
@@ -60,6 +61,14 @@ def resume(options: Namespace) -> int:
         if not ended or job.ended.result():
             break
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
+
+
+def _with_input(environment: Environment, job_id: str) -> LiveJob:
+    """Open a job that is to be exported. The store has its rows only as JSON."""
+    job = registry.open_job(environment, job_id)
+    if job.input is None:
+        job.input = from_file.typed_input(job.state)
+    return job
 
 
 def _environment(options: Namespace) -> Environment:
@@ -100,7 +109,7 @@ def show(options: Namespace) -> int:
 
 
 def export(options: Namespace) -> int:
-    job = arguments.workspace_of(options).job(options.job)
+    job = handle(_with_input(_environment(options), options.job))
     path = job.to_csv(options.path, escape_formulas=not options.no_escape_formulas)
     print_json(job.summary() | {"output_csv_path": str(path)})
     return COMPLETE

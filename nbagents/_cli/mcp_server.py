@@ -49,10 +49,9 @@ class _Tool:
         self._starting = threading.Lock()  # Warnings can be caught for one thread at a time.
 
     async def listed(self, context: Any, params: Any) -> types.ListToolsResult:
-        spec = TOOL_SPEC
-        tool = types.Tool(
-            name=spec.name, description=spec.description, input_schema=spec.parameters
-        )
+        spec = TOOL_SPEC  # Its own words are part of a lead's task, and so must not change.
+        said = spec.description.replace("CSV or xlsx", "CSV, xlsx, Parquet or JSON Lines")
+        tool = types.Tool(name=spec.name, description=said, input_schema=spec.parameters)
         return types.ListToolsResult(tools=[tool])
 
     async def call(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:

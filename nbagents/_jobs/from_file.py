@@ -15,9 +15,10 @@ import pandas as pd
 
 from nbagents._core.decoding import NAME_THE_ENCODING
 from nbagents._core.errors import AgentsError, tell, warn
+from nbagents._core.state import JobState
 from nbagents._core.template import Template, find_column
 from nbagents._jobs.call import Call
-from nbagents._tables import ownership
+from nbagents._tables import cells, merge, ownership
 
 _TOTAL = re.compile(
     r"((grand )?totals?|sum|summe|gesamt|totale|totaal|suma|razem|итого|всего|合計|合计):?",
@@ -45,6 +46,13 @@ def load(
         if pd.api.types.is_list_like(given := getattr(call, argument)):
             call = dataclasses.replace(call, **{argument: list(given)})  # type: ignore[arg-type]
     uses = functools.partial(_uses, call)
+    if has_types(path):
+        stated = {"encoding": encoding, "sheet": sheet, "header": str(header) != "infer" or None}
+        if extra := [name for name, value in stated.items() if value is not None]:
+            raise AgentsError(f"{path.name} is no CSV file or workbook, so leave out {extra[0]}=.")
+        frame = with_types(path)
+        _find_columns(call, list(frame.columns))
+        return frame, dataclasses.replace(call, input_csv_path=str(path))
     frame, hidden = read(
         path, fits(call), encoding, header, sheet, uses=uses, remedy=NAME_THE_ENCODING
     )
@@ -68,6 +76,33 @@ def load(
     if call.on_missing != "ask" and len(frame) > 1 and "".join(frame.iloc[-1][list(sent)]).strip():
         frame = _without_total(frame, path.name)
     return frame, dataclasses.replace(call, input_csv_path=str(path))
+
+
+def has_types(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq", ".jsonl", ".ndjson")
+
+
+def with_types(path: Path) -> pd.DataFrame:
+    """Read one Parquet or JSON Lines file."""
+    from nbagents._sources import kinds
+
+    if not os.path.isfile(path):  # A pattern could lead to the export, or out of the workspace.
+        problem = "is not a file" if os.path.exists(path) else "does not exist"
+        raise AgentsError(f"{path} {problem}. Give the path of one file.")
+    return kinds.opened(path).frame()
+
+
+def typed_input(state: JobState) -> pd.DataFrame | None:
+    """Return a stored job's rows from its file, if that has the types and still has those rows."""
+    info = state.info
+    if not (info.input_csv_path and has_types(path := Path(info.input_csv_path))):
+        return None
+    try:
+        frame, seen = with_types(path)[info.headers], Template.of(info.layout["template"]).seen
+        read = {name: cells.values(frame[name], seen=name in seen) for name in info.headers}
+    except (AgentsError, KeyError):
+        return None
+    return frame if read == merge.input_values(state) else None
 
 
 def fits(call: Call) -> Callable[[list[str]], bool] | None:
