@@ -181,6 +181,7 @@ def recognised(frame: pd.DataFrame, preferred: Environment | None = None) -> dic
                 lost.remove(name)
     for name in {claim.column for claim in claims} - found.keys():
         ours, given = [claim for claim in claims if claim.column == name], answers.given(name)
+        given = given or set(range(len(frame) * has_statuses))  # Every answer may be null.
         # A few cells may have been edited, if all else says that the column is a result.
         share = ownership.MOSTLY if has_statuses and _is_typed(frame[name]) else 1
         explained = len(given & _rows(ours))

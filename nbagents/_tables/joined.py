@@ -27,7 +27,7 @@ def is_forgotten(frame: pd.DataFrame, column: str) -> bool:
 
 def has_statuses(frame: pd.DataFrame) -> bool:
     """Say if a frame has the statuses of a result, in a type that no text file gives back."""
-    names = [name for name in ownership.bookkeeping(list(frame)) if "result_status" in name]
+    names = [name for name in ownership.bookkeeping(list(frame.columns)) if "result_status" in name]
     return any(str(frame[name].dtype) == "string" for name in names)
 
 

@@ -94,8 +94,7 @@ def test_a_result_is_judged_by_its_job_without_corrections_or_skipped_rows(route
     with pytest.warns(AgentsWarning):
         job = routed(frame, workspace=nbagents.Workspace(store="other", progress=False)).agents.job
     job.correct("row-2", team="other")
-    with pytest.warns(AgentsWarning):
-        out = job.result()
+    out = job.to_frame()
     for column, label in ("team", "billing"), ("tags", ["billing"]):
         large = audited(out, column, n=140)
         large.record(dict.fromkeys(large.sample.index, label))

@@ -92,4 +92,4 @@ def _read(path: Path) -> Iterator[NDArray[Any]]:
 def _listed(rows: NDArray[Any]) -> Iterator[tuple[int, int, str, int]]:
     texts = rows["text"].tobytes().hex(" ", 16).split()
     columns = (rows[name].tolist() for name in ("position", "kind"))
-    return zip(*columns, texts, rows["rest"].tolist(), strict=True)  # type: ignore[return-value]
+    return zip(*columns, texts, rows["rest"].tolist(), strict=True)

@@ -45,7 +45,7 @@ class TableColumn(Column):
     def __init__(
         self,
         frames: Frames,
-        attrs: Json,
+        attrs: dict[Any, Any],
         column: Hashable,
         workspace: Workspace | None,
         *,
@@ -301,7 +301,7 @@ def _writer(
     home = registry.environment_of(job_id, environment)
     info, entry = removed.info(home.store, job_id), home.store.ask(lookups.job, job_id)
     about = {"id_column": ours.get("id_column"), "size": entry.total if entry else 0}
-    writer = info and Writer(info, home, None, {"placed": info.layout["fields"], **about})
+    writer = Writer(info, home, None, {"placed": info.layout["fields"], **about}) if info else None
     return writer, environment if workspace else home
 
 
