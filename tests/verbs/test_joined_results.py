@@ -112,6 +112,18 @@ def test_a_chunk_that_failed_whole_counts_as_unanswered(space):
     assert audit.accuracy().estimate == 22 / 24
 
 
+@pytest.mark.parametrize("column", ["team", "team_x"])
+def test_labels_that_were_given_without_the_job_stay(column):
+    def joined(out):
+        twice = pd.concat([TICKETS.assign(region="north"), TICKETS.assign(region="south")])
+        return out.merge(twice.assign(team=1) if column == "team_x" else twice, on="id")
+
+    labels = pd.Series(["sales", "other"] * 24)
+    joined(TICKETS.assign(team="")).assign(**{column: labels}).agents.audit(column).record(labels)
+    audit = joined(routed(TICKETS, None)).agents.audit(column)
+    assert audit.labels.sort_index().tolist() == labels.tolist()
+
+
 def test_a_column_of_the_users_stays_theirs_beside_the_answers(space):
     joined = routed(TICKETS, space).merge(GOLD, on="id", suffixes=("_model", ""))
     audit = joined.agents.audit("team_model", labels="team")

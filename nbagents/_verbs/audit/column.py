@@ -93,7 +93,7 @@ class Column:
         ours |= {*answers, *(other + SUFFIX for other in (*ours, self.header))}
         self.name, self.frame = self.header, named
         # Labels go by the names from before a merge, unless some were given under the new ones.
-        if writer and writer.spelt and not self._has_labels():
+        if writer and writer.spelt and not self._labelled_as_merged:
             self.name = writer.name_of(self.header)
             inputs = {writer.spelt[n]: n for n in writer.info.headers if n in writer.spelt}
             swapped = {new: old for old, new in inputs.items()} | inputs
@@ -105,15 +105,20 @@ class Column:
         self.by = seen or self.visible
         self.shown = self.by if ours.isdisjoint(self.by) else self.visible
 
-    def _has_labels(self) -> bool:
-        renamed = self.writer and self.writer.name_of(self.header) != self.header
-        notes = self.store.notes("labels") if renamed else ()
-        return any(note["column"] == self.header and "label" in note for note in notes)
+    @functools.cached_property
+    def _labelled_as_merged(self) -> bool:
+        """Whether labels were given on such a frame while its job was not known."""
+        assert self.writer is not None
+        renamed, inputs = self.writer.name_of(self.header) != self.header, self.writer.info.headers
+        notes = (n for n in self.store.notes("labels") if n["column"] == self.header)
+        known_by = {tuple(note["by"]) for note in notes if "label" in note}
+        ours = [{*by} for by in known_by if {*by} <= {*self.given.columns}]
+        return any(renamed or not by <= {*inputs} for by in ours)
 
     @functools.cached_property
     def originals(self) -> list[int]:
         """For each row, the first of those that a merge has made of one row of the job."""
-        if not (self.writer and self.writer.spelt):
+        if not (self.writer and self.writer.spelt) or self._labelled_as_merged:
             return list(range(len(self.frame)))
         spelt, seen = self.writer.spelt, self.writer.layout.template.seen
         inputs = [spelt[name] for name in self.writer.info.headers if name in spelt]
