@@ -9,6 +9,7 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError, tell
 from nbagents._jobs.environment import Environment
+from nbagents._sources import kinds
 
 _NEVER_REACHED = (
     "other exports, saved notebooks, files of save_answers, git history and the provider's own logs"
@@ -49,16 +50,11 @@ def forget(environment: Environment, rows: Any) -> Forgotten:
             "forget takes a frame, and a Series could be a row or a column. Use double brackets, "
             "as in df.loc[[7]]."
         )
-    frame = rows if isinstance(rows, pd.DataFrame) else _loaded(rows)
+    frame = rows
+    if not isinstance(rows, pd.DataFrame):
+        frame = kinds.opened(rows, on_disk=environment.on_disk).frame()
     if frame.empty:
         raise AgentsError("forget was given no rows, and erased nothing. Check your selection.")
     outcome = forget(environment, frame)
     tell(repr(report := Forgotten(outcome.erased, [*outcome.unreached, _NEVER_REACHED])))
     return report
-
-
-def _loaded(rows: Any) -> pd.DataFrame:
-    from nbagents._sources import frames, kinds
-
-    parts = [frames.to_pandas(batch) for batch in kinds.opened(rows).batches()]
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()

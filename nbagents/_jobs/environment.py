@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbagents._config.profiles import Profiles
+from nbagents._core import no_disk
 from nbagents._core.model import Model
 from nbagents._core.work import Toolset
 from nbagents._engine.approvals import Policy
@@ -56,6 +57,11 @@ class Environment:
     @property
     def folder(self) -> Path:
         return self.profiles.folder
+
+    @property
+    def on_disk(self) -> bool:
+        """Whether its jobs may write files that the user has not asked for."""
+        return not no_disk.applies(self.profiles.store)
 
     @functools.cached_property
     def store(self) -> Store:

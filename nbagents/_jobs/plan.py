@@ -247,7 +247,7 @@ def _config(call: Call, environment: Environment) -> WorkerConfig:
     if not isinstance(backend, Backend):
         raise AgentsError(f"backend must be Codex(...) or AgentsSDK(agent), not {backend!r:.80}.")
     profiles = environment.profiles
-    if backend.stores_transcripts and no_disk.applies(profiles.store):
+    if backend.stores_transcripts and not environment.on_disk:
         raise AgentsError(
             f"store=None writes nothing to disk, but the backend {backend.name!r} saves each "
             "row's conversation there. Use the built-in worker, or a store."

@@ -47,7 +47,6 @@ class PreparedCall:
         one key."""
         call, environment = plan.call, plan.environment
         fields = known_fields(plan.schema, reports=plan.reports)
-        frame = writers.remembering(frame)
         named = frame.set_axis(cells.headers(frame), axis=1)
         table = Table.of(
             frame,

@@ -32,7 +32,9 @@ def take(environment: Environment, job_id: str, corrected: Set[str]) -> tuple[Js
     entry = file.entry() if file.exists() else None
     if entry is None or entry.kind != "job":
         raise AgentsError(f"Job {job_id[:8]} cannot be read.")
-    layout, outline = Layout.of(info := file.info()), remains.outline(file, entry.total)
+    if (info := file.info()).stream:
+        return note_of_stream(info, entry.total), {"keys": ""}, {"info": removed.text_of(info)}
+    layout, outline = Layout.of(info), remains.outline(file, entry.total)
     note: Json = removed.note_of(info) | {"placed": layout.fields, "size": entry.total}
     note["id_column"] = matching.id_column(info.headers, outline.sample)
     rows: Json = {"keys": outline.keys, "labels": outline.labels}
@@ -60,9 +62,17 @@ def take(environment: Environment, job_id: str, corrected: Set[str]) -> tuple[Js
     return note, rows, text
 
 
+def note_of_stream(info: JobInfo, size: int) -> Json:
+    named = {"placed": info.layout["fields"], "id_column": info.stream["options"]["id_column"]}
+    return removed.note_of(info) | named | {"size": size, "streamed": True}
+
+
 def entries(store: Store, info: JobInfo, note: Json, frame: pd.DataFrame) -> written.Entries:
     """Return what a job wrote beside a frame's texts. Its columns must be named by text."""
-    if not (rows := store.ask(remains.kept, note["rows"])):
+    if streamed := "streamed" in note:  # Any row may be one of its.
+        marks = "".join(key[:MARK] for key in _keys(Layout.of(info), frame))
+        rows, note = {"keys": marks, "labels": None, "named": True}, note | {"size": len(frame)}
+    elif not (rows := store.ask(remains.kept, note["rows"])):
         return {}
     text, attached = note["text"] or {}, rows.get("attached")
     tasks = _tasks(Layout.of(info), rows, frame)
@@ -98,7 +108,8 @@ def entries(store: Store, info: JobInfo, note: Json, frame: pd.DataFrame) -> wri
         }
         if row in results:
             entry["said"] = {name: results[row].get(f) for f, name in note["placed"].items()}
-        found.setdefault(seen, []).append(entry)
+        if row in results or not streamed:
+            found.setdefault(seen, []).append(entry)
     return found
 
 
@@ -109,14 +120,17 @@ def _tasks(layout: Layout, rows: Json, frame: pd.DataFrame) -> dict[int, tuple[s
     template, places = layout.template, dict[str, list[int]]()
     for row, mark in enumerate(_split(rows["keys"])):
         places.setdefault(mark, []).append(row)
-    columns = {name: cells.values(frame[name]) for name in template.seen}
-    keys = digests(template.render_all(columns, len(frame)))
-    found: dict[int, tuple[str, str]] = {}
+    keys, found = _keys(layout, frame), dict[int, tuple[str, str]]()
     for first, seen in dict(zip(keys, written.texts(frame, template.seen), strict=True)).items():
         repeats = (digest(f"{first} {n}") for n in itertools.count(2))  # if equal tasks all ran
         for key in (first, *itertools.takewhile(lambda key: key[:MARK] in places, repeats)):
             found |= dict.fromkeys(places.get(key[:MARK], ()), (seen, key))
     return found
+
+
+def _keys(layout: Layout, frame: pd.DataFrame) -> list[str]:
+    columns = {name: cells.values(frame[name]) for name in layout.template.seen}
+    return digests(layout.template.render_all(columns, len(frame)))
 
 
 def _split(marks: str) -> list[str]:

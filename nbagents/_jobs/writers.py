@@ -128,7 +128,10 @@ def _find_in(job_id: str, environment: Environment) -> Writer | None:
     except AgentsError:
         note = removed.note(environment.store, job_id)
         return Writer(removed.info_in(note), environment, None, note) if note else None
-    return Writer(job.state.info, job.environment, job, {})
+    if (info := job.state.info).stream:  # It holds no rows, and so is like one that was pruned.
+        note = removed_rows.note_of_stream(info, job.state.progress.total)
+        return Writer(info, job.environment, None, note | {"text": {"info": {}}})
+    return Writer(info, job.environment, job, {})
 
 
 def of(frame: pd.DataFrame, column: str, otherwise: Environment) -> Writer | None:
@@ -267,6 +270,8 @@ def is_unedited(frame: pd.DataFrame, environment: Environment, job_id: str, colu
         writer = writer if set(writer.layout.template.seen) <= set(frame.columns) else None
     if writer is None:
         return False
+    if "streamed" in writer.note and column in writer.layout.confidences.values():
+        return is_unedited(frame, environment, job_id, column.removesuffix(SUFFIX))
     pairs = enumerate(zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True))
     changed = {
         row

@@ -83,7 +83,7 @@ class PolarsQuery(PolarsFrame):
 
     @functools.cached_property
     def _spool(self) -> Spool:
-        spool = Spool()
+        spool = Spool(on_disk=self.on_disk)
         with _polars_errors():
             for part in sized(map(_arrow, self._frame.collect_batches(chunk_size=MOST_ROWS))):
                 spool.add(part)

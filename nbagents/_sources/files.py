@@ -126,9 +126,9 @@ class _ParsedFiles(_Files):
 
     _schema: pa.Schema
 
-    def __init__(self, given: Sequence[str], paths: Sequence[Path]) -> None:
+    def __init__(self, given: Sequence[str], paths: Sequence[Path], spool: Spool) -> None:
         super().__init__(given, paths)
-        self._spool = Spool()
+        self._spool = spool
 
     @property
     def schema(self) -> pa.Schema:
@@ -144,8 +144,8 @@ class _ParsedFiles(_Files):
 class Sheets(_ParsedFiles):
     """CSV files and workbooks, whose cells are text."""
 
-    def __init__(self, given: Sequence[str], paths: Sequence[Path], fits: Fits) -> None:
-        super().__init__(given, paths)
+    def __init__(self, given: Sequence[str], paths: Sequence[Path], spool: Spool, fits: Fits) -> None:
+        super().__init__(given, paths, spool)
         self._hidden: list[str] = []
         schemas = {}
         for path in paths:
@@ -178,8 +178,8 @@ def _without_options() -> Iterator[None]:
 class JsonLines(_ParsedFiles):
     """Files with a JSON object on each line. Every line counts towards a column's type."""
 
-    def __init__(self, given: Sequence[str], paths: Sequence[Path]) -> None:
-        super().__init__(given, paths)
+    def __init__(self, given: Sequence[str], paths: Sequence[Path], spool: Spool) -> None:
+        super().__init__(given, paths, spool)
         found = {path: kinds for path in paths if (kinds := _types_in(path))}
         if not found:
             raise AgentsError(f"{paths[0]} is empty. It needs a JSON object on each line.")

@@ -23,9 +23,15 @@ _FORMATS = {
 }
 
 
-def opened(source: Any, fits: Fits = None) -> Source:
+def opened(source: Any, fits: Fits = None, *, on_disk: bool = True) -> Source:
     """Return a table to read. ``fits`` knows the header of a sheet by the columns of the call."""
     check(source)
+    found = _frame(source) or _files(paths_in(source), fits, on_disk)
+    found.on_disk = on_disk
+    return found
+
+
+def _frame(source: Any) -> Source | None:
     from nbagents._sources import arrow_frames, pandas_frames, relations
 
     if isinstance(source, pd.DataFrame):
@@ -40,7 +46,7 @@ def opened(source: Any, fits: Fits = None) -> Source:
         return arrow_frames.ArrowTable(source)
     if kinds.is_duckdb_relation(source):
         return relations.Relation(source)
-    return _files(paths_in(source), fits)
+    return None
 
 
 def check(source: Any) -> None:
@@ -78,8 +84,9 @@ def paths_in(source: Any) -> list[str]:
     return list(map(patterns.absolute, listed)) if named else []
 
 
-def _files(given: list[str], fits: Fits) -> Source:
+def _files(given: list[str], fits: Fits, on_disk: bool) -> Source:
     from nbagents._sources import files
+    from nbagents._sources.spool import Spool
 
     paths = patterns.files_of(given)
     formats = {_FORMATS.get(path.suffix.lower()): path for path in reversed(paths)}
@@ -94,5 +101,5 @@ def _files(given: list[str], fits: Fits) -> Source:
     if "Parquet" in formats:
         return files.ParquetFiles(given, paths)
     if "JSON Lines" in formats:
-        return files.JsonLines(given, paths)
-    return files.Sheets(given, paths, fits)
+        return files.JsonLines(given, paths, Spool(on_disk=on_disk))
+    return files.Sheets(given, paths, Spool(on_disk=on_disk), fits)

@@ -57,7 +57,7 @@ class Relation(Source):
 
     @functools.cached_property
     def _spool(self) -> Spool:
-        spool = Spool()
+        spool = Spool(on_disk=self.on_disk)
         with duckdb_errors("run the query"), _reader(self._read.project("*")) as reader:
             for part in sized(pa.Table.from_batches([batch]) for batch in reader):
                 spool.add(part)

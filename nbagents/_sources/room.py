@@ -16,13 +16,20 @@ _WITHOUT_JOB = ("audit", "explode", "export")
 _UNITS = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB"]
 
 
-def check(source: Source, verb: str) -> None:
-    if source.in_memory:
-        return
+def _needed(source: Source, verb: str) -> tuple[int, int]:
     rows, weight = (number or 0 for number in source.size())
-    needed = weight * _COPIES + (0 if verb in _WITHOUT_JOB else rows * _RECORD_BYTES)
-    if rows <= _MANY_ROWS and needed <= _MANY_BYTES:
+    return rows, weight * _COPIES + (0 if verb in _WITHOUT_JOB else rows * _RECORD_BYTES)
+
+
+def is_large(source: Source, verb: str) -> bool:
+    rows, needed = (0, 0) if source.in_memory else _needed(source, verb)
+    return rows > _MANY_ROWS or needed > _MANY_BYTES
+
+
+def check(source: Source, verb: str) -> None:
+    if not is_large(source, verb):
         return
+    rows, needed = _needed(source, verb)
     holds = f"{verb} holds all {rows:,} rows in memory, which takes about {needed / 1e9:,.1f} GB"
     if needed > (room := _memory()):
         raise AgentsError(

@@ -21,6 +21,7 @@ class Source(ABC):
     """A table as one call sees it. Open it again to see what has changed since."""
 
     in_memory = False
+    on_disk = True  # It may put its rows aside in a temporary file.
 
     @property
     @abstractmethod

@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from nbagents._verbs.evaluate.evaluation import Evaluation
     from nbagents._verbs.pilot.pilot import Pilot
     from nbagents._verbs.reduce.summary import Summaries, Summary
+    from nbagents._verbs.streamed_rows import StreamedRows
 
 Frame = TypeVar("Frame")  # the kind of table that comes back
+Into = str | os.PathLike[str] | tuple[Any, str] | None
 
 # Why a verb leaves an option out.
 _NO_COLUMNS = "it adds no column to the frame"
@@ -55,19 +57,34 @@ class Agents(Generic[Frame]):
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
 
-    def _loaded(self, verb: str, call: Call | None = None, writes: Any = None) -> HeldRows:
+    def _loaded(
+        self, verb: str, environment: Environment, call: Call | None = None, writes: Any = None
+    ) -> HeldRows:
         """Return all rows. ``call`` has placeholders to check, and ``writes`` is an output."""
         return HeldRows(self._frame)
+
+    def _read(
+        self, verb: str, environment: Environment, call: Call | None = None, into: Any = None
+    ) -> HeldRows | StreamedRows:
+        """Return the rows for a verb that can also take them in batches."""
+        if into is None:
+            return self._loaded(verb, environment, call)
+        from nbagents._sources import kinds
+
+        source = kinds.opened(self._frame)
+        from nbagents._verbs.streamed_rows import StreamedRows
+
+        return StreamedRows(source, source.attrs, into)
 
     def _asked(
         self, verb: str, instruction: str, options: dict[str, Any]
     ) -> tuple[HeldRows, Call, Environment]:
         call, environment = _call(instruction, options)
-        rows = self._loaded(verb, call)
+        rows = self._loaded(verb, environment, call)
         return rows, rows.asking(call), environment
 
     @takes_options()
-    def map(self, instruction: str, **options: Any) -> Frame:
+    def map(self, instruction: str, *, into: Into = None, **options: Any) -> Frame:
         """Give each row to an agent, and return a new frame with the results as columns.
 
         Running the same call again reuses every finished row, which is also how a job resumes.
@@ -76,6 +93,9 @@ class Agents(Generic[Frame]):
         ----------
         instruction
             The task, with ``{column}`` placeholders.
+        into
+            The path of a Parquet file, or ``(duckdb_connection, "name")``. The rows then stream
+            there in little memory, and the call returns its ``Job``.
 
         Returns
         -------
@@ -90,18 +110,26 @@ class Agents(Generic[Frame]):
         ...     output_schema={"team": ["billing", "shipping", "other"], "urgent": bool},
         ... )
         """
-        return cast(Frame, _job(*self._asked("map", instruction, options), wait=True).result())
+        call, environment = _call(instruction, options)
+        job = self._read("map", environment, call, into).start(call, environment, wait=True)
+        return cast(Frame, job.result())
 
     @takes_options()
-    def submit(self, instruction: str, **options: Any) -> Job:
+    def submit(self, instruction: str, *, into: Into = None, **options: Any) -> Job:
         """Start what ``map`` does in the background, and return its ``Job`` at once.
+
+        Parameters
+        ----------
+        into
+            As for ``map``. The source is read before this returns.
 
         Examples
         --------
         >>> job = df.agents.submit("Summarise {text}")
         >>> out = await job
         """
-        return _job(*self._asked("submit", instruction, options), wait=False)
+        call, environment = _call(instruction, options)
+        return self._read("submit", environment, call, into).start(call, environment, wait=False)
 
     @takes_options()
     def pilot(self, instruction: str, *, n: int = 20, seed: int = 0, **options: Any) -> Pilot:
@@ -123,16 +151,14 @@ class Agents(Generic[Frame]):
         --------
         >>> df.agents.pilot("Is this urgent? {body}", output_schema={"urgent": bool}).cost
         """
-        from nbagents._verbs.pilot.pilot import pilot
-
-        rows, call, environment = self._asked("pilot", instruction, options)
-        return pilot(rows.frame, call, environment, n, seed)
+        call, environment = _call(instruction, options)
+        return self._read("pilot", environment, call).pilot(call, environment, n, seed)
 
     @takes_options(
         output_schema="its answer is yes or no. For other fields, use map", prefix=_NO_COLUMNS
     )
     def filter(
-        self, instruction: str, *, on_failure: Literal["raise", "drop"] = "raise", **options: Any
+        self, instruction: str, *, on_failure: Literal["raise", "drop"] = "raise", into: Into = None, **options: Any
     ) -> Frame:
         """Return the rows for which the instruction holds.
 
@@ -143,21 +169,16 @@ class Agents(Generic[Frame]):
         on_failure
             For rows that failed or are still pending: ``"raise"`` a ``JobError``, whose ``result``
             has the other rows that were kept, or ``"drop"`` them with a warning.
+        into
+            As for ``map``: where the rows that are kept go.
 
         Examples
         --------
         >>> refunds = df.agents.filter("The customer asks for a refund: {body}")
         """
-        from nbagents._verbs.filter import filter_rows
-
-        rows, call, environment = self._asked("filter", instruction, options)
-        try:
-            kept = filter_rows(rows.frame, call, environment, on_failure)
-        except JobError as error:
-            if error.result is not None:
-                error.result = rows.filtered(error.result)
-            raise
-        return cast(Frame, rows.filtered(kept))
+        call, environment = _call(instruction, options)
+        rows = self._read("filter", environment, call, into)
+        return cast(Frame, rows.filter(call, environment, on_failure))
 
     @takes_options(
         prefix=_NO_COLUMNS,
@@ -322,7 +343,7 @@ class Agents(Generic[Frame]):
         from nbagents._verbs.evaluate.evaluate import evaluate
 
         call, environment = _call("", options, output_schema=output_schema)
-        rows = self._loaded("evaluate")
+        rows = self._loaded("evaluate", environment)
         if call.columns is None:
             rows.check_all_shown("columns=")
         return evaluate(rows.frame, call, environment, instructions, truth, models)
@@ -369,11 +390,10 @@ class Agents(Generic[Frame]):
         >>> audit.record(truth)  # or label the rows in the widget
         >>> audit.shares()
         """
-        from nbagents._verbs.audit.audit import Audit
-        from nbagents._verbs.match.pairs import for_audit
+        from nbagents._api.workspace import environment_of
 
-        frame = self._loaded("audit").frame
-        return Audit(*for_audit(frame, column), n, seed, workspace, labels, sampling, coder)
+        rows = self._read("audit", environment_of(workspace))
+        return rows.audit(column, n, seed, workspace, labels, sampling, coder)
 
     @takes_options(**_NOT_FOR_LINKS)
     def match(
@@ -435,7 +455,8 @@ class Agents(Generic[Frame]):
         from nbagents._verbs.match.match import match
 
         call, environment = _call(instruction, options)
-        rows, other = self._loaded("match", writes=call.output_csv_path), _held(right, "match")
+        rows = self._loaded("match", environment, writes=call.output_csv_path)
+        other = _held(right, "match", environment)
         if on is None:
             rows.check_all_shown("on=")
         if on is None and right_on is None:
@@ -498,7 +519,7 @@ class Agents(Generic[Frame]):
         from nbagents._verbs.match.dedupe import dedupe
 
         call, environment = _call(instruction, options)
-        rows = self._loaded("dedupe", writes=call.output_csv_path)
+        rows = self._loaded("dedupe", environment, writes=call.output_csv_path)
         if on is None:
             rows.check_all_shown("on=")
         out = dedupe(
@@ -525,7 +546,7 @@ class Agents(Generic[Frame]):
         """
         from nbagents._verbs.explode import explode
 
-        rows = self._loaded("explode")
+        rows = self._loaded("explode", _environment())
         return cast(Frame, rows.exploded(explode(rows.frame, column, _environment()), str(column)))
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -541,7 +562,8 @@ class Agents(Generic[Frame]):
         from nbagents._api import frame_export
 
         target = Path(path).expanduser().absolute()
-        frame_export.write(self._loaded("export", writes=target).frame, target, _environment)
+        frame = self._loaded("export", _environment(), writes=target).frame
+        frame_export.write(frame, target, _environment)
         return target
 
     @property
@@ -572,17 +594,17 @@ def job_in(attrs: Mapping[Any, Any]) -> LiveJob:
 def _call(instruction: str, options: dict[str, Any], **own: Any) -> tuple[Call, Environment]:
     call, environment = call_of(instruction, options, **own)
     if call.examples is not None:
-        call = dataclasses.replace(call, examples=_held(call.examples, "examples=").frame)
+        call = dataclasses.replace(call, examples=_held(call.examples, "examples=", environment).frame)
     return call, environment
 
 
-def _held(given: Any, verb: str) -> HeldRows:
+def _held(given: Any, verb: str, environment: Environment) -> HeldRows:
     """Load an argument that is a table. Anything else is left for the verb to refuse."""
     if not isinstance(given, pd.DataFrame):
         from nbagents._sources import kinds
 
         if kinds.is_table(given):
-            source = kinds.opened(given)
+            source = kinds.opened(given, on_disk=environment.on_disk)
             from nbagents._verbs.native_results import held
 
             return held(source, given, verb)
@@ -593,12 +615,3 @@ def _environment() -> Environment:
     from nbagents._api.workspace import environment_of
 
     return environment_of()
-
-
-def _job(rows: HeldRows, call: Call, environment: Environment, *, wait: bool) -> Job:
-    from nbagents._api import running
-    from nbagents._jobs.prepared_call import PreparedCall
-
-    prepared = PreparedCall.of(rows.frame, call, environment)
-    rows.check_columns([*prepared.table.frame.columns, *prepared.table.layout.fields.values()])
-    return rows.handle(running.run(prepared) if wait else running.start(prepared))

@@ -5,11 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from collections.abc import Hashable
+from nbagents._core.errors import JobError
 
 if TYPE_CHECKING:
     from nbagents._api.job import Job
     from nbagents._jobs.call import Call
     from nbagents._jobs.live_job import LiveJob
+    from nbagents._jobs.environment import Environment
+    from nbagents._verbs.audit.audit import Audit
+    from nbagents._verbs.pilot.pilot import Pilot
 
 
 class HeldRows:
@@ -17,6 +22,36 @@ class HeldRows:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
+
+    def start(self, call: Call, environment: Environment, *, wait: bool) -> Job:
+        from nbagents._api import running
+        from nbagents._jobs.prepared_call import PreparedCall
+
+        prepared = PreparedCall.of(self.frame, self.asking(call), environment)
+        self.check_columns([*prepared.table.frame.columns, *prepared.table.layout.fields.values()])
+        return self.handle(running.run(prepared) if wait else running.start(prepared))
+
+    def pilot(self, call: Call, environment: Environment, n: int, seed: int) -> Pilot:
+        from nbagents._verbs.pilot.pilot import pilot
+
+        return pilot(self.frame, self.asking(call), environment, n, seed)
+
+    def filter(self, call: Call, environment: Environment, on_failure: str) -> Any:
+        from nbagents._verbs.filter import filter_rows
+
+        try:
+            kept = filter_rows(self.frame, self.asking(call), environment, on_failure)
+        except JobError as error:
+            if error.result is not None:
+                error.result = self.filtered(error.result)
+            raise
+        return self.filtered(kept)
+
+    def audit(self, column: Hashable, *options: Any) -> Audit:
+        from nbagents._verbs.audit.audit import Audit
+        from nbagents._verbs.match.pairs import for_audit
+
+        return Audit(*for_audit(self.frame, column), *options)
 
     def asking(self, call: Call) -> Call:
         """Return a call with ``{column}`` placeholders as it is to run on these rows."""

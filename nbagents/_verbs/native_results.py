@@ -28,7 +28,7 @@ from nbagents._tables import ownership
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._verbs.held_rows import HeldRows
 from nbagents._verbs.match.choosing import PAIRS
-from nbagents._verbs.written_values import as_written
+from nbagents._jobs.written_values import as_written
 
 Convert = Callable[[pd.DataFrame], Any]
 
@@ -62,7 +62,7 @@ def held(source: Source, given: Any, verb: str) -> HeldRows:
     frame.attrs = attrs
     if verb != "explode":  # It passes the values on in their native types.
         frame = as_written(frame, table, environment_of)
-    return (_ArrowRows if kinds.is_frame(given) else _FileRows)(frame, source, table)
+    return (_ArrowRows if kinds.is_frame(given) else FileRows)(frame, source, table)
 
 
 class TableJob(Job):
@@ -87,7 +87,7 @@ class TableJob(Job):
         return super()._export_target(path)
 
 
-class _FileRows(HeldRows):
+class FileRows(HeldRows):
     """Files come back as pandas."""
 
     def __init__(self, frame: pd.DataFrame, source: Source, table: pa.Table) -> None:
@@ -123,10 +123,10 @@ class _DaskRows(HeldRows):
         return TableJob(job, self._mapped)
 
     def _mapped(self, out: pd.DataFrame) -> Any:
-        return _remembered(self._source.of_pandas(out), out.attrs, self._mapped)
+        return remembered(self._source.of_pandas(out), out.attrs, self._mapped)
 
     def filtered(self, kept: pd.DataFrame) -> Any:
-        return _remembered(self._source.of_pandas(kept), kept.attrs)
+        return remembered(self._source.of_pandas(kept), kept.attrs)
 
     def exploded(self, out: pd.DataFrame, column: str) -> Any:
         return self.filtered(out)
@@ -160,7 +160,7 @@ class _ArrowRows(HeldRows):
         at = names.index(pairs["by"])
         first = at - len(pairs.get("theirs", ()))
         new: dict[str, Column] = {}
-        if isinstance(right, _ArrowRows | _FileRows) and not pairs["many"]:
+        if isinstance(right, _ArrowRows | FileRows) and not pairs["many"]:
             taken = right.table.take(pa.array(out[pairs["by"]], pa.int64()))
             columns = zip(names[first:at], taken.schema, taken.columns, strict=True)
             new = {name: (f.with_name(name).with_nullable(True), c) for name, f, c in columns}
@@ -170,15 +170,15 @@ class _ArrowRows(HeldRows):
     def _rebuilt(self, out: pd.DataFrame, new: Mapping[str, Column]) -> Any:
         rows = self.table.take(pa.array(out.index, pa.int64()))
         columns = [new.get(name) or (rows.field(name), rows.column(name)) for name in out.columns]
-        return _remembered(self._source.native(table_of(columns, out.attrs), None), out.attrs)
+        return remembered(self._source.native(table_of(columns, out.attrs), None), out.attrs)
 
 
 def _mapped(source: Source, table: pa.Table, job: LiveJob, out: pd.DataFrame) -> Any:
     result = source.native(with_results(table, out, job.state.info, whole=True), None)
-    return _remembered(result, out.attrs, functools.partial(_mapped, source, table, job))
+    return remembered(result, out.attrs, functools.partial(_mapped, source, table, job))
 
 
-def _remembered(result: Any, attrs: Mapping[Any, Any], convert: Convert | None = None) -> Any:
+def remembered(result: Any, attrs: Mapping[Any, Any], convert: Convert | None = None) -> Any:
     """Only pandas has attrs, so another table's are kept here for as long as it lives."""
     job_id = attrs.get(ATTRS_KEY, {}).get("job")
     job = next((handle(one) for one in registry.alive() if one.id == job_id), None)

@@ -51,13 +51,13 @@ class StreamedJob(LiveJob):
                 raise AgentsError(
                     f"Job {self.id[:8]} read a table that only its own process had. {_AGAIN}"
                 )
-            source, sink = self._source or kinds.opened(stream["paths"]), self._sink
+            source = self._source or kinds.opened(stream["paths"], on_disk=self.environment.on_disk)
             call = dataclasses.replace(self.plan().call, **stream["options"])
             scan = Scan(source, call, self.environment)
             if scan.digest != stream["digest"] and not (changed_too and call.reuse):
                 raise AgentsError(f"The rows of job {self.id[:8]} have changed since. {_AGAIN}")
             scan.look_up(attended=self.approvals.attended)
-            self.take(scan, sink, called=False)
+            self.take(scan, self._sink, called=False)
         assert self.scan is not None
         return self.scan
 

@@ -21,6 +21,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._jobs.streaming.row_table import BLOCKED, PENDING, REUSED, SKIPPED, Outcome, RowTable
+from nbagents._jobs.written_values import as_written
 from nbagents._sources.frames import to_pandas
 from nbagents._sources.sinks import Sink
 from nbagents._sources.source import Source
@@ -39,7 +40,7 @@ class Scan:
     def __init__(
         self, source: Source, call: Call, environment: Environment, sink: Sink | None = None
     ) -> None:
-        on_disk = not no_disk.applies(environment.store.folder)
+        on_disk = environment.on_disk
         self.source, self.rows = source, RowTable(on_disk=on_disk)
         self._spool, self._starts = Spool(sink and sink.folder, on_disk=on_disk), [0]
         self._read(Plan.of_table(call, environment))
@@ -49,7 +50,7 @@ class Scan:
         blanks, named = Blanks(), False
         for batch in itertools.chain([next(batches, self.source.schema.empty_table())], batches):
             start = self._starts[-1]
-            part = PreparedCall.on(plan, to_pandas(batch, gaps=True), start=start)
+            part = PreparedCall.on(plan, self._frame(batch, plan.environment), start=start)
             if not start:
                 self.empty, plan = part.subset([], part.plan.call.name), part.plan
             self._check_columns(part, start)
@@ -136,8 +137,13 @@ class Scan:
         return pa.concat_tables(parts or [self.source.schema.empty_table()])
 
     def frame_of(self, batch: pa.Table, positions: Sequence[int]) -> pd.DataFrame:
-        frame = to_pandas(batch.select(cells.headers(self.empty.table.frame)), gaps=True)
-        return frame.set_axis(pd.Index(positions, dtype="int64"))
+        frame = self._frame(batch, self.empty.plan.environment)
+        return frame[cells.headers(self.empty.table.frame)].set_axis(pd.Index(positions, dtype=int))
+
+    def _frame(self, batch: pa.Table, environment: Environment) -> pd.DataFrame:
+        frame = to_pandas(batch, gaps=True)
+        frame.attrs = {**self.source.attrs}
+        return as_written(frame, batch, lambda: environment)
 
     def call_on(self, positions: Sequence[int], most_bytes: float = float("inf")) -> PreparedCall:
         """Return the call on some rows. They have their ids and keys, and positions as labels."""

@@ -25,7 +25,6 @@ def of_batches(
     frames: Frames,
     attrs: dict[Any, Any],
     column: Hashable,
-    *,
     n: int,
     seed: int,
     workspace: Workspace | None,
