@@ -131,7 +131,7 @@ class Table:
                 ids += [None] * batch.size
             else:
                 cells.check_depth(self.id_column, columns[self.id_column], len(ids))
-                ids += map(_source_id, columns[self.id_column])
+                ids += map(source_id, columns[self.id_column])
             labels += map(dumps, map(cells.plain_or_marked, batch.labels or ()))
         for row, key in enumerate(keys) if distinct else ():
             repeats[key] += 1
@@ -179,7 +179,7 @@ def _dtype(column: pd.Series[Any]) -> str:
     return "decimal" if exact else str(column.dtype)
 
 
-def _source_id(cell: Any) -> str | None:
+def source_id(cell: Any) -> str | None:
     whole = isinstance(cell, float) and cell.is_integer()  # One blank makes a column of ids floats.
     text = encodable(as_text(int(cell) if whole else cell))
     return text if text.strip() else None
