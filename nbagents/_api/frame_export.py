@@ -17,7 +17,7 @@ from nbagents._files import export, export_cells
 from nbagents._jobs import writers
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, corrections, decimals, matching, merge
+from nbagents._tables import cells, decimals, matching, merge
 from nbagents._tables.layout import ATTRS_KEY
 
 _RETURNED = "returned"  # in attrs: the shape of a result that is not its job's own frame
@@ -106,8 +106,7 @@ def _replaced_answers(frame: pd.DataFrame, job: LiveJob, rows: int) -> str | Non
     ours, now = _columns(frame), job.frame()[0]
     assert job.input is not None
     shown, said = _columns(now), _columns(merge.merged(job.input, job.state, {}, {})[0])
-    notes = job.environment.store.notes(corrections.TOPIC)
-    earlier = Counter(_untyped(note["value"]) for note in notes if "value" in note)
+    earlier = Counter(map(_untyped, job.environment.store.note_files.values_seen()))
     status = ours.get(job.state.info.layout["prefix"] + "result_status", ())
     earlier[""] += sum(str(one) in ("pending", "running", "failed") for one in status)
     owners, theirs = (one.attrs[ATTRS_KEY].get("columns", {}) for one in (frame, now))
