@@ -103,6 +103,11 @@ def needed(lock: Json) -> int:
     return int(lock["needed"])
 
 
+def sharing(digests: Iterable[str]) -> list[str]:
+    """Return the digests that get a share. Their lock is that of all the rows."""
+    return [digest for _, digest in _smallest(digests)]
+
+
 def _smallest(digests: Iterable[str]) -> list[tuple[int, str]]:
     chosen: list[tuple[int, str]] = []
     for digest in digests:
@@ -142,7 +147,7 @@ def _opened(lock: Json, fitting: dict[int, set[str]]) -> bytes | None:
 def _secrets(points: list[list[tuple[int, int]]], count: int) -> Iterator[int]:
     """Yield what one choice of shares after another gives. A share has a point for each row that
     fits its hint, so those with the fewest are the likeliest to be right."""
-    points, draw, tried = sorted(points, key=len), random.Random(0), set()
+    points, draw, tried = sorted(points, key=len), random.Random(0), set[object]()
     choices = math.comb(len(points), count) * math.prod(map(len, points))
     for _ in range(_MOST_TRIES):
         if len(tried) == choices:

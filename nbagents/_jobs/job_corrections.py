@@ -3,66 +3,136 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
 
 from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.records import JobInfo
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, dumps
-from nbagents._jobs import removed
+from nbagents._jobs import erased_notes, removed
+from nbagents._jobs.sealed_notes import PARTLY, SealedNotes, new_id
+from nbagents._store.notes import SHARED
 from nbagents._tables import corrections, given_values
 from nbagents._tables.corrections import TOPIC, Applied, Corrected
 from nbagents._tables.layout import Layout
 from nbagents._tables.merge import field_values
+from nbagents._tables.row_batches import BatchedRows, Rows
 from nbagents._tables.row_identity import RowIdentities
 
 if TYPE_CHECKING:
     from nbagents._store.store import Store
 
+Frames = Callable[[], Iterator[pd.DataFrame]]
+Fields = dict[str, tuple[JobInfo, str]]  # the job and field behind each name
+
 
 def read(state: JobState, store: Store, notes: list[Json]) -> Corrected:
-    rows = functools.cache(lambda: RowIdentities.of_job(state))
+    rows = _rows_of(state)
+    if _has_released(store):
+        from nbagents._jobs.migrations import notes as released
 
-    @functools.cache
-    def applying(job_id: str) -> Applied:
-        info, current = infos[job_id], notes
-        if _has_released(notes):
-            from nbagents._jobs.migrations.corrections import in_todays_form
+        released.lock_by_stored_jobs(store)
+        released.lock_those_of(state.info, store, rows)
+    return _corrected(state.info, SealedNotes(store, TOPIC, rows))
 
-            current = list(in_todays_form(store, notes, info, state))
-        return corrections.applying(info, rows, current)
 
-    columns = _earlier_columns(state, store) if notes else {}
-    infos = {info.id: info for info, _ in columns.values()} | {state.info.id: state.info}
-    earlier: dict[int, Json] = {}
-    for column, (info, name) in columns.items():
-        for row, values in applying(info.id).by_row.items():
-            if name in values:
-                earlier.setdefault(row, {})[column] = values[name]
-    return Corrected(applying(state.info.id), earlier)
+def of_batches(info: JobInfo, store: Store, frames: Frames, id_column: str | None) -> Corrected:
+    """Return the corrections, by position, of an input that ``frames`` yields in parts."""
+    return _corrected(info, SealedNotes(store, TOPIC, BatchedRows(info, frames, id_column)))
+
+
+def describe_in_batches(
+    info: JobInfo, store: Store, frames: Frames, id_column: str | None, row: int
+) -> Json:
+    """Describe a row of such an input. ``write_in_batches`` seals and stores a correction."""
+    return BatchedRows(info, frames, id_column).describe([row], Layout.of(info).template.seen)[row]
+
+
+def opened(notes: SealedNotes, wanted: Callable[[Json], object]) -> list[Json]:
+    """Return the notes that a table opens, after it has locked those that need it."""
+    if released_here := _has_released(notes.store):
+        from nbagents._jobs.migrations import notes as released
+
+        released.lock_by_stored_jobs(notes.store)
+        released.lock(notes, wanted)
+    notes.follow_growth(wanted)
+    found = notes.read(wanted)
+    if released_here or any("origin" in note for note in found):
+        from nbagents._jobs.migrations import notes as released
+
+        notes.end(ended := released.withdrawn_elsewhere(notes, found))
+        return [note for note in found if note["note"] not in ended]
+    return found
 
 
 def rows_to_keep(store: Store) -> dict[str, list[Json]]:
-    """Return, by topic, notes on the rows of corrections that only their own job can place."""
-    if not _has_released(notes := store.notes(TOPIC)):
-        return {}
-    from nbagents._jobs.migrations import corrections as released
+    """Lock the released notes while their jobs are there. Return the topics that a full disk has
+    refused: adding no note to one of them writes it."""
+    if _has_released(store):
+        from nbagents._jobs.migrations import notes as released
 
-    new = released.new_descriptions(store, notes)
-    return {released.TOPIC: new} if new else {}
-
-
-def _has_released(notes: list[Json]) -> bool:
-    """Git brings the notes of format 1 to new stores too."""
-    return any("at" not in note for note in notes)
+        released.lock_by_stored_jobs(store)
+    return {topic: [] for topic in store.note_files.unsaved()}
 
 
-def correctable(state: JobState, store: Store) -> dict[str, tuple[JobInfo, str]]:
+def erase_notes(
+    store: Store, rows: pd.DataFrame, jobs: Sequence[tuple[JobState, Sequence[int]]]
+) -> dict[str, int]:
+    """Erase the corrections and labels of some rows, and count them by topic.
+
+    ``jobs`` are the stored jobs that hold the rows, each with its numbers of them.
+    """
+    rows_to_keep(store)
+    return {topic: erased_notes.erase(store, topic, rows, jobs) for topic in SHARED}
+
+
+def _has_released(store: Store) -> bool:
+    """Git brings the notes of releases to new stores too."""
+    return any("released" in line for topic in SHARED for line in store.note_files.lines(topic))
+
+
+def _rows_of(state: JobState, changed: Mapping[int, Json] | None = None) -> Rows:
+    return Rows(state.info.headers, lambda: RowIdentities.of_job(state, changed))
+
+
+def _corrected(own: JobInfo, notes: SealedNotes) -> Corrected:
+    if not notes.store.notes(TOPIC):
+        return Corrected(Applied(), {})
+    columns = _earlier_columns(own, notes.store)
+    infos = {info.id: info for info, _ in columns.values()} | {own.id: own}
+    applied = {job_id: _applied(info, notes) for job_id, info in infos.items()}
+    earlier: dict[int, Json] = {}
+    for column, (info, name) in columns.items():
+        for row, values in applied[info.id].by_row.items():
+            if name in values:
+                earlier.setdefault(row, {})[column] = values[name]
+    return Corrected(applied[own.id], earlier)
+
+
+def _applied(info: JobInfo, notes: SealedNotes) -> Applied:
+    current: Callable[[Json], Json | None] = dict
+    if any("scope" in line for line in notes.files.lines(TOPIC)):
+        from nbagents._jobs.migrations.corrections import in_todays_form
+
+        current = in_todays_form(info)
+    asked = corrections.asked_by(info)
+    found = opened(notes, lambda line: (note := current(line)) and asked(note))
+    applied = corrections.applying(info, notes.rows, [*filter(None, map(current, found))])
+    notes.end({note["note"] for note in applied.replaced if PARTLY not in note})
+    return applied
+
+
+def correctable(state: JobState, store: Store) -> Fields:
     """Return the job and field behind each name that can be corrected: a field's, or a column's."""
-    placed = state.info.layout["fields"]
-    own = {name: (state.info, name) for name in placed or field_values(state, {})}
-    return _earlier_columns(state, store) | {placed[name]: own[name] for name in placed} | own
+    return _correctable(state.info, store, state.info.layout["fields"] or field_values(state, {}))
+
+
+def _correctable(info: JobInfo, store: Store, fields: Iterable[str]) -> Fields:
+    placed, own = info.layout["fields"], {name: (info, name) for name in fields}
+    return _earlier_columns(info, store) | {placed[name]: own[name] for name in placed} | own
 
 
 def listed_classes(state: JobState, store: Store) -> dict[str, tuple[Any, ...]]:
@@ -73,11 +143,36 @@ def listed_classes(state: JobState, store: Store) -> dict[str, tuple[Any, ...]]:
 
 def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]) -> None:
     """Store corrections by row, all or none. A row without values has its own withdrawn."""
-    known, rows = correctable(state, store), RowIdentities.of_job(state)
-    notes: list[Json] = []
-    own_notes: list[tuple[int, Json]] = []
-    read_later = set()
+    given = _checked(correctable(state, store), values, state.items.ids.__getitem__)
+    _write(state.info, store, given, functools.partial(_rows_of, state))
 
+
+def write_in_batches(
+    info: JobInfo,
+    store: Store,
+    frames: Frames,
+    id_column: str | None,
+    values: Mapping[int, Mapping[str, Any]],
+    item_id: Callable[[int], str],
+    fields: Iterable[str] = (),
+) -> None:
+    """As ``write``. ``fields`` are those that the answers have, for a job that declares none."""
+    known = _correctable(info, store, info.layout["fields"] or fields)
+    rows = functools.partial(BatchedRows, info, frames, id_column)
+    _write(info, store, _checked(known, values, item_id), rows)
+
+
+class _Given(NamedTuple):
+    row: int
+    name: str
+    info: JobInfo
+    field: str
+    values: tuple[Any, ...]  # one, or none for a withdrawal
+
+
+def _checked(
+    known: Fields, values: Mapping[int, Mapping[str, Any]], item_id: Callable[[int], str]
+) -> list[_Given]:
     @functools.cache
     def checked(name: str, text: str) -> Any:
         info, field = known[name]
@@ -86,45 +181,63 @@ def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]
         return value
 
     given = {dumps(value): value for row in values.values() for value in row.values()}
+    found: dict[tuple[int, str, str], _Given] = {}
     for row, fields in values.items():
         for name in fields or known:
             if name not in known:
                 raise AgentsError(f"The job has no field {name!r}. {suggest(name, known)}")
-            info, field = known[name]
             try:
-                value = {field: checked(name, dumps(fields[name]))} if fields else {}
+                value = (checked(name, dumps(fields[name])),) if fields else ()
             except AgentsError as error:
-                where = f" See {state.items.ids[row]!r}. Nothing was corrected."
+                where = f" See {item_id(row)!r}. Nothing was corrected."
                 raise AgentsError(f"{error}{where * (len(values) > 1)}") from None
-            at = rows.describe(row, Layout.of(info).template.seen)
-            notes += corrections.notes_for(info, at, [field], value)
-            own_notes += [(row, notes[-1])] * (info is state.info)
-            if fields and info is not state.info and name in Layout.of(state.info).template.seen:
-                read_later.add(name)
-    stored = store.notes(TOPIC)
-    unplaced = read(state, store, stored).own.unplaced
-    if own_notes and Layout.of(state.info).owners:
+            info, field = known[name]
+            found[row, info.id, field] = _Given(row, name, info, field, value)
+    return list(found.values())
+
+
+def _write(
+    own: JobInfo, store: Store, given: Sequence[_Given], rows: Callable[[Mapping[int, Json]], Rows]
+) -> None:
+    stored, seen = SealedNotes(store, TOPIC, rows({})), Layout.of(own).template.seen
+    notes: list[tuple[_Given, Json]] = []
+    ended: list[Json] = []
+    for info in {one.info.id: one.info for one in given}.values():
+        ours, applied = [one for one in given if one.info.id == info.id], _applied(info, stored)
+        described = stored.rows.describe({one.row for one in ours}, Layout.of(info).template.seen)
+        for one in ours:
+            at, before = described[one.row], applied.notes.get((one.row, one.field), [])
+            new = [corrections.note_for(info, at, one.field, value) for value in one.values]
+            if new and before and all(dumps(old | new[0]) == dumps(old) for old in before):
+                continue  # A notebook that is run again changes no file.
+            notes += [(one, note | {"note": new_id()}) for note in new]
+            ended += before + corrections.settle(applied.unplaced, at, one.field, one.values)
+    again: list[Json] = []
+    if Layout.of(own).owners and any(one.info is own for one, _ in notes):
         # The next run of a chain reads the corrected columns, and must know the row by those.
-        earlier = read(state, store, stored + notes).earlier
-        later = RowIdentities.of_job(state, earlier)
-        notes += [note | {"at": later.describe(row)} for row, note in own_notes if row in earlier]
-    for note in notes if unplaced else ():
-        corrections.settle(note, unplaced)
-    store.add_notes(TOPIC, notes)
-    if read_later:
-        columns = ", ".join(map(repr, sorted(read_later)))
+        earlier = _corrected(own, stored).earlier
+        for one in (one for one in given if one.values and one.info is not own):
+            earlier.setdefault(one.row, {})[one.name] = one.values[0]
+        changed = [(one.row, note) for one, note in notes if one.info is own and one.row in earlier]
+        if changed:
+            later = SealedNotes(store, TOPIC, rows(earlier))
+            described = later.rows.describe({row for row, _ in changed}, seen)
+            again = later.sealed([note | {"at": described[row]} for row, note in changed])
+    stored.write([note for _, note in notes], {note["note"] for note in ended}, again)
+    if names := {one.name for one in given if one.values and one.info is not own} & {*seen}:
+        columns = ", ".join(map(repr, sorted(names)))
         warn(
             f"This job's answers were given for {columns} before this correction. "
             "Run the calls of the chain again: only the corrected rows are asked."
         )
 
 
-def _earlier_columns(state: JobState, store: Store) -> dict[str, tuple[JobInfo, str]]:
-    found: dict[str, tuple[JobInfo, str]] = {}
-    owners = Layout.of(state.info).owners
+def _earlier_columns(own: JobInfo, store: Store) -> Fields:
+    found: Fields = {}
+    owners = Layout.of(own).owners
     for job_id in dict.fromkeys(owners.values()):
         info = removed.info(store, job_id)
-        if info and set(Layout.of(info).template.seen) <= set(state.info.headers):
+        if info and set(Layout.of(info).template.seen) <= set(own.headers):
             fields = {column: name for name, column in info.layout["fields"].items()}
             ours = (column for column in owners if owners[column] == job_id)
             found |= {column: (info, fields.get(column, column)) for column in ours}

@@ -1,14 +1,14 @@
 """A person's values for a row, which outlive the job that they were given on.
 
-A note has the ``field``, its ``value`` unless it is withdrawn, the row that it is ``at``, and what
-tells its question from another.
+A note has the ``field``, its ``value``, the row that it is ``at``, and what
+tells its question from another. Only a release wrote notes without a value.
 """
 
 from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,8 @@ from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import given_values
 from nbagents._tables.layout import Layout
 from nbagents._tables.merge import declared_fields
-from nbagents._tables.row_identity import EDITED, UNSURE, RowIdentities
+from nbagents._tables.row_batches import Rows
+from nbagents._tables.row_identity import EDITED, UNSURE
 
 TOPIC = "corrections"
 
@@ -33,6 +34,8 @@ class Applied:
     unfit: int = 0  # The field no longer takes the value.
     # Notes for which several rows might be meant, or whose row's text has changed.
     unplaced: list[Json] = field(default_factory=list)
+    notes: dict[tuple[int, str], list[Json]] = field(default_factory=dict)  # by row and field
+    replaced: list[Json] = field(default_factory=list)  # those that a later note stands for
 
 
 @dataclass(frozen=True)
@@ -78,31 +81,25 @@ def check(info: JobInfo, name: str, value: Any) -> None:
                 raise AgentsError(f"{one!r} is no class of {name!r}. Spell it as the frame does.")
 
 
-def notes_for(
-    info: JobInfo, at: Json, names: Iterable[str], values: Mapping[str, Any]
-) -> list[Json]:
-    """Return the notes that correct these fields of a row. One without a value is withdrawn."""
-    instruction = digests_of(info)["instruction"]
-    return [
-        {"at": at, "field": name, "instruction": instruction, **question(info, name)}
-        | ({"value": values[name]} if name in values else {})
-        for name in names
-    ]
+def note_for(info: JobInfo, at: Json, name: str, value: Any) -> Json:
+    """Return the note that corrects a field of a row."""
+    about = {"instruction": digests_of(info)["instruction"], **question(info, name)}
+    return {"field": name, "value": value, "by": at["by"], "at": at, **about}
 
 
-def settle(note: Json, unplaced: list[Json]) -> None:
-    """Let a new note stand for an unplaced one with its text and value. A withdrawal ends all."""
+def settle(unplaced: list[Json], at: Json, name: str, values: Sequence[Any]) -> list[Json]:
+    """Take and return the unplaced notes that a new value stands for: one with its row's text and
+    the same value. A withdrawal, which has no value, ends all with that text."""
     alike = [
         old
         for old in unplaced
-        if (old["at"]["text"], old["field"]) == (note["at"]["text"], note["field"])
-        or (old["field"] == note["field"] and old["at"].get("id", 0) == note["at"].get("id"))
+        if old["field"] == name
+        if old["at"]["text"] == at["text"] or old["at"].get("id", 0) == at.get("id")
     ]
-    if "value" in note:
-        alike = [old for old in alike if old["value"] == note["value"]][:1]
-    if alike:
-        note["settles"] = [digest(dumps(old["at"])) for old in alike]
-        unplaced[:] = [old for old in unplaced if old not in alike]
+    if values:
+        alike = [old for old in alike if old["value"] in values][:1]
+    unplaced[:] = [old for old in unplaced if old not in alike]
+    return alike
 
 
 def field_of(info: JobInfo, name: str) -> Field | None:
@@ -119,23 +116,33 @@ def question(info: JobInfo, name: str) -> Json:
     }
 
 
-def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[Json]) -> Applied:
-    """Return the corrections of the job ``info``, on these rows."""
+def asked_by(info: JobInfo) -> Callable[[Json], bool]:
+    """Return a test of whether a note answers one of a job's questions."""
     seen, digests = set(Layout.of(info).template.seen), digests_of(info)
     question_of = functools.cache(functools.partial(question, info))
-    instruction, whole = digests["instruction"], digests["whole"]
-    place = functools.cache(lambda at: rows().find(json.loads(at)))
+    # A tuned prompt may read more columns. One that reads others asks another question.
+    return lambda note: (
+        _answers(note, question_of(note["field"]), digests["instruction"], digests["whole"])
+        and seen.issuperset(note["by"])
+    )
+
+
+def applying(info: JobInfo, rows: Rows, notes: Sequence[Json]) -> Applied:
+    """Return the corrections that a job's rows take from opened notes that it has asked for."""
+    found, carried = Applied(), set()
+    if not notes:
+        return found
+    finder, instruction = rows.finder([n["at"] for n in notes]), digests_of(info)["instruction"]
+    place = functools.cache(lambda at: finder.find(json.loads(at)))
     latest: dict[tuple[int | str, str], Json] = {}
     for note in notes:
-        # A tuned prompt may read more columns. One that reads others asks another question.
-        ours = question_of(note["field"])
-        if _answers(note, ours, instruction, whole) and seen >= {*note["at"]["by"]}:
-            for earlier in note.get("settles", ()):
-                latest.pop((earlier, note["field"]), None)
-            row = place(at := dumps(note["at"]))
-            if row >= 0 or row in (UNSURE, EDITED):
-                latest[row if row >= 0 else digest(at), note["field"]] = note
-    found, carried = Applied(), set()
+        row = place(at := dumps(note["at"]))
+        if row >= 0:
+            before = found.notes.setdefault((row, note["field"]), [])
+            found.replaced += [old for old in before if _replaces(note, old, finder.has_all_of)]
+            before.append(note)
+        if row >= 0 or row in (UNSURE, EDITED):
+            latest[row if row >= 0 else at, note["field"]] = note
     fitted = functools.cache(functools.partial(_fitted, info))
     for (where, name), note in latest.items():
         if "value" not in note:
@@ -149,6 +156,12 @@ def applying(info: JobInfo, rows: Callable[[], RowIdentities], notes: Iterable[J
             carried |= {where} if note["instruction"] != instruction else set()
     found.carried = len(carried)
     return found
+
+
+def _replaces(note: Json, old: Json, is_whole: Callable[[Json], bool]) -> bool:
+    """In a table that lacks some of their columns, the notes of two people may meet on one row."""
+    same = old["by"] == note["by"] or "value" not in note
+    return same and old["note"] != note["note"] and is_whole(old["at"]) and is_whole(note["at"])
 
 
 def _answers(note: Json, ours: Json, instruction: str, whole: str) -> bool:

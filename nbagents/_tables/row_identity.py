@@ -1,7 +1,8 @@
 """Knowing a row again in another frame or job, so that what a person entered stays on it.
 
 Three rules find it, each among the rows that the one before has left: the text that the model saw
-with the row's id, the other columns, and the index label. A description holds only digests.
+with the row's id, the other columns, and the index label. A description holds only digests,
+from which short cells can be guessed, so it is sealed before it is stored.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from typing import Any
 
 import pandas as pd
 
+from nbagents._core.records import JobInfo
+from nbagents._core.row_locks import SHORT
 from nbagents._core.state import JobState
 from nbagents._core.template import ATTACHMENTS
 from nbagents._core.values import Json, digest, dumps
@@ -24,7 +27,8 @@ from nbagents._tables.layout import Layout
 from nbagents._tables.matching import INDEX, SOURCE_ID, Columns
 
 ABSENT, UNSURE, EDITED = -1, -2, -3  # EDITED: its id is here, with another text
-_MOST_COLUMNS, _LANDMARKS = 30, 8
+LANDMARKS = 8
+_MOST_COLUMNS, _SHORTEST_NAME = 30, 6
 _Marks = dict[Hashable, str]  # a digest of some cells of one row, by column
 
 
@@ -48,8 +52,8 @@ class RowIdentities:
         inputs = [name for name in columns if isinstance(name, str) and name not in written]
         self._others = [name for name in inputs if name not in seen]
         self._positional = all(label == str(row) for row, label in enumerate(columns[INDEX]))
-        self._texts = functools.cache(self._read_texts)
-        self._marks = functools.cache(lambda name: list(map(_mark, columns[name])))
+        self.texts = functools.cache(self._read_texts)
+        self.marks = functools.cache(lambda name: list(map(mark_of, self.cells(name))))
         self._groups = functools.cache(self._group)
         self._prefixes = functools.cache(self._read_prefixes)
         self._by_index = functools.cache(self._texts_by_index)
@@ -77,8 +81,9 @@ class RowIdentities:
         for row, values in (changed or {}).items():
             for name, value in values.items():
                 columns[name][row] = matching.comparable(value)
-        written = {*layout.owners, *layout.replaceable, *ownership.bookkeeping(state.info.headers)}
-        return cls(columns, layout.template.seen, written, SOURCE_ID, files_of(state))
+        return cls(
+            columns, layout.template.seen, written_by(state.info), SOURCE_ID, files_of(state)
+        )
 
     def masked(self) -> list[Any]:
         """Return the rows as JSON without a cell's text. Masked rows know only each other."""
@@ -93,18 +98,41 @@ class RowIdentities:
     def of_masked(cls, masked: list[Any]) -> RowIdentities:
         return cls(dict(masked[0]), *masked[1:])
 
+    def __len__(self) -> int:
+        return self._size
+
     def has(self, names: Collection[str]) -> bool:
         return all(name in self._columns for name in names)
+
+    def has_all_of(self, known: Json) -> bool:
+        """Say if the rows have every column by which a description tells its row from others."""
+        return self.has(known["cells"]) and ("id" not in known or self._id is not None)
+
+    def cells(self, name: Hashable) -> Sequence[str]:
+        """Return a column's texts, also of ``INDEX`` or ``SOURCE_ID``, or none if it is absent."""
+        return self._columns.get(self._id if name == SOURCE_ID else name, ())
+
+    def is_short(self, row: int, by: Sequence[str]) -> bool:
+        return sum(len(self._columns[name][row]) for name in by) < SHORT
+
+    def may_name_people(self, name: Hashable) -> bool:
+        """Say if a column has a cell that could be someone's number, and could be guessed."""
+        cells = () if name == INDEX and self._positional else self.cells(name)
+        return any(_SHORTEST_NAME <= len(c) < SHORT and not is_measurement(c) for c in cells)
+
+    def parts(self) -> list[Hashable]:
+        """Return all that tells equal texts apart."""
+        return [SOURCE_ID, *self._others[:_MOST_COLUMNS], INDEX]
 
     def describe(self, row: int, by: Sequence[str] | None = None) -> Json:
         """Describe a row, as known ``by`` these columns or else by those that the model saw."""
         names = tuple(self._seen if by is None else sorted(by))
-        text = self._texts(names)[row]
+        text = self.texts(names)[row]
         telling = self._telling(names, text)
         others = [
             n for n in dict.fromkeys([*self._keys, *telling, *self._others]) if n not in names
         ]
-        cells = {name: self._marks(name)[row] for name in others[:_MOST_COLUMNS]}
+        cells = {name: self.marks(name)[row] for name in others[:_MOST_COLUMNS]}
         found = {
             "by": list(names),
             "text": text,
@@ -112,7 +140,7 @@ class RowIdentities:
             "keys": [name for name in self._keys if name in cells],
             "telling": [name for name in telling if name in cells],
             "equal": len(self._groups(names, tuple(cells))[text, *cells.values()]),
-            "label": self._marks(INDEX)[row],
+            "label": self.marks(INDEX)[row],
         }
         if self._files:
             found["files"] = self._files[row]
@@ -121,12 +149,12 @@ class RowIdentities:
         if len(twins := self._groups(names, ())[text,]) > 1:
             found["others"] = self._landmarks(row, names)
             found["twins"] = [
-                [self._marks(name)[twin] for name in telling if name in cells]
-                for twin in twins[: _LANDMARKS if telling else 0]
+                [self.marks(name)[twin] for name in telling if name in cells]
+                for twin in twins[: LANDMARKS if telling else 0]
                 if twin != row
             ]
         if self._id is not None and self._columns[self._id][row]:
-            found["id"] = self._marks(self._id)[row]
+            found["id"] = self.marks(self._id)[row]
         return found
 
     def key(self, row: int) -> str:
@@ -204,15 +232,14 @@ class RowIdentities:
 
     def _landmarks(self, row: int, by: tuple[str, ...]) -> dict[str, str]:
         """Return the text under some other labels. If that changes, the rows were numbered anew."""
-        near = range(max(0, row - _LANDMARKS // 2), min(self._size, row + _LANDMARKS // 2 + 1))
-        far = range(0, self._size, -(-self._size // _LANDMARKS))
-        return {
-            self._marks(INDEX)[at]: self._texts(by)[at][:6] for at in (*near, *far) if at != row
-        }
+        return {self.marks(INDEX)[at]: self.texts(by)[at][:6] for at in self._around(row)}
+
+    def _around(self, row: int) -> list[int]:
+        return landmarks(row, self._size)
 
     def _texts_by_index(self, by: tuple[str, ...]) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
-        for label, text in zip(self._marks(INDEX), self._texts(by), strict=True):
+        for label, text in zip(self.marks(INDEX), self.texts(by), strict=True):
             found.setdefault(label, set()).add(text[:6])
         return found
 
@@ -223,17 +250,17 @@ class RowIdentities:
             name
             for name in self._others
             if len(values := set(self._columns[name])) == self._size > 1
-            if not any(map(_is_measurement, values))
+            if not any(map(is_measurement, values))
         ]
 
     @functools.cached_property
     def _row_keys(self) -> list[str]:
-        texts = self._texts(tuple(self._seen))
+        texts = self.texts(tuple(self._seen))
         tried: list[list[Hashable]] = [[self._id] if self._id is not None else [*self._keys[:1]]]
         tried += [[*self._others], [*self._others, INDEX]]
         keys: list[str | None] = [None] * self._size
         for names in tried:
-            marks = list(zip(texts, *map(self._marks, names), strict=True))
+            marks = list(zip(texts, *map(self.marks, names), strict=True))
             counts, repeats = Counter(marks), Counter[tuple[str, ...]]()
             for row, mark in enumerate(marks):
                 if keys[row] is None and (counts[mark] == 1 or INDEX in names):
@@ -251,13 +278,13 @@ class RowIdentities:
         self, by: tuple[str, ...], names: tuple[Hashable, ...]
     ) -> dict[tuple[str, ...], list[int]]:
         groups: dict[tuple[str, ...], list[int]] = {}
-        for row, key in enumerate(zip(self._texts(by), *map(self._marks, names), strict=True)):
+        for row, key in enumerate(zip(self.texts(by), *map(self.marks, names), strict=True)):
             groups.setdefault(key, []).append(row)
         return groups
 
     def _read_prefixes(self, by: tuple[str, ...]) -> list[str]:
         """Digest each row with all above it. While that holds, so does its position."""
-        return list(itertools.accumulate(self._texts(by), lambda a, b: digest(a + b)))
+        return list(itertools.accumulate(self.texts(by), lambda a, b: digest(a + b)))
 
     def _tell_apart(self, by: tuple[str, ...], text: str) -> list[str]:
         """Return the other columns in which the rows with this text differ."""
@@ -265,22 +292,48 @@ class RowIdentities:
         return [n for n in self._others if len({self._columns[n][row] for row in twins}) > 1]
 
 
+def landmarks(row: int, size: int) -> list[int]:
+    near = range(max(0, row - LANDMARKS // 2), min(size, row + LANDMARKS // 2 + 1))
+    return [at for at in (*near, *range(0, size, -(-size // LANDMARKS))) if at != row]
+
+
+def indexed(contents: Sequence[str], index: Sequence[str]) -> list[str]:
+    """Return each row's digest. Among equal rows, it is one that has the row's label too."""
+    counts, repeats = Counter(contents), Counter[tuple[str, str]]()
+    keys = []
+    for content, label in zip(contents, index, strict=True):
+        if counts[content] > 1:
+            repeats[content, label] += 1
+            content = digest(dumps([content, label, repeats[content, label]]))
+        keys.append(content)
+    return keys
+
+
+def written_by(info: JobInfo) -> set[str]:
+    """Return the columns of a job's input that hold results."""
+    layout = Layout.of(info)
+    return {*layout.owners, *layout.replaceable, *ownership.bookkeeping(info.headers)}
+
+
 def files_of(state: JobState) -> list[str]:
     if not Layout.of(state.info).template.files:
         return []
-    attached = (json.loads(text)[ATTACHMENTS] for text in state.items.rows)
-    return [_mark(" ".join(one["digest"] for one in references)) for references in attached]
+    return [files_mark(json.loads(text)[ATTACHMENTS]) for text in state.items.rows]
 
 
-def _is_measurement(cell: str) -> bool:
+def files_mark(references: Sequence[Json]) -> str:
+    return mark_of(" ".join(one["digest"] for one in references))
+
+
+def is_measurement(cell: str) -> bool:
     return "." in cell and cell.replace(".", "").lstrip("-").isdigit()
 
 
 def _masked(cell: str) -> str:
-    return cell and (f"0.{int(_mark(cell), 16)}" if _is_measurement(cell) else _mark(cell))
+    return cell and (f"0.{int(mark_of(cell), 16)}" if is_measurement(cell) else mark_of(cell))
 
 
-def _mark(cell: str) -> str:
+def mark_of(cell: str) -> str:
     """A trip through a CSV file may take the zeros from the front of a number."""
     text = cell.lstrip("0") or "0" if cell.isdigit() else cell
     return hashlib.blake2b(text.encode("utf-8", "replace"), digest_size=6).hexdigest()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nbagents._core.values import Json, digest, dumps
-from nbagents._tables import matching
+from nbagents._jobs import job_corrections
+from nbagents._jobs.sealed_notes import HERE, PARTLY, SealedNotes, new_id
+from nbagents._tables import matching, row_identity
+from nbagents._tables.row_batches import Rows
 from nbagents._tables.row_identity import ABSENT, UNSURE, RowIdentities
 from nbagents._verbs.audit.column import Column
 
@@ -30,43 +34,43 @@ class Label(NamedTuple):
 class Labels:
     """The stored labels of one column.
 
-    Every note has the ``column``, the columns that its row is known ``by``, and a ``row`` key. A
-    note with a ``label`` says ``at`` which row it was given, and for which ``sample``; a null label
-    removes one. A note with ``drawn`` lists a sample's rows.
+    Every note has the ``column``, and the columns that its row is known ``by``. A note with a
+    ``label`` says ``at`` which row it was given, and for which ``sample``. A null label hides those
+    of other instructions. A note with ``drawn`` lists a sample's rows.
     """
 
     def __init__(self, column: Column) -> None:
         self._column, frame = column, column.frame
-        self._by, self._id, known = list(column.by), column.id_column, False
-        notes = self._notes()
+        self._by, self._id, ours = list(column.by), column.id_column, list[Json]()
+        keys_by = functools.cache(functools.partial(_keys, frame, column.name))
+        notes = list(filter(self._is_ours, column.store.notes(TOPIC)))
         for by in dict.fromkeys(tuple(note["by"]) for note in reversed(notes)):
             if set(by) <= set(frame.columns):
-                contents, indexed = _keys(frame, column.name, by)
-                present = {*contents, *indexed}
-                if ours := [note for note in notes if note["row"] in present]:
-                    self._by, known = list(by), True
-                    earlier = ours[-1].get("id_column")
+                rows = Rows(by, functools.partial(RowIdentities.of_frame, frame[list(by)], by))
+                known = SealedNotes(column.store, TOPIC, rows, {*itertools.chain(*keys_by(by))})
+                if ours := [n for n in known.read(self._is_by(by)) if HERE in n]:
+                    self._by, earlier = list(by), ours[-1].get("id_column")
                     self._id = earlier if earlier in column.visible else self._id
                     break
-        if not known:
-            ours, (contents, indexed) = [], _keys(frame, column.name, self._by)
-        self._contents, self._indexed = contents, {key: row for row, key in enumerate(indexed)}
+        contents, indexed = keys_by(tuple(self._by))
+        self._indexed = {key: row for row, key in enumerate(indexed)}
         inputs = frame[list(dict.fromkeys([*self._by, *column.visible]))]
         self._identities = RowIdentities.of_frame(inputs, self._by, self._id, column.files)
+        rows = Rows.of(list(inputs.columns), self._identities)
+        self._stored = SealedNotes(column.store, TOPIC, rows, itertools.chain(contents, indexed))
         self._keys = indexed
-        if self._by and not _has_released(ours):
+        if self._by and all("id_column" in note for note in ours):  # Format 1 has no such field.
             self._keys = [
                 key if key == content else self._identities.key(row)
                 for row, (key, content) in enumerate(zip(indexed, contents, strict=True))
             ]
         self._places: dict[str, int] = {}
-        if not known:  # A sample that is labelled elsewhere must be the same when it comes back.
-            self._add([{"row": min(contents)}])
-        if self._by and _has_released(notes):
-            from nbagents._jobs.migrations.labels import pins
-
-            if pinning := pins(notes, contents, indexed, self._at):
-                self._add(pinning)
+        self._read: tuple[object, list[Json]] = None, []  # the file's lines, and those opened
+        if not ours:  # A sample that is labelled elsewhere must be the same when it comes back.
+            row, by = contents.index(min(contents)), tuple(sorted(self._by))
+            at = {"by": list(by), "text": self._identities.texts(by)[row]}
+            self._write([{"at": at} if by else {"row": contents[row]}])
+        self._end_replaced()
 
     def lots(self, seed: int) -> NDArray[np.float64]:
         """Return a number from 0 to 1 for each row, which stays with it in any frame."""
@@ -77,26 +81,30 @@ class Labels:
 
         A label given under this instruction comes before one given under another.
         """
-        question, notes = self._column.question, self._asked()
         found: dict[int, dict[str, Label]] = {}
-        for note in notes:
-            if (row := self._find(note)) >= 0:
-                carried = bool(question) and note["instruction"] not in (None, question)
-                coders, coder = found.setdefault(row, {}), note.get("coder", "")
-                if not carried or coder not in coders or coders[coder].carried:
-                    coders[coder] = Label(note["label"], note.get("sample"), carried)
-        return {
-            row: {coder: label for coder, label in coders.items() if label.value is not None}
-            for row, coders in found.items()
-        }
+        for (row, coder), notes in sorted(self._placed().items(), key=lambda at: _since(at[1])):
+            note = ([note for note in notes if not self._is_carried(note)] or notes)[-1]
+            coders = found.setdefault(row, {})
+            if note["label"] is not None:
+                coders[coder] = Label(note["label"], note.get("sample"), self._is_carried(note))
+        return found
 
     def add(self, labels: Mapping[int, Any], coder: str, sample: Sequence[int]) -> None:
-        drawn = sorted(self._keys[row][:_SHORT] for row in sample)
-        name, notes = digest(dumps(drawn)), list[Json]()
-        if name not in self._samples():
-            notes.append({"row": self._contents[sample[0]], "sample": name, "drawn": drawn})
-        about = {"instruction": self._column.question, "coder": coder, "sample": name}
-        self._add([*notes, *(about | self._at(row) | {"label": v} for row, v in labels.items())])
+        """Store labels in the place of the coder's earlier ones. None removes one."""
+        drawn, placed = {self._keys[row][:_SHORT] for row in sample}, self._placed()
+        name = next((name for name, rows in self._samples().items() if rows == drawn), None)
+        notes = [] if name else [{"sample": (name := new_id() + new_id()), "drawn": sorted(drawn)}]
+        about, ended = {"instruction": self._column.question, "coder": coder, "sample": name}, []
+        given = []
+        for row, label in labels.items():
+            note, before = {"label": label} | about | self._at(row), placed.get((row, coder), [])
+            own = [old for old in before if not self._is_carried(old)]
+            if own and own == before[-1:] and dumps(own[0] | note) == dumps(own[0]):
+                continue  # A notebook that is run again changes no file.
+            ended += [old["note"] for old in own]
+            if label is not None or len(own) < len(before):
+                given.append(note | ({"since": _since(before)} if before else {}))
+        self._write([*notes, *given] if given else [], ended)
 
     def reach(self, sample: Sequence[int]) -> dict[str | None, int]:
         """Return, for each stored sample, how many of this one's first rows it drew too."""
@@ -111,21 +119,44 @@ class Labels:
         return len({dumps(note["at"]) for note in self._asked() if self._find(note) == UNSURE})
 
     def of_other_questions(self) -> bool:
-        return sum("label" in note for note in self._notes()) > len(self._asked())
+        notes = filter(self._is_ours, self._column.store.notes(TOPIC))
+        return any("label" in note and not self._is_asked(note) for note in notes)
+
+    def _is_ours(self, note: Json) -> bool:
+        return bool(note["column"] == self._column.name)
+
+    def _is_by(self, by: Sequence[str]) -> Callable[[Json], bool]:
+        return lambda note: self._is_ours(note) and note["by"] == list(by)
+
+    def _is_asked(self, note: Json) -> bool:
+        return not self._column.is_verdict or note["instruction"] in (None, self._column.question)
+
+    def _is_carried(self, note: Json) -> bool:
+        question = self._column.question
+        return bool(question) and note["instruction"] not in (None, question)
 
     def _asked(self) -> list[Json]:
         """Return the notes with labels that answer this column's question."""
-        notes = self._notes()
-        if _has_released(notes):
-            from nbagents._jobs.migrations.labels import pinned
+        return [note for note in self._notes() if "label" in note and self._is_asked(note)]
 
-            notes = pinned(notes)
-        questions, any_question = (None, self._column.question), not self._column.is_verdict
-        return [
-            note
-            for note in notes
-            if "label" in note and (any_question or note["instruction"] in questions)
-        ]
+    def _placed(self) -> dict[tuple[int, str], list[Json]]:
+        """Return the labels of each row and coder, the oldest first."""
+        found: dict[tuple[int, str], list[Json]] = {}
+        for note in self._asked():
+            if (row := self._find(note)) >= 0:
+                found.setdefault((row, note.get("coder", "")), []).append(note)
+        return found
+
+    def _end_replaced(self) -> None:
+        """A release or a merge may have left a label beside the one that replaced it."""
+        ended = set()
+        for notes in self._placed().values():
+            sure = [n for n in notes if "at" not in n or self._identities.has_all_of(n["at"])]
+            for old, new in itertools.combinations(sure, 2):
+                same = new["instruction"] in (None, old["instruction"])
+                if same and old["note"] != new["note"] and PARTLY not in old:
+                    ended.add(old["note"])
+        self._stored.end(ended)
 
     def _find(self, note: Json) -> int:
         if "at" not in note:
@@ -139,23 +170,25 @@ class Labels:
             return {"row": self._keys[row]}
         at = self._identities.describe(row)
         self._places[dumps(at)] = row
-        return {"row": self._contents[row], "at": at}
+        return {"at": at}
 
     def _samples(self) -> dict[str, set[str]]:
         return {note["sample"]: set(note["drawn"]) for note in self._notes() if "drawn" in note}
 
-    def _add(self, notes: Sequence[Json]) -> None:
+    def _write(self, notes: Sequence[Json], ended: Sequence[str] = ()) -> None:
         about = {"column": self._column.name, "by": self._by, "id_column": self._id}
-        self._column.store.add_notes(TOPIC, [about | note for note in notes])
+        self._stored.write([about | note for note in notes], ended)
 
     def _notes(self) -> list[Json]:
-        notes = self._column.store.notes(TOPIC)
-        return [note for note in notes if note["column"] == self._column.name]
+        lines = self._column.store.note_files.lines(TOPIC)
+        if self._read[0] is not lines:
+            self._read = lines, job_corrections.opened(self._stored, self._is_ours)
+        return self._read[1]
 
 
-def _has_released(notes: Sequence[Json]) -> bool:
-    """Git brings the notes of format 1 to new stores too."""
-    return any("id_column" not in note for note in notes)
+def _since(notes: Sequence[Json]) -> int:
+    """Return when a coder first labelled a row."""
+    return min(int(note.get("since") or note["time"]) for note in notes)
 
 
 def _keys(frame: pd.DataFrame, column: str, by: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -166,11 +199,4 @@ def _keys(frame: pd.DataFrame, column: str, by: Sequence[str]) -> tuple[list[str
         contents = [digest(dumps(row)) for row in zip(*texts.values(), strict=True)]
     else:  # Nothing tells this frame's rows from another's but the column as a whole.
         contents = [digest(dumps(sorted(zip(index, texts[column], strict=True))))] * len(frame)
-    counts, repeats = Counter(contents), Counter[tuple[str, str]]()
-    keys = []
-    for content, label in zip(contents, index, strict=True):
-        if counts[content] > 1:
-            repeats[content, label] += 1
-            content = digest(dumps([content, label, repeats[content, label]]))
-        keys.append(content)
-    return contents, keys
+    return contents, row_identity.indexed(contents, index)
