@@ -16,7 +16,7 @@ from nbagents._core.values import Json, plain
 from nbagents._jobs import inner_jobs, registry
 from nbagents._jobs.streaming.job import StreamedJob
 from nbagents._sources import room
-from nbagents._ui import waiting
+from nbagents._ui import reviews, waiting
 
 
 class StreamedHandle(Job):
@@ -70,7 +70,7 @@ class StreamedHandle(Job):
             return self._in_memory("correct").correct(item_id, **fields)
         if (position := self._job.position_of(str(item_id))) is None:
             raise AgentsError(f"The job has no item {item_id!r}. See job.items() for the ids.")
-        self._job.correct({position: plain(fields)})
+        reviews.correct(self._job, {position: plain(fields)})
 
     def _in_memory(self, verb: str, writes: str | os.PathLike[str] | None = None) -> Job:
         scan = self._job.scanned()

@@ -302,6 +302,9 @@ class LiveJob:
             self._corrected = notes, job_corrections.read(self.state, store, notes)
         return self._corrected[1]
 
+    def correct(self, values: Mapping[int, Mapping[str, Any]]) -> None:
+        job_corrections.write(self.state, self.environment.store, values)
+
     def corrections(self) -> dict[int, Json]:
         """Return the corrections of its own fields, by row."""
         return self.corrected().own.by_row

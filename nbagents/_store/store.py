@@ -17,6 +17,7 @@ from nbagents._store import entering, ledger, lookups, memory, query, removal, u
 from nbagents._store.job_file import JobFile, job_file
 from nbagents._store.ledger import Database, unwritable
 from nbagents._store.lookups import Entry
+from nbagents._store.memory_notes import MemoryNotes
 from nbagents._store.notes import FOR_GIT, Notes
 
 P = ParamSpec("P")
@@ -30,7 +31,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._memory = folder, memory.of(folder)
-        self.note_files = Notes(folder, self._prepare_for_notes)
+        self.note_files = (MemoryNotes if self._memory else Notes)(folder, self._prepare_for_notes)
 
     def file(self, job_id: str) -> JobFile:
         return job_file(self.folder / f"{job_id}.duckdb")

@@ -32,6 +32,6 @@ OPEN = weakref.WeakSet[OpenReview]()
 
 def correct(job: LiveJob, values: Mapping[int, Mapping[str, Any]]) -> None:
     """Store corrections, and redraw every table: other jobs over these rows take them too."""
-    job_corrections.write(job.state, job.environment.store, values)
+    job.correct(values)
     for review in list(OPEN):
         review.follow_corrections()

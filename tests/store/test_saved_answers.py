@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support.server import calls
+from support.server import calls, reports
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
@@ -161,11 +161,11 @@ def test_saving_replaces_no_other_file(server):
 
 def test_an_answer_that_rests_on_a_file_holds_while_the_file_does(server):
     Path("notes.txt").write_text("first")
-    server.script = lambda seen: "read" if seen.tool_results else calls("read_file", path="notes.txt")
+    server.script = lambda seen: reports({"text": "read"}) if seen.tool_results else calls("read_file", path="notes.txt")
     frame = pd.DataFrame({"path": ["notes.txt"]})
     frame.agents.map("Read {path}", role="explorer").agents.job.save_answers("answers.jsonl")
     options = {"role": "explorer", "workspace": elsewhere(), "reuse": "only"}
-    assert frame.agents.map("Read {path}", **options).result.tolist() == ["read"]
+    assert frame.agents.map("Read {path}", **options).text.tolist() == ["read"]
     Path("notes.txt").write_text("second")
     with pytest.raises(AgentsError, match="1 of 1 rows"):
         frame.agents.map("Read {path}", **options)

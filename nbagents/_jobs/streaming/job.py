@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nbagents._core import loop
@@ -122,6 +123,19 @@ class StreamedJob(LiveJob):
             found = job_corrections.of_batches(self.state.info, store, self._frames, id_column)
             self._corrected = notes, found
         return self._corrected[1]
+
+    def correct(self, values: Mapping[int, Mapping[str, Any]]) -> None:
+        info, rows = self.state.info, self.scanned().rows
+        answers = (outcome.result or "{}" for outcome in rows.outcomes(sorted(values)))
+        job_corrections.write_in_batches(
+            info,
+            self.environment.store,
+            self._frames,
+            info.stream["options"]["id_column"],
+            values,
+            lambda position: rows.column("id", [position])[0],
+            {field for answer in answers for field in json.loads(answer)},
+        )
 
     def _frames(self) -> Iterator[Any]:
         return self.scanned().frames()
