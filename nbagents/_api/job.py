@@ -326,7 +326,7 @@ class Job:
         job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other
         if not isinstance(job, Job):
             raise AgentsError(f"compare takes a Job or its result frame, not {other!r:.80}.")
-        ours, theirs = self._in_memory("compare")._job, job._in_memory("compare")._job
+        ours, theirs = self._with_rows("compare"), job._with_rows("compare")
         costs = origins.cost_of_answers(ours), origins.cost_of_answers(theirs)
 
         def show(rows: Flipped) -> None:
@@ -385,8 +385,8 @@ class Job:
     def _repr_html_(self) -> str:
         return waiting.summary_html(self._job, self._environment)
 
-    def _in_memory(self, verb: str, writes: str | os.PathLike[str] | None = None) -> Job:
-        return self
+    def _with_rows(self, verb: str) -> LiveJob:
+        return self._job
 
     def _environment(self) -> Environment:
         return (self._own_environment or self._job.environment).current()
@@ -465,7 +465,9 @@ def _kind(job: LiveJob) -> type[Job]:
 def handle_through(frame: pd.DataFrame, job: LiveJob) -> Job:
     """Return a handle on a frame's job, whose exports bring back nothing that the frame lost."""
     shared = handle(job)
-    if not job.state.info.stream and frame_export.is_untouched(frame, job, _answers.get(shared, {})):
+    if not job.state.info.stream and frame_export.is_untouched(
+        frame, job, _answers.get(shared, {})
+    ):
         return shared
     return _kind(job)(job, None, frame.copy(deep=False))
 
@@ -481,7 +483,9 @@ def announce(job: LiveJob) -> None:
     raise_if_stopped(job)
     if job.warned != job.state.version:
         job.warned = job.state.version
-        moved = job.frame()[1] if not (job.state.info.layout["fields"] or job.state.info.stream) else {}
+        moved = (
+            job.frame()[1] if not (job.state.info.layout["fields"] or job.state.info.stream) else {}
+        )
         if text := report.warning(job.state, moved, job.corrected().own):
             warn(text)
 

@@ -14,6 +14,7 @@ from nbagents._api.packing import Packing
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json, plain
 from nbagents._jobs import inner_jobs, registry
+from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.streaming.job import StreamedJob
 from nbagents._sources import room
 from nbagents._ui import reviews, waiting
@@ -73,12 +74,13 @@ class StreamedHandle(Job):
         reviews.correct(self._job, {position: plain(fields)})
 
     def _in_memory(self, verb: str, writes: str | os.PathLike[str] | None = None) -> Job:
-        scan = self._job.scanned()
-        if writes and scan.source.reads_file(Path(writes).expanduser().absolute()):
+        if writes and self._job.scanned().source.reads_file(Path(writes).expanduser().absolute()):
             raise AgentsError(f"{writes} is part of the source. Choose another output path.")
-        room.check(scan.source, f"job.{verb}()")
-        whole = self._job.loaded(range(scan.rows.size))
-        return Job(whole, self._own_environment, self._reached_through)
+        return Job(self._with_rows(verb), self._own_environment, self._reached_through)
+
+    def _with_rows(self, verb: str) -> LiveJob:
+        room.check((scan := self._job.scanned()).source, f"job.{verb}()")
+        return self._job.loaded(range(scan.rows.size))
 
     def _holding(self, name: str) -> Job:
         """Return the job that has an agent or a row."""

@@ -43,7 +43,7 @@ def _reused_by_stream(job: LiveJob) -> Iterator[Held]:
     assert isinstance(job, StreamedJob)
     for positions, _ in (scan := job.scanned()).batches():
         outcomes = enumerate(scan.rows.outcomes(positions))
-        answers = {row: Answer(*one[2:6]) for row, one in outcomes if one.result and not one.part}
+        answers = {row: one.answer for row, one in outcomes if one.result and not one.part}
         if answers:
             yield Held(job.state.info, scan.call_on(positions).items, answers, {})
 

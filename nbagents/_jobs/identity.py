@@ -92,7 +92,7 @@ class Identity:
         return f"{_listed(names)} of {part}" if names else part
 
     def unwatched(self) -> Identity:
-        """Return it for a job that runs inside another of the same call, which watches the tools."""
+        """Return it for a part of a job, since that job watches the tools."""
         return dataclasses.replace(self, _watch=None)
 
     def before_run(self) -> None:

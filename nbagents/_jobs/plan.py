@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from nbagents._backends.builtin import BuiltIn
 from nbagents._config.roles import Role
-from nbagents._core import limits, no_disk, secrets
+from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import REPORT_TOOL, Model, TableModel
 from nbagents._core.packing import AUTO, Accepted

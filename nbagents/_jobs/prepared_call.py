@@ -7,9 +7,9 @@ import functools
 import time
 import uuid
 from collections.abc import Collection, Sequence
-from typing import Any
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 

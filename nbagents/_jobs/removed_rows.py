@@ -69,6 +69,7 @@ def note_of_stream(info: JobInfo, size: int) -> Json:
 
 def entries(store: Store, info: JobInfo, note: Json, frame: pd.DataFrame) -> written.Entries:
     """Return what a job wrote beside a frame's texts. Its columns must be named by text."""
+    rows: Json
     if streamed := "streamed" in note:  # Any row may be one of its.
         marks = "".join(key[:MARK] for key in _keys(Layout.of(info), frame))
         rows, note = {"keys": marks, "labels": None, "named": True}, note | {"size": len(frame)}

@@ -144,7 +144,9 @@ class _ParsedFiles(_Files):
 class Sheets(_ParsedFiles):
     """CSV files and workbooks, whose cells are text."""
 
-    def __init__(self, given: Sequence[str], paths: Sequence[Path], spool: Spool, fits: Fits) -> None:
+    def __init__(
+        self, given: Sequence[str], paths: Sequence[Path], spool: Spool, fits: Fits
+    ) -> None:
         super().__init__(given, paths, spool)
         self._hidden: list[str] = []
         schemas = {}

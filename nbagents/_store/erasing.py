@@ -113,7 +113,9 @@ def _item(item: Json, file: JobFile, rows: Collection[int], erasure: Erasure) ->
     if (row := item["row_index"]) not in rows:
         texts = ("reused_json", "reused_extra")
         return item | {name: _in_json(erasure.of_answers, item[name]) for name in texts}
-    cells: Json = {name: [] if name == ATTACHMENTS else None for name in json.loads(item["row_json"])}
+    cells: Json = {
+        name: [] if name == ATTACHMENTS else None for name in json.loads(item["row_json"])
+    }
     label = item["label_json"] and json.loads(item["label_json"])
     return dict.fromkeys(item) | {
         "row_index": row,

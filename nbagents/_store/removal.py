@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from nbagents._core import no_disk
 from nbagents._core.busy_files import retried
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import EDITS_LOST
@@ -209,6 +210,8 @@ def _drop(db: Database, given: list[str]) -> None:
 
 def log(db: Database, folder: Path, answers: dict[int, int]) -> None:
     """Add a line for each of these jobs, given how many answers it has in the ledger alone."""
+    if no_disk.applies(folder):
+        return
     forgotten: dict[int, list[list[object]]] = {}
     query = f"SELECT job, key, digest, at FROM forgotten WHERE job {IN}"
     for n, *entry in db.execute(query, [dumps([*answers])]):

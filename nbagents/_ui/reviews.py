@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from nbagents._jobs import job_corrections
 from nbagents._jobs.live_job import LiveJob
 
 

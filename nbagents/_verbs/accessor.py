@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 import pandas as pd
 
 from nbagents._api.options import call_of, takes_options
-from nbagents._core.errors import AgentsError, JobError
+from nbagents._core.errors import AgentsError
 from nbagents._verbs.held_rows import HeldRows
 
 # Every import of nbagents loads this module, so each verb loads what it needs when it is called.
@@ -158,7 +158,12 @@ class Agents(Generic[Frame]):
         output_schema="its answer is yes or no. For other fields, use map", prefix=_NO_COLUMNS
     )
     def filter(
-        self, instruction: str, *, on_failure: Literal["raise", "drop"] = "raise", into: Into = None, **options: Any
+        self,
+        instruction: str,
+        *,
+        on_failure: Literal["raise", "drop"] = "raise",
+        into: Into = None,
+        **options: Any,
     ) -> Frame:
         """Return the rows for which the instruction holds.
 
@@ -594,7 +599,9 @@ def job_in(attrs: Mapping[Any, Any]) -> LiveJob:
 def _call(instruction: str, options: dict[str, Any], **own: Any) -> tuple[Call, Environment]:
     call, environment = call_of(instruction, options, **own)
     if call.examples is not None:
-        call = dataclasses.replace(call, examples=_held(call.examples, "examples=", environment).frame)
+        call = dataclasses.replace(
+            call, examples=_held(call.examples, "examples=", environment).frame
+        )
     return call, environment
 
 

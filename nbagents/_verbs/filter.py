@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
-from nbagents._jobs.live_job import LiveJob
 
 import pandas as pd
 
@@ -16,6 +15,7 @@ from nbagents._core.template import Template
 from nbagents._jobs import report
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables import cells
 from nbagents._tables.layout import FILTER_PREFIX, KEEP
@@ -59,7 +59,9 @@ def filter_rows(
     frame_export.mark_as_result(kept, job)
     keep_while_alive(kept, handle(job))
     skipped = set(state.info.skipped)
-    missing = [row for row, verdict in enumerate(verdicts) if verdict is None and row not in skipped]
+    missing = [
+        row for row, verdict in enumerate(verdicts) if verdict is None and row not in skipped
+    ]
     ids = [state.items.ids[row] for row in missing[:_LISTED]]
     error = state.errors.get(missing[0]) if missing else None
     announce(job, kept, Undecided(ids, len(missing), error), on_failure)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from collections.abc import Hashable
+
 from nbagents._core.errors import JobError
 
 if TYPE_CHECKING:
     from nbagents._api.job import Job
     from nbagents._jobs.call import Call
-    from nbagents._jobs.live_job import LiveJob
     from nbagents._jobs.environment import Environment
+    from nbagents._jobs.live_job import LiveJob
     from nbagents._verbs.audit.audit import Audit
     from nbagents._verbs.pilot.pilot import Pilot
 

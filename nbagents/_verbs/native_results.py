@@ -19,6 +19,7 @@ from nbagents._core.template import Template
 from nbagents._jobs import registry
 from nbagents._jobs.call import Call
 from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.written_values import as_written
 from nbagents._sources import kinds, room
 from nbagents._sources.frames import to_pandas
 from nbagents._sources.pandas_frames import DaskFrame
@@ -28,7 +29,6 @@ from nbagents._tables import ownership
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._verbs.held_rows import HeldRows
 from nbagents._verbs.match.choosing import PAIRS
-from nbagents._jobs.written_values import as_written
 
 Convert = Callable[[pd.DataFrame], Any]
 

@@ -68,7 +68,9 @@ class StreamedRows:
         errors = [outcome.error for outcome in rows.outcomes(tables.undecided)] or [None]
         ids = rows.column("id", tables.undecided)
         undecided = filtering.Undecided(ids, tables.undecided_count, errors[0])
-        filtering.announce(job, native_results.remembered(kept, tables.attrs), undecided, on_failure)
+        filtering.announce(
+            job, native_results.remembered(kept, tables.attrs), undecided, on_failure
+        )
         return kept
 
     def pilot(self, call: Call, environment: Environment, n: int, seed: int) -> piloting.Pilot:
@@ -87,7 +89,9 @@ class StreamedRows:
         here = [key for key, outcome in pairs if outcome.status == PENDING]
         beyond = waiting - len({*here} if call.reuse else here)
         eligible = [row for row, position in enumerate(positions) if position in drawn]
-        return piloting.of_call(scan.call_on(positions), n, seed, piloting.Rest(eligible, rows.size, beyond))
+        return piloting.of_call(
+            scan.call_on(positions), n, seed, piloting.Rest(eligible, rows.size, beyond)
+        )
 
     def audit(self, column: Hashable, *options: Any) -> Audit:
         from nbagents._verbs.audit import whole_table
@@ -95,7 +99,9 @@ class StreamedRows:
         ours = self._attrs.get(ATTRS_KEY, {})
         if writer := "job" in ours and writers.find(ours["job"], environment_of()):
             ours = ours | {"id_column": writer.id_column}
-        return whole_table.of_batches(self._frames, self._attrs | {ATTRS_KEY: ours}, column, *options)
+        return whole_table.of_batches(
+            self._frames, self._attrs | {ATTRS_KEY: ours}, column, *options
+        )
 
     def _frames(self) -> Iterator[pd.DataFrame]:
         start = 0

@@ -19,10 +19,10 @@ from nbagents._verbs.accessor import Agents, job_in
 if TYPE_CHECKING:
     from nbagents._api.job import Job
     from nbagents._jobs.call import Call
+    from nbagents._jobs.environment import Environment
     from nbagents._sources.source import Source
     from nbagents._verbs.held_rows import HeldRows
     from nbagents._verbs.streamed_rows import StreamedRows
-    from nbagents._jobs.environment import Environment
 
 
 def table(source: Any) -> Agents[Any]:
@@ -68,11 +68,15 @@ class Table(Agents[Any]):
 
     job.__doc__ = Agents.job.__doc__
 
-    def _opened(self, environment: Environment, call: Call | None = None, writes: Any = None) -> Source:
+    def _opened(
+        self, environment: Environment, call: Call | None = None, writes: Any = None
+    ) -> Source:
         """Open the source, and refuse a placeholder that it lacks and an output that is in it."""
         if call and pd.api.types.is_list_like(call.columns):
             call = dataclasses.replace(call, columns=list(call.columns))  # type: ignore[arg-type]
-        source = kinds.opened(self._given, from_file.fits(call) if call else None, on_disk=environment.on_disk)
+        source = kinds.opened(
+            self._given, from_file.fits(call) if call else None, on_disk=environment.on_disk
+        )
         if call:
             Template.parse(call.instruction, source.names)
         output = writes or (call and call.output_csv_path)

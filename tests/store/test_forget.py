@@ -8,7 +8,7 @@ import duckdb
 import pandas as pd
 import pytest
 from support import until
-from support.server import calls, gated
+from support.server import calls, gated, reports
 
 import nbagents
 from nbagents import AgentsError
@@ -19,7 +19,10 @@ PEOPLE = pd.DataFrame(
         "email": [f"{name.split()[0].lower()}@example.org" for name in NAMES],
         "name": NAMES,
         "city": ["Oslo", "Oslo", "Lima", "Lima", "Pune", "Pune"],
-        "body": [f'My "card" was blocked,\nsays {name}, ref. {7700431 + n}' for n, name in enumerate(NAMES)],
+        "body": [
+            f'My "card" was blocked,\nsays {name}, ref. {7700431 + n}'
+            for n, name in enumerate(NAMES)
+        ],
     }
 )
 HE, OTHERS = PEOPLE.head(1), PEOPLE.tail(-1)
@@ -125,8 +128,8 @@ def test_text_that_verbs_tools_and_examples_have_copied_goes_too(server):
         return json.dumps(PEOPLE.name.tolist())
 
     def script(seen):
-        if "colleagues" in seen.tools and not seen.tool_results:
-            return calls("colleagues", name="all")
+        if "colleagues" in seen.tools:
+            return reports({"a": 1}) if seen.tool_results else calls("colleagues", name="all")
         if '"citations"' in seen.prompt:
             return {"summary": "Mr Z. Q. had his card blocked [row-1].", "citations": ["row-1"]}
         return None
@@ -161,7 +164,7 @@ def test_an_open_batch_is_reported_and_does_not_bring_the_row_back(server):
     server.batches.hold = False
     assert job.result().result_status.tolist() == ["skipped"] + ["completed"] * 5
     assert not traces()
-    assert len(server.batches.submitted) == 1
+    assert len(server.batches.submitted) == 6
 
 
 def test_nothing_is_erased_while_a_job_runs_or_without_rows(server):

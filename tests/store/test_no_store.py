@@ -5,7 +5,7 @@ import tempfile
 
 import pandas as pd
 import pytest
-from support.server import calls
+from support.server import calls, reports
 
 import nbagents
 
@@ -65,8 +65,12 @@ def test_all_that_a_store_does_works_in_memory(server, no_writes):
     assert len(server.requests) == asked
 
     batch = nbagents.OpenAIModel("standin", batch=True)
-    assert TICKETS.agents.map("Sum up {body}", model=batch, workspace=workspace).result.notna().all()
-    server.script = lambda seen: None if seen.tool_results else calls("look_up", text="a")
+    assert (
+        TICKETS.agents.map("Sum up {body}", model=batch, workspace=workspace).result.notna().all()
+    )
+    server.script = lambda seen: (
+        reports({"a": 1}) if seen.tool_results else calls("look_up", text="a")
+    )
     TICKETS.agents.map("Look up {body}", tools=[look_up], workspace=workspace)
     workspace.job(workspace.jobs().id[0]).delete()
     assert len(workspace.jobs()) == 2

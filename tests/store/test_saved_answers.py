@@ -161,7 +161,9 @@ def test_saving_replaces_no_other_file(server):
 
 def test_an_answer_that_rests_on_a_file_holds_while_the_file_does(server):
     Path("notes.txt").write_text("first")
-    server.script = lambda seen: reports({"text": "read"}) if seen.tool_results else calls("read_file", path="notes.txt")
+    server.script = lambda seen: (
+        reports({"text": "read"}) if seen.tool_results else calls("read_file", path="notes.txt")
+    )
     frame = pd.DataFrame({"path": ["notes.txt"]})
     frame.agents.map("Read {path}", role="explorer").agents.job.save_answers("answers.jsonl")
     options = {"role": "explorer", "workspace": elsewhere(), "reuse": "only"}

@@ -48,6 +48,7 @@ SMALL = {
     "nbagents._verbs.cascade.statistics.method.FEWEST_TASKS": 8,
     "nbagents._verbs.cascade.run._TRIED": 3,
     "nbagents._engine.batches.sending.SETTLE_SECONDS": 0,
+    "nbagents._jobs.streaming.parts.FIRST_ROWS": 4,
 }
 TEAMS = [f"team{number}" for number in range(20)]
 DISSENT, POISON, EMPTY = "other", "poison", ""

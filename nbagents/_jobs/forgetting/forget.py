@@ -109,14 +109,20 @@ class _Run:
             template = Layout.of(self._infos[job_id]).template
             wanted.add([template.key(one.cells) for one in rows.values()])
 
-        def is_theirs(template: Template, row: Json) -> bool:
+        def is_theirs(template: Template, headers: set[str], row: Json) -> bool:
             if not {*template.seen} <= row.keys() or template.files or not template.seen:
                 return False
             seen = dumps([*template.cells(row).values()])
-            return bool(phrases.found(theirs, seen) or not phrases.found(shared, seen))
+            own = phrases.found(theirs, seen)
+            if len(headers & row.keys()) == 1 < len(row):  # It may be another table, as of towns.
+                return any(len(phrase) > 1 or texts.is_specific(phrase) for phrase in own)
+            return bool(own or not phrases.found(shared, seen))
 
-        for template in tasks.templates(store):
-            keys = [template.key(row) if is_theirs(template, row) else "" for row in self._cells]
+        for template, headers in tasks.templates(store, self._infos.values()).items():
+            keys = [
+                template.key(row) if is_theirs(template, headers, row) else ""
+                for row in self._cells
+            ]
             wanted.add([*filter(None, keys[: len(self._given)])])
             wanted.add([*{*keys} - {""}])
         self._pruned = list(wanted.in_pruned(self._frame))

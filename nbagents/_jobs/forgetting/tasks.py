@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from nbagents._core import row_locks
+from nbagents._core.records import JobInfo
 from nbagents._core.template import Template
 from nbagents._core.values import Json, digest
 from nbagents._jobs import removed
@@ -19,10 +20,16 @@ from nbagents._store.store import Store
 from nbagents._tables import written
 
 
-def templates(store: Store) -> set[Template]:
-    """Return each way in which a stored or pruned job has made prompts of rows."""
-    abouts = (json.loads(entry.about) for entry in store.ask(lookups.entries, "about NOTNULL"))
-    return {Template.of(about["template"]) for about in abouts if about.get("template")}
+def templates(store: Store, infos: Iterable[JobInfo]) -> dict[Template, set[str]]:
+    """Return each way in which a stored or pruned job has made prompts, with its table's columns."""
+    headers = {note["job"]: note["info"]["headers"] for note in store.notes(removed.TOPIC)}
+    headers |= {info.id: info.headers for info in infos}
+    found: dict[Template, set[str]] = {}
+    for entry in store.ask(lookups.entries, "about NOTNULL"):
+        if stored := json.loads(entry.about).get("template"):
+            template = Template.of(stored)
+            found.setdefault(template, set()).update(template.seen, headers.get(entry.id, ()))
+    return found
 
 
 def family(key: str, rows: int) -> list[str]:

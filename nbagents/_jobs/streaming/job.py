@@ -12,8 +12,8 @@ from nbagents._core import loop
 from nbagents._core import state as states
 from nbagents._core.errors import AgentsError
 from nbagents._core.state import JobState
-from nbagents._engine.coordinator import LocalCoordinator, StopReason
-from nbagents._jobs import job_corrections, registry
+from nbagents._engine.coordinator import LocalCoordinator
+from nbagents._jobs import job_corrections
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob, Work
@@ -24,7 +24,6 @@ from nbagents._sources import kinds, sinks
 from nbagents._sources.sinks import Sink
 from nbagents._sources.source import Source
 from nbagents._tables import corrections
-from nbagents._tables.layout import Layout
 
 _AGAIN = "Run the call that started it again: its finished rows are reused."
 
@@ -149,7 +148,11 @@ class StreamedJob(LiveJob):
         prepared = scan.call_on(positions)
         info = dataclasses.replace(self.state.info, stream={})
         state = results.state_of(info, scan, positions, prepared.items)
-        state.status, state.version, state.spent = self.state.status, self.state.version, self.state.spent
+        state.status, state.version, state.spent = (
+            self.state.status,
+            self.state.version,
+            self.state.spent,
+        )
         job = LiveJob(state, self.environment, None)
         job.input = prepared.table.frame
         return job

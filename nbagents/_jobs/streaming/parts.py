@@ -97,7 +97,7 @@ class Parts:
         return _running([part.job.state for part in self._open]) < self._job.plan().concurrency
 
     def _calls(self, status: str) -> Iterator[tuple[PreparedCall, LiveJob | None]]:
-        """Yield the parts that an earlier run left, whose steps and batches go on, then new ones."""
+        """Yield the parts that an earlier run left with their steps and batches, then new ones."""
         reuses, given = self._job.plan().call.reuse, set[int]()
         query = "SELECT DISTINCT part FROM outcomes WHERE status = ? AND part NOTNULL"
         for (part_id,) in [] if reuses and status == FAILED else self._rows.query(query, status):
@@ -112,7 +112,11 @@ class Parts:
             if not (positions := [position for position in found if position not in given]):
                 continue
             prepared = self._scan.call_on(positions, MOST_BYTES)
-            after = after if len(prepared.items) == len(positions) else positions[len(prepared.items) - 1]
+            after = (
+                after
+                if len(prepared.items) == len(positions)
+                else positions[len(prepared.items) - 1]
+            )
             # An earlier part may have had the same tasks.
             answers = prepared.answers(attended=self._job.approvals.attended)
             self._rows.record([Outcome(positions[row], REUSED, *a) for row, a in answers.items()])
@@ -132,7 +136,10 @@ class Parts:
         outer, earlier = self._job, [part.job.state for part in self._open]
 
         def join(job: LiveJob) -> None:
-            job.approvals, job.running_beside = outer.approvals, functools.partial(_running, earlier)
+            job.approvals, job.running_beside = (
+                outer.approvals,
+                functools.partial(_running, earlier),
+            )
             inner_jobs.begin(outer, job)
 
         info = outer.state.info

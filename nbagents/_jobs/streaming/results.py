@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-
 from typing import Any
-from nbagents._sources.frames import attrs_of
+
 import pandas as pd
 import pyarrow as pa
 
 from nbagents._core.events import Event
-from nbagents._core.records import Answer, Items, JobInfo
+from nbagents._core.records import Items, JobInfo
 from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._jobs.streaming.row_table import SKIPPED
 from nbagents._jobs.streaming.scan import Scan
+from nbagents._sources.frames import attrs_of
 from nbagents._sources.results import with_results
 from nbagents._sources.source import marked
 from nbagents._tables import merge
@@ -28,7 +28,7 @@ def state_of(
 ) -> JobState:
     """Every answer counts as reused, since another job has paid for it."""
     outcomes = scan.rows.outcomes(positions)
-    answers = {row: Answer(*one[2:6]) for row, one in enumerate(outcomes) if one.result}
+    answers = {row: one.answer for row, one in enumerate(outcomes) if one.result}
     others = [(row, one) for row, one in enumerate(outcomes) if not one.result]
     skipped = [row for row, one in others if one.status == SKIPPED]
     items = items or Items([""] * len(outcomes), [], [], [])

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nbagents._core.errors import AgentsError
+from nbagents._core.records import Answer
 from nbagents._core.state import cause_of
 from nbagents._core.values import digest, dumps
 from nbagents._store.ledger import IN
@@ -46,6 +47,10 @@ class Outcome(NamedTuple):
     at: int | None = None
     error: str | None = None
     part: str | None = None
+
+    @property
+    def answer(self) -> Answer:
+        return Answer(self.result or "", self.files, self.extra, self.at)
 
 
 class RowTable:
@@ -111,7 +116,10 @@ class RowTable:
             self._change("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
             counts, causes = _counted(before)
             added, new_causes = _counted(outcomes)
-            self.counts, self.causes = self.counts + added - counts, self.causes + new_causes - causes
+            self.counts, self.causes = (
+                self.counts + added - counts,
+                self.causes + new_causes - causes,
+            )
 
     def with_status(self, status: str, after: int, most: int) -> list[int]:
         query = "SELECT position FROM outcomes WHERE position > ? AND status = ? LIMIT ?"

@@ -7,12 +7,12 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from nbagents._core import no_disk
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Items
 from nbagents._jobs import loaded_answers, reuse
@@ -23,7 +23,6 @@ from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._jobs.streaming.row_table import BLOCKED, PENDING, REUSED, SKIPPED, Outcome, RowTable
 from nbagents._jobs.written_values import as_written
 from nbagents._sources.frames import to_pandas
-from nbagents._sources.sinks import Sink
 from nbagents._sources.source import Source
 from nbagents._sources.spool import Spool
 from nbagents._tables import cells
@@ -38,11 +37,11 @@ class Scan:
     """
 
     def __init__(
-        self, source: Source, call: Call, environment: Environment, sink: Sink | None = None
+        self, source: Source, call: Call, environment: Environment, folder: Path | None = None
     ) -> None:
         on_disk = environment.on_disk
         self.source, self.rows = source, RowTable(on_disk=on_disk)
-        self._spool, self._starts = Spool(sink and sink.folder, on_disk=on_disk), [0]
+        self._spool, self._starts = Spool(folder, on_disk=on_disk), [0]
         self._read(Plan.of_table(call, environment))
 
     def _read(self, plan: Plan) -> None:

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from nbagents._core.errors import AgentsError, tell
+from nbagents._core.events import Emitter
 from nbagents._core.model import TableModel
 from nbagents._core.records import JobInfo
 from nbagents._core.values import Json, digest, dumps
-from nbagents._jobs import earlier_jobs, launch, loaded_answers
+from nbagents._jobs import earlier_jobs, loaded_answers
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._jobs.streaming import parts, results
-from nbagents._core.events import Emitter
 from nbagents._jobs.streaming.job import StreamedJob
 from nbagents._jobs.streaming.row_table import PENDING, REUSED
 from nbagents._jobs.streaming.scan import Scan
@@ -45,7 +45,7 @@ class StreamedCall(PreparedCall):
         """Read and check the source. ``on_failure`` is given for a filter."""
         _refuse(call)
         sink = None if into is None else sinks.sink(into, source)
-        scan = Scan(source, call, environment, sink)
+        scan = Scan(source, call, environment, sink.folder if sink else None)
         empty, table = scan.empty, scan.empty.table
         table = dataclasses.replace(
             table, layout=dataclasses.replace(table.layout, filters=bool(on_failure))
