@@ -25,15 +25,19 @@ def _emitter(outer: LiveJob) -> Emitter:
 
 
 def begin(outer: LiveJob, inner: LiveJob) -> None:
-    """Note a job before it spends anything, so that a crash loses none of that."""
-    pass_on(outer, inner.state)
-    _emitter(outer)("inner_job", job=inner.id, before=inner.state.totals)
+    """Note a job before it spends anything, so that a crash loses none of that.
+
+    While it runs, this passes on what it has spent since.
+    """
+    _emitter(outer)("inner_job", job=inner.id, before=pass_on(outer, inner.state))
 
 
-def pass_on(outer: LiveJob, inner: JobState) -> None:
+def pass_on(outer: LiveJob, inner: JobState) -> list[float]:
+    """Return the totals that are now passed on. A job that runs has others a moment later."""
+    totals = inner.totals
     if (before := outer.state.inner_jobs.get(inner.info.id)) is None:
-        return
-    spent, held, *counts = (now - then for now, then in zip(inner.totals, before, strict=True))
+        return totals
+    spent, held, *counts = (now - then for now, then in zip(totals, before, strict=True))
     _emitter(outer)(
         "held",
         cost=spent + held,
@@ -42,6 +46,7 @@ def pass_on(outer: LiveJob, inner: JobState) -> None:
         priced=inner.usage.cost is not None,
         counts=[round(count) for count in counts],
     )
+    return totals
 
 
 def catch_up(outer: LiveJob) -> None:

@@ -23,6 +23,7 @@ from nbagents._store.notes import FOR_GIT, Notes
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_IN_A_CLONE = {*FOR_GIT, ".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints"}
 _PRIVATE = 0o700  # A job holds every column of its table.
 
 
@@ -175,7 +176,7 @@ class Store:
         try:
             self.folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
             with os.scandir(self.folder) as entries:
-                new = all(entry.name in FOR_GIT for entry in entries)  # which a clone has
+                new = all(entry.name in _IN_A_CLONE for entry in entries)
             if new:  # In a folder of the user's, this would hide their own files from git.
                 rules = "".join(f"!{name}\n" for name in FOR_GIT)
                 (self.folder / ".gitignore").write_bytes(f"*\n{rules}".encode())

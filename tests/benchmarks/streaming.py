@@ -10,7 +10,6 @@ for each row into a store's ledger, since asking ten million rows takes hours. L
 import os
 import resource
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -23,6 +22,7 @@ import nbagents
 
 INSTRUCTION, SCHEMA = "Which team? {body}", {"team": ["billing", "shipping", "other"]}
 BODY, GROUP = "Ticket {}: my order has not arrived, and I was billed twice.", 100_000
+PORT = "18099"  # Answers belong to a server, so every run has the same.
 
 
 def write_table(rows):
@@ -68,11 +68,11 @@ def measure(label):
     seconds, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF)
     progress = job.progress
     assert progress.completed == progress.total == pq.read_metadata("triaged.parquet").num_rows
-    peak = next(line for line in Path("/proc/self/status").open() if line.startswith("VmHWM"))
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2]
     print(
         f"{label}: {progress.total:,} rows, {job.usage.requests:,} requests, {seconds:,.0f} s, "
         f"{used.ru_utime + used.ru_stime:,.1f} s of CPU, peak memory "
-        f"{int(peak.split()[1]) * 1024 / 1e6:,.0f} MB, store +{megabytes() - before:,.1f} MB",
+        f"{int(peak.split()[0]) * 1024 / 1e6:,.0f} MB, store +{megabytes() - before:,.1f} MB",
         flush=True,
     )
 
@@ -82,16 +82,13 @@ def in_new_process(*arguments):
 
 
 def main(folder, *runs):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
     standin = Path(__file__).parents[1] / "support" / "standin.py"
     server = subprocess.Popen(
-        [sys.executable, standin, "--port", str(port)], stdout=subprocess.PIPE
+        [sys.executable, standin, "--port", PORT], stdout=subprocess.PIPE
     )
-    os.environ.update(OPENAI_BASE_URL=f"http://127.0.0.1:{port}/v1", OPENAI_API_KEY="made-up")
+    os.environ.update(OPENAI_BASE_URL=f"http://127.0.0.1:{PORT}/v1", OPENAI_API_KEY="made-up")
     try:
-        server.stdout.readline()
+        assert server.stdout.readline(), f"Port {PORT} is taken."
         for run, rows in zip(runs[::2], map(int, runs[1::2]), strict=True):
             place = Path(folder, f"{'reused' if run == 'reused' else 'asked'}-{rows}")
             if run != "night":

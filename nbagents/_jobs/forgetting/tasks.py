@@ -21,7 +21,7 @@ from nbagents._tables import written
 
 
 def templates(store: Store, infos: Iterable[JobInfo]) -> dict[Template, set[str]]:
-    """Return each way in which a stored or pruned job has made prompts, with its table's columns."""
+    """Return how each stored or pruned job has made its prompts, with its table's columns."""
     headers = {note["job"]: note["info"]["headers"] for note in store.notes(removed.TOPIC)}
     headers |= {info.id: info.headers for info in infos}
     found: dict[Template, set[str]] = {}
