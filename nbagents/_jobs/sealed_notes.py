@@ -84,10 +84,12 @@ class SealedNotes:
             lines = [line | {"time": now} if "note" in line else line for line in lines]
             self.files.add(self.topic, [*lines, *self.files.endings(self.topic, ended)])
 
-    def end(self, ids: Collection[str]) -> None:
-        """Take out notes that a read has found replaced, if the store can be changed."""
+    def end(self, ids: Collection[str], heirs: Mapping[str, Json] | None = None) -> None:
+        """Take out notes that a read has found replaced. ``heirs`` has fields for some others."""
         if ids:
-            self.files.keep(self.topic, self.files.endings(self.topic, ids))
+            lines, heirs = self.files.lines(self.topic), heirs or {}
+            more = [line | heirs[line["note"]] for line in lines if line.get("note") in heirs]
+            self.files.keep(self.topic, [*more, *self.files.endings(self.topic, ids)])
 
     def follow_growth(self, wanted: Callable[[Json], object]) -> None:
         """Seal notes once more if their table has outgrown their locks, as after a pilot."""

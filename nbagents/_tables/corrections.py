@@ -20,7 +20,7 @@ from nbagents._tables import given_values
 from nbagents._tables.layout import Layout
 from nbagents._tables.merge import declared_fields
 from nbagents._tables.row_batches import Rows
-from nbagents._tables.row_identity import EDITED, UNSURE
+from nbagents._tables.row_identity import EDITED, UNSURE, RowIdentities
 
 TOPIC = "corrections"
 
@@ -139,7 +139,7 @@ def applying(info: JobInfo, rows: Rows, notes: Sequence[Json]) -> Applied:
         row = place(at := dumps(note["at"]))
         if row >= 0:
             before = found.notes.setdefault((row, note["field"]), [])
-            found.replaced += [old for old in before if _replaces(note, old, finder.has_all_of)]
+            found.replaced += [old for old in before if _replaces(note, old, finder)]
             before.append(note)
         if row >= 0 or row in (UNSURE, EDITED):
             latest[row if row >= 0 else at, note["field"]] = note
@@ -158,10 +158,9 @@ def applying(info: JobInfo, rows: Rows, notes: Sequence[Json]) -> Applied:
     return found
 
 
-def _replaces(note: Json, old: Json, is_whole: Callable[[Json], bool]) -> bool:
-    """In a table that lacks some of their columns, the notes of two people may meet on one row."""
+def _replaces(note: Json, old: Json, rows: RowIdentities) -> bool:
     same = old["by"] == note["by"] or "value" not in note
-    return same and old["note"] != note["note"] and is_whole(old["at"]) and is_whole(note["at"])
+    return same and old["note"] != note["note"] and rows.are_one(old["at"], note["at"])
 
 
 def _answers(note: Json, ours: Json, instruction: str, whole: str) -> bool:

@@ -104,9 +104,13 @@ class RowIdentities:
     def has(self, names: Collection[str]) -> bool:
         return all(name in self._columns for name in names)
 
-    def has_all_of(self, known: Json) -> bool:
-        """Say if the rows have every column by which a description tells its row from others."""
-        return self.has(known["cells"]) and ("id" not in known or self._id is not None)
+    def are_one(self, a: Json, b: Json) -> bool:
+        """Say if two descriptions that find one row are surely of one row. In a table that lacks
+        some of their columns, those of two people may meet."""
+        keys = {*a["keys"]} & {*b["keys"]}
+        return any(a["cells"][name] == b["cells"][name] for name in keys) or all(
+            self.has(at["cells"]) and ("id" not in at or self._id is not None) for at in (a, b)
+        )
 
     def cells(self, name: Hashable) -> Sequence[str]:
         """Return a column's texts, also of ``INDEX`` or ``SOURCE_ID``, or none if it is absent."""

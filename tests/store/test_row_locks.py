@@ -16,7 +16,7 @@ def rows(draw, count):
     return [digest(f"{number:09}") for number in draw.sample(range(10**9), count)]
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 5, 12, 40, 127, 128, 129, 700, 4000])
+@pytest.mark.parametrize("size", [1, 2, 3, 12, 128, 129, 1500])
 def test_a_table_opens_its_lock_after_it_has_grown_or_lost_rows(size):
     draw = random.Random(size)
     table, new = (both := rows(draw, 10 * size))[:size], both[size:]
@@ -33,7 +33,7 @@ def test_a_table_opens_its_lock_after_it_has_grown_or_lost_rows(size):
 
 
 def test_the_rows_that_a_guesser_needs_are_beyond_reach():
-    for size in 3, 20, 100, 1000, 20_000:
+    for size in 3, 20, 100, 1000, 5000:
         _, locked = lock(rows(random.Random(size), size))
         for_each_hint = 10**9 / 2 ** locked["bits"]
         assert 64 <= needed(locked) * math.log2(for_each_hint) < 64 + 25

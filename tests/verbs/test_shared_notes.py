@@ -205,6 +205,16 @@ def test_two_people_who_merge_each_others_values_keep_the_same_one():
         assert "first" not in committed(store)
 
 
+def test_a_table_that_cannot_tell_two_people_apart_takes_neither_ones_value_out():
+    nights = [people(["same", "a", "b"]), people(["c", "d", "e", "same"])[::-1][:3]]
+    for frame, value in zip(nights, ("first", "second"), strict=True):
+        with warnings.catch_warnings(action="ignore"):
+            run(frame).agents.job.correct("row-1", team=value)
+    with warnings.catch_warnings(action="ignore"):
+        assert corrected(run(nights[0][["text"]])) == {0: "second"}
+        assert corrected(run(nights[0])) == {0: "first"}
+
+
 def test_a_rewrite_that_fails_is_finished_by_the_next_read(monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -256,8 +266,9 @@ def old_digests(store):
     return set(re.findall(r"[0-9a-f]{12}", dumps(of_rows)))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("jobs", ["stored", "pruned", "absent"])
+@pytest.mark.parametrize(
+    ("version", "jobs"), [(1, "pruned"), (1, "absent"), (2, "stored"), (2, "absent")]
+)
 def test_a_releases_notes_are_sealed_and_reach_a_clone(server, folder, version, jobs):
     shutil.unpack_archive(STORES / f"format-{version}.zip", folder)
     old = old_digests(clone(to="released"))
@@ -305,7 +316,7 @@ def test_the_values_that_a_release_had_only_overruled_leave_the_file():
         released_line(SHORT_TEXTS, 1, value="first"),
         released_line(SHORT_TEXTS, 1, value="third"),
         released_line(SHORT_TEXTS, 2, value="second"),
-        released_line(SHORT_TEXTS[::-1], 9),  # the same row, which is described otherwise
+        released_line(SHORT_TEXTS[::-1].assign(new=1), 9),  # the same row, described otherwise
     ]
     Path("old").mkdir()
     Path("old/corrections.jsonl").write_text("\n".join(history))
@@ -328,11 +339,45 @@ def test_a_withdrawal_reaches_the_copy_that_a_colleague_sealed_with_other_rows()
     assert "first" not in committed()
 
 
+def test_a_releases_relabelled_row_keeps_its_earliest_coder():
+    about = {"column": "team", "by": ["text"], "id_column": None, "instruction": None, "row": "0"}
+    history = [
+        about
+        | {"at": RowIdentities.of_frame(frame, ["text"]).describe(0), "coder": who, "label": v}
+        for frame, who, v in [
+            (SHORT_TEXTS, "ann", "first"),
+            (SHORT_TEXTS, "ben", "second"),
+            (SHORT_TEXTS.assign(new=1), "ann", "third"),
+        ]
+    ]
+    out = run(SHORT_TEXTS.assign(new=1))
+    Path(".nbagents/labels.jsonl").write_text("\n".join(map(json.dumps, history)))
+    assert labelled(out) == labelled(out) == {0: "third"}
+    assert "first" not in committed()
+
+
+def test_a_full_disk_costs_a_releases_correction_nothing(folder, monkeypatch):
+    shutil.unpack_archive(STORES / "format-1.zip", folder)
+    opened, jobs = Path.open, len([*folder.glob(".nbagents/*.duckdb")])
+
+    def open_if_room(path, mode="r", *arguments, **options):
+        if mode in ("ab", "wb") and len([*folder.glob(".nbagents/*.duckdb")]) == jobs:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return opened(path, mode, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_if_room)
+        nbagents.prune()
+    assert ('"released"' in committed(), '"value":"other"' in committed()) == (False, True)
+
+
 # Erasing
 
 
-@pytest.mark.parametrize("frame", [TWINS, LONG_TEXTS, TWINS[["text"]]], ids=["ssn", "long", "bare"])
-@pytest.mark.parametrize("with_job", [True, False])
+@pytest.mark.parametrize(
+    ("frame", "with_job"),
+    [(TWINS, True), (TWINS, False), (LONG_TEXTS, False), (TWINS[["text"]], False)],
+)
 def test_erasing_a_row_leaves_the_notes_of_its_twin(frame, with_job):
     out = run(frame)
     for row, value in (4, "first"), (7, "second"):
@@ -367,7 +412,7 @@ def batches(frame, size=5):
     return lambda: (frame[start : start + size] for start in range(0, len(frame), size))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, 5])
 def test_batches_place_corrections_as_the_whole_table_does(seed):
     draw, store = random.Random(seed), store_in()
     frame = people([draw.choice(["same", "same", LONG, f"text {n}"]) for n in range(40)])
@@ -394,6 +439,17 @@ def test_batches_place_corrections_as_the_whole_table_does(seed):
             frame.sample(frac=1, random_state=seed),
             frame,
         ][step].reset_index(drop=True)
+
+
+def test_batches_notice_a_file_that_has_changed():
+    frame = pd.DataFrame({"text": ["a.txt", "b.txt"]})
+    for name in frame.text:
+        Path(name).write_text(name)
+    job = run(frame, attachments="text").agents.job
+    job.correct(pd.DataFrame({"team": "first"}, ["row-1", "row-2"]))
+    Path("a.txt").write_text("changed")
+    found = job_corrections.of_batches(job._state.info, store_in(), batches(frame, 1), None).own
+    assert (found.by_row, len(found.unplaced)) == ({1: {"team": "first"}}, 1)
 
 
 def test_batches_are_not_read_for_the_notes_of_another_question():

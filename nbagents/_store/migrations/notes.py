@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from nbagents._core import sealing
 from nbagents._core.values import Json, digest, dumps
@@ -54,7 +55,13 @@ def _numbered(plain: Sequence[Json], start: int) -> Iterator[Json]:
         before = [old for old in settled if all(old.get(n) == note.get(n) for n in _OF_FIELD)]
         if "field" in note or "label" in note:
             question = [note.get(name) for name in _OF_QUESTION]
-            place = dumps([row, question, "label" in note and note["instruction"]])
+            place = dumps(
+                [
+                    _identity(note.get("at")) or row,
+                    question,
+                    "label" in note and note["instruction"],
+                ]
+            )
             before += [latest[place]] if place in latest else []
             latest[place] = note
         for old in before:
@@ -66,6 +73,13 @@ def _numbered(plain: Sequence[Json], start: int) -> Iterator[Json]:
     for note in notes:
         gone = ("value", "label") if "ended" in note else ()
         yield {name: value for name, value in note.items() if name not in gone}
+
+
+def _identity(at: Json | None) -> list[Any] | None:
+    """Return what a row is known by wherever it stands, unless only its place tells it apart."""
+    if not at or ("others" in at and not at["keys"]):
+        return None
+    return [at.get(name) for name in ("by", "text", "files", "id", "cells")]
 
 
 def _sealed(note: Json, own_key: str) -> Json:

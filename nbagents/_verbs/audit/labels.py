@@ -99,7 +99,11 @@ class Labels:
         for row, label in labels.items():
             note, before = {"label": label} | about | self._at(row), placed.get((row, coder), [])
             own = [old for old in before if not self._is_carried(old)]
-            if own and own == before[-1:] and dumps(own[0] | note) == dumps(own[0]):
+            if (
+                own
+                and own[-1] is before[-1]
+                and all(dumps(old | note) == dumps(old) for old in own)
+            ):
                 continue  # A notebook that is run again changes no file.
             ended += [old["note"] for old in own]
             if label is not None or len(own) < len(before):
@@ -149,14 +153,17 @@ class Labels:
 
     def _end_replaced(self) -> None:
         """A release or a merge may have left a label beside the one that replaced it."""
-        ended = set()
+        ended, heirs = set(), {}
         for notes in self._placed().values():
-            sure = [n for n in notes if "at" not in n or self._identities.has_all_of(n["at"])]
-            for old, new in itertools.combinations(sure, 2):
+            for old, new in itertools.combinations(notes, 2):
                 same = new["instruction"] in (None, old["instruction"])
+                if "at" in old and "at" in new:
+                    same = same and self._identities.are_one(old["at"], new["at"])
                 if same and old["note"] != new["note"] and PARTLY not in old:
                     ended.add(old["note"])
-        self._stored.end(ended)
+            if _since(notes) < _since([note for note in notes if note["note"] not in ended]):
+                heirs[notes[-1]["note"]] = {"since": _since(notes)}
+        self._stored.end(ended, heirs)
 
     def _find(self, note: Json) -> int:
         if "at" not in note:
@@ -188,7 +195,7 @@ class Labels:
 
 def _since(notes: Sequence[Json]) -> int:
     """Return when a coder first labelled a row."""
-    return min(int(note.get("since") or note["time"]) for note in notes)
+    return min((int(note.get("since") or note["time"]) for note in notes), default=0)
 
 
 def _keys(frame: pd.DataFrame, column: str, by: Sequence[str]) -> tuple[list[str], list[str]]:
