@@ -53,7 +53,7 @@ def resume(options: Namespace) -> int:
     redacted_rows.sendable(job)
     wanted = [PENDING, FAILED] if options.retry else [PENDING]
     ended = True
-    for status in [s for s in wanted if job.state.rows(s) or job.state.batches.open]:
+    for status in [s for s in wanted if job.state.rows(s) or job.has_more(s)]:
         launch.restart(job, status, environment, options.max_cost)
         job.approvals.attended = waiting.can_ask(environment)
         waiting.started(job)

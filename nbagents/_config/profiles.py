@@ -16,6 +16,7 @@ from nbagents._config.role_files import read_roles, trusted_default
 from nbagents._config.roles import DEFAULT, WORKER, KnownRole, Role
 from nbagents._config.settings import Settings, read_settings
 from nbagents._config.skills import read_skills
+from nbagents._core import no_disk
 from nbagents._core.errors import AgentsError
 from nbagents._core.model import REPORT_TOOL, Model
 from nbagents._core.work import SANDBOXES, Profile, Sandbox, Toolset
@@ -158,7 +159,9 @@ class Profiles:
             equipment.texts.append(offer.listing())
         servers, notices = read_servers(root, layers, role, inherit=on_files)
         inherited = {toolset.name for toolset in equipment.toolsets if isinstance(toolset, Server)}
-        equipment.toolsets += [server for server in servers if server.name not in inherited]
+        logs = not no_disk.applies(self.store)
+        own = (server for server in servers if server.name not in inherited)
+        equipment.toolsets += [dataclasses.replace(server, logs=logs) for server in own]
         equipment.notices += notices
 
 

@@ -11,20 +11,21 @@ import gc
 from collections.abc import Iterator
 
 _THRESHOLD = 200_000  # more objects than before, for which a search begins
-_runs, _usual = 0, 0
+_runs: set[object] = set()
+_usual = 0
 
 
 @contextlib.contextmanager
 def collected_rarely() -> Iterator[None]:
-    """Use it on the shared loop. A user's higher threshold, or 0 for never, stays as it is."""
-    global _runs, _usual
-    if 0 < gc.get_threshold()[0] < _THRESHOLD:
-        _usual = gc.get_threshold()[0]
+    """A user's higher threshold, or 0 for never, stays as it is."""
+    global _usual
+    if 0 < (before := gc.get_threshold()[0]) < _THRESHOLD:
+        _usual = before
         gc.set_threshold(_THRESHOLD)
-    _runs += 1
+    _runs.add(run := object())
     try:
         yield
     finally:
-        _runs -= 1
+        _runs.remove(run)
         if not _runs and _usual and gc.get_threshold()[0] == _THRESHOLD:
             gc.set_threshold(_usual)

@@ -23,7 +23,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nbagents._core.values import Json
 
-SHORT = 64  # A row is short if its cells, as the model saw them, have fewer characters in all.
+SHORT = 64  # A row is short if each cell that the model saw has fewer characters.
 
 _PRIME = 2**89 - 1
 _KEY_BYTES = 32

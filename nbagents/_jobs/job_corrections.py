@@ -44,13 +44,6 @@ def of_batches(info: JobInfo, store: Store, frames: Frames, id_column: str | Non
     return _corrected(info, SealedNotes(store, TOPIC, BatchedRows(info, frames, id_column)))
 
 
-def describe_in_batches(
-    info: JobInfo, store: Store, frames: Frames, id_column: str | None, row: int
-) -> Json:
-    """Describe a row of such an input. ``write_in_batches`` seals and stores a correction."""
-    return BatchedRows(info, frames, id_column).describe([row], Layout.of(info).template.seen)[row]
-
-
 def opened(notes: SealedNotes, wanted: Callable[[Json], object]) -> list[Json]:
     """Return the notes that a table opens, after it has locked those that need it."""
     if released_here := _has_released(notes.store):

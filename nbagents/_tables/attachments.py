@@ -27,7 +27,7 @@ _PLAIN = {str, int, float, bool, type(None)}
 def holds_media(name: str, column: pd.Series[Any]) -> bool:
     """Say if a column that a model reads has images or PDFs. Refuses what has no text form."""
     found = False
-    if column.dtype.kind != "O" or set(map(type, column)) <= _PLAIN:
+    if column.dtype.kind != "O" or set(map(type, column.tolist())) <= _PLAIN:
         return False
     for row, cell in enumerate(column):
         for value in cells.leaves(cell):

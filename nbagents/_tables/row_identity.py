@@ -117,7 +117,7 @@ class RowIdentities:
         return self._columns.get(self._id if name == SOURCE_ID else name, ())
 
     def is_short(self, row: int, by: Sequence[str]) -> bool:
-        return sum(len(self._columns[name][row]) for name in by) < SHORT
+        return all(len(self._columns[name][row]) < SHORT for name in by)
 
     def may_name_people(self, name: Hashable) -> bool:
         """Say if a column has a cell that could be someone's number, and could be guessed."""

@@ -73,7 +73,7 @@ def _blank_rows(column: pd.Series[Any]) -> set[int]:
     missing = set(column.isna().to_numpy().nonzero()[0].tolist())
     if column.dtype.kind in "biufmM":
         return missing
-    return missing | {row for row, cell in enumerate(column) if empty_cell(cell)}
+    return missing | {row for row, cell in enumerate(column.tolist()) if empty_cell(cell)}
 
 
 def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[str, str]]:

@@ -6,6 +6,8 @@ import asyncio
 import functools
 import json
 import re
+import functools
+import os
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -36,6 +38,7 @@ class Server:
     disabled_tools: tuple[str, ...]
     startup_seconds: float
     tool_seconds: float
+    logs: bool = True  # Its stderr goes to a temporary file, to explain a failed start.
 
     def identity(self) -> Json:
         chosen = digest(dumps([self.enabled_tools, self.disabled_tools]))
@@ -49,7 +52,8 @@ class Server:
     async def open(self) -> AsyncIterator[Sequence[Tool]]:
         for module in ("mcp", "jsonschema"):  # Importing them here would stall every job.
             await loop.in_thread(import_module, module)
-        with tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as log:
+        new: Any = tempfile.TemporaryFile if self.logs else functools.partial(open, os.devnull)
+        with new("a+", encoding="utf-8", errors="replace") as log:
             connection = _Connection(self)
             # A task of its own: a transport that breaks cancels the task that opened it.
             holder = asyncio.create_task(connection.hold(log))

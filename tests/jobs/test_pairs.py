@@ -1,8 +1,9 @@
-"""Every pair of options goes through a cap, a kill, a grown table, a prune and an export.
+"""Every pair of options goes through a cap, a kill, a grown table, a prune, an export and a clone.
 
 To add an option, give it a line in ``support.combined.OPTIONS``.
 """
 
+import functools
 import itertools
 import os
 import warnings
@@ -11,7 +12,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 from support import until
-from support.combined import OPTIONS, Provider, Question, refusal, shrink, table
+from support.combined import OPTIONS, Provider, Question, frame_of, refusal, shrink, table
 from support.process import Process
 
 import nbagents
@@ -68,7 +69,7 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     def run(max_cost, start=submit):
         """Run a job, and check what holds after every run. Return its frame and warnings."""
         with warnings.catch_warnings(record=True, action="always") as caught:
-            out = start(max_cost=max_cost).result()
+            out = frame_of(start(max_cost=max_cost))
         question.check(out, names)
         provider.check_paid_once(question)
         assert provider.owed - settled <= max_cost
@@ -125,6 +126,12 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     pd.testing.assert_frame_equal(again, out)
     check_export(out, again.agents.job.export("again.csv"))
     check_export(out, out.agents.export("frame.csv"))
+
+    clone = nbagents.Workspace(store=None, progress=False)
+    clone.load_answers(again.agents.job.save_answers("answers.jsonl"))
+    elsewhere = functools.partial(question.submit, table(names), client, workspace=clone)
+    pd.testing.assert_frame_equal(run(spent, functools.partial(elsewhere, reuse="only"))[0], out)
+    assert provider.spent == spent
 
 
 @pytest.mark.parametrize("channel", [(), ("batch",)], ids=["live", "batch"])

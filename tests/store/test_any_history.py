@@ -12,7 +12,7 @@ from collections import Counter
 
 import pytest
 from support import until
-from support.combined import EMPTY, OPTIONS, POISON, Provider, Question, refusal, shrink, table
+from support.combined import EMPTY, OPTIONS, POISON, Provider, Question, frame_of, refusal, shrink, table
 from support.process import Process
 
 import nbagents
@@ -65,7 +65,7 @@ class User:
         """Make the call here, there or in both at once. Return each frame with its rows' names."""
         here, there = self.random.choice([(True, False), (False, True), (True, True), (True, True)])
         theirs = there and self.start_other()
-        found = [(self.submit().result(), self.names)] if here else []
+        found = [(frame_of(self.submit()), self.names)] if here else []
         return [*found, (self.other.result(), theirs)] if there else found
 
     def do(self, step):
@@ -140,7 +140,7 @@ class User:
         job = self.submit()
         self.restart()
         self.provider.release()
-        return [(job.result(), self.names)]
+        return [(frame_of(job), self.names)]
 
     def restart(self):
         if self.other:

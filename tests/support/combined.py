@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import io
 import math
+import os
 import re
 import threading
 import warnings
@@ -34,11 +35,13 @@ OPTIONS = {
     "cascade": {"cascade": True},
     "dask": {"dask": True},
     "packs": {"rows_per_request": 2},
+    "into": {"into": True},
 }
 REFUSED = {
     ("cascade", "samples"): "cannot give confidence= or samples=",
     ("cascade", "confidence"): "cannot give confidence= or samples=",
     ("cascade", "tools"): "tools and sub-agents would not run",
+    ("cascade", "into"): "cannot stream",
     ("packs", "tools"): "a conversation for each row",
     ("packs", "split"): "one long row in several requests",
     ("packs", "attachments"): "one row's image or document",
@@ -62,6 +65,17 @@ def shrink(monkeypatch=None):
 
 def refusal(options):
     return next((reason for pair, reason in REFUSED.items() if set(pair) <= set(options)), None)
+
+
+def frame_of(job):
+    """Wait for a job. One with ``into=`` must have written its frame, if it is complete."""
+    if isinstance(out := job.result(), pd.DataFrame):
+        return out
+    out = job.to_frame()
+    if job.status == "completed":
+        written = pd.read_parquet(f"out-{os.getpid()}.parquet")
+        assert written.result_json.dropna().tolist() == out.result_json.dropna().tolist()
+    return out
 
 
 def _number(*things):
@@ -131,6 +145,8 @@ class Question:
             model = nbagents.Cascade(model, cheap=cheap, agreement=0.3)
         if given.pop("tools", False):
             given["tools"] = [_tool(str(Path("tool.log").resolve()))]
+        if "into" in given:
+            given["into"] = f"out-{os.getpid()}.parquet"
         if given.pop("dask", False):
             import distributed
 
@@ -143,7 +159,7 @@ class Question:
     def run(self, frame, max_cost=None, max_concurrency=None):
         """Return the results as a frame that can go to another process."""
         with warnings.catch_warnings(action="ignore", category=nbagents.AgentsWarning):
-            out = self.submit(frame, max_cost=max_cost, max_concurrency=max_concurrency).result()
+            out = frame_of(self.submit(frame, max_cost=max_cost, max_concurrency=max_concurrency))
         return pd.DataFrame(out.to_dict("series"))
 
     @property

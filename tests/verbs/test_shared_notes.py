@@ -20,6 +20,7 @@ from nbagents._core import row_locks, sealing
 from nbagents._core.values import digest, dumps
 from nbagents._jobs import job_corrections
 from nbagents._store.store import Store
+from nbagents._tables.row_batches import BatchedRows
 from nbagents._tables.row_identity import RowIdentities, mark_of
 from nbagents.testing import ScriptedModel
 
@@ -426,7 +427,7 @@ def test_batches_place_corrections_as_the_whole_table_does(seed):
         parts = job_corrections.of_batches(state.info, store, *table).own
         assert (parts.by_row, len(parts.unplaced)) == (whole.by_row, len(whole.unplaced))
         rows = draw.sample(range(len(frame)), 3)
-        ours = job_corrections.describe_in_batches(state.info, store, *table, rows[0])
+        ours = BatchedRows(state.info, *table).describe(rows[:1], ["text"])[rows[0]]
         theirs = RowIdentities.of_job(state).describe(rows[0])
         assert ours | {"equal": ours["equal"] > 1} == theirs | {"equal": theirs["equal"] > 1}
         values = {row: {"team": "first"} for row in rows[1:]}

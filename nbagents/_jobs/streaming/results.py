@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from nbagents._core import garbage
 from nbagents._core.events import Event
 from nbagents._core.records import Items, JobInfo
 from nbagents._core.state import JobState
@@ -27,11 +28,11 @@ def state_of(
     info: JobInfo, scan: Scan, positions: Sequence[int], items: Items | None = None
 ) -> JobState:
     """Every answer counts as reused, since another job has paid for it."""
-    outcomes = scan.rows.outcomes(positions)
-    answers = {row: one.answer for row, one in enumerate(outcomes) if one.result}
-    others = [(row, one) for row, one in enumerate(outcomes) if not one.result]
+    answers = {row: answer for row, answer in enumerate(scan.rows.answers(positions)) if answer}
+    rows = [row for row in range(len(positions)) if row not in answers]
+    others = list(zip(rows, scan.rows.outcomes([positions[row] for row in rows]), strict=True))
     skipped = [row for row, one in others if one.status == SKIPPED]
-    items = items or Items([""] * len(outcomes), [], [], [])
+    items = items or Items([""] * len(positions), [], [], [])
     state = JobState(dataclasses.replace(info, skipped=skipped), items, answers)
     for row in skipped:
         state.apply(Event(info.created_at, "completed", row, "", {"result": "{}", "skipped": True}))
@@ -55,6 +56,7 @@ class Tables:
             self.attrs = attrs_of((table := self.of(positions, batch)).schema)
             yield table
 
+    @garbage.collected_rarely()
     def of(self, positions: range, batch: pa.Table) -> pa.Table:
         state = state_of(self._info, self._scan, positions)
         own = _within(self._corrected.own.by_row, positions)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +28,14 @@ CREATE TABLE outcomes (
 );
 CREATE INDEX failures ON outcomes (position) WHERE error NOTNULL;
 """
+# Binding the values of each row takes five times as long as reading them from JSON.
+_ADD_ROWS = """
+INSERT INTO rows SELECT at, coalesce(name, 'row-' || (at + 1)), name, task FROM (
+    SELECT ?1 + key AS at, nullif(substr(value, 33), '') AS name, substr(value, 1, 32) AS task
+    FROM json_each(?2)
+)
+"""
+_RECORD = "REPLACE INTO outcomes SELECT value, ?, ?, ?, ?, ?, ?, ? FROM json_each(?)"
 _NUMBER_REPEATS = """
 UPDATE rows SET {column} = {numbered} FROM (
     SELECT position AS at, row_number() OVER (PARTITION BY {column} ORDER BY position) AS n
@@ -51,6 +59,14 @@ class Outcome(NamedTuple):
     @property
     def answer(self) -> Answer:
         return Answer(self.result or "", self.files, self.extra, self.at)
+
+
+def _with_positions(outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:
+    """Return each distinct outcome, and after it the JSON of its rows' positions."""
+    alike = defaultdict[tuple[Any, ...], list[int]](list)
+    for outcome in outcomes:
+        alike[outcome[1:]].append(outcome[0])
+    return [(*outcome, dumps(positions)) for outcome, positions in alike.items()]
 
 
 class RowTable:
@@ -82,9 +98,8 @@ class RowTable:
 
     def add(self, source_ids: Sequence[str | None], keys: Sequence[str]) -> None:
         """Append rows, named as ``item_ids`` would but for repeats."""
-        insert = "INSERT INTO rows VALUES (?1, coalesce(?2, 'row-' || (?1 + 1)), ?2, ?3)"
-        places = range(self.size, self.size + len(keys))
-        self.size += self._change(insert, zip(places, source_ids, keys, strict=True))
+        joined = [key + (name or "") for key, name in zip(keys, source_ids, strict=True)]
+        self.size += self._change(_ADD_ROWS, [(self.size, dumps(joined))])
 
     def number_repeated_ids(self) -> None:
         while self._change(_NUMBER_REPEATS.format(column="id", numbered="id || '-' || n")):
@@ -100,6 +115,14 @@ class RowTable:
     def column(self, name: str, positions: Sequence[int]) -> list[Any]:
         return [value for (value,) in self._at(f"SELECT {name} FROM rows", positions)]
 
+    def answers(self, positions: Sequence[int]) -> list[Answer | None]:
+        """Return each row's result with its extras, in a fraction of the time of ``outcomes``."""
+        select = "SELECT result || char(10) || coalesce(extra, '') FROM outcomes"
+        texts = [text for (text,) in self._at(select, positions)]
+        parts = {text: text.partition("\n") for text in set(texts) if text}
+        found = {text: Answer(result, extra=extra) for text, (result, _, extra) in parts.items()}
+        return list(map(found.get, texts))
+
     def outcomes(self, positions: Sequence[int]) -> list[Outcome]:
         return list(map(Outcome._make, self._at("SELECT * FROM outcomes", positions)))
 
@@ -113,7 +136,7 @@ class RowTable:
         """Store outcomes. Unless they are ``new``, they replace earlier ones."""
         with self._lock:
             before = [] if new else self.outcomes([one.position for one in outcomes])
-            self._change("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
+            self._change(_RECORD, _with_positions(outcomes))
             counts, causes = _counted(before)
             added, new_causes = _counted(outcomes)
             self.counts, self.causes = (

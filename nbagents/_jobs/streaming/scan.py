@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from nbagents._core import garbage
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Items
 from nbagents._jobs import loaded_answers, reuse
@@ -44,6 +45,7 @@ class Scan:
         self._spool, self._starts = Spool(folder, on_disk=on_disk), [0]
         self._read(Plan.of_table(call, environment))
 
+    @garbage.collected_rarely()
     def _read(self, plan: Plan) -> None:
         batches, hashed = self.source.batches(), hashlib.blake2b(digest_size=16)
         blanks, named = Blanks(), False
@@ -87,6 +89,7 @@ class Scan:
                     "has edited results, rename it or drop it."
                 )
 
+    @garbage.collected_rarely()
     def look_up(self, *, attended: bool) -> None:
         """Give each row its stored answer, or mark it as pending."""
         plan, template = self.empty.plan, self.empty.table.layout.template
