@@ -1,6 +1,8 @@
-"""The recipes that label a column, audit files and run daily, with what a person does between."""
+"""The recipes of the task pages, with what a person does between."""
 
 import re
+import shutil
+import duckdb
 from pathlib import Path
 
 import pandas as pd
@@ -75,7 +77,7 @@ def test_a_daily_run_pays_for_new_rows_and_exits_if_some_have_no_answer(server, 
     server.script = lambda seen: Say(
         {"team": "nobody" if "Order 8" in seen.prompt else team(seen.prompt)}, tokens=(90, 9)
     )
-    script = "".join(blocks("daily.md"))
+    script = "".join(blocks("daily.md")[:2])
     for count, day in (5, "dt.date.min"), (8, "dt.date.today()"):
         write_tickets(count)
         exec(script.replace("dt.date.today()", day), {})
@@ -85,6 +87,48 @@ def test_a_daily_run_pays_for_new_rows_and_exits_if_some_have_no_answer(server, 
     write_tickets(9)
     with pytest.warns(nbagents.AgentsWarning), pytest.raises(SystemExit, match="1 rows have no"):
         exec(script, {})
+
+
+def test_a_warehouse_table_is_triaged_each_night(server, monkeypatch):
+    monkeypatch.setenv("NBAGENTS_MODEL", "gpt-5-mini")
+    server.script = lambda seen: Say({"team": team(seen.prompt)}, tokens=(90, 9))
+    for count in 5, 8:
+        write_tickets(count)
+        with duckdb.connect("warehouse.duckdb") as db:
+            rows = "SELECT row_number() OVER () AS id, body FROM 'tickets.csv'"
+            db.execute(f"CREATE OR REPLACE TABLE tickets AS {rows}")
+        exec(blocks("daily.md")[2], {})
+        assert len(server.requests) == count
+    with duckdb.connect("warehouse.duckdb") as db:
+        assert db.sql("SELECT team FROM triaged").fetchall() == [("billing",), ("shipping",)] * 4
+
+
+def test_a_notebook_gives_the_same_frame_in_ci_with_no_key(server, monkeypatch):
+    summary = {"summary": "Charges [row-1].", "citations": ["row-1"]}
+    server.script = lambda seen: summary if "citations" in seen.prompt else {"team": team(seen.prompt)}
+    write_tickets(6)
+    monkeypatch.delenv("CI", raising=False)
+    exec("".join(blocks("saved-answers.md")), here := {})
+    saved = Path("answers.jsonl").read_text()
+
+    Path("clone").mkdir()
+    for name in "tickets.csv", "answers.jsonl":
+        shutil.copy(name, "clone")
+    monkeypatch.chdir("clone")
+    monkeypatch.setenv("CI", "true")
+    server.stop()
+    exec(blocks("saved-answers.md")[0], there := {})
+    pd.testing.assert_frame_equal(there["out"], here["out"])
+    assert Path("answers.jsonl").read_text() == saved
+    server.start()
+
+
+def test_a_person_is_erased_as_the_page_shows(server, capsys):
+    rows = {"email": ["ann@example.org", "bob@example.org"], "body": ["Charged twice", "Late"]}
+    pd.DataFrame(rows).to_csv("tickets.csv", index=False)
+    exec("".join(blocks("personal-data.md")), {})
+    assert blocks("personal-data.md", "text")[0] in capsys.readouterr().err
+    assert len(nbagents.jobs()) == 1
 
 
 def test_the_recipe_for_packing_runs(server, capsys):
