@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sqlite3
 import threading
 import weakref
@@ -10,15 +11,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nbagents._core.errors import AgentsError
+from nbagents._core.field_classes import Group, classes_of, names_in
+from nbagents._core.fields import Field
 from nbagents._core.records import Answer
 from nbagents._core.state import cause_of
-from nbagents._core.values import digest, dumps
+from nbagents._core.values import digest, dumps, loads_in_batches
 from nbagents._store.ledger import IN
 
 PENDING, COMPLETED, REUSED, FAILED, SKIPPED = "pending", "completed", "reused", "failed", "skipped"
 BLOCKED = "blocked"  # It fails without being sent, since an earlier job gave it no input.
 
-_AT_ONCE = 20_000
+_AT_ONCE, _LATEST = 20_000, 20
 _TABLES = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT, source_id TEXT, key TEXT);
@@ -27,6 +30,11 @@ CREATE TABLE outcomes (
     error TEXT, part TEXT
 );
 CREATE INDEX failures ON outcomes (position) WHERE error NOTNULL;
+CREATE TABLE ended (number INTEGER PRIMARY KEY, position INTEGER);
+CREATE VIEW shown AS SELECT
+    outcomes.position, id, iif(status = 'blocked', 'failed', status) AS status,
+    iif(status = 'skipped', '{}', result) AS result, error, extra, at
+FROM outcomes LEFT JOIN rows USING (position);
 """
 _NUMBER_REPEATS = """
 UPDATE rows SET {column} = {numbered} FROM (
@@ -59,20 +67,32 @@ class RowTable:
     def __init__(self, *, on_disk: bool) -> None:
         self.size = 0
         self.counts = Counter[str]()  # by status
-        self.causes = Counter[str]()  # of the failures
-        self._lock = threading.RLock()
+        self.groups = Counter[Group]()  # by class of the counted fields, and by cause of failure
+        self.latest: list[int] = []  # the last rows to get an answer or an error
+        self.version = self.times_ended = 0
+        self.lock = threading.RLock()
+        self._counted_fields: list[Field] = []
         self._db = sqlite3.connect("" if on_disk else ":memory:", check_same_thread=False)
         self._db.executescript(_TABLES + "PRAGMA temp_store = MEMORY" * (not on_disk))
         self._db.create_function("digest", 1, digest, deterministic=True)
+        self._db.create_function("cause_of", 1, cause_of, deterministic=True)
         weakref.finalize(self, self._db.close)
 
+    @property
+    def causes(self) -> Counter[str]:
+        return Counter({cause: n for (field, cause), n in self.groups.items() if field is None})
+
+    def count_classes(self, fields: Iterable[Field]) -> None:
+        """Have ``groups`` count the classes of these fields, in the answers that are to come."""
+        self._counted_fields = [field for field in fields if classes_of(field)]
+
     def query(self, text: str, *given: Any) -> list[Any]:
-        with self._lock:
+        with self.lock:
             return self._db.execute(text, given).fetchall()
 
     def _change(self, text: str, rows: Iterable[Sequence[Any]] = ((),)) -> int:
         try:
-            with self._lock, self._db:
+            with self.lock, self._db:
                 return self._db.executemany(text, rows).rowcount
         except sqlite3.OperationalError as error:
             raise AgentsError(
@@ -103,6 +123,10 @@ class RowTable:
     def outcomes(self, positions: Sequence[int]) -> list[Outcome]:
         return list(map(Outcome._make, self._at("SELECT * FROM outcomes", positions)))
 
+    def shown(self, columns: str, positions: Sequence[int]) -> list[Any]:
+        """Return columns of some rows as an ordinary job would have them."""
+        return self._at(f"SELECT {columns} FROM shown", positions)
+
     def _at(self, select: str, positions: Sequence[int]) -> list[Any]:
         if isinstance(positions, range):
             where = "position >= ? AND position < ?"
@@ -111,15 +135,48 @@ class RowTable:
 
     def record(self, outcomes: Sequence[Outcome], *, new: bool = False) -> None:
         """Store outcomes. Unless they are ``new``, they replace earlier ones."""
-        with self._lock:
+        with self.lock:
             before = [] if new else self.outcomes([one.position for one in outcomes])
             self._change("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
-            counts, causes = _counted(before)
-            added, new_causes = _counted(outcomes)
-            self.counts, self.causes = (
+            counts, groups = self._counted(before)
+            added, new_groups = self._counted(outcomes)
+            self.counts, self.groups = (
                 self.counts + added - counts,
-                self.causes + new_causes - causes,
+                self.groups + new_groups - groups,
             )
+            ended = [one.position for one in outcomes if one.result or one.error]
+            self.latest = (self.latest + ended[-_LATEST:])[-_LATEST:]
+            self.version += bool(outcomes)
+            if ended and not new:
+                self.times_ended += self._change("INSERT INTO ended VALUES (NULL, ?)", zip(ended))
+
+    def _counted(self, outcomes: Sequence[Outcome]) -> tuple[Counter[str], Counter[Group]]:
+        groups = Counter[Group]((None, cause_of(one.error)) for one in outcomes if one.error)
+        texts = [one.result for one in outcomes if one.result] if self._counted_fields else []
+        values: list[list[Any]] = [[] for _ in self._counted_fields]
+        for answers in loads_in_batches(texts):
+            for field, found in zip(self._counted_fields, values, strict=True):
+                found += map(dict.get, answers, itertools.repeat(field.name))
+        for field, found in zip(self._counted_fields, values, strict=True):
+            hashable = (tuple(v) if isinstance(v, list) else v for v in found)
+            for value, times in Counter(hashable if field.members else found).items():
+                groups.update({(field.name, name): times for name in names_in(field, value)})
+        return Counter([one.status for one in outcomes]), groups
+
+    def ended_after(self, times_ended: int, most: int) -> list[int]:
+        """Return rows in the order in which they have ended since."""
+        query = "SELECT position FROM ended WHERE number > ? ORDER BY number LIMIT ?"
+        return [position for (position,) in self.query(query, times_ended, most)]
+
+    def first_with(self, cause: str) -> int | None:
+        query = "SELECT position FROM outcomes INDEXED BY failures WHERE error NOTNULL"
+        found = self.query(f"{query} AND cause_of(error) = ? LIMIT 1", cause)
+        return found[0][0] if found else None
+
+    def times_asked(self, position: int) -> int:
+        """Return how many rows have the task of this one."""
+        query = "SELECT count(*) FROM rows WHERE key = (SELECT key FROM rows WHERE position = ?)"
+        return int(self.query(query, position)[0][0])
 
     def with_status(self, status: str, after: int, most: int) -> list[int]:
         query = "SELECT position FROM outcomes WHERE position > ? AND status = ? LIMIT ?"
@@ -133,8 +190,3 @@ class RowTable:
     def position_of(self, item_id: str) -> int | None:
         found = self.query("SELECT position FROM rows WHERE id = ? LIMIT 1", item_id)
         return found[0][0] if found else None
-
-
-def _counted(outcomes: Sequence[Outcome]) -> tuple[Counter[str], Counter[str]]:
-    causes = Counter(cause_of(one.error) for one in outcomes if one.error)
-    return Counter([one.status for one in outcomes]), causes
