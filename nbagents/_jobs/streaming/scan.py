@@ -90,6 +90,7 @@ class Scan:
     def look_up(self, *, attended: bool) -> None:
         """Give each row its stored answer, or mark it as pending."""
         plan, template = self.empty.plan, self.empty.table.layout.template
+        self.rows.count_classes(self.empty.info().fields)
         if plan.call.reuse:
             plan.environment.store.update((*plan.identities, *plan.lenders))
             loaded_answers.unlock(plan, template, self.rows.keys)
