@@ -66,7 +66,7 @@ class StreamedJob(LiveJob):
         return self._unwritten or super().is_unfinished
 
     def drop_rows(self) -> None:
-        self.scan = None
+        self.scan = self._corrected = None
 
     def has_more(self, status: int) -> bool:
         if status == states.FAILED:
