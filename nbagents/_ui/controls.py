@@ -7,6 +7,8 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from nbagents._core.batches import Batch
+from nbagents._core.errors import AgentsError
 from nbagents._core.events import NO_ROW, Event
 from nbagents._core.state import FAILED, PENDING, AgentInfo
 from nbagents._core.values import Json
@@ -34,6 +36,9 @@ class Controls:
     ) -> None:
         self.job, self.state, self.steps = job, job.state, steps
         self.environment = environment or (lambda: job.environment.current())
+        self.streamed = bool(job.state.info.stream)
+        self.into: str | None = job.state.info.stream.get("into")
+        self.part_on_view: LiveJob | None = None
 
     @property
     def run(self) -> object:
@@ -45,7 +50,25 @@ class Controls:
 
     def jobs(self) -> list[LiveJob]:
         """Return every job that its view holds."""
-        return self.steps.jobs[:] if self.steps else [self.job]
+        return [*(self.steps.jobs if self.steps else [self.job]), *self.parts()]
+
+    def parts(self) -> list[LiveJob]:
+        """Return a streamed job's latest parts, and the one whose agent is on view."""
+        found = [*self.job.led, self.part_on_view] if self.streamed else []
+        return [*dict.fromkeys(filter(None, found))]
+
+    def has_live_agents(self) -> bool:
+        return any(job.state.live for job in (self.job, *self.parts()))
+
+    def open_batches(self) -> list[Batch]:
+        return [batch for job in (self.job, *self.parts()) for batch in job.state.batches.open]
+
+    def can_resume(self) -> bool:
+        """A streamed job may have only its output left to write."""
+        state = self.state
+        all_failed = state.status == "failed" and state.progress.failed and not state.answered
+        unwritten = self.into and state.status != "completed" and not all_failed
+        return bool(state.progress.pending or unwritten or self.job.is_unfinished)
 
     def in_call(self) -> bool:
         """Say if its call is under way, and may start another job."""
@@ -58,7 +81,8 @@ class Controls:
         return None
 
     def requests(self) -> Sequence[Approval]:
-        return self.job.requests
+        """A part that was read again from the store does not share the job's approvals."""
+        return [*dict.fromkeys(one for job in (self.job, *self.parts()) for one in job.requests)]
 
     def cells(self, row: int) -> Json:
         """Return the part of a row that the model sees."""
@@ -77,13 +101,15 @@ class Controls:
 
     def led(self) -> list[Controls]:
         """Return the latest jobs that this conversation's lead has started."""
-        return [Controls(job) for job in self.job.led]
+        return [] if self.streamed else [Controls(job) for job in self.job.led]
 
     def with_agent(self, agent_id: str) -> Controls:
-        """Return the job that has an agent: this one, or one that its lead has started."""
-        for other in self.led():
+        """Return the job that has an agent: this one, a part, or one that its lead has started."""
+        for other in self.led() + [Controls(part, self.environment) for part in self.parts()]:
             if any(agent.id == agent_id for agent in other.state.agents):
                 return other
+        if self.streamed:
+            raise AgentsError("That agent is no longer listed. Open its row, and press Its agent.")
         return self
 
     def source(self) -> str:
@@ -103,6 +129,18 @@ class Controls:
         )
         return f'nbagents{given and f".Workspace({given})"}.job("{self.job.id[:8]}")'
 
+    def result_source(self) -> str:
+        """Return Python code that gives its present result."""
+        return f"{self.source()}.{'result' if self.streamed else 'to_frame'}()"
+
+    def output(self) -> str:
+        """Return a sentence on where a streamed job's results go, or nothing."""
+        if not self.into:
+            return ""
+        if self.state.status == "running" or self.can_resume():
+            return f"The results go to {self.into} once every row has ended."
+        return f"The results were written to {self.into}."
+
     def cancel(self) -> None:
         """Cancel the job, or the call that it is a step of, wherever that has got to."""
         job = self.job
@@ -111,6 +149,9 @@ class Controls:
             job = self.steps.jobs[-1]
         launch.follow_batches(job, self.environment)
         job.stop(CANCELLED)
+        for part in self.parts():
+            if not part.running:  # It may have a follow-up. The job stops the others.
+                part.stop(CANCELLED)
 
     def resume(self, max_cost: float | None) -> None:
         launch.restart(self.job, PENDING, self.environment(), max_cost)

@@ -11,10 +11,9 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from nbagents._core.state import JobState
+from nbagents._core.batches import Batch
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
-from nbagents._ui.steps import Steps
 
 _REDRAW_SECONDS, _LOG_SECONDS = 0.2, 60
 _SHORTEST_BAR = 10
@@ -39,8 +38,9 @@ def follow(controls: Controls) -> threading.Thread:
     return thread
 
 
-def describe(state: JobState, step: tuple[int, Steps] | None = None) -> str:
+def describe(controls: Controls) -> str:
     """A narrow terminal cuts the end off, so what matters most comes first."""
+    state, step, batches = controls.state, controls.step(), controls.open_batches()
     progress, usage = state.progress, step[1].usage if step else state.usage
     parts = [f"step {step[0]}"] if step else []
     parts += [
@@ -49,16 +49,16 @@ def describe(state: JobState, step: tuple[int, Steps] | None = None) -> str:
         f"{progress.reused:,} reused",
     ]
     parts += [f"{progress.skipped:,} skipped"] * bool(progress.skipped)
-    parts += _batches(state)
-    parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta else []
+    parts += _batches(batches)
+    parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta and not batches else []
     parts += [markup.spending(usage) + " in all" * bool(step)]
     parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []
     parts += [state.status] * (state.status != "running")
     return ", ".join([*parts, markup.count(usage.input_tokens + usage.output_tokens, "token")])
 
 
-def _batches(state: JobState) -> list[str]:
-    if not (batches := state.batches.open):
+def _batches(batches: list[Batch]) -> list[str]:
+    if not batches:
         return []
     states = Counter(batch.status.replace("_", " ") for batch in batches)
     done, sent = sum(b.done for b in batches), sum(len(b.rows) for b in batches)
@@ -74,7 +74,7 @@ def _redraw(controls: Controls, ended: concurrent.futures.Future[Any], stream: T
         while True:
             done = concurrent.futures.wait([ended], _REDRAW_SECONDS).done
             line.n = state.progress.completed + state.progress.failed
-            text = f"{model}: {describe(state, controls.step())}"
+            text = f"{model}: {describe(controls)}"
             roomy = (line.ncols or 0) - len(text) > _SHORTEST_BAR
             line.bar_format = "{desc} |{bar}|" if roomy else "{desc}"
             line.set_description_str(text)
@@ -88,7 +88,7 @@ def _log(controls: Controls, ended: concurrent.futures.Future[Any], stream: Text
         due = _LOG_SECONDS - (time.monotonic() - began) % _LOG_SECONDS
         done = concurrent.futures.wait([ended], due).done
         if not (done and controls.in_call()):
-            text = f"{state.info.model}: {describe(state, controls.step())}"
+            text = f"{state.info.model}: {describe(controls)}"
             print(text, file=stream, flush=True)
         if done:
             return

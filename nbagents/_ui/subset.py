@@ -17,6 +17,11 @@ def show_subset(
     """Open a job's dashboard on some rows. ``other`` says how to see them outside a notebook."""
     if kernel.current() is None:
         raise AgentsError(f"review() needs a notebook. {other}")
+    if job.state.info.stream:
+        from nbagents._jobs.streaming.job import StreamedJob  # It needs Arrow.
+
+        assert isinstance(job, StreamedJob)
+        job.scanned()
     waiting.show(job, environment)
     for review in list(OPEN):
         if review.job is job:

@@ -164,7 +164,7 @@ def awaited(job: LiveJob) -> Iterator[None]:
 def show(job: LiveJob, environment: Callable[[], Environment]) -> None:
     controls = Controls(job, environment)
     if not kernel.current():
-        print(report.headline(job.state))
+        print(f"{report.headline(job.state)}\n{controls.output()}".rstrip())
         return
     from nbagents._ui.dashboard.screen import show_summary
 
@@ -226,7 +226,7 @@ def _on_screen(job: LiveJob, waited: float) -> bool:
 
 def _needs_screen(job: LiveJob, waited: float) -> bool:
     slow = waited > _QUICK_SECONDS
-    return bool(job.environment.progress and job.state.live and (slow or job.requests))
+    return bool(job.environment.progress and ((slow and job.state.live) or job.requests))
 
 
 def _prompt(job: LiveJob) -> None:

@@ -71,7 +71,8 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
             if n or name in ("completed", "reused", "failed") or moving
         )
         legend = f'<div class="nba-wrap">{keys}</div>'
-    pace = "".join(f"{figure} · " for figure in _pace(state))
+    batched = controls.open_batches()  # Their rows end all at once.
+    pace = "".join(f"{figure} · " for figure in _pace(state) if not batched)
     hindrance = moving and controls.job.hindrance()
     spent = _spending(state.usage, None if controls.step() else state.max_cost)
     if state.status == "running":
@@ -79,7 +80,7 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
     return (
         f'{bar}<div class="nba-spread">{legend} '
         f'<div class="nba-muted">{pace}{spent} · {markup.short(state.info.model, 60)}</div></div>'
-        f"{_step(controls)}{_batches(state)}"
+        f"{_step(controls)}{_batches(state)}{_stream(controls)}"
     ) + (f'<div class="nba-moving">{markup.note(hindrance, "warn")}</div>' if hindrance else "")
 
 
@@ -93,11 +94,23 @@ def _step(controls: Controls) -> str:
     return f'<div class="nba-spread"><b>Step {number}</b> <div>{whole}: {spent}</div></div>'
 
 
-def _batches(state: JobState) -> str:
+def _stream(controls: Controls) -> str:
+    """Return the batches of a streamed job's parts, and where its output is."""
+    lines = [
+        _batches(part.state, f" from row {int(labels[0]) + 1:,}")
+        for part in controls.parts()
+        if part.state.batches.open and (labels := part.state.items.labels)
+    ]
+    output = controls.output()
+    return "".join(lines) + (output and f'<div class="nba-muted">{markup.text(output)}</div>')
+
+
+def _batches(state: JobState, of: str = "") -> str:
     """Return a line for each open batch, and for the latest of the others."""
     batches = [*state.batches.by_token.values()]
     lines = [
-        f"Batch {b.number}: {b.status.replace('_', ' ')}, {b.done:,} of {len(b.rows):,} answered"
+        f"Batch {b.number}{of}: {b.status.replace('_', ' ')}, "
+        + f"{b.done:,} of {len(b.rows):,} answered"
         + f" · {b.id}" * bool(b.id)
         for b in batches
         if not b.closed or b.number > len(batches) - _CLOSED_BATCHES
@@ -106,8 +119,6 @@ def _batches(state: JobState) -> str:
 
 
 def _pace(state: JobState) -> list[str]:
-    if state.batches.open:  # Their rows end all at once.
-        return []
     now, figures = state.progress, []
     if state.status == "running" and now.rate:
         elapsed = time.time() - state.started_at
@@ -164,9 +175,8 @@ def _way_in(controls: Controls) -> str:
     state = controls.state
     ended, now = state.status != "running", state.progress
     offers = ["review"] * bool(state.agents or state.progress.total)
-    offers += ["resume"] * bool(ended and now.pending) + ["retry failed"] * bool(
-        ended and now.failed
-    )
+    offers += ["resume"] * (ended and controls.can_resume())
+    offers += ["retry failed"] * bool(ended and now.failed)
     if not offers:
         return ""
     code = f"{controls.source()}.show()"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from nbagents._ui import markup, style
 from nbagents._ui.controls import Controls
@@ -19,6 +20,7 @@ _CLICKS_WAIT = "Another cell is running, so clicks here wait until it ends. "
 _BETWEEN_STEPS = "The call is at work between two steps, so clicks here wait. "
 _CANCEL_WORKS = "Only Cancel acts at once."
 _INTERRUPT = "To stop this job now, press Cancel and then interrupt the kernel."
+_NO_ROWS = "This process has not read the rows. To review them, run the call again."
 
 
 class _Body:
@@ -29,6 +31,10 @@ class _Body:
         self.picker = Picker(maker, controls)
         self.requests = Requests(maker, self.picker.open)
         self.results = maker.stack()
+
+    @functools.cached_property
+    def without_rows(self) -> Any:
+        return self._maker.html()
 
     @functools.cached_property
     def review(self) -> Review:
@@ -78,7 +84,11 @@ class Dashboard:
         running = controls.running()
         if not (running and self.maker.crowded()):
             body.review.refresh(results, at_once=at_once)
-            body.results.children = (body.review.widget,)
+            shown = body.review.widget
+            if controls.streamed and not results.tally.size and state.progress.total:
+                shown = body.without_rows
+                shown.value = results.html() + markup.note(_NO_ROWS, "idle")
+            body.results.children = (shown,)
         if not (running and self.maker.crowded()):
             self.picker.refresh(at_once=at_once)
 
@@ -88,7 +98,10 @@ class Dashboard:
             why = _BETWEEN_STEPS if self._controls.in_call() else _CLICKS_WAIT
             return markup.note(why + (_CANCEL_WORKS if at_once else _INTERRUPT), "idle")
         if self._buttons.restarted and not self._controls.running():
-            code = f"{self._controls.source()}.to_frame()"
+            if into := self._controls.into:
+                text = f"A table that you read before does not change. The new one is in {into}"
+                return "" if self._controls.can_resume() else markup.note(text, "ok")
+            code = self._controls.result_source()
             return markup.note(f"A frame from before does not change. The new one is {code}", "ok")
         return ""
 

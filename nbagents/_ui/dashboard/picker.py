@@ -11,6 +11,7 @@ import ipywidgets as widgets
 from nbagents._core.errors import AgentsError
 from nbagents._core.events import NO_ROW
 from nbagents._core.state import AgentInfo
+from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard import transcript
@@ -19,6 +20,7 @@ from nbagents._ui.dashboard.led_jobs import LedJobs
 from nbagents._ui.widgets import Widgets
 
 _READ_SECONDS, _PARTS = 0.7, 40
+_NO_AGENT = '<span class="nba-muted">No agent has started.</span>'
 
 
 class Picker:
@@ -26,7 +28,7 @@ class Picker:
 
     def __init__(self, maker: Widgets, controls: Controls) -> None:
         self._controls = controls
-        self._list = AgentList(maker, controls.state, self._pick)
+        self._list = AgentList(maker, controls, self._pick)
         self._reader = Reader(maker, controls)
         self._jobs = LedJobs(maker, controls)
         self._replies: dict[concurrent.futures.Future[str], str] = {}  # with what was sent
@@ -39,8 +41,8 @@ class Picker:
         send, fork = maker.button("Send", self._send), maker.button("Fork", self._fork)
         talk = maker.line(self._message, send, fork)
         right = maker.stack(*self._reader.widgets, self._queue, talk, classes="nba-reader nba-grow")
-        agents = maker.line(self._list.widget, right, classes="nba-agents")
-        self.widget = maker.stack(agents, self._jobs.widget)
+        self._agents = maker.line(self._list.widget, right, classes="nba-agents")
+        self.widget = maker.stack(self._agents, self._jobs.widget)
 
     @property
     def awaits_reply(self) -> bool:
@@ -48,9 +50,10 @@ class Picker:
 
     def refresh(self, *, at_once: bool) -> None:
         ended = {reply: self._replies.pop(reply) for reply in [*self._replies] if reply.done()}
+        if self._controls.streamed:
+            self._follow_parts()
         if self._reader.agent is None and (first := self._list.first()):
-            self._reader.open(first, self._controls)
-            self._list.mark(first)
+            self._read(first.id)
         self._list.refresh(at_once=at_once or bool(ended))
         self._reader.refresh(at_once=at_once or bool(ended))
         self._queue.value = self._queued()
@@ -60,12 +63,22 @@ class Picker:
         for reply in ended:
             reply.result()  # It raises if the follow-up got no answer.
 
-    def open(self, agent_id: str) -> None:
-        controls = self._controls.with_agent(agent_id)
-        agent = controls.state.agent(agent_id)
-        self._pick(agent, controls)
-        if controls is self._controls:
-            self._list.reveal(agent)
+    def _follow_parts(self) -> None:
+        """Let go of a part that has made way, unless the user is busy with its agent."""
+        controls = self._controls
+        if controls.part_on_view not in controls.job.led and not (
+            self.picked or self._message.value
+        ):
+            controls.part_on_view = None
+            self._reader.close(controls)
+        self.widget.children = (self._agents,) if controls.parts() else ()
+
+    def open(self, agent_id: str, job: LiveJob | None = None) -> None:
+        """``job`` is the one that has the agent, if that is known."""
+        if job and self._controls.streamed:
+            self._controls.part_on_view = job
+        if listed := self._pick(agent_id):
+            self._list.reveal(listed)
 
     def keepsake(self) -> str:
         """Return what the user is reading and writing, so that closing does not take it."""
@@ -73,11 +86,20 @@ class Picker:
         unsent = draft and markup.note(f"This follow-up was not sent: {draft}", "idle")
         return (self._reader.html() if self.picked else "") + unsent
 
-    def _pick(self, agent: AgentInfo, controls: Controls | None = None) -> None:
+    def _pick(self, agent_id: str) -> AgentInfo | None:
+        listed = self._read(agent_id)
         self.picked, self._just_did = True, ""
-        self._list.mark(None if controls not in (None, self._controls) else agent)
+        return listed
+
+    def _read(self, agent_id: str) -> AgentInfo | None:
+        """Show an agent, and return it unless it belongs to a job that the lead has started."""
+        own, controls = self._controls, self._controls.with_agent(agent_id)
+        agent = controls.state.agent(agent_id)
+        own.part_on_view = controls.job if own.streamed else None
+        self._list.mark(listed := agent if own.streamed or controls is own else None)
         if agent is not self._reader.agent:
-            self._reader.open(agent, controls or self._controls)
+            self._reader.open(agent, controls)
+        return listed
 
     def _queued(self) -> str:
         if (agent := self._reader.agent) is None:
@@ -113,7 +135,7 @@ class Reader:
     def __init__(self, maker: Widgets, controls: Controls) -> None:
         self._maker, self.controls = maker, controls
         self.agent: AgentInfo | None = None
-        self._heading = maker.html('<span class="nba-muted">No agent has started.</span>')
+        self._heading = maker.html(_NO_AGENT)
         self._frame = maker.stack(classes="nba-reading")
         self._parts: Any = None
         self._shown, self._read_at = 0, 0.0
@@ -130,6 +152,12 @@ class Reader:
         for box in old:
             self._maker.discard(box)
         self.refresh(at_once=True)
+
+    def close(self, controls: Controls) -> None:
+        old, self._frame.children, self._heading.value = self._frame.children, (), _NO_AGENT
+        self.agent, self.controls = None, controls
+        for box in old:
+            self._maker.discard(box)
 
     def refresh(self, *, at_once: bool) -> None:
         if (agent := self.agent) is None:

@@ -5,24 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from nbagents._core.field_classes import classes_of
 from nbagents._core.fields import Field
-from nbagents._core.state import COMPLETED, FAILED
 from nbagents._core.values import as_text
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
-from nbagents._ui.dashboard.tally import Tally, classes_of
+from nbagents._ui.dashboard.tally import CAUSES, Tally
 from nbagents._ui.markup import hoverable
 
-_CHARTS, _BARS, _CAUSES, _ROWS, _COLUMNS, _NAME = 6, 6, 4, 5, 5, 22
+_CHARTS, _BARS, _ROWS, _COLUMNS, _NAME = 6, 6, 5, 5, 22
+
+
+def tally_of(controls: Controls) -> Tally:
+    if not controls.streamed:
+        return Tally(controls.job)
+    from nbagents._ui.dashboard.streamed_tally import StreamedTally  # It needs Arrow.
+
+    return StreamedTally(controls.job)
 
 
 class Results:
     """One run's results as plain HTML. Make a new one for each run: a run may requeue rows."""
 
     def __init__(self, controls: Controls) -> None:
-        self._controls, self._state = controls, controls.state
-        self.tally = Tally(controls.job)
+        self.tally = tally_of(controls)
         self._short = {f.name: shortened(classes_of(f), 16) for f in self.tally.charted}
 
     def html(self) -> str:
@@ -35,30 +42,29 @@ class Results:
     def _failures(self) -> str:
         causes = sorted(self.tally.counts(None).items(), key=lambda cause: -cause[1])
         causes, rows = [cause for cause in causes if cause[1]], []
-        for cause, times in causes[:_CAUSES]:
-            row = min(self.tally.groups[None, cause])
-            example = f"{self._state.items.ids[row]}: {self._state.errors.get(row, '')}"
+        for cause, times in causes[:CAUSES]:
+            example = self.tally.example(cause)
             rows.append(
                 [markup.dot("failed") + markup.short(cause), f"{times:,}", hoverable(example)]
             )
-        if rest := causes[_CAUSES:]:
+        if rest := causes[CAUSES:]:
             others = sum(times for _, times in rest)
             rows.append([markup.count(len(rest), "other cause"), f"{others:,}", ""])
         head = ["Failures by cause", "Rows", "For example"]
         return _section(rows, ["30%", "8%", "62%"], head)
 
     def _latest(self) -> str:
-        state = self._state
-        recent = dict.fromkeys(reversed(state.finished[-4 * _ROWS :]))
-        latest = [row for row in recent if state.statuses[row] in (COMPLETED, FAILED)][:_ROWS]
+        state, recent = self.tally.state, {row: self.tally.row(row) for row in self.tally.latest()}
+        latest = [row for row, one in recent.items() if one.result or one.error][:_ROWS]
+        cells = self.tally.cells(latest)
         answers = {row: self.tally.values(row) for row in latest}
         names = [field.name for field in state.info.fields]
         names = names or list(dict.fromkeys(key for answer in answers.values() for key in answer))
         names = names[:_COLUMNS] or ["result"]
         rows = [
             [
-                markup.dot(self.tally.status(row)) + markup.short(state.items.ids[row]),
-                hoverable(_joined(self._controls.cells(row).values())),
+                markup.dot(recent[row].status) + markup.short(recent[row].item),
+                hoverable(_joined(cells[row].values())),
                 *self._answer_cells(row, {name: answers[row].get(name) for name in names}),
             ]
             for row in latest
@@ -68,7 +74,7 @@ class Results:
         return _section(rows, ["9.5em", "auto", *widths], ["Latest rows", "Input", *names])
 
     def _answer_cells(self, row: int, values: dict[str, Any]) -> list[str]:
-        if row in self._state.errors:
+        if self.tally.row(row).error:
             return ['<span class="nba-muted">failed</span>'] + [""] * (len(values) - 1)
         return [
             hoverable(value, self._short.get(name, {}).get(as_text(value)))

@@ -6,7 +6,7 @@ import bisect
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from nbagents._core.events import NO_ROW
 from nbagents._core.state import AgentInfo, JobState
@@ -103,3 +103,28 @@ class Roster:
         for child in self._children.get(agent.id, ()):
             if child.id in listed:
                 yield from self._family(child, listed)
+
+
+class Rosters:
+    """The agents of a job, or of a streamed job's parts. It lets go of a part when that does."""
+
+    def __init__(self, states: Callable[[], list[JobState]]) -> None:
+        self.states = states
+        self._rosters: dict[JobState, Roster] = {}
+
+    def catch_up(self) -> None:
+        self._rosters = {s: self._rosters.get(s) or Roster(s) for s in self.states()}
+        for roster in self._rosters.values():
+            roster.catch_up()
+
+    def find(self, query: str, chosen: AgentInfo | None = None) -> list[AgentInfo]:
+        """Return those of the parts with live agents first, and else of the latest."""
+        self.catch_up()
+        found, own = [], chosen and self.of(chosen)
+        for state in sorted(self._rosters, key=lambda state: bool(state.live))[::-1]:
+            roster = self._rosters[state]
+            found += roster.find(query, chosen if roster is own else None)
+        return found
+
+    def of(self, agent: AgentInfo) -> Roster | None:
+        return next((r for r in self._rosters.values() if r.by_id.get(agent.id) is agent), None)

@@ -32,7 +32,7 @@ class RunButtons:
     def refresh(self, controls: Controls) -> None:
         """A call is one stage, so its Cancel stays under the pointer from step to step."""
         self._controls, state, in_call = controls, controls.state, controls.in_call()
-        active = in_call or controls.running() or bool(state.live)
+        active = in_call or controls.running() or controls.has_live_agents()
         stage = in_call or (controls.run, active or (state.progress, state.max_cost))
         if stage != self._stage:
             self._stage = stage
@@ -57,12 +57,13 @@ class RunButtons:
     def _after_run(self) -> list[Any]:
         maker, controls, state = self._maker, self._controls, self._controls.state
         found, self._cap = [], None
-        if state.progress.pending:
+        if controls.can_resume():
             resume = self._starter(controls.resume)
             found.append(maker.button("Resume", resume, "nba-primary nba-new"))
         if state.progress.failed:
             found.append(maker.button("Retry failed", self._starter(controls.retry), "nba-new"))
-        if found and (state.max_cost is not None or state.usage.cost):
+        asks = state.progress.pending or state.progress.failed  # Writing the output costs nothing.
+        if asks and (state.max_cost is not None or state.usage.cost):
             self._cap = maker.field("none", widgets.Text).add_class("nba-cap")
             self._cap.description, self._cap.value = "Cap, $", self._suggested()
             found.insert(0, self._cap)
@@ -93,7 +94,9 @@ class RunButtons:
         return act
 
     def _typed_cap(self) -> float | None:
-        text = self._cap.value.strip().removeprefix("$") if self._cap else ""
+        if self._cap is None:
+            return None
+        text = self._cap.value.strip().removeprefix("$")
         if not text and self._controls.state.max_cost is None:
             return None
         try:

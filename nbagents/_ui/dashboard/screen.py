@@ -27,7 +27,7 @@ _CPU_SHARE = 0.03  # the most that drawing may take from the job
 
 def bundle(controls: Controls, html: str) -> dict[str, Any]:
     state = controls.state
-    line = f"Job {state.info.id[:8]}, {state.info.model}: {describe(state, controls.step())}"
+    line = f"Job {state.info.id[:8]}, {state.info.model}: {describe(controls)}"
     return {"text/html": html, "text/plain": line}
 
 

@@ -4,24 +4,38 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from nbagents._core.field_classes import Group, classes_of, names_in
 from nbagents._core.fields import Field
 from nbagents._core.state import STATUS_NAMES, cause_of
-from nbagents._core.values import Json, as_text
+from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import TOPIC
 from nbagents._tables.merge import confidence_of
 
-MISSING, NO_CLASS = "(missing)", "(none)"
-Group = tuple[str | None, str]  # a field and one of its classes, or None and a cause of failure
+CAUSES = 4  # that a summary lists
+
+
+class Row(NamedTuple):
+    """What has become of one row. ``result`` is the model's own, as JSON."""
+
+    item: str
+    status: str
+    result: str | None
+    error: str | None
+    at: float | None
 
 
 class Tally:
-    """The running tally of one run. Make a new one for each run: a run may requeue rows."""
+    """The running tally of one run. Make a new one for each run: a run may requeue rows.
+
+    The views read a job's rows only through it, so that a ``StreamedTally`` can stand in.
+    """
 
     def __init__(self, job: LiveJob) -> None:
-        self._job, self.state = job, job.state
+        self.job, self.state = job, job.state
         self.charted = [field for field in self.state.info.fields if classes_of(field)]
         self.groups = defaultdict[Group, set[int]](set)
         self.rows: dict[int, tuple[Group, ...]] = {}  # the groups of each row that has a result
@@ -32,13 +46,19 @@ class Tally:
         self._skipped = set(self.state.info.skipped)
         self._read = self._notes_size = 0
 
+    @property
+    def size(self) -> int:
+        """The rows that can be shown."""
+        return len(self.state.items)
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self.rows)
+
     def catch_up(self) -> None:
         fresh = list(self.state.finished[self._read :])
         self._read += len(fresh)
-        if (size := self._job.environment.store.notes_size(TOPIC)) != self._notes_size:
-            old, new = self.corrections, self._job.corrections()
-            fresh += [row for row in old.keys() | new.keys() if old.get(row) != new.get(row)]
-            self.corrections, self._notes_size = new, size
+        fresh += self._newly_corrected()
         for row in fresh:
             for group in self.rows.pop(row, ()):
                 self.groups[group].discard(row)
@@ -47,6 +67,45 @@ class Tally:
                 for group in self.rows[row]:
                     self.groups[group].add(row)
         self.changes += fresh
+
+    def _newly_corrected(self) -> list[int]:
+        if (size := self.job.environment.store.notes_size(TOPIC)) == self._notes_size:
+            return []
+        old, new = self.corrections, self.job.corrections()
+        self.corrections, self._notes_size = new, size
+        return [row for row in old.keys() | new.keys() if old.get(row) != new.get(row)]
+
+    def row(self, row: int) -> Row:
+        state = self.state
+        status = "reused" if state.reused[row] else STATUS_NAMES[state.statuses[row]]
+        status = "skipped" if row in self._skipped else status
+        outcome = state.results[row], state.errors.get(row), state.finished_at[row]
+        return Row(state.items.ids[row], status, *outcome)
+
+    def cells(self, rows: Sequence[int]) -> dict[int, Json]:
+        """Return the part that the model sees, of these rows at least."""
+        return {r: self.job.template.cells(json.loads(self.state.items.rows[r])) for r in rows}
+
+    def latest(self) -> Sequence[int]:
+        """Return the last rows to end, the newest first."""
+        return self.state.finished[-20:][::-1]
+
+    def example(self, cause: str) -> str:
+        """Return the id and error of a row that has failed for a cause."""
+        row = self.row(min(self.groups[None, cause]))
+        return f"{row.item}: {row.error or ''}"
+
+    def alike(self, row: int) -> int:
+        """Return how many other rows have the same input."""
+        return self.state.items.keys.count(self.state.items.keys[row]) - 1
+
+    def with_input(self, row: int) -> tuple[LiveJob, int]:
+        """Return a job that holds a row's cells and files, and the row's number there."""
+        return self.job, row
+
+    def with_agent(self, row: int) -> tuple[LiveJob, int]:
+        """Return the job that has a row's transcript, and the row's number there."""
+        return self.job, row
 
     def answer(self, row: int) -> Json:
         """Return the model's own values."""
@@ -61,44 +120,30 @@ class Tally:
     def confidence(self, row: int, field: str) -> float | None:
         return confidence_of(self.state, row, field, self.corrections.get(row, {}))
 
-    def status(self, row: int) -> str:
-        if row in self._skipped:
-            return "skipped"
-        return "reused" if self.state.reused[row] else STATUS_NAMES[self.state.statuses[row]]
-
     def counts(self, field: Field | None) -> dict[str, int]:
         """Return the rows of each class, or of each cause. A name never changes its place."""
         name = field.name if field else None
         counts = dict.fromkeys(classes_of(field) if field else (), 0)
-        return counts | {key: len(rows) for (of, key), rows in self.groups.items() if of == name}
+        return counts | {key: size for (of, key), size in self._sizes().items() if of == name}
+
+    def _sizes(self) -> dict[Group, int]:
+        return {group: len(rows) for group, rows in self.groups.items()}
 
     def _groups_of(self, row: int) -> tuple[Group, ...]:
         if row in self.corrections:
-            groups = self._classes(self.values(row))
+            groups = self.classes(self.values(row))
         elif not self.charted:
             groups = ()
         elif (text := self.state.results[row]) in self._answer_groups:
             groups = self._answer_groups[text]
         else:
-            groups = self._answer_groups[text] = self._classes(json.loads(text or "{}"))
+            groups = self._answer_groups[text] = self.classes(json.loads(text or "{}"))
         error = self.state.errors.get(row)
         return (*groups, (None, cause_of(error))) if error else groups
 
-    def _classes(self, values: Json) -> tuple[Group, ...]:
+    def classes(self, values: Json) -> tuple[Group, ...]:
         return tuple(
             (field.name, name)
             for field in self.charted
             for name in names_in(field, values.get(field.name))
         )
-
-
-def classes_of(field: Field) -> list[str]:
-    truth = (True, False) * (field.kind == "boolean")
-    return [as_text(choice) for choice in field.choices or field.members or truth]
-
-
-def names_in(field: Field, value: Any) -> list[str]:
-    """Return the classes that a value stands for."""
-    if field.members and isinstance(value, list):
-        return list(map(as_text, value)) or [NO_CLASS]
-    return [MISSING if value is None else as_text(value)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nbagents._core.field_classes import Group
 from nbagents._core.fields import Field
 from nbagents._ui import markup
 from nbagents._ui.dashboard.class_names import shortened
 from nbagents._ui.dashboard.review.slot import Lines
-from nbagents._ui.dashboard.tally import Group, Tally
+from nbagents._ui.dashboard.tally import Tally
 from nbagents._ui.widgets import Widgets
 
 _NAME = 30

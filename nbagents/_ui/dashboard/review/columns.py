@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nbagents._core.confidence import SUFFIX
+from nbagents._core.field_classes import classes_of, names_in
 from nbagents._core.values import Json, as_text
 from nbagents._ui import markup, thumbnails
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
 from nbagents._ui.dashboard.review.listing import Listing
-from nbagents._ui.dashboard.tally import classes_of, names_in
+from nbagents._ui.dashboard.tally import Tally
 
 _FIELDS, _NAME, _INPUT = 12, 24, 24
 
@@ -28,19 +29,19 @@ class Columns:
     """Draws rows of a listing."""
 
     def __init__(self, controls: Controls, listing: Listing) -> None:
-        self._controls, self._listing = controls, listing
+        self._listing = listing
         self._fields = {field.name: field for field in controls.state.info.fields}
         self._short = {f.name: shortened(classes_of(f), _NAME) for f in listing.tally.charted}
 
-    def of(self, row: int) -> list[Cell]:
-        """Return the columns of a row."""
+    def of(self, row: int, page: Sequence[int] = ()) -> list[Cell]:
+        """Return the columns of a row. The input of its whole ``page`` is read at once."""
         tally, subset = self._listing.tally, self._listing.subset
-        ids, values = tally.state.items.ids, tally.values(row)
-        item = markup.dot(tally.status(row)) + markup.text(shortened_id(ids[row]))
-        seen = self._controls.cells(row).values()
+        one, values = tally.row(row), tally.values(row)
+        item = markup.dot(one.status) + markup.text(shortened_id(one.item))
+        seen = tally.cells(page or [row])[row].values()
         given = " · ".join(as_text(value)[:400] for value in seen if value is not None)
         cells = [
-            Cell("Item", min(max(len(ids[-1]), 6), 16) + 3, item),
+            Cell("Item", min(max(len(tally.row(tally.size - 1).item), 6), 16) + 3, item),
             Cell("Input", 0, markup.short(given, 240)),
         ]
         for title, (name, value) in subset.rows[row].items() if subset else ():
@@ -50,7 +51,7 @@ class Columns:
             if name in tally.corrections.get(row, ()):
                 html = f'<span class="nba-corrected">✎ {html}</span>'
             elif not (at or values):
-                html = f'<span class="nba-muted">{tally.status(row)}</span>'
+                html = f'<span class="nba-muted">{one.status}</span>'
             cells.append(Cell(name, self._width(name, name), html))
             if (title := name + SUFFIX) in self._listing.rated:
                 sure = tally.confidence(row, name)
@@ -59,7 +60,7 @@ class Columns:
         return cells
 
     def table(self, rows: Sequence[int], opened: int | None) -> str:
-        lines = [self.of(row) for row in rows]
+        lines = [self.of(row, rows) for row in rows]
         widths = [f"{cell.width + 2}ch" if cell.width else "auto" for cell in lines[0]]
         cells = [[cell.html for cell in line] for line in lines]
         if opened in rows:
@@ -89,9 +90,10 @@ def shortened_id(item: str) -> str:
     return markup.one_line(item if len(item) <= 16 else f"…{item[-15:]}")
 
 
-def input_html(controls: Controls, row: int) -> str:
+def input_html(tally: Tally, row: int) -> str:
     """Return all that the model saw of a row."""
-    return in_full(controls.cells(row)) + thumbnails.of_row(controls.job, row, thumbnails.LARGE)
+    pictures = thumbnails.of_row(*tally.with_input(row), thumbnails.LARGE)
+    return in_full(tally.cells([row])[row]) + pictures
 
 
 def in_full(values: Json) -> str:

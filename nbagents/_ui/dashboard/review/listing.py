@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 from nbagents._core.confidence import SUFFIX
+from nbagents._core.field_classes import Group
 from nbagents._core.values import as_text, loads_in_batches
 from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard.tally import Group, Tally
+from nbagents._ui.dashboard.tally import Tally
 from nbagents._ui.reviews import Subset
+
+
+class Rows(Protocol):
+    """What the table needs of a list of rows."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, places: slice, /) -> Sequence[int]: ...
+
+    def index(self, row: int, /) -> int: ...
 
 
 class Listing:
@@ -21,7 +32,8 @@ class Listing:
         self.group: Group | None = None
         self.query = ""
         self.order: tuple[str, bool] | None = None  # a field, and whether it descends
-        self.rows: list[int] = []
+        self._rows: list[int] = []
+        self.rows: Rows = self._rows
         self.unsorted = 0  # rows that came after the sort, and stand at the end
         self.fields = [field.name for field in controls.state.info.fields]
         # The field of each column of confidences.
@@ -41,12 +53,10 @@ class Listing:
         for row in changed if self._texts or self._keys else ():
             self._texts.pop(row, None)
             self._keys.pop(row, None)
-        if not tally.state.info.fields:
-            names = (name for row in changed for name in tally.values(row))
-            self.fields = list(dict.fromkeys([*self.fields, *names]))
+        self._learn_fields(changed)
         fresh = self._passing({row for row in changed if row in tally.rows} - self._listed)
         self.unsorted += len(fresh) * bool(self.order)
-        self.rows += fresh
+        self._rows += fresh
         self._listed.update(fresh)
 
     def select(self) -> None:
@@ -55,8 +65,16 @@ class Listing:
         rows = self._passing(
             self.tally.groups.get(self.group, ()) if self.group else self.tally.rows
         )
-        self.rows = self._sorted(rows, *self.order) if self.order else rows
+        self.rows = self._rows = self._sorted(rows, *self.order) if self.order else rows
         self._listed, self.unsorted = set(rows), 0
+
+    def page(self, start: int, size: int) -> list[int]:
+        return [*self.rows[start : start + size]]
+
+    def _learn_fields(self, rows: Iterable[int]) -> None:
+        if not self.tally.state.info.fields:
+            names = (name for row in rows for name in self.tally.values(row))
+            self.fields = list(dict.fromkeys([*self.fields, *names]))
 
     def _passing(self, candidates: Iterable[int]) -> list[int]:
         rows = sorted(candidates)
@@ -77,7 +95,7 @@ class Listing:
         for row, cells in zip(rows, (cells for batch in batches for cells in batch), strict=True):
             parts = [state.items.ids[row], state.errors.get(row), *(cells[name] for name in seen)]
             parts += self.tally.values(row).values()
-            self._texts[row] = "\n".join(map(_searchable, parts)).casefold()
+            self._texts[row] = "\n".join(map(searchable, parts)).casefold()
 
     def _sorted(self, rows: list[int], field: str, descending: bool) -> list[int]:
         if field != self._keys_of:
@@ -94,7 +112,7 @@ class Listing:
         return self.tally.values(row).get(name)
 
 
-def _searchable(value: Any) -> str:
+def searchable(value: Any) -> str:
     return str(value) if isinstance(value, int | float) else as_text(value)
 
 

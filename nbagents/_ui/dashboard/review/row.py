@@ -13,6 +13,7 @@ from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.review import columns, history
 from nbagents._ui.dashboard.review.editor import Editor
 from nbagents._ui.dashboard.review.listing import Listing
+from nbagents._ui.dashboard.tally import Row
 from nbagents._ui.widgets import Widgets
 
 
@@ -29,20 +30,20 @@ class OpenRow:
         say: Callable[[str, str], None],
     ) -> None:
         self._job, self._listing, self.row, self._say = controls.job, listing, row, say
-        self.item = markup.one_line(controls.state.items.ids[row], 60)
+        self.item = markup.one_line(listing.tally.row(row).item, 60)
         declared = {field.name: field for field in controls.state.info.fields}
         values = listing.tally.values(row)
         fields = [declared.get(name) or _guessed(name, values.get(name)) for name in listing.fields]
         self.editor = Editor(maker, fields, values, draft)
         self._outcome, self._saving = self._outcome_now(), False
 
-        reading = columns.input_html(controls, row)
-        if error := controls.state.errors.get(row):
+        reading = columns.input_html(listing.tally, row)
+        if error := listing.tally.row(row).error:
             reading += markup.note(error, "bad")
         reading += columns.in_full(
             {f"Answer: {name}": value for name, value in listing.tally.answer(row).items()}
         )
-        reading += markup.label("Transcript") + history.html(self._job, row)
+        reading += markup.label("Transcript") + history.html(*listing.tally.with_agent(row))
         self._remarks = maker.html(self._remarks_html())
         buttons = maker.line(
             maker.button("Save correction", self._save, "nba-primary"),
@@ -58,8 +59,8 @@ class OpenRow:
         drawn = self._outcome, self.editor.values
         return not self._saving and drawn != (self._outcome_now(), values)
 
-    def _outcome_now(self) -> tuple[str, float]:
-        return self._listing.tally.status(self.row), self._job.state.finished_at[self.row]
+    def _outcome_now(self) -> Row:
+        return self._listing.tally.row(self.row)
 
     def _remarks_html(self) -> str:
         tally, subset = self._listing.tally, self._listing.subset
@@ -85,8 +86,7 @@ class OpenRow:
             values = ", ".join(
                 f"{name} to {as_text(v) or 'nothing'}" for name, v in changes.items()
             )
-            keys = self._job.state.items.keys
-            others = keys.count(keys[self.row]) - 1
+            others = self._listing.tally.alike(self.row)
             alike = f" It leaves {markup.count(others, 'other row')} with this input unchanged."
             self._say(f"Corrected {self.item}: {values}.{alike * bool(others)}", "ok")
 

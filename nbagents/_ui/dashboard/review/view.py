@@ -10,11 +10,13 @@ from typing import Any
 import ipywidgets as widgets
 
 from nbagents._core.errors import AgentsError
+from nbagents._core.field_classes import Group, classes_of
 from nbagents._core.values import Json
+from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup, reviews
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
-from nbagents._ui.dashboard.results import Results
+from nbagents._ui.dashboard.results import Results, tally_of
 from nbagents._ui.dashboard.review.chart import Chart
 from nbagents._ui.dashboard.review.columns import Columns
 from nbagents._ui.dashboard.review.editor import Editor
@@ -22,22 +24,29 @@ from nbagents._ui.dashboard.review.listing import Listing
 from nbagents._ui.dashboard.review.look import PAGE, sheet
 from nbagents._ui.dashboard.review.row import OpenRow
 from nbagents._ui.dashboard.review.slot import Lines, Slot
-from nbagents._ui.dashboard.tally import Group, Tally, classes_of
 from nbagents._ui.widgets import Widgets
 
 _SECONDS = 0.9
 _ROW_ORDER = ("In row order", ())
 
 
+def _kind_of_listing(controls: Controls) -> type[Listing]:
+    if not controls.streamed:
+        return Listing
+    from nbagents._ui.dashboard.review.streamed_listing import StreamedListing  # It needs Arrow.
+
+    return StreamedListing
+
+
 class Review:
     """A job's results. Rows that arrive go to the end, so that none moves under the user."""
 
     def __init__(
-        self, maker: Widgets, controls: Controls, open_agent: Callable[[str], None]
+        self, maker: Widgets, controls: Controls, open_agent: Callable[[str, LiveJob], None]
     ) -> None:
         self._maker, self._controls, self._open_agent = maker, controls, open_agent
-        self.job, tally = controls.job, Tally(controls.job)
-        self._listing = Listing(controls, tally)
+        self.job, tally = controls.job, tally_of(controls)
+        self._listing = _kind_of_listing(controls)(controls, tally)
         self._columns = Columns(controls, self._listing)
         self._start, self._drawn_at = 0, 0.0
         self._page: list[int] | None = None  # the rows that the table's buttons stand for
@@ -46,6 +55,7 @@ class Review:
 
         self._charts = [Chart(maker, field, self._choose) for field in (*tally.charted, None)]
         self._search = maker.make(widgets.Text, "nba-grow", placeholder="Search the rows")
+        self._search.continuous_update = not controls.streamed  # A search passes over its table.
         self._order = maker.make(widgets.Dropdown, "nba-order", options=[_ROW_ORDER])
         maker.watch(self._search, "value", self._select)
         maker.watch(self._order, "index", self._select)
@@ -59,7 +69,7 @@ class Review:
         self._pager = maker.line(self._count, *self._pages)
         bars = max((len(classes_of(field)) + field.nullable for field in tally.charted), default=0)
         self._parts = (
-            maker.html(sheet(bars, len(controls.state.items)), "nba-sheet"),
+            maker.html(sheet(bars, controls.state.progress.total), "nba-sheet"),
             maker.line(*(chart.widget for chart in self._charts), classes="nba-review-charts"),
             maker.line(self._search, self._order, self._all),
             self._table.widget,
@@ -69,7 +79,7 @@ class Review:
         reviews.OPEN.add(self)
 
     def refresh(self, results: Results, *, at_once: bool) -> None:
-        if len(self._controls.state.items) and (
+        if self._controls.state.progress.total and (
             at_once or time.monotonic() - self._drawn_at > _SECONDS
         ):
             self._listing.catch_up(results.tally)
@@ -85,8 +95,8 @@ class Review:
     def narrow_to(self, subset: reviews.Subset) -> None:
         def narrow() -> None:
             self._clear(subset)
-            if self._listing.rows:
-                self._open(self._listing.rows[0], anew=True)
+            for row in self._listing.page(0, 1):
+                self._open(row, anew=True)
 
         self._maker.perform(narrow)
 
@@ -147,7 +157,7 @@ class Review:
         at = self._start if (place := self._place()) is None else place + step
         if 0 <= at < len(self._listing.rows):
             self._start = at - at % PAGE
-            self._open(self._listing.rows[at])
+            self._open(self._listing.page(at, 1)[0])
 
     def _open(self, row: int, *, anew: bool = False) -> None:
         if anew or not (self._opened and self._opened.row == row):
@@ -172,20 +182,27 @@ class Review:
 
     def _to_agent(self) -> None:
         if opened := self._opened:
-            agents = reversed(self._controls.state.agents)
-            agent = next((a for a in agents if a.row == opened.row and a.leads_row), None)
+            job, row = self._listing.tally.with_agent(opened.row)
+            agents = reversed(job.state.agents)
+            agent = next((a for a in agents if a.row == row and a.leads_row), None)
             if agent is None:
                 raise AgentsError(f"No agent of this job worked on {opened.item}.")
-            self._open_agent(agent.id)
+            self._open_agent(agent.id, job)
 
     def _say(self, text: str, tone: str) -> None:
-        code = f"<code>{markup.text(self._controls.source())}.to_frame()</code>"
+        code = f"<code>{markup.text(self._controls.result_source())}</code>"
         hint = f" Frames that you hold do not change: {code} gives the corrected one."
+        if into := self._controls.into:
+            when = "this run or the next call" if self._controls.running() else "the next call"
+            hint = f" {markup.text(into)} has the change once {when} has written it."
         said = markup.short(text, 300) + hint * (tone == "ok")
         self._message.value = f'<div class="nba-note nba-{tone}" role="status">{said}</div>'
 
     def _draw(self) -> None:
         listing, self._drawn_at = self._listing, time.monotonic()
+        if not listing.tally.size:  # A streamed job's rows are in the process that has read them.
+            self.widget.children, self._opened, self._start = (), None, 0
+            return
         for chart in self._charts:
             chart.draw(listing.tally, listing.group)
         self._draw_table()
@@ -194,7 +211,7 @@ class Review:
         if opened := self._opened:
             if opened.outdated():
                 self._read(opened.row, opened.editor.draft())
-            place, status = self._place(), listing.tally.status(opened.row)
+            place, status = self._place(), listing.tally.row(opened.row).status
             where = "" if place is None else f"{place + 1:,} of {len(listing.rows):,}"
             self._heading.value = (
                 f'<div class="nba-row"><b class="nba-clip">{markup.text(opened.item)}</b> '
@@ -204,14 +221,14 @@ class Review:
         self.widget.children = (*self._parts, *below)
 
     def _draw_table(self) -> None:
-        rows = self._listing.rows[self._start : self._start + PAGE]
+        rows = self._listing.page(self._start, PAGE)
         if self._page is None or rows[: len(self._page)] != self._page:
             page = self._page = list(rows)
             names = [f"Open line {line + 1}" for line in range(PAGE)]
             self._table.offer(names, lambda at: self._open(page[at]) if at < len(page) else None)
         self._page[:] = rows
         opened = self._opened.row if self._opened else None
-        empty = "No row matches." if self._listing.tally.rows else "No row has a result yet."
+        empty = "No row matches." if self._listing.tally.has_results else "No row has a result yet."
         html = (
             self._columns.table(rows, opened) if rows else f'<div class="nba-empty">{empty}</div>'
         )
