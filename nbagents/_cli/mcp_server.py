@@ -23,6 +23,7 @@ from nbagents._jobs.csv_tool import TOOL_SPEC
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.report import final_summary
+from nbagents._ui.controls import Controls
 from nbagents._ui.line import describe
 
 _POLL_SECONDS = 0.25
@@ -88,7 +89,7 @@ async def _report_progress(job: LiveJob, session: Any) -> None:
     while True:
         goes_on, progress = job.running, job.state.progress
         if (done := progress.completed + progress.failed) > reported:
-            await session.report_progress(done, progress.total, describe(job.state))
+            await session.report_progress(done, progress.total, describe(Controls(job)))
             reported = done
         if not goes_on:
             return
