@@ -224,6 +224,8 @@ class Audit:
         >>> audit.review()
         """
         column, other = self._column, 'audit.report("audit.html") lists the disagreements.'
+        if column.writer and column.writer.info.stream:
+            raise AgentsError(f"review() cannot find these rows in a job that has into=. {other}")
         if not column.writer or (job := column.job) is None or (rows := column.job_rows) is None:
             raise AgentsError(f"review() needs the job that answered these rows. {other}")
         fields = {placed: name for name, placed in job.state.info.layout["fields"].items()}
