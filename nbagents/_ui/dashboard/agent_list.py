@@ -27,7 +27,7 @@ class AgentList:
     order only when the user asks: until then their status changes in place, and new ones go last.
     """
 
-    def __init__(self, maker: Widgets, controls: Controls, pick: Callable[[str], None]) -> None:
+    def __init__(self, maker: Widgets, controls: Controls, pick: Callable[[str], object]) -> None:
         self._maker, self._state, self._pick = maker, controls.state, pick
         self._roster = Rosters(lambda: [job.state for job in controls.parts() or [controls.job]])
         self._of = " in the latest rows" * controls.streamed
