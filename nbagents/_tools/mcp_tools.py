@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
-import re
-import functools
 import os
+import re
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager

@@ -83,9 +83,7 @@ def in_new_process(*arguments):
 
 def main(folder, *runs):
     standin = Path(__file__).parents[1] / "support" / "standin.py"
-    server = subprocess.Popen(
-        [sys.executable, standin, "--port", PORT], stdout=subprocess.PIPE
-    )
+    server = subprocess.Popen([sys.executable, standin, "--port", PORT], stdout=subprocess.PIPE)
     os.environ.update(OPENAI_BASE_URL=f"http://127.0.0.1:{PORT}/v1", OPENAI_API_KEY="made-up")
     try:
         assert server.stdout.readline(), f"Port {PORT} is taken."

@@ -2,9 +2,9 @@
 
 import re
 import shutil
-import duckdb
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 import pytest
 from support import ROOT, packs
@@ -105,7 +105,9 @@ def test_a_warehouse_table_is_triaged_each_night(server, monkeypatch):
 
 def test_a_notebook_gives_the_same_frame_in_ci_with_no_key(server, monkeypatch):
     summary = {"summary": "Charges [row-1].", "citations": ["row-1"]}
-    server.script = lambda seen: summary if "citations" in seen.prompt else {"team": team(seen.prompt)}
+    server.script = lambda seen: (
+        summary if "citations" in seen.prompt else {"team": team(seen.prompt)}
+    )
     write_tickets(6)
     monkeypatch.delenv("CI", raising=False)
     exec("".join(blocks("saved-answers.md")), here := {})

@@ -12,7 +12,17 @@ from collections import Counter
 
 import pytest
 from support import until
-from support.combined import EMPTY, OPTIONS, POISON, Provider, Question, frame_of, refusal, shrink, table
+from support.combined import (
+    EMPTY,
+    OPTIONS,
+    POISON,
+    Provider,
+    Question,
+    frame_of,
+    refusal,
+    shrink,
+    table,
+)
 from support.process import Process
 
 import nbagents
