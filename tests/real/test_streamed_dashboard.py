@@ -91,9 +91,11 @@ def test_all_rows_are_counted_paged_filtered_and_corrected(board, server):
 
     press(board, "Open line 6")
     board.sees("Reused from job")
+    board.run("from nbagents._ui.dashboard import streamed_tally as t; t._WAIT_SECONDS = 0")
     board.set(board.find(description="team"), index=0)
     board.click("Save correction")
     board.sees("even 13 odd 10")
+    board.until(lambda: "being read" not in board.text())
     assert "to_frame" not in board.text()
     press(board, "even")
     assert items(board) == [19, 17, 15, 13, 11, 2]

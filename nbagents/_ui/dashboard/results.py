@@ -28,8 +28,9 @@ def tally_of(controls: Controls) -> Tally:
 class Results:
     """One run's results as plain HTML. Make a new one for each run: a run may requeue rows."""
 
-    def __init__(self, controls: Controls) -> None:
+    def __init__(self, controls: Controls, *, may_lag: bool = False) -> None:
         self.tally = tally_of(controls)
+        self.tally.may_lag = may_lag
         self._short = {f.name: shortened(classes_of(f), 16) for f in self.tally.charted}
 
     def html(self) -> str:
@@ -37,7 +38,8 @@ class Results:
         tally.catch_up()
         charts = "".join(_chart(field, tally.counts(field)) for field in tally.charted[:_CHARTS])
         charts = charts and f'<div class="nba-charts">{charts}</div>'
-        return charts + self._failures() + self._latest()
+        lag = tally.lag and markup.note(tally.lag, "idle")
+        return lag + charts + self._failures() + self._latest()
 
     def _failures(self) -> str:
         causes = sorted(self.tally.counts(None).items(), key=lambda cause: -cause[1])

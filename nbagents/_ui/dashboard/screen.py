@@ -55,7 +55,7 @@ class Screen:
         self.controls, self._on_close, self._passing = controls, on_close, passing
         self._lock = threading.RLock()
         self._clicks_wait, self._summary_at = clicks_wait, 0.0
-        self._results = Results(controls)
+        self._results = Results(controls, may_lag=clickable)
         self._ticker: threading.Thread | None = None  # None once the last state is drawn
         self._acting = self._closed = False
         self._ends = passing or not clickable  # It closes when the work in hand is over.
@@ -75,7 +75,7 @@ class Screen:
             if self._closed:
                 return False
             if new_run:
-                self._results = Results(self.controls)
+                self._results = Results(self.controls, may_lag=self._dashboard is not None)
             if not self._acting:  # A button started the run, so it is on view already.
                 self._draw(at_once=True)
                 self._output.show(self._summary())
@@ -113,6 +113,9 @@ class Screen:
             if self.busy():
                 return False
             self._draw(at_once=True)
+            if self._results.tally.lag:
+                self.wake()
+                return False
             self._ticker = None
             if self._ends and may_close:
                 self.close()
@@ -131,9 +134,9 @@ class Screen:
 
     def busy(self) -> bool:
         talking = self._dashboard is not None and self._dashboard.picker.awaits_reply
-        controls = self.controls
+        controls, lags = self.controls, bool(self._results.tally.lag)
         live = any(job.state.live for job in controls.jobs())
-        return controls.in_call() or controls.running() or live or talking
+        return controls.in_call() or controls.running() or live or talking or lags
 
     def _tick(self) -> None:
         pause, free_at = _TICK_SECONDS, time.monotonic()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import json
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.field_classes import MISSING, Group
@@ -21,6 +24,7 @@ from nbagents._tables.merge import confidence_of
 from nbagents._ui.dashboard.tally import CAUSES, Row, Tally
 
 _KEPT_CELLS = 40  # rows
+_WAIT_SECONDS = 1.0
 
 
 class StreamedTally(Tally):
@@ -35,6 +39,7 @@ class StreamedTally(Tally):
         self._examples: dict[str, int] = {}
         self._scan: Scan | None = None
         self._version = -1
+        self._reading: concurrent.futures.Future[tuple[int, dict[int, Json]]] | None = None
 
     @property
     def scan(self) -> Scan:
@@ -50,10 +55,14 @@ class StreamedTally(Tally):
     def has_results(self) -> bool:
         return True  # Its table lists pending rows too, so only a filter leaves it empty.
 
+    @property
+    def lag(self) -> str:
+        return "The corrections are being read, and do not all show yet." * bool(self._reading)
+
     def catch_up(self) -> None:
         if self.job.scan is not self._scan:
             self._scan, self._cells, self._examples = self.job.scan, {}, {}
-            self._version = self._notes_size = -1
+            self._version, self._notes_size, self._reading, self.corrections = -1, 0, None, {}
         if self._scan is None:
             causes = self.state.causes
             if causes.total() < self.state.progress.failed:
@@ -62,6 +71,20 @@ class StreamedTally(Tally):
             self._counts = Counter({(None, cause): times for cause, times in causes.items()})
         elif self._newly_corrected() or self._version != self._scan.rows.version:
             self._count()
+
+    def _read_corrections(self) -> tuple[int, dict[int, Json]]:
+        """That passes over the table, so a dashboard goes on meanwhile."""
+        read = super()._read_corrections
+        if not self.may_lag:
+            return read()
+        if (reading := self._reading) is None:
+            reading = self._reading = concurrent.futures.Future()
+            threading.Thread(target=_fulfil, args=(reading, read), daemon=True).start()
+            concurrent.futures.wait([reading], _WAIT_SECONDS)
+        if not reading.done():
+            return -1, self.corrections
+        self._reading = None
+        return reading.result()
 
     def _count(self) -> None:
         with (rows := self.scan.rows).lock:
@@ -126,3 +149,11 @@ class StreamedTally(Tally):
                 if origin.job in self.state.inner_job_ids:  # An earlier run of this job asked it.
                     return registry.open_job(environment, origin.job), origin.row
         return self.with_input(row)
+
+
+def _fulfil(future: concurrent.futures.Future[Any], work: Callable[[], Any]) -> None:
+    """An executor's thread would hold up the end of the process."""
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)

@@ -41,6 +41,7 @@ class Tally:
         self.rows: dict[int, tuple[Group, ...]] = {}  # the groups of each row that has a result
         self.changes: list[int] = []  # rows as they ended or were corrected
         self.corrections: dict[int, Json] = {}
+        self.may_lag = False  # Its view is redrawn until it has caught up.
         self._answers: dict[str | None, Json] = {None: {}}
         self._answer_groups: dict[str | None, tuple[Group, ...]] = {None: ()}
         self._skipped = set(self.state.info.skipped)
@@ -54,6 +55,11 @@ class Tally:
     @property
     def has_results(self) -> bool:
         return bool(self.rows)
+
+    @property
+    def lag(self) -> str:
+        """What it has yet to count, as a sentence."""
+        return ""
 
     def catch_up(self) -> None:
         fresh = list(self.state.finished[self._read :])
@@ -69,11 +75,15 @@ class Tally:
         self.changes += fresh
 
     def _newly_corrected(self) -> list[int]:
-        if (size := self.job.environment.store.notes_size(TOPIC)) == self._notes_size:
+        if self.job.environment.store.notes_size(TOPIC) == self._notes_size:
             return []
-        old, new = self.corrections, self.job.corrections()
-        self.corrections, self._notes_size = new, size
+        old = self.corrections
+        self._notes_size, self.corrections = self._read_corrections()
+        new = self.corrections
         return [row for row in old.keys() | new.keys() if old.get(row) != new.get(row)]
+
+    def _read_corrections(self) -> tuple[int, dict[int, Json]]:
+        return self.job.environment.store.notes_size(TOPIC), self.job.corrections()
 
     def row(self, row: int) -> Row:
         state = self.state

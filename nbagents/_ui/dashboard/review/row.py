@@ -71,8 +71,13 @@ class OpenRow:
             said[f"✎ {name} is corrected. The model said"] = answer.get(name)
         return columns.in_full(said)
 
+    def _announce(self) -> None:
+        if self._job.state.info.stream:
+            self._remarks.value = markup.note("Saving. This passes over the whole table.", "idle")
+
     def _save(self) -> None:
         if changes := self.editor.changes():
+            self._announce()
             self._saving = True  # These inputs show the new values already, and keep the focus.
             try:
                 reviews.correct(self._job, {self.row: changes})
@@ -80,9 +85,8 @@ class OpenRow:
                 self._say(f"{self.item} was not corrected. {error}", "bad")
                 return
             finally:
-                self._saving = False
+                self._saving, self._remarks.value = False, self._remarks_html()
             self.editor.mark_saved(self._listing.tally.values(self.row))
-            self._remarks.value = self._remarks_html()
             values = ", ".join(
                 f"{name} to {as_text(v) or 'nothing'}" for name, v in changes.items()
             )
@@ -94,7 +98,9 @@ class OpenRow:
         corrected = self._job.corrected()
         names = [*corrected.own.by_row.get(self.row, ()), *corrected.earlier.get(self.row, ())]
         if names:
+            self._announce()
             reviews.correct(self._job, {self.row: {}})
+            self._remarks.value = self._remarks_html()
             self._say(f"Took back the correction of {self.item}: {', '.join(names)}.", "ok")
 
 

@@ -251,6 +251,7 @@ class Review:
         facts = [f"{self._start + 1:,}–{last:,} of {size:,}" if size else "0 rows"]
         facts += [listing.subset.title] if listing.subset else []
         facts += [f"{listing.group[0] or 'failed'}: {listing.group[1]}"] if listing.group else []
+        facts += [listing.tally.lag] if listing.tally.lag else []
         facts += [f"{listing.unsorted:,} new at the end"] if listing.unsorted else []
         self._count.value = f'<div class="nba-clip">{markup.short(" · ".join(facts), 400)}</div>'
         self._all.disabled = not (listing.subset or listing.group or listing.query)
