@@ -79,21 +79,24 @@ class StreamedHandle(Job):
         return Job(self._with_rows(verb), self._own_environment, self._reached_through)
 
     def _with_rows(self, verb: str) -> LiveJob:
-        room.check((scan := self._job.scanned()).source, f"job.{verb}()")
+        scan = self._job.scanned()
+        room.check_size((scan.rows.size, scan.weight), f"job.{verb}()")
         return self._job.loaded(range(scan.rows.size))
 
     def _holding(self, name: str) -> Job:
         """Return the job that has an agent or a row."""
-        job, environment = self._job, self._job.environment
-        if (position := job.position_of(name := str(name))) is not None:
+        job, environment, name = self._job, self._job.environment, str(name)
+        is_row = job.scan is not None and job.position_of(name) is not None
+        found = [
+            state.info.id
+            for state in (() if is_row else inner_jobs.states(job))
+            if name in state.items.ids or any(name in (a.id, a.nickname) for a in state.agents)
+        ]
+        # The parts come first, since another process may be unable to read the source.
+        if len(found) != 1 and (position := job.position_of(name)) is not None:
             [outcome] = job.scanned().rows.outcomes([position])
             part = outcome.part and registry.open_job(environment, outcome.part)
             return Job(part or job.loaded([position]), self._own_environment)
-        found = [
-            state.info.id
-            for state in inner_jobs.states(job)
-            if any(name in (agent.id, agent.nickname) for agent in state.agents)
-        ]
         if len(found) != 1:
             problem = "several agents called" if found else "no item or agent"
             raise AgentsError(f"The job has {problem} {name!r}. Use an id from job.agents().")

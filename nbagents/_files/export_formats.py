@@ -20,6 +20,7 @@ from nbagents._core.values import encodable
 from nbagents._files import export_cells
 from nbagents._files.export_cells import Column, json_text
 from nbagents._files.export_cells import text as as_text
+from nbagents._tables.cells import MapCell
 
 Columns = Sequence[tuple[str, list[Any]]]
 
@@ -124,6 +125,11 @@ def _array(column: Column) -> Any:
             # Parquet lacks some of Arrow's types, such as the categories of pd.cut.
             pq.write_table(pa.table({"trial": array[:1]}), pa.BufferOutputStream())
             return array
+    if maps := [cell for cell in column if isinstance(cell, MapCell)]:
+        with contextlib.suppress(*unfit):
+            keys = pa.array([key for cell in maps for key in cell])
+            items = pa.array([item for cell in maps for item in cell.values()])
+            return pa.array(list(column), pa.map_(keys.type, items.type))
     cells = export_cells.of(column)
     if any(cell is not None for cell in cells) and _has_one_type(cells, _PARQUET_LEVELS):
         with contextlib.suppress(*unfit):

@@ -84,6 +84,11 @@ def started(job: LiveJob) -> None:
     job.ended.add_done_callback(release)
 
 
+def keep(job: LiveJob) -> None:
+    """Hold a job for the next cell, in place of the later ones that it has started."""
+    _latest[:] = [job]
+
+
 def whole_id(environment: Environment, prefix: str) -> str:
     """Return the id of the one job in the environment's store that starts with ``prefix``."""
     store, start = environment.store, str(prefix)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from nbagents._core.values import dumps, plain
 from nbagents._tables.arrow_types import classes_of
+from nbagents._tables.cells import MapCell
 
 ATTRS = b"PANDAS_ATTRS"
 # A field's metadata, for cells that Arrow has no type for.
@@ -82,10 +84,24 @@ def _series(field: pa.Field, column: pa.ChunkedArray, gaps: bool = True) -> pd.S
         pass  # Vectors stay arrays, which are small, and which a job leaves out of its store.
     elif types.is_nested(kind) or types.is_interval(kind) or _is_foreign(kind):
         return _objects(column, _converter(kind))
+    elif (types.is_date32(kind) or types.is_timestamp(kind)) and _has_infinity(column):
+        return pd.Series(list(map(_time_or_infinity, column)), dtype=object)
     found: pd.Series[Any] = column.to_pandas(
         types_mapper=nullable_dtype if gaps or column.null_count else None
     )
     return found
+
+
+def _has_infinity(column: pa.ChunkedArray) -> bool:
+    return any(isinstance(_time_or_infinity(end), str) for end in pc.min_max(column).values())
+
+
+def _time_or_infinity(cell: pa.Scalar) -> Any:
+    """Warehouses mark an open end with a time that Python has no value for."""
+    try:
+        return cell.as_py()
+    except (OverflowError, ValueError):
+        return "infinity" if cell.value > 0 else "-infinity"
 
 
 def _is_foreign(kind: pa.DataType) -> bool:
@@ -118,7 +134,7 @@ def _converter(kind: pa.DataType) -> _Convert | None:
     if types.is_map(kind):
         item = _or_none(_converter(kind.item_type))
         key = _or_none(_key_text if types.is_nested(kind.key_type) else _converter(kind.key_type))
-        return lambda pairs: {key(name): item(value) for name, value in pairs}
+        return lambda pairs: MapCell({key(name): item(value) for name, value in pairs})
     if is_list(kind):
         inner = _converter(kind.value_type)
         return (lambda items: list(map(_or_none(inner), items))) if inner else None

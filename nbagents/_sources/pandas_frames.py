@@ -89,7 +89,9 @@ class DaskFrame(Source):
 
     def frame(self) -> pd.DataFrame:
         found: pd.DataFrame = self._frame.compute()
-        return found
+        # Dask declares whole numbers, and computes floats where one is missing.
+        whole = [n for n, t in self._frame.dtypes.items() if t.kind in "iu" and found[n].dtype != t]
+        return found.astype(dict.fromkeys(whole, "Int64"))
 
     def native(self, table: pa.Table, info: JobInfo | None) -> Any:
         return self.of_pandas(self.partition(marked(table, info)))

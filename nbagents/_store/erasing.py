@@ -7,8 +7,8 @@ and its spending, and counts as skipped.
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from nbagents._core import phrases
 from nbagents._core.phrases import Phrase
@@ -28,13 +28,6 @@ _WRITTEN |= {"payload", "events", "value", "tried", "result", "extra", "files", 
 _WRITTEN |= {"failures"}
 
 
-class Erasure(NamedTuple):
-    """The phrases to take out of transcripts, and those of them that may come out of answers."""
-
-    anywhere: Collection[Phrase]
-    of_answers: Collection[Phrase]
-
-
 def _chunks(db: Connection | Database, query: str) -> Iterator[list[Any]]:
     cursor = db.execute(query)
     while rows := cursor.fetchmany(_AT_ONCE):
@@ -51,33 +44,46 @@ def answers_of(db: Database) -> Iterator[list[tuple[str, int, str, str | None]]]
     return _chunks(db, "SELECT key, job, result, extra FROM answers")
 
 
-def holds(file: JobFile, erasure: Erasure) -> bool:
+def results(db: Database, keys: Sequence[str]) -> list[str]:
+    query = f"SELECT DISTINCT result FROM answers WHERE key {IN}"
+    return [result for (result,) in db.execute(query, [dumps(keys)])]
+
+
+def jobs_with(db: Database, keys: Sequence[str]) -> set[int]:
+    return {job for (job,) in db.execute(f"SELECT job FROM answers WHERE key {IN}", [dumps(keys)])}
+
+
+def keys_starting(db: Database, marks: Iterable[str]) -> list[str]:
+    query = "SELECT DISTINCT key FROM answers WHERE key >= ?1 AND key < ?1 || 'g'"
+    return [key for mark in marks for (key,) in db.execute(query, [mark])]
+
+
+def holds(file: JobFile, gone: Collection[Phrase]) -> bool:
     """Say if a job's description, transcripts or reused answers have one of the phrases."""
     queries = "SELECT info FROM job", "SELECT data FROM log", "SELECT reused_json FROM items"
     with file.reading() as db:
         return any(
-            phrases.found(erasure.anywhere, " ".join(text or "" for (text,) in rows))
+            phrases.found(gone, " ".join(text or "" for (text,) in rows))
             for query in queries
             for rows in _chunks(db, query)
         )
 
 
-def from_job(file: JobFile, rows: Collection[int], erasure: Erasure) -> None:
+def from_job(file: JobFile, rows: Collection[int], gone: Collection[Phrase]) -> None:
     def copy(old: Connection, new: Connection) -> None:
         [(created_at, text)] = old.execute("SELECT created_at, info FROM job").fetchall()
         info = json.loads(text)
         for part in _chunks(old, "FROM items ORDER BY row_index"):
             names = [column[0] for column in old.description]
             items = [dict(zip(names, item, strict=True)) for item in part]
-            items = [_item(item, file, rows, erasure) for item in items]
+            items = [_item(item, file, rows, gone) for item in items]
             columns = {name: [item[name] for item in items] for name in names}
             columns["reused_at"] = [at or 0 for at in columns["reused_at"]]
             database.insert(new, "items", columns)
         seq, at = 0, created_at
         for part in _chunks(old, "FROM log ORDER BY seq"):
-            there = phrases.found(erasure.anywhere, " ".join(record[-1] for record in part))
-            own = Erasure(there, there.intersection(erasure.of_answers))
-            database.append(new, [*filter(None, (_event(r, rows, own) for r in part))])
+            there = phrases.found(gone, " ".join(record[-1] for record in part))
+            database.append(new, [*filter(None, (_event(r, rows, there) for r in part))])
             seq, at = part[-1][:2]
         skipped = dumps({"result": "{}", "attempts": 0, "skipped": True})
         ends: list[Record] = [
@@ -85,17 +91,17 @@ def from_job(file: JobFile, rows: Collection[int], erasure: Erasure) -> None:
         ]
         # Another process that has the job open sees from a new event that it has changed.
         database.append(new, [*ends, (seq + len(ends) + 1, at, "erased", -1, "", "{}")])
-        given = [file.path.stem, created_at, dumps(_info(info, rows, erasure))]
+        given = [file.path.stem, created_at, dumps(_info(info, rows, gone))]
         new.execute("INSERT INTO job VALUES (?, ?, ?)", given)
 
     file.rewrite(copy)
 
 
-def _info(info: Json, rows: Collection[int], erasure: Erasure) -> Json:
+def _info(info: Json, rows: Collection[int], gone: Collection[Phrase]) -> Json:
     blocked = info.get("blocked", {}).items()
     left = ((cause, [row for row in its if row not in rows]) for cause, its in blocked)
     changed = {
-        "recipe": _recipe(info["recipe"], erasure),
+        "recipe": _recipe(info["recipe"], gone),
         "skipped": sorted({*info.get("skipped", ()), *rows}),
         "blocked": {cause: its for cause, its in left if its},
         "fingerprint": digest(f"{info['fingerprint']} erased"),  # Its call now has other rows.
@@ -104,15 +110,15 @@ def _info(info: Json, rows: Collection[int], erasure: Erasure) -> Json:
     return info | changed
 
 
-def _recipe(recipe: Json, erasure: Erasure) -> Json:
+def _recipe(recipe: Json, gone: Collection[Phrase]) -> Json:
     """``examples=`` puts rows into the standing text."""
-    return recipe | {n: phrases.erased(erasure.anywhere, recipe[n]) for n in {"system"} & {*recipe}}
+    return recipe | {n: phrases.erased(gone, recipe[n]) for n in {"system"} & {*recipe}}
 
 
-def _item(item: Json, file: JobFile, rows: Collection[int], erasure: Erasure) -> Json:
+def _item(item: Json, file: JobFile, rows: Collection[int], gone: Collection[Phrase]) -> Json:
     if (row := item["row_index"]) not in rows:
         texts = ("reused_json", "reused_extra")
-        return item | {name: _in_json(erasure.of_answers, item[name]) for name in texts}
+        return item | {name: _in_json(gone, item[name]) for name in texts}
     cells: Json = {
         name: [] if name == ATTACHMENTS else None for name in json.loads(item["row_json"])
     }
@@ -127,7 +133,7 @@ def _item(item: Json, file: JobFile, rows: Collection[int], erasure: Erasure) ->
     }
 
 
-def _event(record: Record, rows: Collection[int], erasure: Erasure) -> Record | None:
+def _event(record: Record, rows: Collection[int], gone: Collection[Phrase]) -> Record | None:
     seq, at, kind, row, agent, text = record
     if row in rows:
         data = json.loads(text)
@@ -144,17 +150,16 @@ def _event(record: Record, rows: Collection[int], erasure: Erasure) -> Record | 
             agent,
             dumps({n: v for n, v in data.items() if n not in _WRITTEN}),
         )
-    if not (erasure.anywhere and phrases.found(erasure.anywhere, text)):
+    if not (gone and phrases.found(gone, text)):
         return record
     data = json.loads(text)
     if kind == "terms":
-        data["recipe"] = _recipe(data["recipe"], erasure)
+        data["recipe"] = _recipe(data["recipe"], gone)
     for name in _WRITTEN.intersection(data):
         if kind == "completed" and name == "result":
-            data[name] = _in_json(erasure.of_answers, data[name])
+            data[name] = _in_json(gone, data[name])
         else:
-            its = erasure.of_answers if kind == "completed" else erasure.anywhere
-            data[name] = phrases.erased(its, data[name])
+            data[name] = phrases.erased(gone, data[name])
     return seq, at, kind, row, agent, dumps(data)
 
 
@@ -163,7 +168,7 @@ def _in_json(gone: Collection[Phrase], text: str | None) -> str | None:
     return dumps(phrases.erased(present, json.loads(text))) if text and present else text
 
 
-def from_ledger(db: Database, keys: Sequence[str], erasure: Erasure) -> tuple[int, int]:
+def from_ledger(db: Database, keys: Sequence[str], gone: Collection[Phrase]) -> tuple[int, int]:
     """Delete what is stored under some keys, and erase phrases in the rest.
 
     Return how many answers were deleted, and how many changed.
@@ -172,8 +177,8 @@ def from_ledger(db: Database, keys: Sequence[str], erasure: Erasure) -> tuple[in
     for table in ("steps", "claims", "forgotten"):
         db.execute(f"DELETE FROM {table} WHERE key {IN}", [dumps(keys)])
     changed = []
-    for part in answers_of(db) if erasure.of_answers else ():
-        there = phrases.found(erasure.of_answers, " ".join(f"{a[2]} {a[3]}" for a in part))
+    for part in answers_of(db) if gone else ():
+        there = phrases.found(gone, " ".join(f"{a[2]} {a[3]}" for a in part))
         for key, job, *before in part if there else ():
             if (after := [_in_json(there, text) for text in before]) != before:
                 changed.append((*after, key, job))
@@ -181,6 +186,6 @@ def from_ledger(db: Database, keys: Sequence[str], erasure: Erasure) -> tuple[in
     of_jobs = f"name GLOB '{remains.TEXT}*' OR name GLOB '{remains.EXPORT}*'"
     for table, where in ("steps", "true"), ("facts", of_jobs):
         for rowid, text in db.execute(f"SELECT rowid, value FROM {table} WHERE {where}").fetchall():
-            if (new := _in_json(erasure.anywhere, text)) != text:
+            if (new := _in_json(gone, text)) != text:
                 db.execute(f"UPDATE {table} SET value = ? WHERE rowid = ?", [new, rowid])
     return deleted, len(changed)

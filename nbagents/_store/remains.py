@@ -14,6 +14,7 @@ from nbagents._store.job_file import JobFile
 from nbagents._store.ledger import IN, Database
 
 TEXT, EXPORT = "text of ", "export of "  # before a job's id: facts that go with its answers
+REPEATS = "repeats in "  # before a streamed question: how many rows have each repeated task
 MARK = 12  # characters of a digest
 _SAMPLE = 1000
 
@@ -60,6 +61,11 @@ def keep(db: Database, facts: Mapping[str, Any]) -> None:
 
 def kept(db: Database, name: str) -> Any:
     return json.loads(restore(dumps(ledger.fact(db, name))))
+
+
+def repeats(db: Database) -> list[dict[str, int]]:
+    query = f"SELECT value FROM facts WHERE name GLOB '{REPEATS}*'"
+    return [json.loads(text) for (text,) in db.execute(query)]
 
 
 def answers(

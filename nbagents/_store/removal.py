@@ -122,7 +122,9 @@ def prune(
         counts = record(folder, report.job_ids, "keep" if keep_answers else "drop")
     for group, size in gone:
         status = group[0].status if group[0].kind == "job" else group[0].kind
-        answers = max(counts.get(job.id, 0) for job in group)
+        each = [counts.get(job.id, 0) for job in group]
+        in_parts = group[0].id == group[0].grp and not each[0]  # Other groups repeat their rows.
+        answers = sum(each) if in_parts else max(each)
         report.removed.append(Pruned(group[0].id, group[0].name, status, size, answers))
     for leftover in (*folder.glob("????????-*.draft*"), *folder.glob("????????-*.tmp")):
         with contextlib.suppress(OSError):

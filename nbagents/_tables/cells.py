@@ -21,6 +21,10 @@ _EXACT = {str, int, bool, type(None)}
 _NESTING = (list, tuple, dict)
 
 
+class MapCell(dict[Any, Any]):
+    """A cell of an Arrow map. Written as a struct, it would gain the keys of other rows."""
+
+
 def headers(frame: pd.DataFrame) -> list[str]:
     if isinstance(frame.columns, pd.MultiIndex):
         raise AgentsError(

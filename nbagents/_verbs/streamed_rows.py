@@ -77,7 +77,10 @@ class StreamedRows:
         """Pilot some thousand random rows, and scale the projection to all without an answer."""
         scan = Scan(self._source, self._asking(call), environment)
         scan.look_up(attended=True)
-        rows, most = scan.rows, max(1, min(_SURVEYED, int(MOST_BYTES / (scan.row_bytes or 1))))
+        rows, most = (
+            scan.rows,
+            max(1, min(_SURVEYED, MOST_BYTES * scan.rows.size // (scan.weight or 1))),
+        )
         # Keys are digests, so the smallest are a random sample, and the same one in every run.
         joined = "FROM rows JOIN outcomes USING (position) WHERE status"
         smallest = f"SELECT position {joined} %s ORDER BY key LIMIT ?"

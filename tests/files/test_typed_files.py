@@ -163,3 +163,11 @@ def test_a_damaged_file_is_refused_before_any_request(name, data, options, cause
     with pytest.raises(AgentsError, match=cause):
         nbagents.spawn_agents_on_csv(name, "{body}", model=model, role="default", **options)
     assert not model.turns
+
+
+def test_a_map_gains_no_keys_from_other_rows():
+    maps = pa.array([[("k", 1)], [("j", 2)], None], pa.map_(pa.string(), pa.int64()))
+    pq.write_table(pa.table({"body": ["a", "b", "c"], "tags": maps}), "in.parquet")
+    options = {"output_csv_path": "out.parquet", "model": ScriptedModel({"said": "ok"})}
+    nbagents.spawn_agents_on_csv("in.parquet", "{body}", **options)
+    assert pq.read_table("out.parquet")["tags"].to_pylist() == maps.to_pylist()

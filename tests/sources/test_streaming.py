@@ -1,11 +1,13 @@
 """``into=``, and the verbs that read a large table in batches."""
 
 import asyncio
+import gc
 import importlib
 import threading
 import warnings
 from pathlib import Path
 
+import dask.dataframe as dd
 import duckdb
 import pandas as pd
 import pyarrow as pa
@@ -105,7 +107,7 @@ def test_parts_are_one_job_and_the_next_night_stores_only_new_rows(server):
     assert (out.team[3], out.result_corrected.notna().sum()) == ("even", 1)
 
     later.save_answers("answers.jsonl")
-    nbagents.prune()
+    assert nbagents.prune().answers.sum() == 23
     audit = out.agents.audit("team", labels=pd.Series(SCHEMA["team"] * 12).head(23))
     assert audit.accuracy().estimate == 1  # of the model, and not of the correction
     clone = nbagents.Workspace(store="clone", progress=False)
@@ -324,3 +326,18 @@ def test_a_streamed_row_can_be_forgotten(server):
     assert "out.parquet" in repr(report)
     tickets(11)
     assert triage().progress.reused == 11
+
+
+@pytest.mark.parametrize("into", [None, "out.parquet"])
+def test_an_open_ended_time_and_a_gap_among_dasks_integers_read_as_they_are(server, into):
+    ends = "'infinity'::DATE AS day, '-infinity'::TIMESTAMP AS at"
+    nbagents.table(duckdb.connect().sql(f"SELECT {ends}")).map("{day} {at}", into=into)
+    pq.write_table(pa.table({"n": [1, None]}), "gap.parquet")
+    nbagents.table(dd.read_parquet("gap.parquet")).map("{n}", into=into)
+    assert server.prompts == ["infinity -infinity", "1"]
+
+
+def test_the_last_job_keeps_its_table_for_the_next_cell(server):
+    triage(duckdb.connect().sql("SELECT 1 AS id, 'number 1' AS body"))
+    gc.collect()
+    assert nbagents.job(nbagents.jobs().id[0]).save_answers("answers.jsonl").exists()

@@ -12,6 +12,7 @@ from support.server import calls, gated, reports
 
 import nbagents
 from nbagents import AgentsError
+from nbagents.testing import ScriptedModel
 
 NAMES = ["Zebediah Quill", "Ann Lee", "Bob Stone", "Cara Diaz", "Dev Patel", "Eli Novak"]
 PEOPLE = pd.DataFrame(
@@ -179,3 +180,65 @@ def test_nothing_is_erased_while_a_job_runs_or_without_rows(server):
             nbagents.forget(rows)
     assert "Nothing in the store" in repr(nbagents.forget(pd.DataFrame({"name": ["Nobody"]})))
     assert job.to_frame().name.tolist() == NAMES
+
+
+def quoting(frame, instruction="{body}", field="said", **options):
+    model = ScriptedModel(lambda turn: {field: turn.prompt}, name=field)
+    out = nbagents.table(frame).map(instruction, output_schema={field: str}, model=model, **options)
+    return out, len(model.turns)
+
+
+def test_the_answers_of_pruned_rows_are_never_edited():
+    bodies = [
+        f"Order ZX{n}000 came broken and I would like to get my money back soon." for n in range(5)
+    ]
+    frame = pd.DataFrame({"body": ["Account closure request", *bodies]})
+    model = ScriptedModel({"topic": "Account closure request"})
+    schema = {"topic": ["Account closure request", "other"]}
+    frame.agents.map("Topic? {body}", output_schema=schema, model=model)
+    quoting(frame)
+    nbagents.prune()
+    nbagents.forget(frame.head(2))
+    assert not traces(["zx0000"])
+    out, asked = quoting(frame.tail(-2))
+    assert (out.said.tolist(), asked) == (bodies[1:], 0)
+    out = frame.tail(-2).agents.map("Topic? {body}", output_schema=schema, model=model)
+    assert (set(out.topic), len(model.turns)) == ({"Account closure request"}, 6)
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_older_text_and_calls_on_the_answer_alone_are_found(pruned):
+    earlier = PEOPLE.assign(body=["My IBAN is GB29NWBK6016", *PEOPLE.body[1:]])
+    quoting(earlier, id_column="email")
+    out, _ = quoting(PEOPLE, id_column="email")
+    quoting(out[["said"]], "In French: {said}", "french")
+    if pruned:
+        nbagents.prune()
+    nbagents.forget(HE)
+    assert not traces([*HIS, "gb29nwbk"])
+    assert quoting(out[["said"]].tail(-1), "In French: {said}", "french")[1] == 0
+
+
+def test_loaded_answers_go_before_any_call_has_used_them():
+    elsewhere = nbagents.Workspace(store=None, progress=False)
+    out, _ = quoting(PEOPLE, "Dear {name}", workspace=elsewhere)
+    nbagents.load_answers(out.agents.job.save_answers("answers.jsonl"))
+    assert nbagents.forget(HE).erased["answers"] == 1
+    assert not traces()
+    assert quoting(OTHERS, "Dear {name}")[1] == 0
+
+
+def test_rows_that_only_look_related_are_not_paid_for_again():
+    people = PEOPLE.assign(id=range(6), body=["Where is my parcel?"] * 2 + NAMES[2:])
+    products = pd.DataFrame({"id": range(6)})
+    summary = {"summary": "Most of these customers have had a problem.", "citations": []}
+    options = {"by": "city", "id_column": "id", "model": (model := ScriptedModel(summary))}
+    quoting(products, "Product {id}", id_column="id")
+    for night in people.drop(1), people:
+        quoting(night, id_column="id", into="out.parquet")
+    people.tail(-2).agents.reduce("Sum up {name}", **options)
+    nbagents.forget(people.loc[[0, 2]])
+    assert quoting(products, "Product {id}", id_column="id")[1] == 0
+    assert quoting(people.drop([0, 2]), id_column="id", into="out.parquet")[1] == 0
+    summaries = people.tail(-3).agents.reduce("Sum up {name}", **options)
+    assert (summaries["Pune"].text, len(model.turns)) == (summary["summary"], 3)

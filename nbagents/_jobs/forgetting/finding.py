@@ -128,7 +128,8 @@ def _score(
     equal = (compared - differing) | {name for name in renamed if is_telling(stored[name])}
     score = sum(weights[name] for name in equal) - sum(weights[name] for name in differing)
     if job.id in compared:
-        return score if job.id in equal and {*job.seen} <= {*given} and score > -0.5 else None
+        readable = {*given} >= {*job.seen} != {job.id}  # A table of bare ids could be any.
+        return score if job.id in equal and readable and score > -0.5 else None
     telling = [stored[name] for name in equal if is_telling(stored[name])]
     same_task = all(stored[name] in values for name in job.seen)
     enough = same_task or len(equal) > 1 or any(len(text) >= _LONG for text in telling)

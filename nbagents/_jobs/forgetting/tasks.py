@@ -17,7 +17,8 @@ from nbagents._jobs import removed
 from nbagents._store import erasing, loaded, lookups, remains
 from nbagents._store.remains import MARK
 from nbagents._store.store import Store
-from nbagents._tables import written
+from nbagents._tables import cells, written
+from nbagents._tables.rows import source_id
 
 
 def templates(store: Store, infos: Iterable[JobInfo]) -> dict[Template, set[str]]:
@@ -53,6 +54,8 @@ class Tasks:
 
     def spare_others(self, erased: Mapping[str, Collection[int]], job_ids: Sequence[str]) -> None:
         tasks = self._task_by_key()
+        for counts in self._store.ask(remains.repeats):
+            self._shared |= {t for t, rows in self._rows.items() if counts.get(t[:MARK], 0) > rows}
         for job_id in job_ids:
             gone = erased.get(job_id, ())
             for part in erasing.rows_of(self._store.file(job_id)):
@@ -60,24 +63,35 @@ class Tasks:
                     tasks[k] for row, _, k, _ in part if k in tasks and row not in gone
                 }
 
-    def in_pruned(self, frame: pd.DataFrame) -> Iterator[tuple[Json, list[int] | None]]:
+    def in_pruned(
+        self, frame: pd.DataFrame, columns: set[str]
+    ) -> Iterator[tuple[Json, list[int] | None]]:
         """Yield each pruned job's note with the rows to forget, or None if it cannot be told."""
         for note in {one["job"]: one for one in self._store.notes(removed.TOPIC)}.values():
             template = Template.of(note["info"]["layout"]["template"])
             rows = self._store.ask(remains.kept, note["rows"]) or {"keys": ""}
+            marks = [rows["keys"][at : at + MARK] for at in range(0, len(rows["keys"]), MARK)]
             if readable := {*template.seen} <= {*frame.columns}:
                 texts = set(written.texts(frame, template.seen))
                 self.add([key for text, key, _ in rows.get("attached", ()) if text in texts])
+            named = Counter(marks[row] for row in self._with_ids(note, frame, columns))
+            keys = self._store.ask(erasing.keys_starting, named)
+            self.add([key for key in keys for _ in range(named[key[:MARK]])])
             tasks = {key[:MARK]: task for key, task in self._task_by_key().items()}
-            marks = (rows["keys"][at : at + MARK] for at in range(0, len(rows["keys"]), MARK))
             found = {row: tasks[mark] for row, mark in enumerate(marks) if mark in tasks}
             self._shared |= {t for t, n in Counter(found.values()).items() if n > self._rows[t]}
-            yield (
-                note,
-                None
-                if not (found or readable)
-                else [row for row, task in found.items() if task not in self._shared],
-            )
+            own = [row for row, task in found.items() if task not in self._shared]
+            yield note, own if found or readable else None
+
+    def _with_ids(self, note: Json, frame: pd.DataFrame, columns: set[str]) -> list[int]:
+        """Return the rows of a pruned job on this table that have the ids, whatever their text."""
+        name, headers = note.get("id_column"), {*note["info"]["headers"]}
+        same_table = columns <= headers or {name} != headers <= {*frame.columns}
+        if name not in columns or not same_table:
+            return []
+        ids = set(map(source_id, cells.to_compare(frame[name])))
+        text = self._store.ask(remains.kept, remains.TEXT + note["job"]) or {}
+        return [row for row, item_id in enumerate(text.get("ids") or ()) if item_id in ids]
 
     def keys(self) -> list[str]:
         own = [(task, rows) for task, rows in self._rows.items() if task not in self._shared]

@@ -13,7 +13,6 @@ from nbagents._core.records import JobInfo
 from nbagents._core.values import Json, as_text, dumps
 from nbagents._jobs.forgetting.finding import is_telling
 from nbagents._store import erasing
-from nbagents._store.erasing import Erasure
 from nbagents._store.ledger import Database
 from nbagents._store.store import Store
 from nbagents._tables import cells
@@ -47,27 +46,28 @@ def in_other_rows(
     return set().union(*(phrases.found(theirs, text) for text in texts))
 
 
-def in_other_answers(
-    db: Database, theirs: Collection[Phrase], keys: Collection[str]
-) -> set[Phrase]:
-    """Return those that an answer to another row may well have from elsewhere.
+def in_answers(
+    db: Database, theirs: Collection[Phrase], but: Collection[str]
+) -> list[tuple[str, int, set[Phrase]]]:
+    """Return the key, job and phrases of each answer that has some, ``but`` for these keys."""
+    return [
+        (key, job, found)
+        for part in (erasing.answers_of(db) if theirs else ())
+        if (there := phrases.found(theirs, " ".join(f"{a[2]} {a[3]}" for a in part)))
+        for key, job, result, extra in part
+        if key not in but and (found := phrases.found(there, f"{result} {extra}"))
+    ]
 
-    Such are a town or a class, and a sentence that the model gave word for word to both.
-    """
-    found: set[Phrase] = set()
-    for part in erasing.answers_of(db):
-        found |= phrases.found(theirs, " ".join(a[2] for a in part if a[0] not in keys))
-    return found
+
+def is_distinctive(phrase: Phrase) -> bool:
+    """Say if it is more than a word, such as a town or a class, that many rows might have."""
+    return len(phrase) > 1 or is_specific(phrase)
 
 
 def is_specific(phrase: Phrase) -> bool:
     """Say if only a copy could have put it into an answer."""
     text = " ".join(phrase)
     return len(text) >= 20 or (len(text) >= 6 and bool(re.search(r"\d", text)))
-
-
-def erasure(theirs: Collection[Phrase], in_answers: Collection[Phrase]) -> Erasure:
-    return Erasure(theirs, {p for p in theirs if is_specific(p) or p not in in_answers})
 
 
 def built_from(
@@ -91,10 +91,12 @@ def built_from(
                 if phrases.found(there, text)
             }
             results = store.file(job_id).load().results if rows else []
+            gone = {*rows, *found[job_id]}
+            others = " ".join(text or "" for row, text in enumerate(results) if row not in gone)
             for row, key in rows.items():
                 said = of_answer(results[row])
                 quotes = phrases.found(theirs, results[row] or "")
                 found[job_id][row] = key if said or quotes else None
-                new |= said - theirs
+                new |= said - theirs - phrases.found(said, others)
         theirs |= new
     return {job_id: rows for job_id, rows in found.items() if rows}

@@ -49,7 +49,7 @@ class StreamedJob(LiveJob):
         if self.scan is None:
             if self._source is None and not stream["paths"]:
                 raise AgentsError(
-                    f"Job {self.id[:8]} read a table that only its own process had. {_AGAIN}"
+                    f"Job {self.id[:8]} stores no table, and this process lacks it. {_AGAIN}"
                 )
             source = self._source or kinds.opened(stream["paths"], on_disk=self.environment.on_disk)
             call = dataclasses.replace(self.plan().call, **stream["options"])

@@ -85,6 +85,8 @@ class Parts:
             while self._open:
                 self._wait()
             self._count(at_once=True)
+            self._job.led = self._job.led[-1:]
+            registry.keep(self._job)
         if self._reason:
             self._coordinator.halt(self._reason)
 

@@ -125,6 +125,9 @@ class RowTable:
         while self._change(_NUMBER_REPEATS.format(column="id", numbered="id || '-' || n")):
             pass
 
+    def index_keys(self) -> None:
+        self._change("CREATE INDEX rows_by_key ON rows (key)")
+
     def number_repeated_keys(self) -> None:
         self._change(_NUMBER_REPEATS.format(column="key", numbered="digest(key || ' ' || n)"))
 

@@ -70,6 +70,7 @@ class Scan:
             self.rows.number_repeated_ids()
         if plan.runs_equal_rows:
             self.rows.number_repeated_keys()
+        self.rows.index_keys()
         self.digest = hashed.hexdigest()
         self.empty = dataclasses.replace(self.empty, unsent=Unsent(blanks=blanks))
 
@@ -116,8 +117,8 @@ class Scan:
             self.rows.record(found, new=True)
 
     @property
-    def row_bytes(self) -> float:
-        return self._spool.weight / (self.rows.size or 1)
+    def weight(self) -> int:
+        return self._spool.weight
 
     def batches(self) -> Iterator[tuple[range, pa.Table]]:
         """Yield the rows as they were read, with their positions. There is always one batch."""

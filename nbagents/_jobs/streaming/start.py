@@ -24,10 +24,11 @@ from nbagents._jobs.streaming.scan import Scan
 from nbagents._sources import sinks
 from nbagents._sources.sinks import Sink
 from nbagents._sources.source import Source
+from nbagents._store import remains
 from nbagents._tables.corrections import Applied, Corrected
 
 _SAMPLED = 4096  # of the smallest keys, among which an account finds its own after the table grew
-_PROBED = 20
+_PROBED, _MOST_REPEATS = 20, 200_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +104,11 @@ class StreamedCall(PreparedCall):
     def before_spending(self, job: LiveJob) -> None:
         assert isinstance(job, StreamedJob)
         job.take(self.scan, self.sink, called=True)
+        # Reused rows are not stored, and ``forget`` must spare an answer that one of them shares.
+        query = f"SELECT substr(key, 1, {remains.MARK}), count(*) FROM rows GROUP BY key"
+        counts = dict(self.scan.rows.query(f"{query} HAVING count(*) > 1 LIMIT ?", _MOST_REPEATS))
+        question = digest(dumps([self.plan.identity, self.plan.call.instruction]))
+        job.environment.store.change(remains.keep, {remains.REPEATS + question: counts or None})
         with job.writing() as writer:
             parts.count(Emitter(writer.record), self.scan)
 
