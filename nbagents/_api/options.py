@@ -36,6 +36,8 @@ def takes_options(**left_out: str) -> Callable[[Verb], Verb]:
     the option in its own docstring.
     """
 
+    left_out.setdefault("into", "only map and filter stream their rows")
+
     def decorate(verb: Verb) -> Verb:
         signature = inspect.signature(verb)
         taken = {n: p for n, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}

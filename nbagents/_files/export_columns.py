@@ -16,7 +16,7 @@ from nbagents._core.values import dumps
 from nbagents._files import export_cells
 from nbagents._files.export_cells import Column
 from nbagents._tables import decimals, merge
-from nbagents._tables.cells import leaves
+from nbagents._tables.cells import MapCell, leaves
 from nbagents._tables.corrections import Corrected
 from nbagents._tables.layout import BOOKKEEPING, CORRECTED, MODEL, free_name
 
@@ -81,7 +81,11 @@ def _input(state: JobState, given: pd.DataFrame | None, *, whole: bool) -> dict[
 
     With ``whole``, it also has the vectors and bytes that the store leaves out.
     """
-    lacking = (Decimal, dt.date, *((np.ndarray, np.generic, bytes, dt.time) if whole else ()))
+    lacking = (
+        Decimal,
+        dt.date,
+        *((np.ndarray, np.generic, bytes, dt.time, MapCell) if whole else ()),
+    )
     columns: dict[str, Column] = {**merge.input_values(state)}
     dtypes = state.info.layout["dtypes"]
     if given is None and not all(dtype in _TEXT for dtype in dtypes):
@@ -92,7 +96,7 @@ def _input(state: JobState, given: pd.DataFrame | None, *, whole: bool) -> dict[
             isinstance(part, lacking)
             for cell in column.tolist()
             if type(cell) is not str
-            for part in leaves(cell)
+            for part in (cell, *leaves(cell))
         )
         if holds_more or dtypes[at] not in _TEXT:
             columns[name] = column

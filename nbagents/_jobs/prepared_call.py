@@ -16,6 +16,7 @@ import pandas as pd
 from nbagents._core import confidence
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import Answer, Items, JobInfo, default_name
+from nbagents._core.template import Template
 from nbagents._core.values import digest, encodable, plain
 from nbagents._jobs import attachments, recipes, reuse, writers
 from nbagents._jobs.call import Call
@@ -47,6 +48,13 @@ class PreparedCall:
         one key."""
         call, environment = plan.call, plan.environment
         fields = known_fields(plan.schema, reports=plan.reports)
+        loose = call.input_csv_path is not None
+        # A call that shows whole rows must ask the same, whichever jobs this process has met.
+        if (
+            start is None
+            and Template.parse(call.instruction, cells.headers(frame), loose=loose).slots
+        ):
+            frame = writers.remembering(frame)
         named = frame.set_axis(cells.headers(frame), axis=1)
         table = Table.of(
             frame,
@@ -57,7 +65,7 @@ class PreparedCall:
             files=call.attachments,
             id_column=call.id_column,
             prefix=call.prefix,
-            loose=call.input_csv_path is not None,
+            loose=loose,
             written=functools.partial(writers.is_unedited, named, environment),
         )
         template = table.layout.template
@@ -65,7 +73,7 @@ class PreparedCall:
             others = [name for name in template.attached if name not in plan.driver.unshown]
             return PreparedCall.of(frame, dataclasses.replace(call, columns=others), environment)
         for wrapper in plan.config.wrappers:
-            wrapper.check(cells.headers(frame), template, loose=bool(call.input_csv_path))
+            wrapper.check(cells.headers(frame), template, loose=loose)
         if template.files:
             attachments.check_call(plan)
         if call.examples is not None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,9 @@ from nbagents._jobs.live_job import LiveJob
 from nbagents._tables import cells, corrections, joined, matching, ownership, unsent, written
 from nbagents._tables.layout import ATTRS_KEY, MODEL, Layout
 from nbagents._tables.rows import Table
+
+# Each job that is compared must be loaded, and a process may have run thousands.
+_MOST_STORES, _MOST_IN_VAIN = 3, 20
 
 
 @dataclass(frozen=True)
@@ -173,8 +177,9 @@ def recognised(frame: pd.DataFrame, preferred: Environment | None = None) -> dic
     for job in jobs:
         stores.setdefault(job.environment.store.folder, []).append(job)
     answers, claims, found = joined.Answers(frame), list[_Claim](), dict[str, Writer]()
-    for met in stores.values():
-        new, unknown = _claims_in(met, answers, lost, has_statuses)
+    for met in list(stores.values())[:_MOST_STORES]:
+        with warnings.catch_warnings(action="ignore"):  # What other jobs have to say is no news.
+            new, unknown = _claims_in(met, answers, lost, has_statuses)
         claims += new
         for name in list(lost):
             ours = [claim for claim in new if claim.column == name]
@@ -222,6 +227,8 @@ def _claims_in(
     """Return the claims of one store's jobs, and the columns of those whose answers are gone."""
     by_job, unknown = list[list[_Claim]](), set[str]()
     for job_id, environment, layout in jobs:
+        if len(by_job) >= _MOST_IN_VAIN and not any(by_job[-_MOST_IN_VAIN:]):
+            break
         if _among(layout, lost, has_statuses) and (writer := _find_in(job_id, environment)):
             if not (writer.job or writer.note["text"]):
                 unknown.update(writer.columns)

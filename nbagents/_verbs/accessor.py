@@ -132,15 +132,19 @@ class Agents(Generic[Frame]):
         return self._read("submit", environment, call, into).start(call, environment, wait=False)
 
     @takes_options()
-    def pilot(self, instruction: str, *, n: int = 20, seed: int = 0, **options: Any) -> Pilot:
+    def pilot(
+        self, instruction: str, *, n: int = 20, seed: int = 0, into: Into = None, **options: Any
+    ) -> Pilot:
         """Try the arguments of ``map`` on ``n`` random rows, and project the full run.
 
-        The full run reuses the answers. No ``output_csv_path`` is written.
+        The full run reuses the answers. No output is written.
 
         Parameters
         ----------
         n, seed
             How many rows to draw. ``n=0`` sends nothing.
+        into
+            As for ``map``. It is only checked.
 
         Returns
         -------
@@ -152,7 +156,7 @@ class Agents(Generic[Frame]):
         >>> df.agents.pilot("Is this urgent? {body}", output_schema={"urgent": bool}).cost
         """
         call, environment = _call(instruction, options)
-        return self._read("pilot", environment, call).pilot(call, environment, n, seed)
+        return self._read("pilot", environment, call, into).pilot(call, environment, n, seed)
 
     @takes_options(
         output_schema="its answer is yes or no. For other fields, use map", prefix=_NO_COLUMNS

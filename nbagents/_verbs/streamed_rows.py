@@ -17,7 +17,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.streaming.job import StreamedJob
 from nbagents._jobs.streaming.row_table import BLOCKED, PENDING, SKIPPED
 from nbagents._jobs.streaming.scan import Scan
-from nbagents._jobs.streaming.start import StreamedCall
+from nbagents._jobs.streaming.start import StreamedCall, checked_sink
 from nbagents._sources import room
 from nbagents._sources.frames import to_pandas
 from nbagents._sources.pandas_frames import DaskFrame
@@ -75,11 +75,13 @@ class StreamedRows:
 
     def pilot(self, call: Call, environment: Environment, n: int, seed: int) -> piloting.Pilot:
         """Pilot some thousand random rows, and scale the projection to all without an answer."""
+        if self._into is not None:
+            checked_sink(self._source, call, self._into)
         scan = Scan(self._source, self._asking(call), environment)
         scan.look_up(attended=True)
         rows, most = (
             scan.rows,
-            max(1, min(_SURVEYED, MOST_BYTES * scan.rows.size // (scan.weight or 1))),
+            max(1, min(_SURVEYED, int(MOST_BYTES / (scan.row_bytes or 1)))),
         )
         # Keys are digests, so the smallest are a random sample, and the same one in every run.
         joined = "FROM rows JOIN outcomes USING (position) WHERE status"

@@ -64,7 +64,7 @@ def megabytes():
 
 def measure(label):
     before, began = megabytes(), time.perf_counter()
-    job = triage(max_cost=1000)
+    job = triage()
     seconds, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF)
     progress = job.progress
     assert progress.completed == progress.total == pq.read_metadata("triaged.parquet").num_rows

@@ -22,6 +22,7 @@ from nbagents._jobs.live_job import INTERRUPTED
 from nbagents._models.openai import batch_api
 from nbagents._store.writer import Writer
 from nbagents._ui import line, waiting
+from nbagents._ui.controls import Controls
 
 SCHEMA = {"n": int}
 
@@ -50,7 +51,7 @@ def out_in_a_batch(server, rows, **options):
     """Return a job that was interrupted while its rows were at the provider."""
     server.batches.hold = True
     job, deadline = submit(rows, **options), time.monotonic() + 30
-    while "1 batch in progress" not in line.describe(job._state):
+    while "1 batch in progress" not in line.describe(Controls(job._job)):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     waiting.stop(job._job, INTERRUPTED)

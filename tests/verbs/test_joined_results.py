@@ -141,3 +141,10 @@ def test_answers_to_different_questions_are_not_audited_as_one(rows, columns, sp
     with pytest.raises(AgentsError, match=r"different questions.*Who takes"):
         whole.agents.audit("team")
     assert len(pd.read_csv(whole.agents.export("out.csv"))) == len(whole)
+
+
+def test_a_second_map_replaces_the_answers_of_a_joined_chain(space):
+    whole = urgent(pd.concat(chunks(space), ignore_index=True), space).merge(REGIONS)
+    again = routed(whole, space, "Who takes {body}", "sales")
+    assert again.team.eq("sales").all()
+    assert "result_team" not in again

@@ -89,7 +89,7 @@ class Tasks:
         same_table = columns <= headers or {name} != headers <= {*frame.columns}
         if name not in columns or not same_table:
             return []
-        ids = set(map(source_id, cells.to_compare(frame[name])))
+        ids = set(map(source_id, cells.to_compare(frame[str(name)])))
         text = self._store.ask(remains.kept, remains.TEXT + note["job"]) or {}
         return [row for row, item_id in enumerate(text.get("ids") or ()) if item_id in ids]
 

@@ -120,6 +120,10 @@ class Scan:
     def weight(self) -> int:
         return self._spool.weight
 
+    @property
+    def row_bytes(self) -> float:
+        return self.weight / (self.rows.size or 1)
+
     def batches(self) -> Iterator[tuple[range, pa.Table]]:
         """Yield the rows as they were read, with their positions. There is always one batch."""
         places = itertools.starmap(range, itertools.pairwise(self._starts))

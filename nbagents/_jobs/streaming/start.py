@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from nbagents._core.errors import AgentsError, tell
@@ -44,8 +43,7 @@ class StreamedCall(PreparedCall):
         cls, source: Source, call: Call, environment: Environment, into: Any, on_failure: str = ""
     ) -> StreamedCall:
         """Read and check the source. ``on_failure`` is given for a filter."""
-        _refuse(call)
-        sink = None if into is None else sinks.sink(into, source)
+        sink = None if into is None else checked_sink(source, call, into)
         scan = Scan(source, call, environment, sink.folder if sink else None)
         empty, table = scan.empty, scan.empty.table
         table = dataclasses.replace(
@@ -56,7 +54,7 @@ class StreamedCall(PreparedCall):
             "digest": scan.digest,
             "paths": source.paths,
             "into": sink and sink.describe(),
-            "path": sink.describe() if sink and isinstance(into, str | Path) else None,
+            "path": sink.describe() if sink and not isinstance(into, tuple | list) else None,
             "on_failure": on_failure,
             "options": {
                 "columns": [*template.attached],
@@ -113,7 +111,7 @@ class StreamedCall(PreparedCall):
             parts.count(Emitter(writer.record), self.scan)
 
 
-def _refuse(call: Call) -> None:
+def checked_sink(source: Source, call: Call, into: Any) -> Sink:
     if isinstance(call.model, TableModel):
         raise AgentsError(
             "A Cascade decides about all rows at once, so it must hold them and cannot stream. "
@@ -121,3 +119,4 @@ def _refuse(call: Call) -> None:
         )
     if call.output_csv_path is not None:
         raise AgentsError("into= and output_csv_path= both name an output. Keep one.")
+    return sinks.sink(into, source)
