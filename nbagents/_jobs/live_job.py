@@ -162,16 +162,22 @@ class LiveJob:
         self.plan().task.after_run()
         if (path := self.state.info.output_csv_path) is None:
             return
+        if self.leaves_to_later_job(path, Emitter(writer.record)):
+            return
+        from nbagents._files import export
+
+        escape = self.state.info.recipe["escape_formulas"]
+        export.write(self.state, self.corrected(), Path(path), escape, self.input)
+
+    def leaves_to_later_job(self, path: str, emit: Emitter) -> bool:
+        """Say, and tell the user, if a later call has named the same output."""
         store, called_at = self.environment.store, self.state.called_at
         if later := store.ask(lookups.later_export, path, called_at, self.id):
             text = (
                 f"{path} is left to the later job {later[:8]}. job.to_csv(path) exports this one."
             )
-            return Emitter(writer.record)("notice", text=text)
-        from nbagents._files import export
-
-        escape = self.state.info.recipe["escape_formulas"]
-        export.write(self.state, self.corrected(), Path(path), escape, self.input)
+            emit("notice", text=text)
+        return later is not None
 
     async def parts(self, row: int) -> list[Part]:
         return await attachments.load(self.plan(), self.state, self.input, row)

@@ -17,7 +17,7 @@ from nbagents._core.records import JobInfo
 from nbagents._sources import patterns
 from nbagents._sources.column_types import checked
 from nbagents._sources.source import MOST_ROWS, Source, marked, sized
-from nbagents._sources.spool import Spool
+from nbagents._sources.spool import Spool, SpooledSource
 from nbagents._tables.arrow_types import classes_of
 
 _SCANNED = re.compile(r" SCAN \[(.*?)(?:, \.\.\. \d+ other sources?)?\]$", re.MULTILINE)
@@ -76,7 +76,7 @@ class PolarsFrame(Source):
         return frame.with_columns(frame[n].cast(pl.String).cast(pl.Enum(enums[n])) for n in enums)
 
 
-class PolarsQuery(PolarsFrame):
+class PolarsQuery(SpooledSource, PolarsFrame):
     """A LazyFrame. It runs once, since another run may give its rows in another order."""
 
     in_memory = False
@@ -88,12 +88,6 @@ class PolarsQuery(PolarsFrame):
             for part in sized(map(_arrow, self._frame.collect_batches(chunk_size=MOST_ROWS))):
                 spool.add(part)
         return spool
-
-    def parts(self) -> Iterator[pa.Table]:
-        return iter(self._spool)
-
-    def size(self) -> tuple[int | None, int | None]:
-        return self._spool.rows, self._spool.weight
 
     def native(self, table: pa.Table, info: JobInfo | None) -> Any:
         return super().native(table, info).lazy()

@@ -21,7 +21,7 @@ from nbagents._sources import patterns
 from nbagents._sources.column_types import array_of, checked, field_for, joined, type_of
 from nbagents._sources.frames import ATTRS
 from nbagents._sources.source import MOST_BYTES, Source
-from nbagents._sources.spool import Spool
+from nbagents._sources.spool import Spool, SpooledSource
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _PARQUET_ROWS, _PROBED_ROWS, _READ_BYTES = 4_000, 16, 1_000_000
@@ -121,7 +121,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-class _ParsedFiles(_Files):
+class _ParsedFiles(SpooledSource, _Files):
     """Files that are parsed once, so that a fault on the last line is found before any request."""
 
     _schema: pa.Schema
@@ -133,12 +133,6 @@ class _ParsedFiles(_Files):
     @property
     def schema(self) -> pa.Schema:
         return self._schema
-
-    def parts(self) -> Iterator[pa.Table]:
-        return iter(self._spool)
-
-    def size(self) -> tuple[int | None, int | None]:
-        return self._spool.rows, self._spool.weight
 
 
 class Sheets(_ParsedFiles):

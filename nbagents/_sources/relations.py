@@ -18,7 +18,7 @@ from nbagents._sources import lineage, patterns
 from nbagents._sources.column_types import checked
 from nbagents._sources.frames import AS_INTEGERS, AS_JSON, has_mark
 from nbagents._sources.source import Source, sized
-from nbagents._sources.spool import Spool
+from nbagents._sources.spool import Spool, SpooledSource
 from nbagents._tables.arrow_types import classes_of
 
 _ROWS = 2048
@@ -27,7 +27,7 @@ _VIEW = "nbagents_source"  # which ``query`` makes, and old versions leave behin
 _AS_TEXT = re.compile(r"TIME WITH TIME ZONE|BIT|UHUGEINT|BIGNUM|VARINT|UUID|JSON")
 
 
-class Relation(Source):
+class Relation(SpooledSource):
     """A query, which runs once and whose rows are put aside.
 
     Another run may give them in another order. And a connection has one open result, so a tool that
@@ -62,12 +62,6 @@ class Relation(Source):
             for part in sized(pa.Table.from_batches([batch]) for batch in reader):
                 spool.add(part)
         return spool
-
-    def parts(self) -> Iterator[pa.Table]:
-        return iter(self._spool)
-
-    def size(self) -> tuple[int | None, int | None]:
-        return self._spool.rows, self._spool.weight
 
     def native(self, table: pa.Table, info: JobInfo | None) -> Any:
         columns = selection(table.schema, self)

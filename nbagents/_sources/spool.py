@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from nbagents._core.errors import AgentsError
+from nbagents._sources.source import Source
 
 _IN_MEMORY = 16_000_000
 
@@ -51,3 +52,15 @@ class Spool:
             self._file.seek(start)
             data = self._file.read(size)
         return pa.ipc.open_stream(data).read_all()
+
+
+class SpooledSource(Source):
+    """A source that is read once, and whose rows are put aside."""
+
+    _spool: Spool
+
+    def parts(self) -> Iterator[pa.Table]:
+        return iter(self._spool)
+
+    def size(self) -> tuple[int | None, int | None]:
+        return self._spool.rows, self._spool.weight

@@ -170,7 +170,8 @@ def _introduce(db: Database, n: int, state: JobState) -> None:
     about = {"parts": info.parts, "template": info.layout["template"]}
     fixed = {name: getattr(info, name) for name in ("format", "identity", "fingerprint", "content")}
     fixed |= {"model": conceal(info.model), "created_at": info.created_at}
-    fixed |= {"output": info.output_csv_path and digest(info.output_csv_path)}
+    output = info.output_csv_path or info.stream.get("path")
+    fixed |= {"output": output and digest(output)}
     ledger.set_columns(db, n, fixed | {"about": conceal(dumps(about))})
     query = "UPDATE jobs SET account = ?, grp = ? WHERE n = ? AND account IS NULL"
     is_new = db.execute(query, [info.account.id, info.group, n]).rowcount

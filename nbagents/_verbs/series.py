@@ -54,7 +54,7 @@ class SeriesAgents:
         return self._as_frame().submit(instruction, **self._reading(options))
 
     @takes_options_of(Agents.filter)
-    def filter(self, instruction: str, **options: Any) -> pd.Series[Any]:
+    def filter(self, instruction: str, **options: Any) -> Any:
         """Return the values for which the instruction holds, as ``df.agents.filter`` does.
 
         Examples
@@ -62,7 +62,8 @@ class SeriesAgents:
         >>> refunds = df["body"].agents.filter("The customer asks for a refund.")
         """
         try:
-            return self._values(self._as_frame().filter(instruction, **self._reading(options)))
+            kept = self._as_frame().filter(instruction, **self._reading(options))
+            return kept if options.get("into") is not None else self._values(kept)
         except JobError as error:
             if error.result is not None:
                 error.result = self._values(error.result)

@@ -341,3 +341,17 @@ def test_the_last_job_keeps_its_table_for_the_next_cell(server):
     triage(duckdb.connect().sql("SELECT 1 AS id, 'number 1' AS body"))
     gc.collect()
     assert nbagents.job(nbagents.jobs().id[0]).save_answers("answers.jsonl").exists()
+
+
+def test_an_earlier_job_that_resumes_leaves_the_output_to_the_later_call(server):
+    server.script, model = parity, nbagents.OpenAIModel("m", **DOLLAR)
+    tickets(2)
+    with pytest.warns(AgentsWarning, match="pending"):
+        earlier = triage(model=model, max_cost=0)
+    tickets(3)
+    triage(model=model)
+    with pytest.warns(AgentsWarning, match="is left to the later job"):
+        earlier.resume(max_cost=9).result()
+    check_output(3)
+    kept = tickets(3).body.agents.filter("Even? {body}", into="kept.parquet")
+    assert (kept.status, len(pd.read_parquet("kept.parquet"))) == ("completed", 2)

@@ -90,6 +90,10 @@ class StreamedJob(LiveJob):
         """Put the output in its place, unless the job is stopped first."""
         if (sink := self._sink) is None:
             return
+        path = self.state.info.stream["path"]
+        if path and self.leaves_to_later_job(path, coordinator.emitter()):
+            self._unwritten = False
+            return
         tables, halted = results.Tables(self.state.info, scan, self.corrected()), coordinator.halted
         try:
             for table in tables:
@@ -148,11 +152,8 @@ class StreamedJob(LiveJob):
         prepared = scan.call_on(positions)
         info = dataclasses.replace(self.state.info, stream={})
         state = results.state_of(info, scan, positions, prepared.items)
-        state.status, state.version, state.spent = (
-            self.state.status,
-            self.state.version,
-            self.state.spent,
-        )
+        state.status, state.version = self.state.status, self.state.version
+        state.spent = self.state.spent
         job = LiveJob(state, self.environment, None)
         job.input = prepared.table.frame
         return job

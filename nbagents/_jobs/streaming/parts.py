@@ -114,11 +114,7 @@ class Parts:
             if not (positions := [position for position in found if position not in given]):
                 continue
             prepared = self._scan.call_on(positions, MOST_BYTES)
-            after = (
-                after
-                if len(prepared.items) == len(positions)
-                else positions[len(prepared.items) - 1]
-            )
+            after = positions[len(prepared.items) - 1]  # Large rows leave some to the next part.
             # An earlier part may have had the same tasks.
             answers = prepared.answers(attended=self._job.approvals.attended)
             self._rows.record([Outcome(positions[row], REUSED, *a) for row, a in answers.items()])
@@ -138,10 +134,8 @@ class Parts:
         outer, earlier = self._job, [part.job.state for part in self._open]
 
         def join(job: LiveJob) -> None:
-            job.approvals, job.running_beside = (
-                outer.approvals,
-                functools.partial(_running, earlier),
-            )
+            job.approvals = outer.approvals
+            job.running_beside = functools.partial(_running, earlier)
             inner_jobs.begin(outer, job)
 
         info = outer.state.info
@@ -183,7 +177,8 @@ class Parts:
             if notice not in self._job.state.notices:
                 self._emit("notice", text=notice)
         job.running_beside = int
-        gc.collect(1 if len(part.positions) < MOST_ROWS // 2 else 2)  # Runs make that rare.
+        if len(part.positions) >= MOST_ROWS // 2:
+            gc.collect()  # It frees earlier parts. While rows run, Python seldom looks for cycles.
 
     def _count(self, *, at_once: bool = False) -> None:
         if not at_once and time.monotonic() - self._counted_at < _COUNT_SECONDS:
