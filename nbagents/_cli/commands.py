@@ -19,7 +19,7 @@ from nbagents._core import limits
 from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.state import FAILED, PENDING
 from nbagents._core.values import Json, plain
-from nbagents._jobs import from_file, launch, redacted_rows, registry
+from nbagents._jobs import from_file, launch, live_job, redacted_rows, registry
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
@@ -36,8 +36,15 @@ def run(options: Namespace) -> int:
     frame, call = from_file.load(
         options.file, call, options.encoding, options.header, options.sheet
     )
-    job = running.start(PreparedCall.of(frame, call, environment), blocking=True)
-    ended = follow(job, options.progress)
+    prepared = PreparedCall.of(frame, call, environment)
+    try:
+        job = running.start(prepared, blocking=True)
+        ended = follow(job, options.progress)
+    except KeyboardInterrupt:  # Its first rows may have run before the waiting began.
+        if not (started := [one for one in registry.alive() if one.input is prepared.table.frame]):
+            raise
+        job, ended = started[0], False
+        waiting.stop(job, live_job.INTERRUPTED)
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
 
 

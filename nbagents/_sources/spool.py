@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 import threading
 import weakref
@@ -57,7 +58,9 @@ class Spool:
 class SpooledSource(Source):
     """A source that is read once, and whose rows are put aside."""
 
-    _spool: Spool
+    @functools.cached_property
+    def _spool(self) -> Spool:
+        return Spool(on_disk=self.on_disk)
 
     def parts(self) -> Iterator[pa.Table]:
         return iter(self._spool)
