@@ -9,7 +9,6 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError, tell
 from nbagents._jobs.environment import Environment
-from nbagents._sources import kinds
 
 _NEVER_REACHED = (
     "other exports, saved notebooks, files of save_answers, git history and the provider's own logs"
@@ -52,6 +51,8 @@ def forget(environment: Environment, rows: Any) -> Forgotten:
         )
     frame = rows
     if not isinstance(rows, pd.DataFrame):
+        from nbagents._sources import kinds
+
         frame = kinds.opened(rows, on_disk=environment.on_disk).frame()
     if frame.empty:
         raise AgentsError("forget was given no rows, and erased nothing. Check your selection.")

@@ -127,7 +127,7 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     check_export(out, again.agents.job.export("again.csv"))
     check_export(out, out.agents.export("frame.csv"))
 
-    clone = nbagents.Workspace(store=None, progress=False)
+    clone = nbagents.Workspace(store="clone", progress=False)
     clone.load_answers(again.agents.job.save_answers("answers.jsonl"))
     elsewhere = functools.partial(question.submit, table(names), client, workspace=clone)
     pd.testing.assert_frame_equal(run(spent, functools.partial(elsewhere, reuse="only"))[0], out)

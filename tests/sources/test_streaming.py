@@ -17,7 +17,7 @@ from support import until
 from support.combined import shrink
 from support.process import Process
 from support.server import Say, calls, error, gated, reports
-from support.tables import FRAMES, TEXT, TYPED, as_kind, awkward, columns_of
+from support.tables import TEXT, TYPED, as_kind, awkward, columns_of
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, JobError
@@ -275,7 +275,7 @@ def large(monkeypatch):
     monkeypatch.setattr("nbagents._verbs.audit.whole_table._HELD_ROWS", 10)
 
 
-@pytest.mark.parametrize("kind", ["parquet", *FRAMES[2:]])
+@pytest.mark.parametrize("kind", ["parquet", "duckdb", "dask"])
 def test_a_large_table_is_piloted_filtered_and_audited_without_loading(server, large, capsys, kind):
     server.script, model = parity, nbagents.OpenAIModel("m", **DOLLAR)
     source = as_kind(kind, pa.table(tickets(30)))

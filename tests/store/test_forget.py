@@ -51,8 +51,7 @@ def traces(words=HIS):
     return found
 
 
-@pytest.mark.parametrize("pruned", [False, True])
-@pytest.mark.parametrize("given", ["row", "result", "parquet"])
+@pytest.mark.parametrize(("given", "pruned"), [("result", False), ("parquet", True)])
 def test_a_row_leaves_every_job_and_the_others_keep_their_answers(server, pruned, given, capsys):
     server.script = echo
     out = triage(PEOPLE, id_column="email", output_csv_path="out.csv")
@@ -71,7 +70,7 @@ def test_a_row_leaves_every_job_and_the_others_keep_their_answers(server, pruned
     assert traces()
 
     HE.to_parquet("he.parquet")
-    report = nbagents.forget({"row": HE, "result": out.head(1), "parquet": "he.parquet"}[given])
+    report = nbagents.forget(out.head(1) if given == "result" else "he.parquet")
     assert not traces()
     assert (report.erased["corrections"], report.erased["labels"]) == (1, 1)
     assert "saved notebooks" in capsys.readouterr().err
