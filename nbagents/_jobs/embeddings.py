@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -128,7 +129,10 @@ def erase(store: Store, rows: Sequence[Json], theirs: Collection[Phrase]) -> int
     if not stored.exist(store.folder):
         return 0
     uses, keys = [json.loads(use) for use in stored.uses(store.folder)], list[str]()
-    for identity in [Local().identity(), *(identity for identity, _ in uses)]:
+    identities = [identity for identity, _ in uses]
+    with contextlib.suppress(AgentsError):  # Its extra is not installed.
+        identities.append(Local().identity())
+    for identity in identities:
         for row in rows:
             # A release noted no use. It mostly read one column, or all that hold text.
             likely = [[name] for name in row] + [[n for n in row if isinstance(row[n], str)]]
