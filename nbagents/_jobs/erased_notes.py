@@ -12,7 +12,7 @@ from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._jobs.sealed_notes import HERE, SealedNotes
 from nbagents._tables import cells, corrections
-from nbagents._tables.matching import SOURCE_ID
+from nbagents._tables.matching import SOURCE_ID, is_telling
 from nbagents._tables.row_batches import Rows
 from nbagents._tables.row_identity import EDITED, RowIdentities
 
@@ -36,6 +36,8 @@ def erase(
             row = whole.find(at) if "cells" in (at := note["at"]) else -1
             # Under another question, the same id may be of another table.
             edited = row == EDITED and at.get("id") in ids and note["instruction"] == instruction
+            if row >= 0 and _fits_any_table(at, whole, row, len(state.info.headers)):
+                continue
             if row in erased or edited:
                 theirs[note["note"]] = note
             elif row >= 0:
@@ -45,7 +47,11 @@ def erase(
     # Format 1 knows a row by its id too, and the frame does not say which column has that.
     named = (RowIdentities.of_frame(frame, [], name) for name in headers)
     for note in _opened(store, topic, headers, itertools.chain([given], named)):
-        if note["note"] not in of_others and HERE in note and _is_among(note["at"], given):
+        if (
+            note["note"] not in of_others
+            and HERE in note
+            and _is_among(note["at"], given, len(headers))
+        ):
             theirs[note["note"]] = note
     store.note_files.erase(topic, theirs)
     return sum("value" in note or note.get("label") is not None for note in theirs.values())
@@ -66,11 +72,20 @@ def _opened(
             yield from (note | {HERE: 1} for note in described(early, table))
 
 
-def _is_among(at: Json, rows: RowIdentities) -> bool:
+def _fits_any_table(at: Json, rows: RowIdentities, row: int, columns: int) -> bool:
+    """Say if a note from a narrower table shares no more with a row than a small number."""
+    seen = [rows.cells(name)[row] for name in at["by"]]
+    shares_more = any(rows.has([name]) for name in at["cells"]) or any(map(is_telling, seen))
+    return 0 < len(seen) < columns and not shares_more
+
+
+def _is_among(at: Json, rows: RowIdentities, columns: int) -> bool:
     if "cells" not in at:  # It says only that this text was in an audit.
         return True
     shared = {name: mark for name, mark in at["cells"].items() if rows.has([name])}
     if (row := rows.find(at)) >= 0:  # The frame has no id_column, so ``find`` compares no ids.
+        if _fits_any_table(at, rows, row, columns):
+            return False
         ids = [rows.marks(name)[row] for name, mark in shared.items() if mark == at.get("id")]
         return not ids or at["id"] in ids
     equal = sum(

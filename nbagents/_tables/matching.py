@@ -17,6 +17,7 @@ from nbagents._tables import cells
 Columns = Mapping[Hashable, Sequence[str]]  # the comparable text of each cell, by column
 INDEX, SOURCE_ID = 0, 1  # keys of ``Columns`` that no column's name can be
 
+_NO_TEXT = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?|-?\d{0,6}(\.\d+)?|\w{0,2}|true|false")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d.*)")
 
 
@@ -30,6 +31,11 @@ def comparable(cell: Any) -> str:
     if time := _TIME.fullmatch(text):
         return time[1] if time[2] == "00:00:00" else f"{time[1]} {time[2]}"
     return text
+
+
+def is_telling(cell: Any) -> bool:
+    """Say if a cell could be someone's own: no date, small number, flag or initial is."""
+    return not _NO_TEXT.fullmatch(comparable(cell))
 
 
 def one_line(row: Iterable[Any]) -> str:

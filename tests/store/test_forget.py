@@ -206,10 +206,11 @@ def test_the_answers_of_pruned_rows_are_never_edited():
 
 
 @pytest.mark.parametrize("pruned", [False, True])
-def test_older_text_and_calls_on_the_answer_alone_are_found(pruned):
+@pytest.mark.parametrize("instruction", ["{body}", "From {name}"])
+def test_older_text_and_calls_on_the_answer_alone_are_found(pruned, instruction):
     earlier = PEOPLE.assign(body=["My IBAN is GB29NWBK6016", *PEOPLE.body[1:]])
     quoting(earlier, id_column="email")
-    out, _ = quoting(PEOPLE, id_column="email")
+    out, _ = quoting(PEOPLE, instruction, id_column="email")
     quoting(out[["said"]], "In French: {said}", "french")
     if pruned:
         nbagents.prune()
@@ -232,12 +233,13 @@ def test_rows_that_only_look_related_are_not_paid_for_again():
     products = pd.DataFrame({"id": range(6)})
     summary = {"summary": "Most of these customers have had a problem.", "citations": []}
     options = {"by": "city", "id_column": "id", "model": (model := ScriptedModel(summary))}
-    quoting(products, "Product {id}", id_column="id")
+    quoting(products, "Product {id}", id_column="id")[0].agents.job.correct("0", said="by hand")
     for night in people.drop(1), people:
         quoting(night, id_column="id", into="out.parquet")
     people.tail(-2).agents.reduce("Sum up {name}", **options)
     nbagents.forget(people.loc[[0, 2]])
-    assert quoting(products, "Product {id}", id_column="id")[1] == 0
+    out, asked = quoting(products, "Product {id}", id_column="id")
+    assert (out.said[0], asked) == ("by hand", 0)
     assert quoting(people.drop([0, 2]), id_column="id", into="out.parquet")[1] == 0
     summaries = people.tail(-3).agents.reduce("Sum up {name}", **options)
     assert (summaries["Pune"].text, len(model.turns)) == (summary["summary"], 3)

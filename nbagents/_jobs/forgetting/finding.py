@@ -8,10 +8,9 @@ agree tell rows apart better than those that differ.
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nbagents._core.records import JobInfo
 from nbagents._core.values import Json
@@ -19,10 +18,10 @@ from nbagents._store import erasing
 from nbagents._store.job_file import JobFile
 from nbagents._tables import matching, ownership
 from nbagents._tables.layout import Layout
+from nbagents._tables.matching import is_telling
 
 _LONG = 20  # characters of a text that needs no other cell beside it
 _WEIGHED = 2048  # rows, which show how well each column tells rows apart
-_NO_TEXT = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?|-?\d{0,6}(\.\d+)?|\w{0,2}|true|false")
 
 
 class Found(NamedTuple):
@@ -32,11 +31,6 @@ class Found(NamedTuple):
     key: str
     sure: bool
     texts: set[str]
-
-
-def is_telling(cell: Any) -> bool:
-    """Say if a cell could be someone's own: no date, small number, flag or initial is."""
-    return not _NO_TEXT.fullmatch(matching.comparable(cell))
 
 
 class Finder:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -98,18 +99,19 @@ class Search:
 
     def _answers_as_rows(self) -> list[Json]:
         """Return each new text that a model has given for these rows and for no other."""
-        keys, own = set(self.keys), list[Json]()
-        for result in self._store.ask(erasing.results, self.keys):
-            for name, value in json.loads(result).items():
-                said = texts.of_answer(dumps(value)) or phrases.found(self.theirs, dumps(value))
-                row = {name: value}
-                own += [row] * (
-                    any(map(texts.is_distinctive, said)) and row not in own + self._inputs
-                )
-        words = {dumps(row): {*texts.of_cells([row])} for row in own}
-        holders = self._store.ask(texts.in_answers, set[Phrase]().union(*words.values()), keys)
-        common = set[Phrase]().union(*(found for _, _, found in holders))
-        return [row for row in own if words[dumps(row)] - common]
+        store, own = self._store, dict[str, Json]()
+        for name, value in self._values(self.keys):
+            said = texts.of_answer(text := dumps(value)) or phrases.found(self._sources, text)
+            if any(map(texts.is_distinctive, said)) and {name: value} not in self._inputs:
+                own[dumps([name, value])] = {name: value}
+        holders = store.ask(texts.in_answers, {*texts.of_cells(own.values())}, {*self.keys})
+        common = set(map(dumps, self._values([key for key, _, _ in holders])))
+        return [row for text, row in own.items() if text not in common]
+
+    def _values(self, keys: Sequence[str]) -> list[tuple[str, Any]]:
+        """Return each field and value of the answers to some tasks."""
+        results = self._store.ask(erasing.results, keys)
+        return [pair for result in results for pair in json.loads(result).items()]
 
     def _weigh_other_answers(self) -> None:
         """Decide about each answer to another row that has one of the phrases.

@@ -11,11 +11,11 @@ from nbagents._core import phrases
 from nbagents._core.phrases import Phrase
 from nbagents._core.records import JobInfo
 from nbagents._core.values import Json, as_text, dumps
-from nbagents._jobs.forgetting.finding import is_telling
 from nbagents._store import erasing
 from nbagents._store.ledger import Database
 from nbagents._store.store import Store
 from nbagents._tables import cells
+from nbagents._tables.matching import is_telling
 
 _SENTENCE = 4  # words. An answer with so many may say something of its row; a label does not.
 
