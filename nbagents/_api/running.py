@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbagents._jobs import launch
+from nbagents._jobs import launch, registry
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._ui import waiting
@@ -29,14 +29,22 @@ def start(
     return job
 
 
+def begun(prepared: PreparedCall) -> LiveJob | None:
+    """Find the job of an interrupted ``start``. Its first rows may have run by then."""
+    return next((job for job in registry.alive() if job.input is prepared.table.frame), None)
+
+
 def run(
     prepared: PreparedCall, member_of: launch.Membership | None = None, steps: Steps | None = None
 ) -> LiveJob:
     """Start a job and block until it ends. The caller then raises or warns as it should."""
-    job = start(prepared, blocking=True, member_of=member_of, steps=steps)
+    job: LiveJob | None = None
     try:
+        job = start(prepared, blocking=True, member_of=member_of, steps=steps)
         waiting.wait(job, job.ended)
     except KeyboardInterrupt as interrupt:
+        if not (job := job or begun(prepared)):
+            raise
         waiting.stop(job, INTERRUPTED)
         again = "Run the same call again" if prepared.plan.call.reuse else "Use its resume()"
         interrupt.add_note(

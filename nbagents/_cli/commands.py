@@ -40,10 +40,10 @@ def run(options: Namespace) -> int:
     try:
         job = running.start(prepared, blocking=True)
         ended = follow(job, options.progress)
-    except KeyboardInterrupt:  # Its first rows may have run before the waiting began.
-        if not (started := [one for one in registry.alive() if one.input is prepared.table.frame]):
+    except KeyboardInterrupt:
+        if not (started := running.begun(prepared)):
             raise
-        job, ended = started[0], False
+        job, ended = started, False
         waiting.stop(job, live_job.INTERRUPTED)
     return conclude(job, interrupted=not ended, resume=_resume_command(job, options))
 
