@@ -53,6 +53,9 @@ class BuiltIn(Backend):
     def acts(self, profile: Profile) -> bool:
         return profile.acts
 
+    def only_reads(self, profile: Profile) -> bool:
+        return not profile.delegate and all(toolset.only_reads for toolset in profile.toolsets)
+
     def lacks(self, profile: Profile, instruction: str) -> Mapping[Need, str]:
         lacking = self._lacks_repeats(profile)
         if profile.delegate:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import Fault, PassingFault, RowFault, Truncated
+from nbagents._core.pages import Link
 from nbagents._core.values import Json, digest, is_json
 
 REPORT_TOOL = "report_agent_job_result"
@@ -135,6 +136,7 @@ class Reply:
     notices: Sequence[str] = ()  # to tell the user, once
     logprobs: Sequence[Token] = ()
     no_logprobs: bool = False  # They were wanted, and the server refuses them.
+    found: Sequence[Link] = ()  # the pages that a hosted search gave: see ``Model.for_search``
     pack: Json | None = None  # the engine's mark: see ``_core/packing.py``
 
     @property
@@ -268,6 +270,13 @@ class Model(ABC):
         The engine then sends one such request ahead, so that the others find the cache filled.
         """
         return False
+
+    def for_search(self) -> Model | None:
+        """Return this model with its provider's web search turned on, if there is one.
+
+        It takes a query as its one message. Its price and its replies' costs include the fees.
+        """
+        return None
 
     def prepare(self) -> None:  # noqa: B027
         """Do slow set-up on the caller's thread, if a row must run. Raises ``AgentsError``."""

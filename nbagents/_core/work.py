@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from nbagents._core.events import Emitter, Event
 from nbagents._core.faults import PassingFault
@@ -59,6 +59,10 @@ class Toolset(Protocol):
     """Tools that a job opens once and its rows share. Instances are hashable and pickle."""
 
     def __hash__(self) -> int: ...
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether no call has an effect, so that equal rows can share one agent."""
 
     def identity(self) -> Any:
         """Return JSON that changes when the tools do, for reuse. It holds no key."""
@@ -142,6 +146,14 @@ class Query:
     store: str = ""  # the folder that it must not look into, which is not stored
 
 
+class ToolUse(NamedTuple):
+    """A call of a tool that worked."""
+
+    name: str
+    arguments: str  # JSON, as the model wrote it
+    output: str
+
+
 @dataclass(slots=True)
 class CallUsage:
     """What one paid call used, filled in by whoever makes it."""
@@ -180,6 +192,18 @@ class Context(Protocol):
 
         ``run`` returns the ``output``, ``failed`` and ``broken`` of its ``tool_result``.
         """
+
+    async def consult(self, model: Model, request: Request) -> Reply:
+        """Ask a model on a tool's behalf: paced, budgeted, retried and accounted for."""
+
+    def given(self) -> Sequence[str]:
+        """Return the texts that the user gave: the row, the instructions and any follow-ups.
+
+        No model has written any of them, so a sub-agent's errand is not among them.
+        """
+
+    def used(self) -> Sequence[ToolUse]:
+        """Return the calls that have worked in this conversation and those of its sub-agents."""
 
     def metered(
         self, endpoint: Endpoint, size: int, limit: OutputLimit | None = None
@@ -295,8 +319,12 @@ class Backend(ABC):
         return 64
 
     def acts(self, profile: Profile) -> bool:
-        """Say if a row does more than answer. Then equal rows each run, within max_threads."""
+        """Say if a row does more than answer. Then it runs within max_threads."""
         return True
+
+    def only_reads(self, profile: Profile) -> bool:
+        """Say if a row has no effect but its answer. Otherwise equal rows each run."""
+        return not self.acts(profile)
 
     def lacks(self, profile: Profile, instruction: str) -> Mapping[Need, str]:
         """Return what this worker does not offer, each with the reason in the user's terms."""

@@ -19,12 +19,12 @@ from nbagents._core.faults import (
     RowFault,
     Unusable,
 )
-from nbagents._core.model import Endpoint, Reply, Request, ToolCall
+from nbagents._core.model import Endpoint, Model, Reply, Request, ToolCall
 from nbagents._core.output_limits import OutputLimit
 from nbagents._core.pack_entries import Entry
 from nbagents._core.packing import PACK
 from nbagents._core.values import Json, as_text, digest, dumps
-from nbagents._core.work import CallUsage, Decision, Permission, Query, Task, Tool
+from nbagents._core.work import CallUsage, Decision, Permission, Query, Task, Tool, ToolUse
 from nbagents._engine import subagent_specs
 from nbagents._engine.answers import AnswerValidator
 from nbagents._engine.calls import Calls
@@ -35,7 +35,7 @@ from nbagents._engine.protocols import Assignment
 from nbagents._engine.required_input import RequiredInput
 from nbagents._engine.resources import Resources
 from nbagents._engine.steps import Line, Steps, position
-from nbagents._engine.tool_record import ToolRecord
+from nbagents._engine.tool_record import ToolRecord, uses_in
 
 _UNSTEADY = 2  # batches whose reply to one request may be made useless by a change
 _CHANGING = (
@@ -54,6 +54,7 @@ class RowContext:
     """What an agent and its descendants share while they work on one row."""
 
     row: int
+    first: Assignment  # of the agent from which the others descend
     clock: Clock
     files: Dependencies
     steps: Steps
@@ -149,7 +150,9 @@ class Agent:
         turn.validator = AnswerValidator(task, self.transcript, self.emit, self._quotable)
         if task.of_row and self._config.acts:
             folder = self.profile.folder
-            turn.required = RequiredInput(task, row.files, row.tools, folder, writes=self._writes)
+            # Each sample of a vote must look for itself. The parts of a long row read as one.
+            row.tools.since = row.tools.since if task.whole else len(row.tools.worked)
+            turn.required = RequiredInput(row.files, row.tools, folder, writes=self._writes)
         instructions = self.resources.store_instructions(backend.instructions(task, self.profile))
         attached: Json = {"attachments": [*task.attachments]} if task.attachments else {}
         self.emit("prompt", text=task.prompt, instructions=instructions, **attached)
@@ -247,6 +250,22 @@ class Agent:
             return await group.ask(
                 Member(row.row, self.id, request, entry, self._record, keep, reply)
             )
+
+    async def consult(self, model: Model, request: Request) -> Reply:
+        row = self.row_context
+        calls = Calls(self.resources, row.row, self.id, row.clock, self._record)
+        return await calls.reply(model, request)
+
+    def given(self) -> Sequence[str]:
+        first, profiles = self.row_context.first, (self._config.profile, self.profile)
+        texts = [first.task.prompt, *(part.text for part in first.task.parts)]
+        earlier = () if first.depth else history(first.task.earlier)
+        texts += [event.data["text"] for event in earlier if event.kind == "prompt"]
+        return [*texts, *(profile.instructions for profile in profiles)]
+
+    def used(self) -> Sequence[ToolUse]:
+        tools = self.row_context.tools
+        return [*uses_in(self.row_context.first.task.earlier), *tools.worked[tools.since :]]
 
     def metered(
         self, endpoint: Endpoint, size: int, limit: OutputLimit | None = None

@@ -61,6 +61,7 @@ class LocalExecutor:
         emit, of_row = Emitter(self._record, assignment.row), assignment.task.of_row
         row = RowContext(
             assignment.row,
+            assignment,
             Clock(config.max_runtime_seconds, task.cancel),
             Dependencies(config.profile.folder, assignment.task),
             Steps(assignment.steps, emit, of_row=of_row, defers=assignment.defers),

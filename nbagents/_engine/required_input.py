@@ -6,7 +6,6 @@ from pathlib import Path
 
 from nbagents._core.faults import InvalidAnswer, RowFault, ToolOutage
 from nbagents._core.unread_files import FAILURE
-from nbagents._core.work import Task
 from nbagents._engine import named_files
 from nbagents._engine.dependencies import Dependencies
 from nbagents._engine.tool_record import ToolRecord
@@ -18,11 +17,9 @@ class RequiredInput:
     """The check on one conversation of a row's worker."""
 
     def __init__(
-        self, task: Task, files: Dependencies, tools: ToolRecord, folder: Path, *, writes: bool
+        self, files: Dependencies, tools: ToolRecord, folder: Path, *, writes: bool
     ) -> None:
         self._files, self._tools, self._folder, self._writes = files, tools, folder, writes
-        # Each sample of a vote must look for itself. The parts of a long row read as one.
-        self._since = 0 if task.whole else len(tools.worked)
         self._reminded = False
 
     def check(self) -> None:
@@ -30,7 +27,7 @@ class RequiredInput:
         files, tools = self._files, self._tools
         for name, error in tools.broken.items():
             raise ToolOutage(f"tool failed: {name}: {error[:600]}")
-        blind = files.inputs and not tools.looked(files.inputs, self._since)
+        blind = files.inputs and not tools.looked(files.inputs)
         named = ", ".join(named_files.name_of(p, self._folder) for p in files.inputs[:_LISTED])
         if blind and not (self._reminded or files.tried_input):
             self._reminded = True

@@ -10,9 +10,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from nbagents._core.events import Event
+from nbagents._core.events import Event, history
 from nbagents._core.model import REPORT_TOOL
 from nbagents._core.values import Json, dumps
+from nbagents._core.work import ToolUse
 from nbagents._tools import failures
 
 _READERS = ("read_file", "search_files", "apply_patch", "shell")
@@ -27,11 +28,12 @@ _SHORT_OUTPUT = 500  # characters, in which a complaint is the command's own and
 class ToolRecord:
     """The tool calls of one row's agents."""
 
-    __slots__ = ("_arguments", "broken", "worked")
+    __slots__ = ("_arguments", "broken", "since", "worked")
 
     def __init__(self) -> None:
         self._arguments: dict[str, str] = {}
-        self.worked: list[tuple[str, str]] = []  # each tool with its arguments
+        self.worked: list[ToolUse] = []
+        self.since = 0  # the first of those that the conversation under way has made
         self.broken: dict[str, str] = {}  # the error of each tool whose last call broke
 
     def take(self, event: Event) -> None:
@@ -43,29 +45,36 @@ class ToolRecord:
             if is_breakage(data):
                 self.broken[data["name"]] = data["output"].removeprefix("Error: ")
             elif _worked(data, arguments):
-                self.worked.append((data["name"], arguments))
+                self.worked.append(ToolUse(data["name"], arguments, data["output"]))
                 self.broken.pop(data["name"], None)
 
-    def looked(self, named: Sequence[Path], since: int = 0) -> bool:
+    def looked(self, named: Sequence[Path]) -> bool:
         """Say if a call has looked at any file. A tool of the user's counts for a named one."""
         return any(
             name in _READERS
             or (name == "list_files" and any(map(os.path.isdir, named)))
             or (name not in _OURS and any(_names(arguments, path) for path in named))
-            for name, arguments in self.worked[since:]
+            for name, arguments, _ in self.worked[self.since :]
         )
 
     @property
     def may_have_read(self) -> bool:
         """Whether a call may have looked at a file, whichever the row names."""
-        return any(name in _READERS or name not in _OURS for name, _ in self.worked)
+        return any(name in _READERS or name not in _OURS for name, *_ in self.worked)
 
     def given(self, path: Path, *, shell: bool) -> bool:
         """Say if a tool of the user's, or with ``shell`` a command, has worked on this file."""
         return any(
             (name not in _OURS or (shell and name == "shell")) and _names(arguments, path)
-            for name, arguments in self.worked
+            for name, arguments, _ in self.worked
         )
+
+
+def uses_in(transcript: Sequence[Event]) -> list[ToolUse]:
+    record = ToolRecord()
+    for event in history(transcript):
+        record.take(event)
+    return record.worked
 
 
 def is_breakage(result: Json) -> bool:

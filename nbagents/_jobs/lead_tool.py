@@ -24,6 +24,7 @@ class CsvJobs:
     """The toolset with which a lead starts jobs. ``show`` gets each one, and the conversation."""
 
     show: Callable[[LiveJob, LiveJob], None]
+    only_reads = False
 
     def identity(self) -> str:
         return csv_tool.TOOL_SPEC.name

@@ -23,6 +23,10 @@ class BuiltIn:
 
     names: ClassVar[tuple[str, ...]]
 
+    @property
+    def only_reads(self) -> bool:
+        return True
+
     def identity(self) -> Json:
         return {"built-in": list(self.names)}
 

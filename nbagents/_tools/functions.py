@@ -168,6 +168,10 @@ class Function:
     def _key(self) -> tuple[object, ...]:
         return self.marked.function, self.marked.options
 
+    @property
+    def only_reads(self) -> bool:
+        return self.marked.options.cache and not self.marked.options.approval
+
     def identity(self) -> Json:
         """Return what the model reads. ``_jobs/user_code`` digests the code."""
         spec = self.signature.spec

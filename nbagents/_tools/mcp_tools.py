@@ -38,6 +38,7 @@ class Server:
     startup_seconds: float
     tool_seconds: float
     logs: bool = True  # Its stderr goes to a temporary file, to explain a failed start.
+    only_reads = False  # What its tools do is not known before it starts.
 
     def identity(self) -> Json:
         chosen = digest(dumps([self.enabled_tools, self.disabled_tools]))
