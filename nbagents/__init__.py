@@ -37,6 +37,7 @@ if typing.TYPE_CHECKING:
     from nbagents._models.openai.model import OpenAIModel
     from nbagents._models.provider import ProviderModel
     from nbagents._tools.functions import tool
+    from nbagents._tools.web.toolset import Web
     from nbagents._verbs.cascade.settings import Cascade
     from nbagents._verbs.table import table
 
@@ -68,6 +69,7 @@ _HOMES = {
     "_models.openai.model": ("OpenAIModel",),
     "_models.provider": ("ProviderModel",),
     "_tools.functions": ("tool",),
+    "_tools.web.toolset": ("Web",),
 }
 
 __all__ = [
@@ -84,6 +86,7 @@ __all__ = [
     "ProviderModel",
     "Quote",
     "Role",
+    "Web",
     "Workspace",
     "chat",
     "configure",

@@ -28,6 +28,7 @@ from nbagents._tools.patch import Patch
 from nbagents._tools.questions import Questions
 from nbagents._tools.shell import Shell
 from nbagents._tools.skills import Skills
+from nbagents._tools.web.toolset import Web, WebTools
 
 _DELEGATION = ("spawn_agent", "send_input", "wait_agent", "resume_agent", "close_agent")
 
@@ -71,7 +72,7 @@ class Profiles:
     def profile(self, role: Role, tools: Sequence[Any], model: Model | None) -> Profile:
         if not isinstance(tools, list | tuple):
             raise AgentsError(f"tools must be a list, as in tools=[lookup], not {tools!r:.80}.")
-        profile = self._resolve(role, self.sandbox, may_edit=True, given=[*map(Function, tools)])
+        profile = self._resolve(role, self.sandbox, may_edit=True, given=[*map(_toolset, tools)])
         return dataclasses.replace(profile, model=model)
 
     def child(
@@ -81,7 +82,7 @@ class Profiles:
         if role is not None and role != parent.role:
             found = self.role(role)
             edits = not parent.reads_files or any(isinstance(t, Patch) for t in parent.toolsets)
-            given = [t for t in parent.toolsets if isinstance(t, Function | Server)]
+            given = [t for t in parent.toolsets if isinstance(t, Function | Server | WebTools)]
             profile, choice = self._resolve(found, parent.sandbox, edits, given), found.model
         if isinstance(choice := model or choice, str):
             from nbagents._models import choose
@@ -101,13 +102,13 @@ class Profiles:
         # A role that wants to write keeps the tools for it in a read-only workspace, and must ask.
         edits = may_edit and (role == WORKER or (role.sandbox_mode or sandbox) != "read-only")
         given = [t for t in given if not (isinstance(t, Server) and t.name in role.mcp_servers)]
-        equipment = _Equipment([*map(Function, role.tools), *given])
+        equipment = _Equipment([*map(_toolset, role.tools), *given])
         equipment.notices += self._too_wide(role) if may_edit else []
         if on_files or role.mcp_servers or role.skills:
             self._equip(equipment, role, on_files, edits)
         toolsets = tuple(dict.fromkeys(equipment.toolsets))
         _check_names(toolsets, role)
-        functions = [toolset for toolset in toolsets if isinstance(toolset, Function)]
+        marked = [t.marked for t in toolsets if isinstance(t, Function | WebTools) and t.marked]
         own = role.developer_instructions.strip()
         return Profile(
             role=role.name,
@@ -116,8 +117,8 @@ class Profiles:
             role_instructions=own,
             effort=role.model_reasoning_effort,
             toolsets=toolsets,
-            python_tools=bool(functions),
-            caller_loop=any(function.marked.options.caller_loop for function in functions),
+            python_tools=bool(user_code(toolsets)),
+            caller_loop=any(function.options.caller_loop for function in marked),
             sandbox=sandbox,
             reads_files=on_files,
             delegate=role.delegate,
@@ -174,11 +175,37 @@ class _Equipment:
     notices: list[str] = dataclasses.field(default_factory=list)
 
 
+def with_model(profile: Profile, model: Model | None) -> Profile:
+    """Give a job's profile its model, on which a hosted search depends. Sub-agents inherit that."""
+    toolsets = [
+        t.with_model(model) if model and isinstance(t, WebTools) else t for t in profile.toolsets
+    ]
+    return dataclasses.replace(profile, model=model, toolsets=tuple(toolsets))
+
+
+def user_code(toolsets: Sequence[Toolset]) -> dict[str, Any]:
+    """Return the user's functions among some tools, by the names that a user knows them under."""
+    code = {f"the tool {t.names[0]}": t.given for t in toolsets if isinstance(t, Function)}
+    searches = [t.function for t in toolsets if isinstance(t, WebTools) and t.function]
+    return code | ({"the search function": searches[0]} if searches else {})
+
+
+def _toolset(given: Any) -> Toolset:
+    if given is Web:
+        raise AgentsError("Web needs its brackets: write tools=[nbagents.Web()].")
+    return WebTools.of(given) if isinstance(given, Web) else Function(given)
+
+
 def _narrower(one: Sandbox, other: Sandbox) -> Sandbox:
     return min(one, other, key=SANDBOXES.index)
 
 
 def _check_names(toolsets: Sequence[Toolset], role: Role) -> None:
+    if sum(isinstance(toolset, WebTools) for toolset in toolsets) > 1:
+        raise AgentsError(
+            f"The role {role.name!r} would have two different Web tools, counting its own and "
+            "those of tools=. Keep one."
+        )
     names = [name for toolset in toolsets for name in getattr(toolset, "names", ())]
     for name, count in Counter([REPORT_TOOL, *_DELEGATION * role.delegate, *names]).items():
         if count > 1:

@@ -10,6 +10,7 @@ from typing import Any
 from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.model import Model
 from nbagents._core.work import SANDBOXES, Sandbox
+from nbagents._tools.web.toolset import Web
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Role:
     skills : mapping of str to bool
         Skills to switch on or off, by name or path.
     tools : sequence of callable
-        Python functions, on top of the call's ``tools=``.
+        Python functions or a ``Web``, on top of the call's ``tools=``.
     delegate : bool
         Let agents in this role spawn others.
 
@@ -60,7 +61,7 @@ class Role:
         default_factory=dict, hash=False, repr=False
     )
     skills: Mapping[str, bool] = field(default_factory=dict, hash=False)
-    tools: Sequence[Callable[..., Any]] = field(default=(), hash=False)
+    tools: Sequence[Callable[..., Any] | Web] = field(default=(), hash=False)
     delegate: bool = False
 
     def __post_init__(self) -> None:

@@ -76,7 +76,7 @@ def _check_config(config: WorkerConfig) -> None:
     """Refuse what would pickle, but would not be the same on another machine."""
     toolsets: tuple[Any, ...] = config.profile.toolsets
     for toolset in toolsets:
-        if hasattr(toolset, "marked") and toolset.marked.options.caller_loop:
+        if getattr(toolset, "marked", None) and toolset.marked.options.caller_loop:
             raise AgentsError(
                 f"Cannot send the tool {toolset.names[0]} to the cluster: it has caller_loop=True, "
                 "and that loop is in this process. Make its client inside the function and drop "

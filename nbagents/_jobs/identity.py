@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nbagents._config.profiles import Profiles
+from nbagents._config.profiles import Profiles, user_code
 from nbagents._core.errors import tell, warn
 from nbagents._core.schema import Schema
 from nbagents._core.values import Json, digest, dumps
@@ -23,6 +23,7 @@ from nbagents._jobs.call import OF_WORKERS
 from nbagents._tools.functions import Function
 from nbagents._tools.mcp_tools import Server
 from nbagents._tools.skills import Skills
+from nbagents._tools.web.toolset import WebTools
 
 if TYPE_CHECKING:
     from nbagents._jobs.user_code.watch import Watch
@@ -56,8 +57,7 @@ class Identity:
         """``call_id`` is part of the identity if the code holds a value that cannot be compared."""
         toolsets, watch, claim = config.profile.toolsets, None, None
         described = _described(config, schema, profiles)
-        code = config.backend.functions()
-        code |= {f"the tool {t.names[0]}": t.given for t in toolsets if isinstance(t, Function)}
+        code = config.backend.functions() | user_code(toolsets)
         if code:
             from nbagents._jobs.user_code.watch import Watch
 
@@ -176,6 +176,8 @@ def _parts(task: Json, toolsets: Sequence[Toolset], code: Mapping[str, str]) -> 
     for toolset in toolsets:
         if isinstance(toolset, Function):
             parts[f"the tool {toolset.names[0]}"].append(toolset.identity())
+        elif isinstance(toolset, WebTools):
+            parts["the arguments of Web"].append(toolset.identity())
         elif isinstance(toolset, Server):
             parts[f"the MCP server {toolset.name}"].append(server_forms.of_toolset(toolset)[0])
         else:

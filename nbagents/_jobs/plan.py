@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from nbagents._backends.builtin import BuiltIn
+from nbagents._config.profiles import with_model
 from nbagents._config.roles import Role
 from nbagents._core import limits, secrets
 from nbagents._core.errors import AgentsError
@@ -221,8 +222,11 @@ def _stored_call(state: JobState) -> Call:
             f"its code is not stored. {_AGAIN}"
         )
     role, model = recipe["role"], recipe["model"]
+    if isinstance(role, dict):
+        role = Role(**role | {"tools": [*map(kinds.rebuilt, role.get("tools", ()))]})
     parts = {
-        "role": Role(**role) if isinstance(role, dict) else role,
+        "role": role,
+        "tools": [*map(kinds.rebuilt, recipe.get("tools", ()))],
         "model": model and kinds.rebuilt(model),
         "backend": kinds.rebuilt(recipe["backend"]),
         "system": state.recipe.get("system"),
@@ -267,7 +271,7 @@ def _config(call: Call, environment: Environment) -> WorkerConfig:
     seconds = call.max_runtime_seconds
     seconds = settings.job_max_runtime_seconds if seconds is None else seconds
     return WorkerConfig(
-        dataclasses.replace(profile, model=_model(call, role, backend, environment)),
+        with_model(profile, _model(call, role, backend, environment)),
         backend,
         profiles,
         limits.positive_number("max_runtime_seconds", seconds),

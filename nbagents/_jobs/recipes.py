@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 
 from nbagents._config.roles import Role
 from nbagents._core.records import Items
@@ -11,6 +12,7 @@ from nbagents._core.values import Json, dumps
 from nbagents._engine.protocols import WorkerConfig
 from nbagents._jobs import workers
 from nbagents._jobs.call import Call
+from nbagents._tools.web.toolset import Web, WebTools
 
 
 def fingerprint(
@@ -34,9 +36,13 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
     role: object = call.role
     model, backend = config.profile.model, config.backend.recipe()
     storable = backend and not config.profile.python_tools and (model is None or model.recipe())
+    storable = storable and all(
+        t.recipe() for t in config.profile.toolsets if isinstance(t, WebTools)
+    )
     if isinstance(role, Role):
         storable = storable and not role.mcp_servers  # Their settings may hold keys.
-        role = {f.name: getattr(role, f.name) for f in dataclasses.fields(Role)} | {"model": None}
+        own = {"model": None, "tools": _webs(role.tools)}
+        role = {f.name: getattr(role, f.name) for f in dataclasses.fields(Role)} | own
     arguments = {
         "role": role,
         "model": model and model.recipe(),
@@ -45,6 +51,7 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "max_runtime_seconds": config.max_runtime_seconds,
         "reuse": bool(call.reuse),
         "lead": call.lead,
+        **({"tools": _webs(call.tools)} if call.tools else {}),
     }
     return {
         "call": arguments if storable else None,
@@ -54,3 +61,7 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "reuse": bool(call.reuse),
         **({"system": call.system} if call.system else {}),
     }
+
+
+def _webs(tools: Sequence[object]) -> list[Json | None]:
+    return [WebTools.of(tool).recipe() for tool in tools if isinstance(tool, Web)]

@@ -14,6 +14,7 @@ from nbagents._core.model import Endpoint
 from nbagents._core.values import Json
 from nbagents._core.work import Backend, Context, Profile, Task
 from nbagents._models import prices
+from nbagents._tools.web.toolset import WebTools
 
 if TYPE_CHECKING:
     from agents import Agent, RunConfig
@@ -70,6 +71,11 @@ class AgentsSDK(Backend):
     def accept(self, profile: Profile, policy: object) -> None:
         from nbagents._backends.agents_sdk import connections
 
+        if any(isinstance(toolset, WebTools) for toolset in profile.toolsets):
+            raise AgentsError(
+                "An Agents SDK agent cannot use the Web tools of nbagents. Leave out backend=, or "
+                "leave out Web and give the agent its own: Agent(tools=[WebSearchTool()])."
+            )
         if profile.toolsets:
             raise AgentsError(
                 "An Agents SDK agent works with its own tools, not those of tools= or of the role "

@@ -18,6 +18,7 @@ from nbagents._core.values import Json, plain
 from nbagents._core.work import Backend, Context, Profile, Task
 from nbagents._models import prices
 from nbagents._tools.mcp_tools import Server
+from nbagents._tools.web.toolset import WebTools
 
 _SANDBOX = "Set the workspace's sandbox= instead."
 _RESERVED = {
@@ -110,6 +111,11 @@ class Codex(Backend):
             raise AgentsError(
                 "`codex exec` cannot ask for approval, so it cannot honour approval='untrusted' or "
                 "an approval function. Use 'on-request' or 'never': Codex stays in its sandbox."
+            )
+        if any(isinstance(toolset, WebTools) for toolset in profile.toolsets):
+            raise AgentsError(
+                "Codex cannot use the Web tools of nbagents. Leave out backend=, or leave out Web "
+                "and turn on Codex's own web search in its config.toml."
             )
         if profile.python_tools:
             raise AgentsError(
