@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError
+from nbagents._tools.web.toolset import Web
 
 if TYPE_CHECKING:  # Every import of nbagents loads this module.
     import pandas as pd
@@ -38,7 +39,9 @@ class Call:
     output_schema: Any = option(
         None, "A dict of field to type or list of choices, a Pydantic model, or a JSON Schema."
     )
-    tools: Sequence[Callable[..., Any]] = option((), "Python functions that the worker may call.")
+    tools: Sequence[Callable[..., Any] | Web] = option(
+        (), "Python functions that the worker may call, or a ``Web``."
+    )
     role: str | Role | None = option(
         None, '``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.'
     )

@@ -1,4 +1,4 @@
-"""The models and backends that a stored recipe can name."""
+"""The models, backends and tools that a stored recipe can name."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from nbagents._core.values import Json
 from nbagents._models.local.model import LocalModel
 from nbagents._models.openai.model import OpenAIModel
 from nbagents._models.provider import ProviderModel
+from nbagents._tools.web.toolset import Web
 
 KINDS: dict[str, Callable[..., Any]] = {
     "openai": OpenAIModel,
@@ -19,6 +20,7 @@ KINDS: dict[str, Callable[..., Any]] = {
     "local": LocalModel,
     "built-in": BuiltIn,
     "codex": Codex,
+    "web": Web,
 }
 
 

@@ -16,6 +16,7 @@ from nbagents._core.work import Backend
 from nbagents._jobs import kinds
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import ApprovalSetting, Environment
+from nbagents._tools.web.toolset import Web, WebTools
 
 _CALL_OBJECTS = ("output_schema", "role", "model", "backend")
 
@@ -57,6 +58,10 @@ class WeakEnvironment:
 
 def _weak(value: Any) -> Callable[[], Any]:
     """Return a function that gives the value back, or None once it has been collected."""
+    if isinstance(value, Web):  # It is mostly written inside the call, where nothing keeps it.
+        web = WebTools.of(value)
+        search, rest, needed = _weak(web.search), (web.allow, web.max_pages), bool(web.function)
+        return lambda: None if (found := search()) is None and needed else Web(found, *rest)
     try:
         reference = weakref.WeakMethod(value) if inspect.ismethod(value) else weakref.ref(value)
     except TypeError:  # Text, or a plain dict: small enough to keep.
