@@ -33,6 +33,7 @@ if typing.TYPE_CHECKING:
     from nbagents._config.roles import Role
     from nbagents._core.errors import AgentsError, AgentsWarning, JobError
     from nbagents._core.schema import Quote
+    from nbagents._core.sourced_type import Sourced
     from nbagents._models.local.model import LocalModel
     from nbagents._models.openai.model import OpenAIModel
     from nbagents._models.provider import ProviderModel
@@ -62,6 +63,7 @@ _HOMES = {
     "_config.roles": ("Role",),
     "_core.errors": ("AgentsError", "AgentsWarning", "JobError"),
     "_core.schema": ("Quote",),
+    "_core.sourced_type": ("Sourced",),
     "_verbs.cascade.settings": ("Cascade",),
     "_verbs.table": ("table",),
     "_models.local.model": ("LocalModel",),
@@ -84,6 +86,7 @@ __all__ = [
     "ProviderModel",
     "Quote",
     "Role",
+    "Sourced",
     "Workspace",
     "chat",
     "configure",

@@ -9,7 +9,7 @@ from typing import Any
 
 from nbagents._core.values import Json
 
-QUOTE = "x-quote"
+QUOTE, SOURCED = MARKS = "x-quote", "x-sourced"  # These are stored, but not sent.
 STRICT, BY_NAME = "x-strict", "x-by-name"  # These two are never sent or stored.
 
 
@@ -84,6 +84,8 @@ def describe_classes(descriptions: Mapping[str, str], *, multiple: bool) -> str:
 def field_of(name: str, node: Any, root: Json) -> Field:
     found, every = _typed_field(name, node, root), list(options(node, root))
     forms = [form for form in every if types_of(form) != {"null"}]
+    if len(forms) == 1 and forms[0].get(SOURCED):
+        return field_of(name, forms[0]["properties"]["value"], root)
     members: tuple[Any, ...] = ()
     if len(forms) == 1 and "array" in types_of(forms[0]):
         members = _typed_field(name, forms[0].get("items"), root).choices

@@ -11,6 +11,7 @@ from nbagents._core.errors import AgentsError
 
 CELL_CHARACTERS = 4_000_000
 TOOL_OUTPUT_CHARACTERS = 200_000
+QUOTE_CHARACTERS = 1_000  # of a Sourced value. A whole page would state too many numbers.
 REPLY_BYTES = 8_000_000
 SCHEMA_DEPTH = 32
 ATTACHMENT_BYTES = 50_000_000  # for a file, and for all that one request carries

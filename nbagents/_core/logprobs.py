@@ -63,11 +63,13 @@ def _spellings(value: object) -> set[bytes]:
 
 def _value_starts(text: bytes, start: int) -> dict[bytes, int]:
     """Return where the value of each top-level key begins."""
-    found, depth = {}, 0
+    found, depth, key = {}, 0, b""
     for match in _SYNTAX.finditer(text, start):
         depth += (match[0] in b"[{") - (match[0] in b"]}")
         if depth == 1 and match[0].endswith(b":"):
-            found[match[0][:-1]] = match.end()
+            found[key := match[0][:-1]] = match.end()
+        elif depth == 2 and match[0] == b'"value":':  # of a ``Sourced`` field
+            found[key] = match.end()
     return found
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nbagents._core import sourced
 from nbagents._core.fields import Field, result_fields
 from nbagents._core.values import Json, encodable
 
@@ -41,7 +42,7 @@ class JobInfo:
     output_csv_path: str | None = None
     layout: Json = field(default_factory=dict)  # what rebuilds the frame and its new columns
     recipe: Json = field(default_factory=dict)  # what rebuilds the call, to resume it
-    result_schema: Json | None = None  # if a Pydantic model writes other fields than it reads
+    result_schema: Json | None = None  # if its results have other fields than its answers
     earlier_identities: list[str] = field(default_factory=list)  # of other jobs that it reused
     parts: dict[str, str] = field(default_factory=dict)  # a digest of each part of the identity
     content: str | None = None  # a digest of all that it holds, if every row was reused
@@ -58,6 +59,11 @@ class JobInfo:
     @property
     def unsent(self) -> set[int]:
         return set(self.skipped).union(*self.blocked.values())
+
+    @property
+    def rewrites_answers(self) -> bool:
+        """Whether its results took a Pydantic model, whose code is not stored."""
+        return self.result_schema not in (None, sourced.flat_schema(self.schema or {}))
 
     @property
     def fields(self) -> tuple[Field, ...]:

@@ -10,15 +10,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from types import GenericAlias
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
-from nbagents._core import limits
+from nbagents._core import limits, sourced
 from nbagents._core.answer_text import decode, read_loosely
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import InvalidAnswer, MalformedAnswer
 from nbagents._core.fields import (
     BY_NAME,
     QUOTE,
+    SOURCED,
     described,
     fields_of,
     options,
@@ -55,9 +56,22 @@ Examples
 
 
 class Result(dict[str, Any]):
-    """What a Pydantic model has made of an ``answer``."""
+    """What a schema has made of an ``answer``."""
 
     answer: Json
+
+    @classmethod
+    def of(cls, result: Json, answer: Json) -> Result:
+        (made := cls(result)).answer = answer
+        return made
+
+
+class Evidence(Protocol):
+    """What an agent has read. Both methods raise ``InvalidAnswer``."""
+
+    def check_quotation(self, quotation: str) -> None: ...
+
+    def source_of(self, claim: sourced.Claim) -> str: ...
 
 
 class Schema:
@@ -105,6 +119,10 @@ class Schema:
             self.runs_code = runs_code(self.model.__pydantic_core_schema__)
             self._marked = marked_schema(self.model)
             self.result_json = result_schema(self.model, self.json)
+        self._unflattened = self.result_json or self.json
+        flat = sourced.flat_schema(self._unflattened)
+        self._sourced = any(node.get(SOURCED) for node in subschemas(self.json))
+        self.result_json = flat or self.result_json
         self.fields = result_fields(self.json, self.result_json)
         self._names = {each.name for each in fields_of(self.json)}
         self._closed = not any(  # No key but the fields has a meaning.
@@ -139,16 +157,51 @@ class Schema:
         return self.model is not None and not plain_fields
 
     def read(
-        self, answer: str | Json, cells: Mapping[str, Any] | None, notes: list[str]
-    ) -> tuple[Json, list[str]]:
-        """Return the result of a model's answer and its quotations, or raise ``InvalidAnswer``.
+        self,
+        answer: str | Json,
+        cells: Mapping[str, Any] | None,
+        notes: list[str],
+        evidence: Evidence | None = None,
+    ) -> Json:
+        """Return the result of a model's answer, or raise ``InvalidAnswer``.
 
         A near miss with one reading is mended, and ``notes`` gets a line on each change.
         """
+        value, result = self._mended(answer, cells, notes)
+        if evidence and self._quoting:
+            hidden = _quotations(value, self.json) if self._hides_quotes else []
+            for quotation in _quotations(result, self._written) + hidden:
+                evidence.check_quotation(quotation)
+        if evidence and self._sourced and self._check_claims(value, evidence):
+            return self.validate(value, cells)
+        return result
+
+    def _check_claims(self, answer: Json, evidence: Evidence) -> bool:
+        """Give each source in an answer its proper name, and say if any had another."""
+        problems: list[tuple[Iterable[Any], str]] = []
+        renamed = False
+        for claim in sourced.claims(answer, self.json):
+            try:
+                source = None if claim.given["value"] is None else evidence.source_of(claim)
+            except InvalidAnswer as problem:
+                problems.append(([claim.field], str(problem)))
+            else:
+                renamed |= source != claim.given["source"]
+                claim.given["source"] = source
+        if problems:
+            raise InvalidAnswer(
+                f"{_invalid(problems, 1000)}. If no source states a value, give null"
+            )
+        return renamed
+
+    def _mended(
+        self, answer: str | Json, cells: Mapping[str, Any] | None, notes: list[str]
+    ) -> tuple[Json, Json]:
+        """Return an answer as it was accepted, and its result."""
         value = _read_text(answer, notes) if isinstance(answer, str) else answer
         try:
             if not (self._optional and self._has_strays(value)):
-                return self._accepted(value, cells, mended=bool(notes))
+                return value, self._accepted(value, cells, mended=bool(notes))
             problem = None
         except InvalidAnswer as found:
             problem = found
@@ -159,7 +212,7 @@ class Schema:
             raise InvalidAnswer("the answer nests too deeply") from None
         if problem and len(notes) == before:
             raise problem
-        return self._accepted(value, cells, mended=bool(notes))
+        return value, self._accepted(value, cells, mended=bool(notes))
 
     def _has_strays(self, value: Any) -> bool:
         """A value under the wrong key would pass as an optional field that was left out."""
@@ -178,28 +231,31 @@ class Schema:
             () if flat and value.keys() <= self._names else described(value, [self.json], self.json)
         )
 
-    def _accepted(
-        self, value: Any, cells: Mapping[str, Any] | None, *, mended: bool
-    ) -> tuple[Json, list[str]]:
+    def _accepted(self, value: Any, cells: Mapping[str, Any] | None, *, mended: bool) -> Json:
         if isinstance(value, dict) and self._names:
             echoed = None if "properties" in self._names else value.get("properties")
             if isinstance(echoed, dict) and self._names <= echoed.keys():
                 raise InvalidAnswer("that is the schema; give an object that fits it")
             if (mended or (value and self._closed)) and self._names.isdisjoint(value):
                 raise InvalidAnswer(f"the object has none of the fields {sorted(self._names)}")
-        result = self.validate(value, cells)
-        if not self._quoting:
-            return result, []
-        hidden = _quotations(value, self.json) if self._hides_quotes else []
-        return result, _quotations(result, self._written) + hidden
+        return self.validate(value, cells)
 
     def validate(self, answer: Any, cells: Mapping[str, Any] | None = None) -> Json:
         """Return the result that a parsed answer stands for, or raise ``InvalidAnswer``.
 
         Pydantic validators get the row's ``cells`` as ``info.context``.
         """
+        result = self.checked(answer, cells)
+        if not self._sourced:
+            return result
+        return Result.of(sourced.flattened(result, [self._unflattened], self._unflattened), answer)
+
+    def checked(self, answer: Any, cells: Mapping[str, Any] | None) -> Json:
+        """Validate an answer, and leave each ``Sourced`` field as the object that it is there."""
         if not isinstance(answer, dict):
             raise InvalidAnswer("the answer must be a JSON object")
+        if self._sourced:
+            sourced.settle_not_found(answer, self.json)
         if self._optional:
             self._drop_filler(answer)
         if self._has_sets:
@@ -223,9 +279,7 @@ class Schema:
             )
         except ValidationError as error:
             raise _invalid([(e["loc"], e["msg"]) for e in error.errors()]) from None
-        result = Result(json.loads(parsed.model_dump_json(by_alias=True)))
-        result.answer = answer
-        return result
+        return Result.of(json.loads(parsed.model_dump_json(by_alias=True)), answer)
 
     def check_entries(
         self, answer: Json, lists: Collection[tuple[str, ...]], cells: Mapping[str, Any] | None
@@ -384,8 +438,10 @@ def parse_answer(text: str, loads: Callable[[str], Any] = json.loads) -> Any:
     return value
 
 
-def _invalid(problems: list[tuple[Iterable[Any], str]]) -> InvalidAnswer:
-    lines = [f"{'.'.join(map(str, path)) or 'answer'}: {text[:300]}" for path, text in problems[:5]]
+def _invalid(problems: list[tuple[Iterable[Any], str]], width: int = 300) -> InvalidAnswer:
+    lines = [
+        f"{'.'.join(map(str, path)) or 'answer'}: {text[:width]}" for path, text in problems[:5]
+    ]
     return InvalidAnswer("; ".join(lines))
 
 
@@ -425,7 +481,7 @@ def _model_of(fields: Mapping[Any, Any]) -> Any:
     for position, (name, kind) in enumerate(fields.items()):
         if not isinstance(name, str) or not name:
             raise AgentsError(f"A field of output_schema needs a name, not {name!r}. {_FORMS}")
-        members[f"field_{position}"] = (_type_of(name, kind), pydantic.Field(alias=name))
+        members[f"field_{position}"] = (type_of(name, kind), pydantic.Field(alias=name))
     try:
         return pydantic.create_model("Answer", __config__={"extra": "forbid"}, **members)
     except (pydantic.PydanticUserError, TypeError) as error:
@@ -433,7 +489,7 @@ def _model_of(fields: Mapping[Any, Any]) -> Any:
         raise AgentsError(f"output_schema has a type with no JSON form: {problem}.") from None
 
 
-def _type_of(name: str, kind: Any) -> Any:
+def type_of(name: str, kind: Any) -> Any:
     if isinstance(kind, Mapping) and kind and not is_json_schema(kind):
         return _model_of(kind)
     if not isinstance(kind, type) and hasattr(kind, "__get_pydantic_core_schema__"):  # a codebook
@@ -443,7 +499,7 @@ def _type_of(name: str, kind: Any) -> Any:
     if isinstance(kind, Collection) and not isinstance(kind, str | bytes | Mapping):
         choices = list(kind)
         if isinstance(kind, list) and len(choices) == 1 and _describes_records(choices[0]):
-            return GenericAlias(list, _type_of(name, choices[0]))
+            return GenericAlias(list, type_of(name, choices[0]))
         values = plain(set(choices) if isinstance(kind, set | frozenset) else choices)
         if values and not any(isinstance(choice, type | list | dict) for choice in choices):
             return Literal[tuple(values)]

@@ -66,6 +66,10 @@ class RowContext:
     kept: list[tuple[str, Any]] = field(default_factory=list)  # to store with the answer
     failed_in: str | None = None  # the conversation that has just raised
 
+    def used(self) -> Sequence[ToolUse]:
+        earlier, tools = self.first.task.earlier, self.tools
+        return [*(uses_in(earlier) if earlier else ()), *tools.worked[tools.since :]]
+
 
 @dataclass(slots=True)
 class _Turn:
@@ -147,7 +151,7 @@ class Agent:
     async def _converse(self, task: Task, turn: _Turn) -> Json:
         row, backend = self.row_context, self._config.backend
         self._calls = Calls(self.resources, row.row, self.id, row.clock, self._record)
-        turn.validator = AnswerValidator(task, self.transcript, self.emit, self._quotable)
+        turn.validator = self._validator(task)
         if task.of_row and self._config.acts:
             folder = self.profile.folder
             # Each sample of a vote must look for itself. The parts of a long row read as one.
@@ -264,8 +268,7 @@ class Agent:
         return [*texts, *(profile.instructions for profile in profiles)]
 
     def used(self) -> Sequence[ToolUse]:
-        tools = self.row_context.tools
-        return [*uses_in(self.row_context.first.task.earlier), *tools.worked[tools.since :]]
+        return self.row_context.used()
 
     def metered(
         self, endpoint: Endpoint, size: int, limit: OutputLimit | None = None
@@ -346,7 +349,12 @@ class Agent:
         self.row_context.clock.extend(self.row_context.clock.used)
 
     def check_whole(self, task: Task, answer: Json) -> Json:
-        return AnswerValidator(task, self.transcript, self.emit, self._quotable).check_once(answer)
+        return self._validator(task).check_once(answer)
+
+    def _validator(self, task: Task) -> AnswerValidator:
+        return AnswerValidator(
+            task, self.transcript, self.emit, self.row_context.used, self._quotable
+        )
 
     def stop_job(self) -> None:
         self._coordinator.stop()

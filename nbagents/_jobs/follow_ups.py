@@ -32,7 +32,7 @@ def prepare(job: LiveJob, environment: Environment) -> None:
     No store holds Python tools, so after a restart it takes those of the call that was run again.
     """
     info, spare = job.state.info, None
-    unstored = job.state.recipe["call"] is None or info.result_schema
+    unstored = job.state.recipe["call"] is None or info.rewrites_answers
     if unstored and (call := registry.call_with(info.identity)):
         spare = dataclasses.replace(call, instruction=info.instruction)
     job.move_to(environment, spare)

@@ -215,7 +215,7 @@ def _stored_call(state: JobState) -> Call:
             f"Job {state.info.id[:8]} used Python tools, validators, a client, a key or another "
             f"object that is not stored. {_AGAIN}"
         )
-    if state.info.result_schema:
+    if state.info.rewrites_answers:
         raise AgentsError(
             f"Job {state.info.id[:8]} used a Pydantic model that renames or computes fields, and "
             f"its code is not stored. {_AGAIN}"

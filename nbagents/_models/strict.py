@@ -6,7 +6,7 @@ import copy
 import re
 from typing import Any
 
-from nbagents._core.fields import QUOTE, resolve, subschemas
+from nbagents._core.fields import MARKS, resolve, subschemas
 from nbagents._core.values import Json, dumps
 
 _UNSUPPORTED = {
@@ -46,7 +46,8 @@ def as_guide(schema: Json) -> Json:
     """Return a copy without what is refused even where nothing is enforced."""
     schema = copy.deepcopy(schema)
     for node in list(subschemas(schema)):
-        node.pop(QUOTE, None)
+        for mark in MARKS:
+            node.pop(mark, None)
         if isinstance(node.get("items"), list):  # a tuple, as older drafts write it
             node["prefixItems"] = node.pop("items")
         if "array" in types(node) and not isinstance(node.get("items"), dict):

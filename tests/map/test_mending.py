@@ -38,9 +38,7 @@ NEAR = {"OK": "true", "size": "3.5", "parts": [{"Fruit": " Plum ", "n": "4"}], "
 
 def read(schema, text):
     notes = []
-    return (schema if isinstance(schema, Schema) else Schema(schema)).read(text, {}, notes)[
-        0
-    ], notes
+    return (schema if isinstance(schema, Schema) else Schema(schema)).read(text, {}, notes), notes
 
 
 @pytest.mark.parametrize("schema", FORMS, ids=["model", "json", "dict"])

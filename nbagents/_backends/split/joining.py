@@ -29,7 +29,7 @@ def joined(schema: Schema, answers: Sequence[Json]) -> Joined:
             if len(entries) <= leaf.array.get("maxItems", len(entries)):
                 known[path] = entries
         elif not given:
-            if leaf.nullable or not leaf.required:
+            if leaf.nullable or leaf.sourced or not leaf.required:
                 known[path] = None
         elif len(given) == 1 or (len(set(map(dumps, given))) == 1 and _is_label(given[0])):
             known[path] = given[0]

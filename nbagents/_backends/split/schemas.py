@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nbagents._core.faults import InvalidAnswer
-from nbagents._core.fields import options, types_of
-from nbagents._core.schema import Schema
+from nbagents._core.fields import SOURCED, options, types_of
+from nbagents._core.schema import Evidence, Schema
 from nbagents._core.values import Json
 
 Path = tuple[str, ...]
@@ -23,6 +23,7 @@ class Leaf(NamedTuple):
     array: Json | None  # its form, if it is a list
     required: bool
     nullable: bool
+    sourced: bool  # It may be "not found", whatever its type.
 
 
 @functools.lru_cache(maxsize=64)
@@ -37,14 +38,15 @@ def _leaves(node: Any, root: Json, path: Path) -> Iterator[tuple[Path, Leaf]]:
             every = list(options(inner, root))
             forms = [form for form in every if types_of(form) != {"null"}]
             only = forms[0] if len(forms) == 1 else {}
-            opens = "properties" in only and len(path) < _DEEPEST
+            opens = "properties" in only and SOURCED not in only and len(path) < _DEEPEST
             below = dict(_leaves(only, root, (*path, name))) if opens else {}
             if any(leaf.array for leaf in below.values()):
                 yield from below.items()
                 continue
             array = only if "array" in types_of(only) and "prefixItems" not in only else None
             nullable = any("null" in types_of(form) for form in every)
-            yield (*path, name), Leaf(inner, array, name in parent.get("required", ()), nullable)
+            required = name in parent.get("required", ())
+            yield (*path, name), Leaf(inner, array, required, nullable, SOURCED in only)
 
 
 def value_at(answer: Any, path: Path) -> Any:
@@ -95,7 +97,7 @@ class PartSchema(Schema):
         self._whole, self._lists = whole, [path for path in paths if leaves(whole)[path].array]
 
     def validate(self, answer: Any, cells: Mapping[str, Any] | None = None) -> Json:
-        result = super().validate(answer, cells)
+        result = self.checked(answer, cells)
         self._whole.check_entries(result, self._lists, cells)
         return result
 
@@ -112,12 +114,19 @@ class SettlingSchema(Schema):
         super().__init__(_object(whole, paths, partial=False))
         self._whole, self._paths, self._known = whole, paths, known
 
+    def validate(self, answer: Any, cells: Mapping[str, Any] | None = None) -> Json:
+        return self.checked(answer, cells)
+
     def read(
-        self, answer: str | Json, cells: Mapping[str, Any] | None, notes: list[str]
-    ) -> tuple[Json, list[str]]:
-        given, _ = super().read(answer, cells, notes)
-        values = {path: value_at(given, path) for path in self._paths}
-        return self._whole.read(assembled(self._whole, {**self._known, **values}), cells, notes)
+        self,
+        answer: str | Json,
+        cells: Mapping[str, Any] | None,
+        notes: list[str],
+        evidence: Evidence | None = None,
+    ) -> Json:
+        given = super().read(answer, cells, notes)
+        values = {**self._known, **{path: value_at(given, path) for path in self._paths}}
+        return self._whole.read(assembled(self._whole, values), cells, notes, evidence)
 
 
 def assembled(whole: Schema, values: Mapping[Path, Any]) -> Json:

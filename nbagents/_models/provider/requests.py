@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING
 
-from nbagents._core.fields import QUOTE, subschemas
+from nbagents._core.fields import MARKS, subschemas
 from nbagents._core.model import Message, Request
 from nbagents._core.values import Json
 from nbagents._models import content
@@ -75,10 +75,11 @@ def _content(said: Message) -> str | list[messages.UserContent]:
 
 
 def for_model(schema: Json) -> Json:
-    """Return a copy without our own keyword."""
+    """Return a copy without our own keywords."""
     schema = copy.deepcopy(schema)
     for node in list(subschemas(schema)):
-        node.pop(QUOTE, None)
+        for mark in MARKS:
+            node.pop(mark, None)
     return schema
 
 
