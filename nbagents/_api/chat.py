@@ -60,7 +60,7 @@ class Chat:
     **dict.fromkeys(("max_concurrency", "max_workers"), "Workspace(max_threads=) limits its team"),
     backend="only the built-in worker can delegate to roles and start jobs",
     rows_per_request="a conversation has no rows. Use df.agents.map for a table",
-    reuse="every conversation starts afresh",
+    **dict.fromkeys(("reuse", "max_age"), "every conversation starts afresh"),
 )
 def chat(**options: Any) -> Chat:
     """Start a lead agent that can delegate to roles by name and call ``spawn_agents_on_csv``.

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import html
+import itertools
 import json
 import os
 import pkgutil
 import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from nbagents._api import corrected_frame, frame_export, listings, packing
@@ -19,7 +21,7 @@ from nbagents._api.packing import Packing
 from nbagents._core.errors import AgentsError, Damaged, JobError, warn
 from nbagents._core.events import Event
 from nbagents._core.secrets import redact
-from nbagents._core.state import FAILED, PENDING, Progress, Usage
+from nbagents._core.state import FAILED, PENDING, JobState, Progress, Usage
 from nbagents._core.values import Json, dumps, plain
 from nbagents._engine.approvals import Approval
 from nbagents._jobs import (
@@ -35,8 +37,9 @@ from nbagents._jobs import (
     report,
 )
 from nbagents._jobs.environment import Environment
-from nbagents._jobs.live_job import CANCELLED, LiveJob
+from nbagents._jobs.live_job import CANCELLED, LiveJob, no_item
 from nbagents._store import lookups
+from nbagents._tables.rows import source_id
 from nbagents._ui import reviews, waiting
 from nbagents._ui.subset import show_subset
 
@@ -230,14 +233,34 @@ class Job:
         """
         return self._restart(PENDING, max_cost)
 
-    def retry(self) -> Job:
+    def retry(self, items: Iterable[object] | str | int | None = None) -> Job:
         """Start the failed rows again and return at once.
+
+        With ``items``, ask those rows again, whatever their status. Give item ids, or a Series of
+        booleans over the job's frame. Each row shows its earlier answer until it has a new one.
 
         Examples
         --------
         >>> out = out.agents.job.retry().result()
+        >>> out = out.agents.job.retry(["row-2", "row-7"]).result()
         """
-        return self._restart(FAILED, None)
+        return self._restart(FAILED, None, None if items is None else self._item_ids(items))
+
+    def _item_ids(self, items: Iterable[object] | str | int) -> list[str]:
+        if isinstance(items, pd.DataFrame):
+            raise AgentsError("retry takes item ids, or booleans such as out.city.isna().")
+        given = [*items] if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+        if not (given and all(isinstance(one, bool | np.bool_) or one is pd.NA for one in given)):
+            return [source_id(plain(one)) or "" for one in given]
+        job = self._with_rows("retry")
+        index = job.frame()[0].index
+        picks = items if isinstance(items, pd.Series) else pd.Series(given)
+        if not picks.index.equals(index) and (picks is items or len(picks) != len(index)):
+            raise AgentsError(
+                "Booleans must be for every row of the job, in its order. Take them from "
+                "job.to_frame(), or give item ids."
+            )
+        return [*itertools.compress(job.state.items.ids, picks.astype("boolean").fillna(False))]
 
     def to_csv(self, path: str | os.PathLike[str], *, escape_formulas: bool = True) -> Path:
         """Export the rows and results. A path in ``.xlsx``, ``.parquet`` or ``.jsonl`` gives that.
@@ -314,8 +337,10 @@ class Job:
                 take_notes(environment.store.ask(lookups.group_of, self.id))
             registry.delete(environment, self.id)
 
-    def compare(self, other: Job | pd.DataFrame) -> Comparison:
+    def compare(self, other: Job | pd.DataFrame | None = None) -> Comparison:
         """Compare with another run over the same rows: agreement, flipped rows and costs.
+
+        Without one, run ``b`` is what the rows had before ``max_age`` or ``retry`` asked again.
 
         Examples
         --------
@@ -323,17 +348,21 @@ class Job:
         """
         from nbagents._tables.compare import Flipped, compare
 
-        job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other
+        job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other or self
         if not isinstance(job, Job):
             raise AgentsError(f"compare takes a Job or its result frame, not {other!r:.80}.")
-        ours, theirs = self._with_rows("compare"), job._with_rows("compare")
-        costs = origins.cost_of_answers(ours), origins.cost_of_answers(theirs)
+        ours, cost = self._with_rows("compare"), None
+        if other is None or (job.id == self.id and ours.state.outdated):
+            before = _as_before(ours.state)
+        else:
+            theirs = job._with_rows("compare")
+            before, cost = theirs.state, origins.cost_of_answers(theirs)
 
         def show(rows: Flipped) -> None:
             flipped = reviews.Subset("flipped between runs a (this job) and b", rows)
             show_subset(self._job, self._environment, flipped, "Use comparison.flipped.")
 
-        return compare(ours.state, theirs.state, costs, show)
+        return compare(ours.state, before, (origins.cost_of_answers(ours), cost), show)
 
     def correct(self, item_id: str | pd.DataFrame, /, **fields: Any) -> None:
         """Override the model's values for a row, in this job and in reruns. No fields undo that.
@@ -355,7 +384,7 @@ class Job:
         elif str(item_id) in self._state.items.ids:
             values = {self._state.items.ids.index(str(item_id)): plain(fields)}
         else:
-            raise AgentsError(f"The job has no item {item_id!r}. See job.items() for the ids.")
+            raise no_item(item_id)
         reviews.correct(self._job, values)
 
     def send(self, agent: str, message: str) -> str:
@@ -400,8 +429,8 @@ class Job:
             frame_export.check_nothing_dropped(self._reached_through, self._job)
         return target
 
-    def _restart(self, status: int, max_cost: float | None) -> Job:
-        if launch.restart(self._job, status, self._environment(), max_cost):
+    def _restart(self, status: int, max_cost: float | None, items: list[str] | None = None) -> Job:
+        if items != [] and launch.restart(self._job, status, self._environment(), max_cost, items):
             waiting.started(self._job)
         return self
 
@@ -413,6 +442,15 @@ class Job:
     def _for_talking(self) -> LiveJob:
         follow_ups.prepare(self._job, self._environment())
         return self._job
+
+
+def _as_before(state: JobState) -> JobState:
+    """Return a job with the answers that its rows had before it asked any again."""
+    if not (state.outdated or state.progress.reused):
+        raise AgentsError("This job's rows had no earlier answers. Pass a run to compare it with.")
+    kept = (row for row, reused in enumerate(state.reused) if reused or state.chosen_at)
+    answers = {row: answer for row in kept if (answer := state.answer(row))}
+    return JobState(state.info, state.items, answers | state.outdated)
 
 
 class DamagedJob(Job):

@@ -5,25 +5,18 @@ from __future__ import annotations
 import contextlib
 import datetime as dt
 import math
-import numbers
-import re
 import time
 from typing import Any
 
 import pandas as pd
 
 from nbagents._api import listings
-from nbagents._core import limits
+from nbagents._core import ages, limits
 from nbagents._core.errors import AgentsError, tell
 from nbagents._jobs import registry, removal
 from nbagents._jobs.environment import Environment
 
 Age = float | str | dt.timedelta | dt.date | None
-
-# "m" is left out, since it could be minutes or months.
-_SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-_SECONDS |= {"": 86_400, "d": 86_400, "day": 86_400, "w": 604_800, "week": 604_800}
-_SECONDS |= {"month": 31 * 86_400, "y": 366 * 86_400, "year": 366 * 86_400}
 
 
 def prune(environment: Environment, older_than: Age, keep_answers: bool) -> pd.DataFrame:
@@ -48,22 +41,15 @@ def prune(environment: Environment, older_than: Age, keep_answers: bool) -> pd.D
 def _cutoff(given: Any) -> float:
     if given is None:
         return math.inf
-    age = given
-    if isinstance(given, str):
-        found = re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", given.strip().lower())
-        if found and (unit := _SECONDS.get(found[2]) or _SECONDS.get(found[2].removesuffix("s"))):
-            return time.time() - float(found[1]) * unit
-        with contextlib.suppress(ValueError):
-            age = dt.datetime.fromisoformat(given.strip())
-    if isinstance(age, dt.datetime):
-        return dt.datetime.timestamp(age)  # pandas' own would take a plain time for UTC.
-    if isinstance(age, dt.date):
-        return dt.datetime.combine(age, dt.time()).timestamp()
-    if isinstance(age, dt.timedelta):
-        age = age / dt.timedelta(days=1)
-    if isinstance(age, numbers.Real) and not isinstance(age, bool) and float(age) >= 0:
-        return time.time() - float(age) * _SECONDS["day"]
+    if (seconds := ages.seconds(given)) is not None:
+        return time.time() - seconds
+    day = given
+    with contextlib.suppress(ValueError):
+        day = dt.datetime.fromisoformat(given.strip()) if isinstance(given, str) else given
+    if isinstance(day, dt.datetime):
+        return dt.datetime.timestamp(day)  # pandas' own would take a plain time for UTC.
+    if isinstance(day, dt.date):
+        return dt.datetime.combine(day, dt.time()).timestamp()
     raise AgentsError(
-        'older_than must be a number of days, a timedelta, text such as "30 days" or "12 hours", '
-        f'or a date such as "2026-01-31", not {given!r}.'
+        f'older_than must be a date such as "2026-01-31", {ages.FORMS}, not {given!r}.'
     )

@@ -14,7 +14,7 @@ from nbagents._api.packing import Packing
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json, plain
 from nbagents._jobs import inner_jobs, registry
-from nbagents._jobs.live_job import LiveJob
+from nbagents._jobs.live_job import LiveJob, no_item
 from nbagents._jobs.streaming.job import StreamedJob
 from nbagents._sources import room
 from nbagents._ui import reviews, waiting
@@ -70,7 +70,7 @@ class StreamedHandle(Job):
         if isinstance(item_id, pd.DataFrame | pd.Series):
             return self._in_memory("correct").correct(item_id, **fields)
         if (position := self._job.position_of(str(item_id))) is None:
-            raise AgentsError(f"The job has no item {item_id!r}. See job.items() for the ids.")
+            raise no_item(item_id)
         reviews.correct(self._job, {position: plain(fields)})
 
     def _in_memory(self, verb: str, writes: str | os.PathLike[str] | None = None) -> Job:

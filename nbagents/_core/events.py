@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, Unpack, ove
 from nbagents._core.values import Json
 
 NO_ROW = -1
-UNSHOWN = ("held", "step", "checkpoint")  # the kinds that transcripts leave out
+UNSHOWN = ("held", "step", "outdated", "checkpoint")  # the kinds that transcripts leave out
 
 # A repair is what went back to the model, and a reminder the same when it had not answered at all.
 # "mended" says how a near miss was read without asking again.
@@ -25,7 +25,7 @@ Kind = (
     | Literal["spawned", "forked", "resumed", "closed", "prompt", "tool_call", "tool_result"]
     | Literal["retry", "held", "usage", "approval", "decision", "interaction", "handoff"]
     | Literal["thread", "raw", "step", "replayed", "reused", "part", "sample", "batch"]
-    | Literal["facts", "inner_job", "edited", "packed", "erased", "counted"]
+    | Literal["facts", "inner_job", "edited", "packed", "erased", "counted", "outdated"]
     | Literal["cascade", "checkpoint"]  # only in jobs of format 2
 )
 
@@ -82,6 +82,16 @@ class CompletedData(TypedDict):
     files: NotRequired[Mapping[str, str]]  # the digest of each path that the result rests on
     extra: NotRequired[Json]  # what came with the result, such as confidences
     at: NotRequired[int | None]  # when a model gave a reused result
+
+
+class OutdatedData(TypedDict):
+    """A row's earlier answer, which it shows until it has a new one."""
+
+    result: str
+    at: int | None
+    files: str | None  # These two are JSON text, as in an ``Answer``.
+    extra: str | None
+    chosen: bool  # The user has asked for this row again, so no answer from before serves it.
 
 
 class EditedData(TypedDict):
@@ -347,6 +357,8 @@ class Emitter:
     ) -> None: ...
     @overload
     def __call__(self, kind: Literal["completed"], /, **data: Unpack[CompletedData]) -> None: ...
+    @overload
+    def __call__(self, kind: Literal["outdated"], /, **data: Unpack[OutdatedData]) -> None: ...
     @overload
     def __call__(self, kind: Literal["failed"], /, **data: Unpack[FailedData]) -> None: ...
     @overload

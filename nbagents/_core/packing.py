@@ -30,10 +30,14 @@ class Trial(TypedDict):
 
 
 class Accepted(NamedTuple):
-    """The stored answers that serve a call: those from at most ``rows``, or ``of`` its setting."""
+    """The stored answers that serve a call: those from at most ``rows``, or ``of`` its setting.
+
+    They must also have been given ``since`` a time.
+    """
 
     rows: int = 1
     of: int | str = 1
+    since: float = 0.0
 
 
 def merged(marks: Sequence[Json]) -> Json:

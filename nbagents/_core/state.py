@@ -14,7 +14,7 @@ from nbagents._core import confidence
 from nbagents._core.batches import Batches
 from nbagents._core.events import NO_ROW, Event, Kind, starts_row
 from nbagents._core.records import Answer, Items, JobInfo
-from nbagents._core.values import Json
+from nbagents._core.values import Json, dumps
 
 PENDING, RUNNING, COMPLETED, FAILED = range(4)
 PROCESS_ENDED = "interrupted: its process ended."
@@ -101,6 +101,8 @@ class JobState:
         self.results: list[str | None] = [None] * size
         self.errors: dict[int, str] = {}
         self.extras: dict[int, Json] = {}  # what came with the result of a completed row
+        self.outdated: dict[int, Answer] = {}  # what a row had before it was asked again
+        self.chosen_at: dict[int, float] = {}  # when the user asked for that
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
         self.answered_at = array("d", [0]) * size  # of a reused answer, if that is known
@@ -204,13 +206,23 @@ class JobState:
         return cap
 
     def outcomes(self) -> tuple[list[str], list[str | None]]:
-        """Return each row's status as users see it, and its result if that is ``completed``."""
+        """Return each row's status as users see it, and its result: new, or else outdated."""
         names = [STATUS_NAMES[status] for status in bytes(self.statuses)]
         for row in self.info.skipped:
             names[row] = "skipped"
         # A running job moves on meanwhile. Results are set before statuses, so read them after.
         pairs = zip(self.results, names, strict=True)
-        return names, [result if name == "completed" else None for result, name in pairs]
+        results = [result if name == "completed" else None for result, name in pairs]
+        for row, old in dict(self.outdated).items():
+            results[row] = results[row] or old.result
+        return names, results
+
+    def answer(self, row: int) -> Answer | None:
+        """Return the answer that a row shows, with the time at which a model gave it."""
+        if self.statuses[row] != COMPLETED or not (result := self.results[row]):
+            return self.outdated.get(row)
+        extra = dumps(self.extras[row]) if row in self.extras else None
+        return Answer(result, None, extra, int(self.answered_at[row] or self.finished_at[row]))
 
     def step_key(self, row: int) -> str:
         """Return what a row's steps are stored under. Without reuse, no other job finds them."""
@@ -314,6 +326,11 @@ class JobState:
         self._skipped += (skipped := event.data.get("skipped", False))
         self._ran += not (reused or skipped)
         self._close(event.agent, "completed")
+
+    def _on_outdated(self, event: Event) -> None:
+        self.outdated[event.row] = Answer._make(map(event.data.get, Answer._fields))
+        if event.data["chosen"]:
+            self.chosen_at[event.row] = event.at
 
     def _on_failed(self, event: Event) -> None:
         self.errors[event.row] = event.data["error"]
@@ -421,6 +438,7 @@ class JobState:
         "adopted": _on_adopted,
         "notice": _on_notice,
         "completed": _on_completed,
+        "outdated": _on_outdated,
         "failed": _on_failed,
         "requeued": _on_requeued,
         "spawned": _on_spawned,

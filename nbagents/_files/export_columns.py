@@ -60,6 +60,8 @@ def columns_of(
         columns[name] = exact or (values if typed is None else typed)
         columns |= merge.confidence_columns(state, field, corrections, results)
         taken.add(name)
+    for name, times in merge.time_column(state, results).items():
+        columns[_aside(name, columns)] = times
     if (models := merge.answering_models(state, results)) is not None:
         columns[_aside(prefix + MODEL, columns)] = models
     if corrections:

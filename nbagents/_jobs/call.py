@@ -4,12 +4,14 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime as dt
 import os
+import time
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from nbagents._core import limits
+from nbagents._core import ages, limits
 from nbagents._core.errors import AgentsError
 
 if TYPE_CHECKING:  # Every import of nbagents loads this module.
@@ -64,6 +66,9 @@ class Call:
         True,
         'False runs every row afresh. ``"only"`` sends nothing, and needs every answer stored.',
     )
+    max_age: str | float | dt.timedelta | None = option(
+        None, 'Ask again for answers older than this, such as ``"30 days"``. Adds ``result_time``.'
+    )
     name: str | None = option(None, "The job's name in listings. By default, from the instruction.")
     system: str | None = option(
         None, "Standing text before every row, which a prompt cache covers."
@@ -106,10 +111,20 @@ class Call:
     tries_packing: bool = False
     # One for each time that the user calls, which a resume keeps.
     id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
+    made_at: float = dataclasses.field(default_factory=time.time, compare=False, repr=False)
 
     @property
     def may_send(self) -> bool:
         return not (isinstance(self.reuse, str) and self.reuse == "only")
+
+    @property
+    def since(self) -> float:
+        """The time before which an answer is too old."""
+        if self.max_age is None:
+            return 0.0
+        if (seconds := ages.seconds(self.max_age)) is None:
+            raise AgentsError(f"max_age must be {ages.FORMS}, not {self.max_age!r:.80}.")
+        return max(0.0, self.made_at - seconds)
 
     def __post_init__(self) -> None:
         limits.flag("escape_formulas", self.escape_formulas)

@@ -46,6 +46,8 @@ def content(prepared: PreparedCall, info: JobInfo, answers: Mapping[int, Answer]
     held = "\0".join(
         [f"{answer.result}{answer.files or ''}{answer.extra or ''}" for answer in answers.values()]
     )
+    if prepared.table.layout.time:
+        held += dumps([answer.at for answer in answers.values()])
     return digest(dumps([info.name, info.layout, info.result_schema]) + held)
 
 

@@ -66,14 +66,17 @@ def start(
     before_spending: Callable[[LiveJob], None] | None = None,
     quiet: bool = False,
     again: LiveJob | None = None,
+    replaced: Mapping[int, Answer] | None = None,
 ) -> tuple[LiveJob, bool]:
     """Return a call's job, and whether a run has begun: it may have been running already.
 
     ``attended`` says that a person can answer requests, and ``quiet`` that another job has given
     the warnings. ``again`` is the job to go on with, if the call reuses nothing.
+    ``replaced`` has the answers of the rows that the user has chosen to ask again.
     """
     plan, store = prepared.plan, prepared.plan.environment.store
     info, unsent = prepared.info(), prepared.unsent.rows
+    template = prepared.table.layout.template
     prepared.check(attended)
     asked: Sequence[int] = range(len(prepared.items))
     asked = [row for row in asked if row not in unsent] if unsent else asked
@@ -92,7 +95,7 @@ def start(
     with _launching, ledger.one_connection(), contextlib.ExitStack() as files:
         job, answers, info = None, {}, dataclasses.replace(info, fingerprint=own(info.fingerprint))
         if plan.call.reuse:
-            reuse.bring_in(plan, prepared.items, template := prepared.table.layout.template)
+            reuse.bring_in(plan, prepared.items, template)
             earlier = store.ask(lookups.in_use, plan.identities[1:]) if plan.identities[1:] else []
             info = dataclasses.replace(info, earlier_identities=earlier)
             same = (info.fingerprint, *(own(prepared.fingerprint(other)) for other in earlier))
@@ -101,16 +104,23 @@ def start(
                 _change_running(job, plan)
                 return job, False
             job = None if job and job.running else _held(job, files)
-            answers = reuse.answers_to(plan, prepared.items, template, asked, attended)
+            if job and job.state.chosen_at:
+                answers = reuse.answers_for(plan, job.state, template, asked, attended)
+            else:
+                answers = reuse.answers_to(plan, prepared.items, template, asked, attended)
             if not plan.call.may_send and (missing := len(asked) - len(answers)):
                 raise loaded_answers.unanswered(plan, template, missing, len(prepared.items))
         elif job := again:
             answers = {row: Answer(r) for row, r in enumerate(job.state.results) if r}
+        if replaced:
+            answers = {row: answer for row, answer in answers.items() if row not in replaced}
+        lacking = (row for row in asked if row not in answers)
+        old = replaced or reuse.too_old(plan, prepared.items, template, lacking, attended)
         redacted_rows.announce_results(info, prepared.items, answers)
         executor = plan.executor() if len(answers) < len(asked) else None
         rows = None
         if job is None:
-            job = _new(prepared, info, answers, files)
+            job = _new(prepared, info, answers, files, explained=bool(old))
             rows = job.state.rows(PENDING) if executor or unsent else []
         else:
             redacted_rows.take_from_call(job, info, prepared.items)
@@ -121,7 +131,8 @@ def start(
         prepared.before_spending(job)
         if before_spending:
             before_spending(job)
-        job.start(job.own_work(PENDING) or _work(plan, executor), answers, rows, called=True)
+        work = job.own_work(PENDING) or _work(plan, executor)
+        job.start(work, answers, rows, called=True, outdated=old, chosen=bool(replaced))
         registry.started(job)
     return job, True
 
@@ -146,8 +157,13 @@ def _new(
     info: JobInfo,
     answers: Mapping[int, Answer],
     files: contextlib.ExitStack,
+    *,
+    explained: bool = False,
 ) -> LiveJob:
-    """Return the job for a call that has no unfinished one of its own."""
+    """Return the job for a call that has no unfinished one of its own.
+
+    If it is ``explained``, its user knows why it reuses no answer.
+    """
     plan, store = prepared.plan, prepared.plan.environment.store
     reuses = plan.call.reuse and prepared.size
     if reuses:
@@ -159,7 +175,8 @@ def _new(
         account = store.change(accounts.join, questions, prepared.keys, plan.call.max_cost)
         info = dataclasses.replace(info, account=account)
         goes_on = not info.content and announce_spent(plan, account)
-        if reuses and not (goes_on or answers) and (line := earlier_jobs.one_difference(prepared)):
+        unexpected = reuses and not (goes_on or answers or explained)
+        if unexpected and (line := earlier_jobs.one_difference(prepared)):
             tell(line)
         _tell_jobs(account, plan.call.max_cost)
     state = JobState(info, prepared.items, answers)
@@ -223,17 +240,26 @@ def without_rows(prepared: PreparedCall) -> LiveJob:
 
 
 def restart(
-    job: LiveJob, status: int, environment: Environment, max_cost: float | None = None
+    job: LiveJob,
+    status: int,
+    environment: Environment,
+    max_cost: float | None = None,
+    items: Sequence[str] | None = None,
 ) -> bool:
-    """Start a job's pending or failed rows, and say if a run has begun.
+    """Start a job's pending or failed rows, or else ``items``, and say if a run has begun.
 
     ``max_cost`` replaces the cap, also of a job that is running or has no such rows.
     """
     with _launching:
         if job.running and status == FAILED:
-            raise AgentsError("The job is still running. Retry its failed rows when it has ended.")
+            raise AgentsError("The job is still running. Retry its rows when it has ended.")
         job.file.refresh(job.state)
-        rows = [] if job.running else redacted_rows.sendable(job, job.state.rows(status))
+        if items is not None:
+            job.move_to(environment)  # It raises if the call cannot be made here.
+            wanted, status = job.to_ask_again(items), PENDING
+        else:
+            wanted = job.state.rows(status)
+        rows = [] if job.running else redacted_rows.sendable(job, wanted)
         more = not job.running and job.has_more(status)
         if rows or more:
             job.move_to(environment)
@@ -248,9 +274,15 @@ def restart(
         if not (rows or more):
             return False
         plan, job.approvals.attended = job.plan(), True
-        answers = reuse.stored_answers(plan, job.state.items, job.template)
+        old = {row: one for row in rows if items and (one := job.state.answer(row))}
+        answers = {}
+        if plan.call.reuse:
+            reuse.bring_in(plan, job.state.items, job.template)
+            others = [row for row in rows if row not in old]
+            answers = reuse.answers_for(plan, job.state, job.template, others, True)
         plan.task.before_run()
-        job.start(job.own_work(status) or _work(plan, plan.executor()), answers, rows)
+        work = job.own_work(status) or _work(plan, plan.executor())
+        job.start(work, answers, rows, outdated=old, chosen=True)
         registry.started(job)
     return True
 

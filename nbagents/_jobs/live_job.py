@@ -95,6 +95,23 @@ class LiveJob:
         """Return what runs its pending or failed rows, if that does not follow from its plan."""
         return None
 
+    def to_ask_again(self, item_ids: Sequence[str]) -> list[int]:
+        """Return the rows of some items, with those that share their answers."""
+        state, keys = self.state, self.state.items.keys
+        if self.plan().driver:
+            raise AgentsError(
+                "A Cascade decides about all its rows together, so it cannot ask only some again. "
+                "Correct them, or map them with the strong model and reuse=False."
+            )
+        place = {item_id: row for row, item_id in enumerate(state.items.ids)}
+        for item_id in (item_id for item_id in item_ids if item_id not in place):
+            raise no_item(item_id)
+        rows = {place[item_id] for item_id in item_ids}
+        if state.recipe["reuse"]:
+            tasks = {keys[row] for row in rows}
+            rows = {row for row, key in enumerate(keys) if key in tasks}
+        return sorted(rows - state.info.unsent)
+
     def drop_rows(self) -> None:
         """Let go of any copy of the rows that it can read again."""
 
@@ -108,8 +125,13 @@ class LiveJob:
         rows: Sequence[int] | None,
         *,
         called: bool = False,
+        outdated: Mapping[int, Answer] | None = None,
+        chosen: bool = False,
     ) -> None:
-        """Have ``work`` run ``rows``, less those with ``answers``. None is all of them."""
+        """Have ``work`` run ``rows``, less those with ``answers``. None is all of them.
+
+        ``outdated`` has what they had before: answers too old, or ``chosen`` to be replaced.
+        """
         with self.file.lock:
             if self.running:
                 return
@@ -120,6 +142,7 @@ class LiveJob:
                 plan, begun = self.plan(), set[str]()
                 if rows != [] and plan.config.takes_turns:
                     begun = self.environment.store.ask(lookups.begun, plan.identities)
+                reuse.set_aside(self.state, outdated or {}, writer.record, chosen=chosen)
                 waiting = reuse.queue(self.state, rows, answers, writer.record, begun)
                 writer.publish()
             except BaseException:
@@ -331,6 +354,10 @@ class LiveJob:
         raise AgentsError(
             f"The job has no item or agent {name!r}. See job.items() and job.agents()."
         )
+
+
+def no_item(item_id: object) -> AgentsError:
+    return AgentsError(f"The job has no item {item_id!r:.80}. See job.items() for the ids.")
 
 
 def _verdict(state: JobState, reason: StopReason | None) -> JobData:

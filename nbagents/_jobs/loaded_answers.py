@@ -18,6 +18,8 @@ from nbagents._store import entering, loaded
 from nbagents._store.ledger import Database
 from nbagents._store.loaded import Question
 
+_TOO_OLD = "One that is older than max_age does not count. "
+
 
 def instruction_of(template: Template) -> str:
     return digest(dumps(template.texts))
@@ -103,8 +105,8 @@ def unanswered(plan: Plan, template: Template, missing: int, total: int) -> Unan
     """Return the error of ``reuse="only"``."""
     return Unanswered(
         f'{missing:,} of {total:,} rows have no stored answer, and reuse="only" sends nothing. '
-        f"{_cause(plan, template)}Load their answers with nbagents.load_answers(path), or ask them "
-        "with reuse=True.",
+        f"{_TOO_OLD * bool(plan.since)}{_cause(plan, template)}Load their answers with "
+        "nbagents.load_answers(path), or ask them with reuse=True.",
         missing,
     )
 

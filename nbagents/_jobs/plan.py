@@ -58,6 +58,7 @@ class Plan:
     questions: tuple[str, ...]  # the identities that its cap belongs to, whatever the table
     lenders: tuple[str, ...]  # the task's identities under other methods, whose answers serve
     rates: bool  # Its choices and booleans get columns of confidences.
+    since: float  # An answer from before this time is too old.
     driver: drivers.Driver | None = None
 
     @classmethod
@@ -98,6 +99,7 @@ class Plan:
             questions,
             lenders,
             rates,
+            call.since,
         )
 
     @classmethod
@@ -141,12 +143,11 @@ class Plan:
 
     @property
     def accepted(self) -> Accepted:
-        """Which stored answers serve, by how they were packed."""
+        """Which stored answers serve, by how they were packed and by their age."""
         if (setting := self.call.rows_per_request) == AUTO:
-            return Accepted(1, AUTO)
-        return Accepted(
-            0 if self.call.tries_packing and setting != 1 else int(setting), int(setting)
-        )
+            return Accepted(1, AUTO, self.since)
+        rows = 0 if self.call.tries_packing and setting != 1 else int(setting)
+        return Accepted(rows, int(setting), self.since)
 
     @property
     def reports(self) -> bool:
@@ -165,8 +166,12 @@ class Plan:
         return isinstance(temperature, int | float) and temperature > 0
 
     @property
+    def only_reads(self) -> bool:
+        return self.config.backend.only_reads(self.config.profile)
+
+    @property
     def runs_equal_rows(self) -> bool:
-        return self.config.acts or self.draws_answers
+        return not self.only_reads or self.draws_answers
 
     @functools.cached_property
     def concurrency(self) -> int:

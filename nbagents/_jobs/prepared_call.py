@@ -61,6 +61,7 @@ class PreparedCall:
             call.instruction,
             fields=[field.name for field in fields],
             rated=[field.name for field in confidence.rated(fields) if plan.rates],
+            timed=call.max_age is not None,
             columns=call.columns,
             files=call.attachments,
             id_column=call.id_column,

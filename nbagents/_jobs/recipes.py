@@ -46,6 +46,8 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "reuse": bool(call.reuse),
         "lead": call.lead,
     }
+    if call.max_age is not None:
+        arguments |= {"max_age": f"{call.made_at - call.since:f} s", "made_at": call.made_at}
     return {
         "call": arguments if storable else None,
         "workers": workers.given(call),

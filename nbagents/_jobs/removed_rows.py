@@ -58,6 +58,7 @@ def take(environment: Environment, job_id: str, corrected: Set[str]) -> tuple[Js
         state = registry.open_job(environment, job_id).state
         statuses = enumerate(state.outcomes()[0])
         rows["statuses"] = [(row, status) for row, status in statuses if status != "completed"]
+        rows["outdated"] = [*state.outdated]
         text["errors"] = list(state.errors.items())
     return note, rows, text
 
@@ -81,10 +82,11 @@ def entries(store: Store, info: JobInfo, note: Json, frame: pd.DataFrame) -> wri
     answers = store.ask(remains.answers, info.id, identities, keys) if text else {}
     statuses = dict.fromkeys(info.skipped, "skipped") | dict(rows.get("statuses", ()))
     errors, corrections = dict(text.get("errors", ())), dict(text.get("corrections", ()))
+    blank = statuses.keys() - set(rows.get("outdated", ()))
     results: dict[int, Json] = {
-        row: {} if row in statuses else json.loads(answers[key][0])
+        row: {} if row in blank else json.loads(answers[key][0])
         for row, (_, key) in tasks.items()
-        if row in statuses or key in answers
+        if row in blank or key in answers
     }
     shown = {name: dict(enumerate(marks)) for name, marks in text.get("marks", {}).items()}
     declared = merge.declared_fields(info)

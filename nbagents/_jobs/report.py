@@ -69,6 +69,8 @@ def warning(state: JobState, placed: Mapping[str, str], applied: Applied) -> str
             f"{progress.failed:,} of {progress.total:,} rows failed: {listed}. See "
             f"{prefix}result_error; {again}."
         )
+    if old := sum(not state.results[row] for row in dict(state.outdated)):
+        parts.append(f"{old:,} of those rows still show their earlier answer.")
     parts += [
         f"Your column {prefix + field!r} is kept, and the results go to {column!r}."
         for field, column in placed.items()

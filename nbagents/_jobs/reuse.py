@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nbagents._core.confidence import CONFIDENCE
@@ -35,6 +38,28 @@ def bring_in(plan: Plan, items: Items, template: Template) -> None:
     """Have the ledger take in what other processes have answered, and what was loaded."""
     plan.environment.store.update((*plan.identities, *plan.lenders))
     loaded_answers.admit(plan, items, template)
+
+
+def answers_for(
+    plan: Plan, state: JobState, template: Template, rows: Sequence[int], attended: bool
+) -> dict[int, Answer]:
+    """Return the answers to some of a job's rows, less those that the user wants replaced."""
+    by_time = defaultdict[float, list[int]](list)
+    for row in rows:
+        by_time[max(plan.since, state.chosen_at.get(row, 0))].append(row)
+    found: dict[int, Answer] = {}
+    for since, some in by_time.items():
+        found |= answers_to(replace(plan, since=since), state.items, template, some, attended)
+    return found
+
+
+def too_old(
+    plan: Plan, items: Items, template: Template, rows: Iterable[int], attended: bool
+) -> dict[int, Answer]:
+    """Return what would serve these rows, which have no answer, but for ``max_age``."""
+    if not (plan.since and plan.call.reuse):
+        return {}
+    return answers_to(replace(plan, since=0.0), items, template, [*rows], attended)
 
 
 def answers_to(
@@ -71,10 +96,10 @@ def finished_steps(
     """Return what any job has finished of some rows, with what other methods' answers give."""
     store, keys, found = plan.environment.store, state.items.keys, dict[int, Saved]()
     identities = {*plan.identities, *plan.lenders, state.info.identity}
-    stored = store.ask(lookups.steps, [*identities], [state.step_key(row) for row in rows])
+    stored = store.ask(lookups.steps, [*identities], [*map(state.step_key, rows)], plan.since)
     lent: dict[str, list[Answer]] = {}
     if plan.call.reuse and workers.method(plan.config) and plan.lenders:
-        wanted = [keys[row] for row in rows]
+        wanted = [keys[row] for row in rows if row not in state.chosen_at]
         lent = store.ask(lookups.every_answer, plan.lenders, wanted, plan.accepted)
 
     def holds(row: int, answer: Answer) -> bool:
@@ -135,6 +160,18 @@ def _refreshed(plan: Plan, answer: Answer, cells: Callable[[], Json]) -> Answer 
     return answer._replace(result=result, extra=dumps(extra) if extra else None)
 
 
+def set_aside(
+    state: JobState, old: Mapping[int, Answer], record: Callable[[Event], None], *, chosen: bool
+) -> None:
+    """Have rows wait for a new answer, and show these meanwhile. ``chosen`` is as in the event."""
+    now = time.time()  # one for all, so that they are looked up together
+    for row, answer in old.items():
+        if chosen or state.outdated.get(row) != answer:
+            record(Event(now, "outdated", row, "", {**answer._asdict(), "chosen": chosen}))
+        if state.statuses[row] == COMPLETED:
+            Emitter(record, row)("requeued", reason="run again", attempts=state.attempts[row])
+
+
 def queue(
     state: JobState,
     rows: Sequence[int] | None,
@@ -160,7 +197,7 @@ def queue(
             continue
         if answer is None:
             (fresh if state.statuses[row] == PENDING else tried).append(row)
-        elif state.results[row] != answer.result:
+        elif state.results[row] != answer.result or (answer.at or 0) > state.finished_at[row]:
             data: Any = answer.data()
             Emitter(record, row)("completed", **data, attempts=attempts)
     for row in tried:

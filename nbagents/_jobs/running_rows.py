@@ -33,7 +33,7 @@ async def run(
         return
     executor = (new_executor or await loop.in_thread(plan.executor))(coordinator)
     asked = job.template, plan.schema, plan.reports, plan.may_stop, job.parts
-    merge_equal, own_claims = plan.call.reuse and not plan.config.acts, _Claims(job)
+    merge_equal, own_claims = plan.call.reuse and plan.only_reads, _Claims(job)
     async with contextlib.AsyncExitStack() as stack:
         if not (plan.config.acts or job.template.files or plan.batch):  # They may leave cycles.
             stack.enter_context(garbage.collected_rarely())
@@ -133,7 +133,7 @@ class _Claims:
             serving, wanted = (*plan.identities, *plan.lenders), [keys[row] for row in rows]
             taken = self._store.change(claims.take, job.id, serving, wanted)
             attended = job.approvals.attended
-            answered = reuse.answers_to(plan, job.state.items, job.template, rows, attended)
+            answered = reuse.answers_for(plan, job.state, job.template, rows, attended)
         elsewhere = {r: taken[keys[r]] for r in rows if keys[r] in taken and r not in answered}
         for holder in set(elsewhere.values()):
             self._collect(holder)

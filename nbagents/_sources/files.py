@@ -128,7 +128,11 @@ class _ParsedFiles(SpooledSource, _Files):
 
     def __init__(self, given: Sequence[str], paths: Sequence[Path], spool: Spool) -> None:
         super().__init__(given, paths)
-        self._spool = spool
+        self._parsed = spool
+
+    @property
+    def _spool(self) -> Spool:
+        return self._parsed
 
     @property
     def schema(self) -> pa.Schema:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from nbagents._core.errors import warn
+from nbagents._core.errors import AgentsError, warn
 from nbagents._core.fields import Field
 from nbagents._core.records import JobInfo
 from nbagents._sources.column_types import array_of, field_for, type_of
@@ -31,7 +31,7 @@ def with_results(
     of ``out``.
     """
     layout = Layout.of(info)
-    written = _answers(out, info, layout)
+    written, unfit = _answers(out, info, layout)
     for name in layout.confidences.values():
         written[name] = (
             pa.field(name, pa.float64()),
@@ -41,12 +41,18 @@ def with_results(
     own = [name for name, job in out.attrs[ATTRS_KEY]["columns"].items() if job == info.id]
     if model := _model_column(own, layout, info):
         texts.append(model)
+    failing = {f"{layout.prefix}result_status": "failed", f"{layout.prefix}result_error": ""}
     for name in texts:
         values = cells.values(out[name]) if name in out else [None] * len(out)
+        for row, cause in unfit.items() if name in failing else ():
+            values[row] = failing[name] or cause
         written[name] = pa.field(name, pa.string()), pa.array(values, pa.string())
+    if layout.time:
+        written[layout.time] = inferred(layout.time, out[layout.time])
+        texts.insert(texts.index(f"{layout.prefix}result_status") + 1, layout.time)
     if whole:
         written |= {name: inferred(name, out[name]) for name in own if name not in written}
-    marks = written[layout.prefix + CORRECTED][1].to_pylist()
+    marks = cells.values(out[name]) if (name := layout.prefix + CORRECTED) in out else ()
     corrected = {row: json.loads(mark) for row, mark in enumerate(marks) if mark}
     kept = {
         name: _corrected(table, name, out, corrected if name not in own else {})
@@ -55,7 +61,7 @@ def with_results(
     }
     fields = [n for column in layout.fields.items() for n in _with_confidence(*column, layout)]
     order = list(out.columns) if whole else [*kept, *fields, *texts]
-    return table_of([(kept | written)[name] for name in order], out.attrs)
+    return table_of([written.get(name) or kept[name] for name in order], out.attrs)
 
 
 def table_of(columns: list[Column], attrs: Any) -> pa.Table:
@@ -88,8 +94,11 @@ def _model_column(own: list[str], layout: Layout, info: JobInfo) -> str | None:
     return name if name in own else None
 
 
-def _answers(out: pd.DataFrame, info: JobInfo, layout: Layout) -> dict[str, Column]:
-    declared, found = declared_fields(info), {}
+def _answers(
+    out: pd.DataFrame, info: JobInfo, layout: Layout
+) -> tuple[dict[str, Column], dict[int, str]]:
+    """Return the fields' columns, and why each row fails whose answer they cannot hold."""
+    declared, found, causes = declared_fields(info), {}, {}
     for key, name in layout.fields.items():
         field = declared.get(key, Field(key, "string"))
         column = arrow_field(name, field, info.result_schema or info.schema)
@@ -97,13 +106,15 @@ def _answers(out: pd.DataFrame, info: JobInfo, layout: Layout) -> dict[str, Colu
         if field.kind == "date":  # pandas holds a date as a time.
             values = [v.partition("T")[0] if isinstance(v, str) else v for v in values]
         array, unfit = arrow_array(values, column)
-        if unfit:
-            warn(
-                f"The answer {values[unfit[0]]!r:.60} does not fit the column {name!r}, which is "
-                f"{column.type}. It is in {layout.prefix}result_json only. Ask for it as text."
+        for row in unfit:
+            causes[row] = (
+                f"unfit answer: {values[row]!r:.60} does not fit the column {name!r}, which is "
+                f"{column.type}. It is in {layout.prefix}result_json. Ask for it as text."
             )
         found[name] = column, array
-    return found
+    if causes:
+        warn(f"{len(causes):,} rows are marked as failed: {causes[min(causes)]}")
+    return found, causes
 
 
 def _corrected(table: pa.Table, name: str, out: pd.DataFrame, marks: dict[int, Any]) -> Column:
@@ -116,7 +127,10 @@ def _corrected(table: pa.Table, name: str, out: pd.DataFrame, marks: dict[int, A
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     fresh, unfit = arrow_array(values, pa.field(name, kind))
     if unfit:
-        warn(f"The correction {values[unfit[0]]!r:.60} does not fit {name!r}, which is {kind}.")
+        raise AgentsError(
+            f"The correction {values[unfit[0]]!r:.60} does not fit the column {name!r}, which is "
+            f"{kind}. Cast the column to a type that holds it, or correct that row again."
+        )
     places = dict(zip(rows, range(len(column), len(column) + len(rows)), strict=True))
     both = pa.chunked_array([*column.chunks, fresh.cast(field.type)], field.type)
     return field, both.take([places.get(row, row) for row in range(len(column))])

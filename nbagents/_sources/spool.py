@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import tempfile
 import threading
 import weakref
+from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -58,9 +58,9 @@ class Spool:
 class SpooledSource(Source):
     """A source that is read once, and whose rows are put aside."""
 
-    @functools.cached_property
-    def _spool(self) -> Spool:
-        return Spool(on_disk=self.on_disk)
+    @property
+    @abstractmethod
+    def _spool(self) -> Spool: ...
 
     def parts(self) -> Iterator[pa.Table]:
         return iter(self._spool)

@@ -21,7 +21,7 @@ _PACKED = (  # No JSON text has a line break in it. One string for each answer i
     "CAST(at AS INTEGER)"
 )
 _ROWS = "coalesce(json_extract(extra, '$.pack.rows'), 1)"  # that shared an answer's request
-_ACCEPTED = f"({_ROWS} <= ? OR json_extract(extra, '$.pack.of') = ?)"
+_ACCEPTED = f"({_ROWS} <= ? OR json_extract(extra, '$.pack.of') = ?) AND at >= ?"
 _RECENT = 20
 _KEY = 32  # characters in a task's key
 
@@ -115,9 +115,12 @@ def _unpacked(text: str) -> Answer:
 
 
 def steps(
-    db: Database, identities: Sequence[str], keys: Sequence[str]
+    db: Database, identities: Sequence[str], keys: Sequence[str], since: float = 0.0
 ) -> dict[str, dict[str, Json | None]]:
-    """Return each task's steps since its last answer, by name and the oldest first."""
+    """Return each task's steps since its last answer, by name and the oldest first.
+
+    What was found out before ``since`` is left out. What was done then is not.
+    """
     found: dict[str, dict[str, Json | None]] = {}
     for key, name, value in db.execute(
         f"SELECT key, steps.name, value FROM steps CROSS JOIN jobs ON n = job WHERE key {IN} "
@@ -125,8 +128,9 @@ def steps(
         "    SELECT 1 FROM answers CROSS JOIN jobs later ON later.n = answers.job"
         "    WHERE answers.key = steps.key AND later.identity = jobs.identity"
         "    AND paid AND answers.at > steps.at"
-        ") ORDER BY at",
-        [dumps(keys), dumps(identities)],
+        ") AND (at >= ? OR json_type(value, '$.result') ISNULL "
+        "OR json_type(value, '$.effect') NOTNULL) ORDER BY at",
+        [dumps(keys), dumps(identities), since],
     ):
         found.setdefault(key, {}).pop(name, None)
         found[key][name] = value and json.loads(restore(value))

@@ -17,6 +17,7 @@ ATTRS_KEY = "nbagents"
 FILTER_PREFIX, KEEP = "filter_", "keep"  # of the column of a filter's verdicts
 CORRECTED = "result_corrected"
 MODEL = "result_model"  # only for a cascade
+TIME = "result_time"  # only with max_age. It stands right after result_status.
 BOOKKEEPING = ("result_json", "result_status", "result_error", CORRECTED)
 
 
@@ -34,6 +35,7 @@ class Layout:
     index_dtypes: list[str]
     confidences: dict[str, str] = dataclasses.field(default_factory=dict)  # columns, by field
     filters: bool = False  # Its one field is a filter's verdict.
+    time: str = ""  # the column of the answers' times, if there is one
 
     def stored(self) -> Json:
         stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -41,8 +43,9 @@ class Layout:
         stored["template"] = {field.name: getattr(self.template, field.name) for field in template}
         if not self.template.files:  # A call without attachments keeps its released fingerprint.
             del stored["template"]["files"]
-        if not self.confidences:
-            del stored["confidences"]
+        for name in ("confidences", "time"):
+            if not stored[name]:
+                del stored[name]
         return stored
 
     @classmethod

@@ -47,7 +47,7 @@ def field_values(
     declared = bool(state.info.fields)
     # A job stored without result_schema shows renamed fields only by lacking a required one.
     required = set((state.info.result_schema or state.info.schema or {}).get("required", ()))
-    texts = [text or "{}" for text in (state.results if results is None else results)]
+    texts = [text or "{}" for text in (state.outcomes()[1] if results is None else results)]
     for row, result in enumerate(itertools.chain.from_iterable(loads_in_batches(texts))):
         for name, value in (result | corrections[row] if row in corrections else result).items():
             if name not in found and not (declared and required <= result.keys()):
@@ -75,6 +75,18 @@ def confidence_columns(
             for row, result in enumerate(results)
         ]
     }
+
+
+def time_column(state: JobState, results: list[str | None]) -> dict[str, pd.Series[Any]]:
+    """Return the column that says when a model gave each result, if the call has ``max_age``."""
+    if not (name := state.info.layout.get("time")):
+        return {}
+    answers = (result and state.answer(row) for row, result in enumerate(results))
+    return {name: times([answer.at if answer else None for answer in answers])}
+
+
+def times(seconds: list[int | None]) -> pd.Series[Any]:
+    return pd.to_datetime(pd.Series(seconds, dtype=float), unit="s", utc=True).dt.as_unit("us")
 
 
 def merged(
@@ -105,6 +117,7 @@ def merged(
         texts.append([dumps(marks[row]) if row in marks else None for row in rows])
     for name, text in zip(BOOKKEEPING, texts, strict=False):
         new[layout.prefix + name] = pd.Series(text, dtype="string")
+        new |= time_column(state, results) if name == "result_status" else {}
     if (models := answering_models(state, results)) is not None:
         name = free_name(MODEL, layout.prefix, {*cells.headers(frame), *new})
         new[name], owners[name] = pd.Series(models, dtype="string"), state.info.id

@@ -14,7 +14,7 @@ import pandas as pd
 from nbagents._core.confidence import SUFFIX
 from nbagents._core.values import Json, as_text
 from nbagents._tables import cells
-from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, names_for
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, TIME, names_for
 
 # Given a job's id and one of its columns: whether the frame has that column as the job wrote it.
 Written = Callable[[str, str], bool | None]
@@ -37,7 +37,17 @@ class Described(NamedTuple):
 def bookkeeping(names: Sequence[str]) -> set[str]:
     """Return the ``result_json`` columns and their siblings, whatever their prefix and suffix."""
     affixes = [("", ""), *_affixes(names)]
-    return {start + name + end for start, end in affixes for name in BOOKKEEPING} & set(names)
+    found = {start + name + end for start, end in affixes for name in BOOKKEEPING} & set(names)
+    return found | {name for start, end in affixes for name in time_column(names, start, end)}
+
+
+def time_column(names: Sequence[str], prefix: str, suffix: str = "") -> set[str]:
+    """Return a call's ``result_time``. Its place tells it from a user's column of that name."""
+    spellings = {
+        n + end for n in itertools.islice(names_for(TIME, prefix), 2) for end in (suffix, "")
+    }
+    status = f"{prefix}result_status{suffix}"
+    return {after for name, after in itertools.pairwise(names) if name == status} & spellings
 
 
 def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written) -> dict[str, str]:

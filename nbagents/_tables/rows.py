@@ -27,7 +27,7 @@ from nbagents._core.values import (
     objects_of,
 )
 from nbagents._tables import attachments, cells, ownership
-from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, MODEL, Layout
+from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, MODEL, TIME, Layout
 from nbagents._tables.source import Batch, PandasSource, Source
 
 
@@ -57,6 +57,7 @@ class Table:
         files: Any = None,
         text_only: str | None = None,
         rated: Sequence[str] = (),
+        timed: bool = False,
     ) -> Table:
         """``text_only`` names a verb that must refuse images and PDFs."""
         if not isinstance(prefix, str):
@@ -84,10 +85,14 @@ class Table:
         wanted = [placed[field].removeprefix(prefix) + SUFFIX for field in rated]
         beside, moved = _place(wanted, prefix, {*names} - {*replaceable} | {*placed.values()})
         notices += moved
-        # The confidence of an answer goes when the answer does.
+        earlier_time = ownership.time_column(names, prefix)
+        taken = {*names} - earlier_time | {*placed.values()}
+        time, moved = _place([TIME] * timed, prefix, taken)
+        notices += moved
+        # The confidence and the time of an answer go when the answer does.
         stale = {name + SUFFIX for name in placed.values()}.intersection(replaceable)
         written_now = {*placed.values(), *beside.values(), *(prefix + n for n in BOOKKEEPING)}
-        replaced = (written_now | stale) - inputs
+        replaced = (written_now | stale | earlier_time) - inputs
         replaced |= {prefix + MODEL}.intersection(replaceable).difference(placed)
         kept = frame.iloc[:, [at for at, name in enumerate(names) if name not in replaced]].copy()
         index, remembered = kept.index, frame.attrs.get(ATTRS_KEY, {}).get("columns", {})
@@ -101,6 +106,7 @@ class Table:
             [None if name is None else str(name) for name in index.names],
             [str(index.get_level_values(level).dtype) for level in range(index.nlevels)],
             dict(zip(rated, beside.values(), strict=True)),
+            time=time.get(TIME, ""),
         )
         return cls(kept, layout, id_column, notices, [*ours, *remembered], named_files)
 

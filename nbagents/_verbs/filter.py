@@ -54,7 +54,7 @@ def filter_rows(
     job = running.run(replace(prepared, table=table))
     raise_if_stopped(job)
     state = job.state
-    verdicts = field_values(state, job.corrections())[KEEP]
+    verdicts = field_values(state, job.corrections(), state.results)[KEEP]
     kept = frame.iloc[[row for row, verdict in enumerate(verdicts) if verdict]].copy()
     frame_export.mark_as_result(kept, job)
     keep_while_alive(kept, handle(job))

@@ -135,12 +135,14 @@ def test_answers_have_native_types():
     assert ordered(as_kind("polars", TICKETS[:0])).schema == out.schema
 
 
-def test_an_answer_that_no_native_type_holds_is_named_and_kept_as_json():
+def test_an_answer_that_no_native_type_holds_fails_its_row_and_is_kept_as_json():
     with pytest.warns(AgentsWarning, match="does not fit the column 'n'"):
         out = table(TICKETS).map(
             "{body}", output_schema={"n": int}, model=ScriptedModel({"n": 2**70})
         )
     assert (out["n"].null_count, out["result_json"][0].as_py()) == (3, f'{{"n":{2**70}}}')
+    assert out["result_status"].to_pylist() == ["failed"] * 3
+    assert out["result_error"][0].as_py().startswith("unfit answer: ")
 
 
 @pytest.mark.parametrize("kind", FRAMES)

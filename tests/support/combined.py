@@ -36,11 +36,13 @@ OPTIONS = {
     "dask": {"dask": True},
     "packs": {"rows_per_request": 2},
     "into": {"into": True},
+    "max_age": {"max_age": "1 day"},
 }
 REFUSED = {
     ("cascade", "samples"): "cannot give confidence= or samples=",
     ("cascade", "confidence"): "cannot give confidence= or samples=",
     ("cascade", "tools"): "tools and sub-agents would not run",
+    ("cascade", "max_age"): "max_age= cannot renew some",
     ("cascade", "into"): "cannot stream",
     ("packs", "tools"): "a conversation for each row",
     ("packs", "split"): "one long row in several requests",
@@ -187,6 +189,8 @@ class Question:
         assert set(out.name[out.result_status == "failed"]) <= {POISON}, set(out.result_error)
         done = out[out.result_status == "completed"]
         assert done.team.tolist() == [self.answer(name) for name in done.name]
+        assert ("result_time" in out) == ("max_age" in self.options)
+        assert "result_time" not in out or done.result_time.notna().all()
         assert ("team_confidence" in out) == bool(self.options & {"samples", "confidence"})
         if "team_confidence" in out:
             right = pytest.approx([*map(self.confidence, done.name)], abs=1e-3, nan_ok=True)

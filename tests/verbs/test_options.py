@@ -265,3 +265,15 @@ def test_a_chats_time_limit_ends_a_reply_that_never_comes(server):
     server.script = lambda seen: asyncio.Event().wait()
     with pytest.raises(AgentsError, match="time"):
         nbagents.chat(max_runtime_seconds=0.2).send("Hi")
+
+
+@pytest.mark.filterwarnings("ignore:There are too few fresh rows", "ignore:.*'letter'")
+@pytest.mark.parametrize("verb", ["filter", "reduce", "discover", "evaluate", "match", "dedupe"])
+def test_max_age_decides_whether_a_verb_asks_again(verb, server):
+    run(verb)
+    first = len(server.requests)
+    out = run(verb, max_age="1 day")
+    assert len(server.requests) == first
+    assert verb not in ("match", "dedupe") or out.result_time.notna().any()
+    run(verb, max_age="0 s")
+    assert len(server.requests) == 2 * first

@@ -12,13 +12,14 @@ from nbagents._core import loop
 from nbagents._core import state as states
 from nbagents._core.errors import AgentsError
 from nbagents._core.state import JobState
+from nbagents._core.values import dumps
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._jobs import job_corrections
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
-from nbagents._jobs.live_job import LiveJob, Work
+from nbagents._jobs.live_job import LiveJob, Work, no_item
 from nbagents._jobs.streaming import parts, results
-from nbagents._jobs.streaming.row_table import FAILED, PENDING
+from nbagents._jobs.streaming.row_table import BLOCKED, FAILED, PENDING, SKIPPED, Outcome
 from nbagents._jobs.streaming.scan import Scan
 from nbagents._sources import kinds, sinks
 from nbagents._sources.sinks import Sink
@@ -71,7 +72,31 @@ class StreamedJob(LiveJob):
     def has_more(self, status: int) -> bool:
         if status == states.FAILED:
             return bool(self.state.progress.failed)
-        return self.state.status != "completed"  # All that is left may be the output.
+        # All that is left may be the output.
+        return self.state.status != "completed" or bool(
+            self.scan and self.scan.rows.counts[PENDING]
+        )
+
+    def to_ask_again(self, item_ids: Sequence[str]) -> list[int]:
+        """Make them pending in the scan. The job itself has no rows to return."""
+        rows = (scan := self.scanned()).rows
+        if rows.counts[PENDING]:
+            raise AgentsError("The job has rows that are pending. Resume it, and then retry these.")
+        found = {item_id: rows.position_of(item_id) for item_id in item_ids}
+        for item_id in (item_id for item_id, position in found.items() if position is None):
+            raise no_item(item_id)
+        positions = [position for position in found.values() if position is not None]
+        positions = rows.sharing_tasks(positions) if self.state.recipe["reuse"] else positions
+        again = [
+            Outcome(
+                one.position, PENDING, outdated=dumps(one.answer) if one.result else one.outdated
+            )
+            for one in rows.outcomes(positions)
+            if one.status not in (SKIPPED, BLOCKED)
+        ]
+        rows.record(again)
+        scan.chosen |= {one.position for one in again}
+        return []
 
     def own_work(self, status: int) -> Work:
         stream = self.state.info.stream

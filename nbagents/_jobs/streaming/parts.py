@@ -117,6 +117,7 @@ class Parts:
             after = positions[len(prepared.items) - 1]  # Large rows leave some to the next part.
             # An earlier part may have had the same tasks.
             answers = prepared.answers(attended=self._job.approvals.attended)
+            answers = {r: a for r, a in answers.items() if positions[r] not in self._scan.chosen}
             self._rows.record([Outcome(positions[row], REUSED, *a) for row, a in answers.items()])
             if left := [row for row in range(len(prepared.items)) if row not in answers]:
                 name = f"from row {positions[left[0]] + 1:,}: {self._job.state.name}"
@@ -138,7 +139,7 @@ class Parts:
             job.running_beside = functools.partial(_running, earlier)
             inner_jobs.begin(outer, job)
 
-        info = outer.state.info
+        info, positions = outer.state.info, prepared.table.frame.index.tolist()
         job, _ = launch.start(
             prepared,
             attended=outer.approvals.attended,
@@ -146,8 +147,9 @@ class Parts:
             before_spending=join,
             quiet=True,
             again=again,
+            replaced=self._scan.to_replace(positions),
         )
-        part = _Part(job, prepared.table.frame.index.tolist())
+        part = _Part(job, positions)
         part.read = len(job.state.finished)
         self._rows.record(outcomes_of(job.state, part.positions, range(len(part.positions))))
         self._open.append(part)
@@ -224,15 +226,15 @@ def positions_of(part: JobState, scan: Scan) -> list[int]:
 def outcomes_of(part: JobState, positions: Sequence[int], rows: Sequence[int]) -> list[Outcome]:
     found = []
     for row in rows:
-        status, result, error = part.statuses[row], part.results[row], part.errors.get(row)
-        if status == states.COMPLETED and result:
-            extra = dumps(part.extras[row]) if row in part.extras else None
-            at, name = int(part.finished_at[row]), REUSED if part.reused[row] else COMPLETED
-            found.append(Outcome(positions[row], name, result, None, extra, at, None, part.info.id))
+        status, error = part.statuses[row], part.errors.get(row)
+        if status == states.COMPLETED and (answer := part.answer(row)):
+            outcome = Outcome(positions[row], REUSED if part.reused[row] else COMPLETED, *answer)
         elif status == states.FAILED and error:
-            found.append(Outcome(positions[row], FAILED, error=error, part=part.info.id))
+            outcome = Outcome(positions[row], FAILED, error=error)
         else:
-            found.append(Outcome(positions[row], PENDING, part=part.info.id))
+            outcome = Outcome(positions[row], PENDING)
+        old = part.outdated.get(row)
+        found.append(outcome._replace(part=part.info.id, outdated=old and dumps(old)))
     return found
 
 
@@ -249,6 +251,9 @@ def take_in_earlier(job: LiveJob, scan: Scan, *, with_failures: bool) -> None:
             positions = positions_of(part, scan)
             before = scan.rows.outcomes(positions)
             rows = [row for row, one in enumerate(before) if one.status in (PENDING, FAILED)]
+            if chosen := [*part.chosen_at] * bool(positions):  # An earlier answer is not theirs.
+                rows = sorted({*rows, *chosen})
+                scan.chosen |= {positions[row] for row in chosen}
             # With reuse, an answer that the lookup has left out no longer holds.
             stale = [states.COMPLETED] * reuses + [states.FAILED] * (not with_failures)
             rows = [row for row in rows if part.statuses[row] not in stale]

@@ -28,12 +28,14 @@ def state_of(
     info: JobInfo, scan: Scan, positions: Sequence[int], items: Items | None = None
 ) -> JobState:
     """Every answer counts as reused, since another job has paid for it."""
-    answers = {row: answer for row, answer in enumerate(scan.rows.answers(positions)) if answer}
+    found = scan.rows.answers(positions, timed="time" in info.layout)
+    answers = {row: answer for row, answer in enumerate(found) if answer}
     rows = [row for row in range(len(positions)) if row not in answers]
     others = list(zip(rows, scan.rows.outcomes([positions[row] for row in rows]), strict=True))
     skipped = [row for row, one in others if one.status == SKIPPED]
     items = items or Items([""] * len(positions), [], [], [])
     state = JobState(dataclasses.replace(info, skipped=skipped), items, answers)
+    state.outdated = scan.rows.outdated(positions)
     for row in skipped:
         state.apply(Event(info.created_at, "completed", row, "", {"result": "{}", "skipped": True}))
     for row, one in others:
@@ -61,7 +63,10 @@ class Tables:
         state = state_of(self._info, self._scan, positions)
         own = _within(self._corrected.own.by_row, positions)
         if Layout.of(self._info).filters:
-            verdicts, skipped = merge.field_values(state, own)[KEEP], {*state.info.skipped}
+            verdicts, skipped = (
+                merge.field_values(state, own, state.results)[KEEP],
+                {*state.info.skipped},
+            )
             lacking = [r for r, keep in enumerate(verdicts) if keep is None and r not in skipped]
             self.undecided += [positions[row] for row in lacking[: 10 - len(self.undecided)]]
             self.undecided_count += len(lacking)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import sqlite3
 import threading
 import weakref
@@ -27,7 +28,7 @@ PRAGMA journal_mode = OFF;
 CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT, source_id TEXT, key TEXT);
 CREATE TABLE outcomes (
     position INTEGER PRIMARY KEY, status TEXT, result TEXT, files TEXT, extra TEXT, at INTEGER,
-    error TEXT, part TEXT
+    error TEXT, part TEXT, outdated TEXT
 );
 CREATE INDEX failures ON outcomes (position) WHERE error NOTNULL;
 CREATE TABLE ended (number INTEGER PRIMARY KEY, position INTEGER);
@@ -43,7 +44,7 @@ INSERT INTO rows SELECT at, coalesce(name, 'row-' || (at + 1)), name, task FROM 
     FROM json_each(?2)
 )
 """
-_RECORD = "REPLACE INTO outcomes SELECT value, ?, ?, ?, ?, ?, ?, ? FROM json_each(?)"
+_RECORD = "REPLACE INTO outcomes SELECT value, ?, ?, ?, ?, ?, ?, ?, ? FROM json_each(?)"
 _NUMBER_REPEATS = """
 UPDATE rows SET {column} = {numbered} FROM (
     SELECT position AS at, row_number() OVER (PARTITION BY {column} ORDER BY position) AS n
@@ -63,6 +64,7 @@ class Outcome(NamedTuple):
     at: int | None = None
     error: str | None = None
     part: str | None = None
+    outdated: str | None = None  # JSON of the ``Answer`` that it had before it was asked again
 
     @property
     def answer(self) -> Answer:
@@ -138,8 +140,15 @@ class RowTable:
     def column(self, name: str, positions: Sequence[int]) -> list[Any]:
         return [value for (value,) in self._at(f"SELECT {name} FROM rows", positions)]
 
-    def answers(self, positions: Sequence[int]) -> list[Answer | None]:
-        """Return each row's result with its extras, in a fraction of the time of ``outcomes``."""
+    def outdated(self, positions: Sequence[int]) -> dict[int, Answer]:
+        """Return the earlier answers, by their rows' places among these."""
+        texts = enumerate(self._at("SELECT outdated FROM outcomes", positions))
+        return {row: Answer(*json.loads(text)) for row, (text,) in texts if text}
+
+    def answers(self, positions: Sequence[int], *, timed: bool) -> list[Answer | None]:
+        """Return each row's result with its extras. Without their times, that is much quicker."""
+        if timed:
+            return [one.answer if one.result else None for one in self.outcomes(positions)]
         select = "SELECT result || char(10) || coalesce(extra, '') FROM outcomes"
         texts = [text for (text,) in self._at(select, positions)]
         parts = {text: text.partition("\n") for text in set(texts) if text}
@@ -200,6 +209,10 @@ class RowTable:
         """Return how many rows have the task of this one."""
         query = "SELECT count(*) FROM rows WHERE key = (SELECT key FROM rows WHERE position = ?)"
         return int(self.query(query, position)[0][0])
+
+    def sharing_tasks(self, positions: Sequence[int]) -> list[int]:
+        query = f"SELECT position FROM rows WHERE key IN (SELECT key FROM rows WHERE position {IN})"
+        return [position for (position,) in self.query(query, dumps(positions))]
 
     def with_status(self, status: str, after: int, most: int) -> list[int]:
         query = "SELECT position FROM outcomes WHERE position > ? AND status = ? LIMIT ?"

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from nbagents._core import garbage
 from nbagents._core.errors import AgentsError
-from nbagents._core.records import Items
+from nbagents._core.records import Answer, Items
+from nbagents._core.values import dumps
 from nbagents._jobs import loaded_answers, reuse
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
@@ -42,6 +43,7 @@ class Scan:
     ) -> None:
         on_disk = environment.on_disk
         self.source, self.rows = source, RowTable(on_disk=on_disk)
+        self.chosen: set[int] = set()  # rows that the user has asked for again
         self._spool, self._starts = Spool(folder, on_disk=on_disk), [0]
         self._read(Plan.of_table(call, environment))
 
@@ -101,20 +103,31 @@ class Scan:
         for places in itertools.starmap(range, itertools.pairwise(self._starts)):
             left_out = {one.position - places.start for one in self.rows.outcomes(places)}
             asked = [row for row in range(len(places)) if row not in left_out]
-            keys, answers = self.rows.column("key", places), {}
+            keys, answers, old = self.rows.column("key", places), {}, {}
             if plan.call.reuse:
                 # Only a validator or an earlier release needs the cells.
                 texts: Any = _Lazy(lambda at=places: self.call_on(at).items.rows)  # type: ignore[misc]
                 items = Items(keys, [], texts, keys)
                 loaded_answers.admit(plan, items, template)
                 answers = reuse.answers_to(plan, items, template, asked, attended)
+                lacking = (row for row in asked if row not in answers)
+                old = reuse.too_old(plan, items, template, lacking, attended)
             found = [
                 Outcome(places[row], REUSED, *answers[row])
                 if row in answers
-                else Outcome(places[row], PENDING)
+                else Outcome(places[row], PENDING, outdated=dumps(old[row]) if row in old else None)
                 for row in asked
             ]
             self.rows.record(found, new=True)
+
+    def to_replace(self, positions: Sequence[int]) -> dict[int, Answer]:
+        """Return the earlier answers of the chosen rows that have no new one, by their places."""
+        if self.chosen.isdisjoint(positions):
+            return {}
+        now, old = self.rows.outcomes(positions), self.rows.outdated(positions).items()
+        return {
+            row: one for row, one in old if positions[row] in self.chosen and not now[row].result
+        }
 
     @property
     def weight(self) -> int:

@@ -101,6 +101,11 @@ def _check(cascade: Cascade, strong: Plan) -> None:
             "A Cascade leaves most rows without a worker, so tools and sub-agents would not run "
             "for them. Leave out the tools, role or backend, or pass the strong model itself."
         )
+    if strong.call.max_age is not None:
+        raise AgentsError(
+            "A Cascade's guarantee is for all its rows at one time, so max_age= cannot renew some. "
+            "To ask again, pass reuse=False, or the strong model itself."
+        )
     if strong.rates:
         raise AgentsError(
             "A Cascade cannot give confidence= or samples=, since the strong model sees only some "

@@ -30,8 +30,10 @@ from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._store import lookups
-from nbagents._tables.layout import BOOKKEEPING
-from nbagents._tables.merge import confidence_columns, field_values
+from nbagents._tables import cells
+from nbagents._tables.layout import BOOKKEEPING, TIME, free_name
+from nbagents._tables.merge import confidence_columns, field_values, times
+from nbagents._tables.ownership import time_column
 from nbagents._verbs.group import Group
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
 from nbagents._verbs.match.search import Search, Side
@@ -56,6 +58,7 @@ class Choice:
     error: str | None = None
     corrected: bool = False
     confidence: float | None = None
+    at: int | None = None  # when the model chose
 
 
 class Chooser:
@@ -172,7 +175,7 @@ class Chooser:
         state, corrections = job.state, job.corrections()
         rated = confidence_columns(state, _FIELD, corrections, state.results).values()
         sure = next(iter(rated), [None] * len(asked))
-        for at, pick in enumerate(field_values(state, corrections)[_FIELD]):
+        for at, pick in enumerate(field_values(state, corrections, state.results)[_FIELD]):
             near = offered[left.of_row[asked[at]]]
             numbers = [int(n) for n in (pick if many else [pick]) or () if n not in (None, _NONE)]
             if pick is None:
@@ -181,9 +184,9 @@ class Chooser:
                 error = f"no such candidate: {highest} was picked, of {len(near)}. Correct the row."
                 choice = Choice("failed", None, error)
             else:
-                choice = Choice(
-                    "completed", [near[n - 1] for n in numbers], None, at in corrections, sure[at]
-                )
+                picked, answer = [near[n - 1] for n in numbers], state.answer(at)
+                given = at in corrections, sure[at], answer.at if answer else None
+                choice = Choice("completed", picked, None, *given)
             choices[asked[at]] = choice
         return choices, job
 
@@ -224,15 +227,12 @@ def with_columns(
     call: Call,
 ) -> pd.DataFrame:
     """Return a frame with new columns and each row's status beside it, and export it if asked."""
-    outcome = {
-        f"{call.prefix}result_status": pd.Series(
-            [choice.status for choice in choices], dtype="string"
-        ),
-        f"{call.prefix}result_error": pd.Series(
-            [choice.error for choice in choices], dtype="string"
-        ),
-    }
-    replaced = {*(call.prefix + name for name in BOOKKEEPING), *new}
+    names, prefix = cells.headers(frame), call.prefix
+    replaced = {*(prefix + name for name in BOOKKEEPING), *new, *time_column(names, prefix)}
+    outcome = {f"{prefix}result_status": pd.Series([c.status for c in choices], dtype="string")}
+    if call.max_age is not None:
+        outcome[free_name(TIME, prefix, {*names} - replaced)] = times([c.at for c in choices])
+    outcome[f"{prefix}result_error"] = pd.Series([c.error for c in choices], dtype="string")
     kept = frame.loc[:, [str(name) not in replaced for name in frame.columns]]
     added = pd.DataFrame({**new, **outcome}, pd.RangeIndex(len(frame)))
     out = pd.concat([kept.reset_index(drop=True), added], axis=1).set_axis(frame.index)
