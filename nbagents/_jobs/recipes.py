@@ -53,6 +53,8 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "lead": call.lead,
         **({"tools": _webs(call.tools)} if call.tools else {}),
     }
+    if call.max_age is not None:
+        arguments |= {"max_age": f"{call.made_at - call.since:f} s", "made_at": call.made_at}
     return {
         "call": arguments if storable else None,
         "workers": workers.given(call),
