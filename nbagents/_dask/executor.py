@@ -20,6 +20,7 @@ from nbagents._dask import hooks
 from nbagents._dask.link import GRACE_SECONDS, Link
 from nbagents._dask.wire import Line, pack
 from nbagents._engine.protocols import Assignment, Coordinator, Executor, Outcome, WorkerConfig
+from nbagents._tools.web.toolset import WebTools
 
 _POLL_SECONDS, _RETRY_SECONDS = 1.0, 0.1
 _PATIENCE = "distributed.scheduler.no-workers-timeout"
@@ -81,6 +82,12 @@ def _check_config(config: WorkerConfig) -> None:
                 f"Cannot send the tool {toolset.names[0]} to the cluster: it has caller_loop=True, "
                 "and that loop is in this process. Make its client inside the function and drop "
                 "the option, or run without an executor."
+            )
+        if isinstance(toolset, WebTools) and toolset.has_credentials:
+            raise AgentsError(
+                "Cannot send Web to the cluster: its search URL has a password or a query, and "
+                "keys are never sent. Pass a search function that reads them from each worker's "
+                "environment."
             )
     if (model := config.profile.model) and getattr(model, "_own_key", False):
         raise AgentsError(

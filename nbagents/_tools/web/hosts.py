@@ -51,9 +51,10 @@ class Hosts:
     async def keep_away(self, url: URL, seconds: float, context: Context) -> None:
         """Send the host nothing for so long."""
         key, now = _key(url), asyncio.get_running_loop().time()
-        self._paused_until[key] = max(self._paused_until.get(key, 0), now + seconds)
-        self._pause(url)
-        await self.space(url, seconds, context)
+        before = self._paused_until.get(key, 0)
+        self._paused_until[key] = max(before, now + seconds)
+        if self._pause(url) and before <= now:  # For other jobs, once: the engine adds gaps up.
+            await self.space(url, seconds, context)
 
     async def space(self, url: URL, gap: float, context: Context) -> None:
         """Start a gap that was not known when the last request went out."""

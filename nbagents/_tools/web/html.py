@@ -1,13 +1,15 @@
 """An HTML page as its title, its main text, the rest of its words, and its links.
 
-trafilatura finds the main text. What it leaves out follows that, less the menus, since a firm's
-address or headcount often stands in a footer or a side box.
+trafilatura finds where the main text starts. What stands below it follows, and then what stands
+above it, less the menus: a firm's address or headcount is often in a footer or a side box.
 """
 
 from __future__ import annotations
 
+import bisect
+import copy
+import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,43 +20,57 @@ from yarl import URL
 
 from nbagents._tools.web.addresses import linked
 
-_MOST_ELEMENTS = 15_000  # Past this trafilatura takes seconds, and hundreds of megabytes.
-_MOST_LINKS = 10_000
+_MOST_TAGS, _MOST_LINKS = 80_000, 5_000
+_MAIN_TAGS = 15_000  # Past this trafilatura takes seconds, and hundreds of megabytes.
+_SHORT = 1_000  # characters, of a page or a table's row that is shown as it is
 _UNSEEN = ("head", "script", "style", "template", "svg", "select", "iframe", "title")
 _INLINE = (
     *("a", "abbr", "b", "bdi", "big", "cite", "code", "data", "em", "font", "i", "ins", "mark"),
-    *("nobr", "small", "span", "strong", "sup", "time", "u", "wbr"),
+    *("nobr", "q", "small", "span", "strong", "sub", "sup", "time", "u", "wbr"),
 )
-_IN_LINE = {"td": " | ", "th": " | ", "img": " ", "sub": "", "q": ""}
+_BREAK = "\x0b"  # which no page has left by then
 _REFRESH = re.compile(r"""url\s*=\s*["']?([^"']+)""", re.IGNORECASE)
 _CONTROLS = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_MARKUP = re.compile(r"[\s|\\-]+")
 
 
-def read(source: str, url: URL) -> tuple[str, list[tuple[URL, str]]]:
+def read(source: str, url: URL) -> tuple[str, list[tuple[URL, str]], bool]:
+    """Return the text and the links, and whether that is all of the page."""
+    # The parser would drop what follows these, which a browser shows.
+    source = re.sub(r"(?i)</(body|html)\s*>", "", _CONTROLS.sub(" ", source))
+    past = next(itertools.islice(re.finditer("<", source), _MOST_TAGS, None), None)
+    data = source[: past.start() if past else None].encode(errors="replace")
     parser = lxml.html.HTMLParser(
         encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
     )
-    # The parser would drop what follows these, which a browser shows.
-    source = re.sub(r"(?i)</(body|html)\s*>", "", _CONTROLS.sub(" ", source))
-    tree = etree.fromstring(source.encode(errors="replace") or b" ", parser)
-    if tree is None:
-        return "", []
+    if (tree := etree.fromstring(data or b" ", parser)) is None:
+        return "", [], True
     title, links = _words(tree.findtext("head/title") or ""), [*_links(tree, url)]
     etree.strip_elements(tree, *_UNSEEN, with_tail=False)
-    for link in tree.xpath("//nav//a[starts-with(@href, '/') or starts-with(@href, 'http')]"):
+    for link in tree.xpath("//nav//a[@href][not(contains(@href, ':')) or contains(@href, '//')]"):
         link.clear(keep_tail=True)
-    _keep_apart(tree)
-    etree.strip_tags(tree, *_INLINE)  # trafilatura would break a short page's sentences at these.
-    lines, main = _lines(tree), ""
-    if tree.xpath("count(//*)") <= _MOST_ELEMENTS:
-        found = trafilatura.extract(tree, favor_recall=True, fast=True, include_comments=False)
-        main = found or ""
-    shown, rest = Counter(_MARKUP.sub("", line) for line in main.split("\n")), []
-    for line in lines:
-        shown[key := _MARKUP.sub("", line)] -= 1
-        rest += [line] if key and shown[key] < 0 else []
-    return "\n\n".join(filter(None, [title, main, "\n".join(rest)])), links
+    main = _main_text(tree) if data.count(b"<") <= _MAIN_TAGS else ""
+    lines = _lines(tree)
+    start = _line_of(main, lines)
+    parts = [title, "\n".join(lines[start:]), "\n".join(lines[:start])]
+    whole = not (past or parser.error_log.filter_from_fatals())
+    return "\n\n".join(filter(None, parts)), links, whole
+
+
+def _main_text(tree: Any) -> str:
+    if tree.xpath("string-length(normalize-space())") <= _SHORT:
+        return ""
+    etree.strip_attributes(tree, "colspan", "rowspan")  # trafilatura would fill in every cell.
+    found = trafilatura.extract(
+        copy.deepcopy(tree), favor_recall=True, fast=True, include_comments=False
+    )
+    return found or ""
+
+
+def _line_of(main: str, lines: list[str]) -> int:
+    """Return the number of the line with which the main text starts."""
+    letters = [re.sub(r"\W+", "", line) for line in lines] if main else []
+    at = "".join(letters).find(re.sub(r"\W+", "", main[:500])[:40])
+    return bisect.bisect([*itertools.accumulate(map(len, letters))], at) if at > 0 else 0
 
 
 def _links(tree: Any, url: URL) -> Iterator[tuple[URL, str]]:
@@ -68,24 +84,27 @@ def _links(tree: Any, url: URL) -> Iterator[tuple[URL, str]]:
             yield to, _words(" ".join(element.itertext())) or _words(named)
 
 
-def _keep_apart(tree: Any) -> None:
-    """Boxes side by side, or a number and its footnote, must not run together as one number."""
-    for element in tree.iter(*_INLINE):
-        if element.tag == "sup":
-            element.text = f" {element.text or ''}"
-        if not element.tail and element.getnext() is not None:
-            element.tail = " "
-
-
 def _lines(tree: Any) -> list[str]:
-    parts = []
+    """Return the text with a line for each block, and for each row of a table."""
+    flat = {
+        element
+        for row in tree.xpath(f"//tr[not(.//tr)][string-length(normalize-space()) < {_SHORT}]")
+        for element in row.iterdescendants()
+    }
+    parts, in_pre = [], 0
     for event, element in etree.iterwalk(tree, ("start", "end")):
-        between = _IN_LINE.get(element.tag, "\n")
-        if event == "start":
-            parts += [between, (element.text or "").replace("\n", " ")]
+        tag, starts = element.tag, event == "start"
+        in_pre += (tag == "pre") * (1 if starts else -1)
+        text = (element.text if starts else element.tail) or ""
+        if tag in ("td", "th"):
+            before = " | " * (starts and element.getprevious() is not None)
+        elif tag in _INLINE:  # Boxes side by side, or a footnote, must not make one number.
+            before = " " * (tag == "sup" if starts else not text and element.getnext() is not None)
         else:
-            parts += [between.replace("| ", ""), (element.tail or "").replace("\n", " ")]
-    return [line for part in "".join(parts).split("\n") if (line := _words(part).strip("| "))]
+            before = " " if tag == "img" or element in flat else _BREAK
+        parts += [before, text.replace("\n", _BREAK) if in_pre else text]
+    lines = map(_words, "".join(parts).split(_BREAK))
+    return [line for line in lines if line.strip("| ")]
 
 
 def _words(text: str) -> str:

@@ -54,7 +54,8 @@ def page(url: URL, reply: Reply) -> Page:
             text = _without_broken_end(text)
             notes.append(f"The page was cut off at the limit of {reply.cut}.")
         if "html" in reply.type or (not reply.type.startswith("text/") and _IS_HTML.match(text)):
-            text, links = html.read(text, url)
+            text, links, whole = html.read(text, url)
+            notes += [] if whole else ["The page has too many tags, and was cut off."]
     if not text.strip():
         notes.append("The page has no text. It may need JavaScript, which is not run.")
     text = text[: limits.CELL_CHARACTERS]

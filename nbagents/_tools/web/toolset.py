@@ -106,6 +106,11 @@ class WebTools:
     def marked(self) -> Marked[..., Any] | None:
         return core if isinstance(core := core_of(self.search), Marked) else None
 
+    @property
+    def has_credentials(self) -> bool:
+        server = _server(self.search)
+        return bool(server and (server.user or server.password or server.query))
+
     def identity(self) -> Json:
         """``_jobs/user_code`` digests the code of a search function."""
         search = _PROVIDER if self.searcher else "function" if self.function else None
@@ -115,8 +120,7 @@ class WebTools:
 
     def recipe(self) -> Json | None:
         """Return what rebuilds its ``Web`` in another process, unless that needs code or a key."""
-        server = _server(self.search)
-        if self.function or (server and (server.user or server.password or server.query)):
+        if self.function or self.has_credentials:
             return None
         options = {"search": self.search, "allow": [*self.allow], "max_pages": self.max_pages}
         return {"kind": "web", "options": options}
