@@ -21,6 +21,7 @@ import pydantic
 import pytest
 from support import codex_support, python, rows, until
 from support.server import Say, calls, error, reports
+from support.site import Site
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, JobError, OpenAIModel
@@ -547,3 +548,21 @@ def test_a_long_row_is_read_in_parts_on_a_worker(client, server):
     frame = pd.DataFrame({"text": ["\n".join(words)]})
     out = frame.agents.map("{text}", output_schema={"words": list[str]}, split="text")
     assert list(out.words[0]) == words
+
+
+def test_workers_search_and_read_the_web_but_get_no_password(client, server):
+    with Site({"/": "In Leeds"}) as site:
+        url = site.url
+
+        def script(seen):
+            steps = [calls("search_web", query="acme"), calls("fetch_page", url=url)]
+            done = len(seen.tool_results)
+            return steps[done] if done < 2 else reports({"echo": seen.tool_results[1]})
+
+        server.script = script
+        web = nbagents.Web(lambda query: [url], allow=f"{url}/public")
+        out = rows(6).agents.map("{text}", tools=[web], output_schema=ECHO)
+        assert out.echo.str.contains("In Leeds").all()
+        assert site.paths in (["/"], ["/", "/"])  # once for each worker
+        with pytest.raises(AgentsError, match="keys are never sent"):
+            rows(1).agents.map("{text}", tools=[nbagents.Web(f"http://ann:pw@{site.host}")])
