@@ -228,7 +228,8 @@ def _stored_call(state: JobState) -> Call:
         )
     role, model = recipe["role"], recipe["model"]
     if isinstance(role, dict):
-        role = Role(**role | {"tools": [*map(kinds.rebuilt, role.get("tools", ()))]})
+        own: Json = {"tools": [*map(kinds.rebuilt, role.get("tools", ()))]}
+        role = Role(**role | own)
     parts = {
         "role": role,
         "tools": [*map(kinds.rebuilt, recipe.get("tools", ()))],

@@ -21,7 +21,7 @@ from nbagents._tools.web.reading import Page
 from nbagents._tools.web.sharing import Shared
 
 REDIRECTS = 10
-_PAGES_BYTES, _ROBOTS_BYTES = 64_000_000, 16_000_000  # of all that a job keeps
+_PAGES_BYTES, _ROBOTS_BYTES = 24_000_000, 16_000_000  # of all that a job keeps
 _ERROR_SECONDS = 300
 _ROBOTS_CHARACTERS = 512_000  # RFC 9309 asks for 500 KiB.
 

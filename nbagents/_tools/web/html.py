@@ -21,7 +21,7 @@ from yarl import URL
 from nbagents._tools.web.addresses import linked
 
 _MOST_TAGS, _MOST_LINKS = 80_000, 5_000
-_MAIN_TAGS = 15_000  # Past this trafilatura takes seconds, and hundreds of megabytes.
+_MAIN_TAGS, _MAIN_CHARACTERS = 15_000, 200_000  # Past these trafilatura takes too much memory.
 _SHORT = 1_000  # characters, of a page or a table's row that is shown as it is
 _UNSEEN = ("head", "script", "style", "template", "svg", "select", "iframe", "title")
 _INLINE = (
@@ -57,7 +57,7 @@ def read(source: str, url: URL) -> tuple[str, list[tuple[URL, str]], bool]:
 
 
 def _main_text(tree: Any) -> str:
-    if tree.xpath("string-length(normalize-space())") <= _SHORT:
+    if not _SHORT < tree.xpath("string-length(normalize-space())") <= _MAIN_CHARACTERS:
         return ""
     etree.strip_attributes(tree, "colspan", "rowspan")  # trafilatura would fill in every cell.
     found = trafilatura.extract(

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 from nbagents._core.faults import ToolError
 from nbagents._core.pages import Link, Shown
-from nbagents._tools.web.reading import Page
 
 CHARACTERS, _LINK_CHARACTERS = 12_000, 6_000
 _AROUND = 300  # characters on each side of a word that was found
 _GAP = "\n\n…\n\n"  # Without it, a quote could join two passages.
 
 
-def shown(page: Page, piece: int, find: str) -> Shown:
+def shown(page: Shown, piece: int, find: str) -> Shown:
     text, links, notes = page.text, page.links, [*page.notes]
     if find.strip():
         text, links = _found(page, find)
@@ -30,7 +29,7 @@ def shown(page: Page, piece: int, find: str) -> Shown:
     return Shown(page.url, "".join(texts[piece - 1 : piece]), listed, notes)
 
 
-def _found(page: Page, find: str) -> tuple[str, list[Link]]:
+def _found(page: Shown, find: str) -> tuple[str, list[Link]]:
     """Look for the whole phrase, or failing that for any of its words."""
     text, words = page.text, [re.escape(word) for word in find.split()[:20]]
     pattern = re.compile(r"\s+".join(words), re.IGNORECASE)
@@ -61,7 +60,8 @@ def _boundary(text: str, at: int, reach: int) -> int:
 
 
 def _texts(text: str) -> list[str]:
-    texts, start = [], 0
+    texts: list[str] = []
+    start = 0
     while start < len(text) or not texts:
         end = _boundary(text, start + CHARACTERS, CHARACTERS // 4)
         texts.append(text[start:end].strip("\n"))

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import codecs
 import itertools
+import pickle
 import re
-import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterable
 
 from yarl import URL
 
 from nbagents._core import decoding, limits
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import RowFault, ToolError
-from nbagents._core.pages import Link
+from nbagents._core.pages import Link, Shown
 from nbagents._documents import loading, pdf
 from nbagents._tools.web import addresses, html
 from nbagents._tools.web.downloads import Reply
@@ -26,19 +26,17 @@ _META_CHARSET = re.compile(rb"""<meta[^>]+charset\s*=\s*["']?([\w-]+)""", re.IGN
 _WIDER = {"iso8859-1": "cp1252", "ascii": "cp1252", "shift_jis": "cp932", "gb2312": "gb18030"}
 
 
-@dataclass(frozen=True)
 class Page:
-    """A whole page. ``notes`` say what its text lacks."""
+    """A whole page, compressed, since a job keeps many."""
 
-    url: str
-    text: str
-    links: Sequence[Link]
-    notes: Sequence[str]
+    def __init__(self, whole: Shown) -> None:
+        self._packed = zlib.compress(pickle.dumps(whole), 1)
+        self.size = len(self._packed)
 
-    @property
-    def size(self) -> int:
-        links = sum(200 + len(url) + len(label) for url, label in self.links)
-        return sys.getsizeof(self.text) + links
+    def whole(self) -> Shown:
+        """Its notes say what its text lacks."""
+        whole: Shown = pickle.loads(zlib.decompress(self._packed))
+        return whole
 
 
 def page(url: URL, reply: Reply) -> Page:
@@ -46,7 +44,7 @@ def page(url: URL, reply: Reply) -> Page:
     if reply.data is None:
         raise ToolError(f"{url} is of the type {reply.type[:80]}, which cannot be read.")
     links: Iterable[tuple[URL, str]] = ()
-    if loading.is_pdf(reply.data) and not reply.type.startswith("text/html"):
+    if reply.data.startswith(b"%PDF-") or ("pdf" in reply.type and loading.is_pdf(reply.data)):
         text, notes = _pdf(url, reply.data, reply.cut)
     else:
         text, notes = _decoded(url, reply.data, reply.charset), []
@@ -60,7 +58,7 @@ def page(url: URL, reply: Reply) -> Page:
         notes.append("The page has no text. It may need JavaScript, which is not run.")
     text = text[: limits.CELL_CHARACTERS]
     spelled = ((found, "") for found in addresses.in_full(text))
-    return Page(str(url), text, _listed(itertools.chain(links, spelled), str(url)), notes)
+    return Page(Shown(str(url), text, _listed(itertools.chain(links, spelled), str(url)), notes))
 
 
 def _listed(links: Iterable[tuple[URL, str]], own: str) -> list[Link]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
@@ -71,8 +70,9 @@ class _Tools:
         page = await self._fetcher.page(scope.address(url), context, scope.planted)
 
         def written() -> str:
-            links = [link for link in page.links if not scope.planted(URL(link.url))]
-            return pieces.shown(dataclasses.replace(page, links=links), piece, find).written()
+            whole = page.whole()
+            links = [link for link in whole.links if not scope.planted(URL(link.url))]
+            return pieces.shown(whole._replace(links=links), piece, find).written()
 
         return await loop.in_thread(written)
 
