@@ -18,7 +18,7 @@ from nbagents._files import export_cells
 from nbagents._jobs import exports, job_corrections
 from nbagents._jobs.exports import Export
 from nbagents._jobs.live_job import LiveJob
-from nbagents._tables import cells, class_names, corrections, given_values
+from nbagents._tables import cells, class_names, corrections, given_values, sourced_values
 from nbagents._tables.class_names import ClassNames
 from nbagents._tables.layout import CORRECTED, free_name
 from nbagents._tables.matching import comparable, contradicts
@@ -117,8 +117,10 @@ class _Sheet:
             for at, row in enumerate(self._rows if read else ())
             if any(contradicts(texts[n][at], source.gists[n][row]) for n in read)
         }
+        self._with_source: dict[tuple[int, str], Any] = {}  # values whose source was edited
         for name in names:
             self._read(name, own=self._known[name][0] is job.state.info)
+        self.edits = self._with_source | self.edits
 
     def may_be_of(self, marks: set[str]) -> bool:
         """Say if the edits could be the answers of an export with these marks, or on its rows."""
@@ -169,12 +171,15 @@ class _Sheet:
         marks = [None] * len(frame) if marked is None else cells.values(marked)
         whole = any(column in frame for column in source.gists)
         given: dict[int, Any] = {}
+        owner = sourced_values.owners(info.result_schema).get(field_name)
         names, lost = given_values.class_names(field), False
         for row, held, mark in zip(self._rows, export_cells.of(frame[name]), marks, strict=True):
             value = given_values.read(field, cell := plain(held))
             if isinstance(shown[row], list) and isinstance(value, str):
                 value = class_names.split(value)
             self._cells.append((row, name, key, value))
+            if owner and (blank(cell) or _same(held, said[row], names) or value == said[row]):
+                continue  # The model's source and quote follow its value, so they are no edits.
             if blank(cell):
                 if not (blank(shown[row]) or shown[row] == [] or _same(None, shown[row], names)):
                     self.emptied.append(row)
@@ -191,6 +196,9 @@ class _Sheet:
                 self.outdated.append(row)
             else:
                 self.edits[row, name] = value
+                column = owner and info.layout["fields"][owner]
+                if column and (values := source.shown.get(owner if own and owner else column)):
+                    self._with_source[row, column] = values[row]
         self.with_gaps += [(names, frame[name])] * lost
 
 

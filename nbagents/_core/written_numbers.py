@@ -61,16 +61,36 @@ _LONGEST = 60
 _SMALL = {
     word: number
     for number, word in enumerate(
-        "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-        "fifteen sixteen seventeen eighteen nineteen".split()
+        [
+            "zero",
+            "one",
+            "two",
+            "three",
+            "four",
+            "five",
+            "six",
+            "seven",
+            "eight",
+            "nine",
+            "ten",
+            "eleven",
+            "twelve",
+            "thirteen",
+            "fourteen",
+            "fifteen",
+            "sixteen",
+            "seventeen",
+            "eighteen",
+            "nineteen",
+        ]
     )
 } | {
     word: 10 * number
     for number, word in enumerate(
-        "twenty thirty forty fifty sixty seventy eighty ninety".split(), 2
+        ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"], 2
     )
 }
-_LARGE = "dozen hundred thousand lakh million crore billion trillion".split()
+_LARGE = ["dozen", "hundred", "thousand", "lakh", "million", "crore", "billion", "trillion"]
 _WORD = re.compile(
     rf"\b(?:{'|'.join([*_SMALL, *_LARGE])}|and a half"
     rf"|(?:half )?a(?= (?:{'|'.join(_LARGE)})\b))\b"
@@ -178,7 +198,8 @@ def _in_words(text: str) -> Iterator[Number]:
         gap = text[parts[-1].end : start] if parts else ""
         joined = gap in (" ", "-")
         if word in _LARGE:
-            if not joined:  # The scale of a numeral, or of no number: "several hundred".
+            # The scale of a numeral, or of no number: "several hundred".
+            if not joined or parts[-1].value >= 10**15:
                 continue
             scale = _SCALES[word][0]
             first, total = parts[-1].start, Fraction(0)

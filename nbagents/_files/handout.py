@@ -15,7 +15,7 @@ from nbagents._core.state import JobState
 from nbagents._core.values import as_text, plain
 from nbagents._files import export, export_cells
 from nbagents._files.export_cells import Column
-from nbagents._tables import cells
+from nbagents._tables import cells, sourced_values
 from nbagents._tables.class_names import ClassNames, is_flat_list
 from nbagents._tables.layout import CORRECTED, Layout, free_name
 
@@ -54,7 +54,11 @@ def _arranged(state: JobState, frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.drop(columns=dropped, errors="ignore")
     if prefix + CORRECTED in frame:
         marks = cells.values(frame[prefix + CORRECTED])
-        frame[prefix + CORRECTED] = [mark and "; ".join(json.loads(mark)) for mark in marks]
+        beside = sourced_values.owners(state.info.result_schema)
+        frame[prefix + CORRECTED] = [
+            mark and "; ".join(name for name in json.loads(mark) if name not in beside)
+            for mark in marks
+        ]
     return frame
 
 

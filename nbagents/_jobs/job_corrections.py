@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,12 +11,13 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError, suggest, warn
 from nbagents._core.records import JobInfo
+from nbagents._core.sourced import companions
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, dumps
 from nbagents._jobs import erased_notes, removed
 from nbagents._jobs.sealed_notes import PARTLY, SealedNotes, new_id
 from nbagents._store.notes import SHARED
-from nbagents._tables import corrections, given_values
+from nbagents._tables import corrections, given_values, sourced_values
 from nbagents._tables.corrections import TOPIC, Applied, Corrected
 from nbagents._tables.layout import Layout
 from nbagents._tables.merge import field_values
@@ -137,6 +139,11 @@ def listed_classes(state: JobState, store: Store) -> dict[str, tuple[Any, ...]]:
 def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]) -> None:
     """Store corrections by row, all or none. A row without values has its own withdrawn."""
     given = _checked(correctable(state, store), values, state.items.ids.__getitem__)
+    if sourced := sourced_values.at_any_depth(state.info.result_schema):
+        for at, one in enumerate(given):
+            said = json.loads(state.results[one.row] or "{}").get(one.field)
+            kept = [sourced_values.without_old_sources(v, said, sourced) for v in one.values]
+            given[at] = one._replace(values=tuple(kept))
     _write(state.info, store, given, functools.partial(_rows_of, state))
 
 
@@ -198,7 +205,7 @@ def _write(
     for info in {one.info.id: one.info for one in given}.values():
         ours, applied = [one for one in given if one.info.id == info.id], _applied(info, stored)
         described = stored.rows.describe({one.row for one in ours}, Layout.of(info).template.seen)
-        for one in ours:
+        for one in [*ours, *_outdated_sources(info, ours, applied)]:
             at, before = described[one.row], applied.notes.get((one.row, one.field), [])
             new = [corrections.note_for(info, at, one.field, value) for value in one.values]
             if new and before and all(dumps(old | new[0]) == dumps(old) for old in before):
@@ -210,7 +217,11 @@ def _write(
         # The next run of a chain reads the corrected columns, and must know the row by those.
         earlier = _corrected(own, stored).earlier
         for one in (one for one in given if one.values and one.info is not own):
-            earlier.setdefault(one.row, {})[one.name] = one.values[0]
+            cells, placed = earlier.setdefault(one.row, {}), one.info.layout["fields"]
+            cells[one.name] = one.values[0]
+            for name in companions(one.info.result_schema).get(one.field, ()):
+                if placed[name] in own.headers:
+                    cells.setdefault(placed[name], None)
         changed = [(one.row, note) for one, note in notes if one.info is own and one.row in earlier]
         if changed:
             later = SealedNotes(store, TOPIC, rows(earlier))
@@ -223,6 +234,23 @@ def _write(
             f"This job's answers were given for {columns} before this correction. "
             "Run the calls of the chain again: only the corrected rows are asked."
         )
+
+
+def _outdated_sources(info: JobInfo, given: Sequence[_Given], applied: Applied) -> list[_Given]:
+    """Return a withdrawal for each source or quote that was given with a value which now changes."""
+    sourced, owners = companions(info.result_schema), sourced_values.owners(info.result_schema)
+    named, found = {(one.row, one.field) for one in given}, []
+    for one in (one for one in given if one.values):
+        before = applied.by_row.get(one.row, {})
+        if (owner := owners.get(one.field)) and not (owner in before or (one.row, owner) in named):
+            raise AgentsError(
+                f"{one.name!r} goes with a value of yours, and the model's may change. Give "
+                f"{owner!r} too. Nothing was corrected."
+            )
+        if one.field not in before or before[one.field] != one.values[0]:
+            beside = (name for name in sourced.get(one.field, ()) if (one.row, name) not in named)
+            found += [one._replace(name=name, field=name, values=()) for name in beside]
+    return found
 
 
 def _earlier_columns(own: JobInfo, store: Store) -> Fields:

@@ -11,8 +11,9 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
+from nbagents._core.sourced import companions
 from nbagents._core.state import JobState
-from nbagents._tables import matching
+from nbagents._tables import matching, sourced_values
 from nbagents._tables.layout import Layout
 from nbagents._tables.merge import field_values
 
@@ -29,7 +30,8 @@ class Comparison:
     ----------
     agreement
         The share of the compared rows on which the runs agree. Beside a choice, a list of
-        choices or a boolean, free text and decimal scores do not count.
+        choices or a boolean, free text and decimal scores do not count. A ``Sourced`` value
+        always counts, and its source and quote never do.
     flipped
         The rows on which they do not, by a's item id, with ``<field>_a`` and ``<field>_b``.
     fields
@@ -110,26 +112,33 @@ def compare(
     if not both:
         raise AgentsError("No row has an answer in both runs. Resume or retry them, then compare.")
     values_a, values_b = field_values(a, {}, results_a), field_values(b, {}, results_b)
-    names = [name for name in values_a if name in values_b]
+    sourced = companions(a.info.result_schema) | companions(b.info.result_schema)
+    beside = {name for names in sourced.values() for name in names}
+    names = [name for name in values_a if name in values_b and name not in beside]
     if not names:
         raise AgentsError(
             f"The runs share no field: one has {list(values_a)} and the other {list(values_b)}. "
             "Give the field one name in both schemas, and use prefix= to keep the columns apart."
         )
     sets = {field.name for field in a.info.fields if field.members}
-    pairs = both.items()
+    bare_a, bare_b = _without_sources(a, values_a), _without_sources(b, values_b)
     same = pd.DataFrame(
-        {n: [_same(values_a[n][i], values_b[n][j], n in sets) for i, j in pairs] for n in names},
+        {
+            n: [_same(bare_a[n][i], bare_b[n][j], n in sets, n in sourced) for i, j in both.items()]
+            for n in names
+        },
         index=list(both),
     )
-    deciding = _deciding(a, names)
+    deciding = [*dict.fromkeys([*_deciding(a, names), *(n for n in names if n in sourced)])]
     agrees = same[deciding].all(axis=1)
     rows = agrees.index[~agrees].tolist()
     cells = [json.loads(a.items.rows[row]) for row in rows]
     flipped = {name: [row[name] for row in cells] for name in seen if name in a.info.headers}
-    for name in names:
-        flipped[f"{name}_a"] = [values_a[name][row] for row in rows]
-        flipped[f"{name}_b"] = [values_b[name][both[row]] for row in rows]
+    for name in (name for field in names for name in (field, *sourced.get(field, ()))):
+        if name in values_a:
+            flipped[f"{name}_a"] = [values_a[name][row] for row in rows]
+        if name in values_b:
+            flipped[f"{name}_b"] = [values_b[name][both[row]] for row in rows]
     if any(a.items.ids[i] != b.items.ids[j] for i, j in both.items()):
         flipped["item_id_b"] = [b.items.ids[both[row]] for row in rows]
     differing = [name for name in deciding if not same[name].all()]
@@ -145,10 +154,15 @@ def compare(
     )
 
 
-def _same(a: Any, b: Any, is_set: bool) -> bool:
+def _without_sources(state: JobState, values: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    sourced = sourced_values.at_any_depth(state.info.result_schema)
+    return {name: sourced_values.without_sources(one, sourced) for name, one in values.items()}
+
+
+def _same(a: Any, b: Any, is_set: bool, exactly: bool) -> bool:
     if is_set and isinstance(a, list) and isinstance(b, list):
         return set(a) == set(b)
-    if isinstance(a, float) and isinstance(b, float):
+    if isinstance(a, float) and isinstance(b, float) and not exactly:
         return math.isclose(a, b, rel_tol=_CLOSE) if max(abs(a), abs(b)) < 1 else a == b
     return bool(a == b)
 

@@ -15,6 +15,7 @@ from typing import Any
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import Field
 from nbagents._core.records import JobInfo
+from nbagents._core.sourced import companions
 from nbagents._core.values import Json, digest, dumps
 from nbagents._tables import given_values
 from nbagents._tables.layout import Layout
@@ -154,7 +155,13 @@ def applying(info: JobInfo, rows: Rows, notes: Sequence[Json]) -> Applied:
         else:
             found.by_row.setdefault(where, {}).update(value)
             carried |= {where} if note["instruction"] != instruction else set()
-    found.carried = len(carried)
+    for name, beside in companions(info.result_schema).items():
+        for values in found.by_row.values():
+            # The model's source and quote go with its value, and a person's with theirs.
+            given = {key: values.pop(key, None) for key in beside}
+            values |= given if name in values else {}
+    found.by_row = {row: values for row, values in found.by_row.items() if values}
+    found.carried = len(carried & found.by_row.keys())
     return found
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from nbagents._core.fields import options, types_of
+from nbagents._core.fields import SOURCED, options, types_of
 from nbagents._core.values import Json
 
 _WRITTEN = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,9})?")  # by str() of a Decimal
@@ -23,6 +23,8 @@ def declared(schema: Json | None, path: Sequence[str | None]) -> bool:
         nodes = [
             f.get("items") if step is None else f.get("properties", {}).get(step) for f in forms
         ]
+        forms = [form for node in nodes for form in options(node, schema or {})]
+        nodes = [form["properties"]["value"] if form.get(SOURCED) else form for form in forms]
         forms = [form for node in nodes for form in options(node, schema or {})]
     kinds = [types_of(form) for form in forms if types_of(form) != {"null"}]
     return kinds == [{"number"}, {"string"}]

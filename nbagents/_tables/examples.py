@@ -12,7 +12,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.schema import Schema
 from nbagents._core.template import Template, find_column
 from nbagents._core.values import as_text, blank, dumps
-from nbagents._tables import cells, given_values
+from nbagents._tables import cells, given_values, sourced_values
 
 _MOST = 500
 
@@ -31,7 +31,8 @@ def as_text_for_model(
     columns = {
         n: cells.values(examples.iloc[:, at]) for at, n in enumerate(cells.headers(examples))
     }
-    names = placed or {"result": "result"}
+    beside = sourced_values.owners(schema and schema.result_json)
+    names = {name: placed[name] for name in placed if name not in beside} or {"result": "result"}
     wanted = dict.fromkeys([*template.seen, *names.values(), *names])
     for name in wanted:  # A header's case and spacing may differ, as in a file of rows.
         with contextlib.suppress(AgentsError):
@@ -52,7 +53,7 @@ def as_text_for_model(
     for name, values in answers.items():
         column = pd.Series(values, dtype=object, name=name)
         given_values.class_names(fields.get(name)).check_not_lost(column, None in values)
-    parts = []
+    parts, sourced = [], sourced_values.at_any_depth(schema and schema.result_json)
     for row in range(len(examples)):
         answer = {}
         for name, values in answers.items():
@@ -65,6 +66,9 @@ def as_text_for_model(
             raise AgentsError(f"Row {row + 1} of examples has no answer. Fill it in, or drop it.")
         if schema:
             given_values.check(schema.result_json or schema.json, answer, f"Example {row + 1}")
+        if schema and sourced:
+            answer = sourced_values.without_sources(answer, sourced)
+            answer = sourced_values.as_answered(answer, [schema.json], schema.json)
         shown = dumps({name: columns[name][row] for name in template.seen})
         said = dumps(answer) if schema else as_text(answer["result"])
         parts.append(f"Row: {shown}\nAnswer: {said}")

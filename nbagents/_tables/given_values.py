@@ -13,6 +13,7 @@ from nbagents._core.faults import InvalidAnswer
 from nbagents._core.fields import Field, fields_of, options
 from nbagents._core.records import JobInfo
 from nbagents._core.schema import Schema
+from nbagents._core.sourced import flat_schema
 from nbagents._core.values import Json, dumps, plain
 from nbagents._tables.class_names import ClassNames
 from nbagents._tables.matching import comparable
@@ -64,7 +65,7 @@ def check_for_job(info: JobInfo, values: Json) -> None:
         except AgentsError:
             if name not in asked or isinstance(value, dict | list):
                 raise
-            check(info.schema, {name: value}, "The correction")
+            check(flat_schema(info.schema or {}) or info.schema, {name: value}, "The correction")
 
 
 def check(schema: Json | None, values: Json, what: str) -> None:

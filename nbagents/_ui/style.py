@@ -72,6 +72,11 @@ div.nba pre.nba-code { padding: 5px 8px; border-radius: 5px; background: var(--w
 .nba-thumbnails { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 8px; margin: 6px 0 }
 div.nba .nba-thumbnails img { max-width: 100%; margin: 0; border: 1px solid var(--line);
   border-radius: 4px }
+.nba-source { margin-left: 4px }
+.nba-quoted { margin: 2px 0 6px; padding-left: 10px; border-left: 2px solid var(--line);
+  color: var(--muted); overflow-wrap: anywhere }
+div.nba :is(.nba-source, .nba-quoted) a { color: color-mix(in srgb, #3b8eea 75%, var(--ink));
+  text-decoration: underline }
 .nba-section { margin-top: 12px }
 .nba-kept { max-height: 320px; margin-top: 6px; overflow: auto; scrollbar-width: thin }
 .nba-foot { margin-top: 14px; color: var(--muted) }

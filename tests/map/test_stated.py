@@ -48,6 +48,7 @@ CASES = [
     ("a dozen, two dozen", [12, 24], [1, 2]),
     ("half a million or two and a half billion", [500000, 2.5e9, 2.5], [1000000, 2]),
     ("several hundred", [], [100]),
+    ("one" + " trillion" * 40, [], [1.5]),
     ("-4, −5, -$6, minus 7, minus eight", [-4, -5, -6, -7, -8, "-4"], [4, 5, 6, 7, 8, "4"]),
     ("(1,200) and ($3.5m)", [-1200, 1200, -3.5e6], [-200]),
     ("12% or 7.1 percent or five per cent", [12, 0.12, 0.071, 7.1 / 100, 0.05, "12%"], [1.2]),
@@ -117,11 +118,28 @@ def test_the_model_is_told_which_part_is_not_stated():
 
 
 def in_words(number):
-    ones = (
-        "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
-        "sixteen seventeen eighteen nineteen"
-    ).split()
-    tens = "twenty thirty forty fifty sixty seventy eighty ninety".split()
+    ones = [
+        "one",
+        "two",
+        "three",
+        "four",
+        "five",
+        "six",
+        "seven",
+        "eight",
+        "nine",
+        "ten",
+        "eleven",
+        "twelve",
+        "thirteen",
+        "fourteen",
+        "fifteen",
+        "sixteen",
+        "seventeen",
+        "eighteen",
+        "nineteen",
+    ]
+    tens = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
     for size, name in ((10**6, "million "), (1000, "thousand "), (100, "hundred and ")):
         if number >= size:
             high, low = divmod(number, size)
@@ -159,10 +177,23 @@ def test_random_numbers_are_stated_in_every_style_and_their_neighbours_are_not()
 
 def test_random_dates_are_stated_in_every_style_and_their_neighbours_are_not():
     rng = random.Random(26)
-    styles = (
-        "{d} %B %Y|%B {d}, %Y|%b. {d}th %Y|%A, the {d}th of %B, %Y|%d-%b-%y|%d%b%Y|%Y-%m-%d|%Y/%m/%d"
-        "|%d/%m/%Y|{m}/{d}/%y|%d.%m.%Y|{d}. {m}. %Y|%Y%m%d|{y}年{m}月{d}日|{y}년 {m}월 {d}일"
-    ).split("|")
+    styles = [
+        "{d} %B %Y",
+        "%B {d}, %Y",
+        "%b. {d}th %Y",
+        "%A, the {d}th of %B, %Y",
+        "%d-%b-%y",
+        "%d%b%Y",
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "{m}/{d}/%y",
+        "%d.%m.%Y",
+        "{d}. {m}. %Y",
+        "%Y%m%d",
+        "{y}年{m}月{d}日",
+        "{y}년 {m}월 {d}일",
+    ]
     for _ in range(100):
         day = date(1950, 1, 1) + timedelta(rng.randrange(30000))
         for style in styles:

@@ -56,11 +56,11 @@ class Results:
         return _section(rows, ["30%", "8%", "62%"], head)
 
     def _latest(self) -> str:
-        state, recent = self.tally.state, {row: self.tally.row(row) for row in self.tally.latest()}
+        recent = {row: self.tally.row(row) for row in self.tally.latest()}
         latest = [row for row, one in recent.items() if one.result or one.error][:_ROWS]
         cells = self.tally.cells(latest)
         answers = {row: self.tally.values(row) for row in latest}
-        names = [field.name for field in state.info.fields]
+        names = self.tally.sourced.answers
         names = names or list(dict.fromkeys(key for answer in answers.values() for key in answer))
         names = names[:_COLUMNS] or ["result"]
         rows = [
@@ -72,6 +72,7 @@ class Results:
             for row in latest
         ]
         narrow = {field.name for field in self.tally.charted if not field.members}
+        narrow = {name for name in narrow if name not in self.tally.sourced}
         widths = ["12%" if name in narrow else "auto" for name in names]
         return _section(rows, ["9.5em", "auto", *widths], ["Latest rows", "Input", *names])
 
@@ -80,6 +81,7 @@ class Results:
             return ['<span class="nba-muted">failed</span>'] + [""] * (len(values) - 1)
         return [
             hoverable(value, self._short.get(name, {}).get(as_text(value)))
+            + self.tally.sourced.in_a_line(name, self.tally.values(row))
             for name, value in values.items()
         ]
 

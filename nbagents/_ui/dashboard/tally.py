@@ -14,6 +14,7 @@ from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import TOPIC
 from nbagents._tables.merge import confidence_of
+from nbagents._ui.sourced_html import SourcedFields
 
 CAUSES = 4  # that a summary lists
 
@@ -37,6 +38,7 @@ class Tally:
     def __init__(self, job: LiveJob) -> None:
         self.job, self.state = job, job.state
         self.charted = [field for field in self.state.info.fields if classes_of(field)]
+        self.sourced = SourcedFields(self.state.info)
         self.groups = defaultdict[Group, set[int]](set)
         self.rows: dict[int, tuple[Group, ...]] = {}  # the groups of each row that has a result
         self.changes: list[int] = []  # rows as they ended or were corrected

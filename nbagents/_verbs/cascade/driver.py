@@ -9,6 +9,7 @@ from typing import Any
 
 from nbagents._core.errors import AgentsError, missing_extra
 from nbagents._core.model import Model
+from nbagents._core.sourced import companions
 from nbagents._core.values import Json, digest, dumps
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._jobs import kinds
@@ -105,6 +106,11 @@ def _check(cascade: Cascade, strong: Plan) -> None:
         raise AgentsError(
             "A Cascade cannot give confidence= or samples=, since the strong model sees only some "
             "rows. Leave them out, or pass the strong model itself."
+        )
+    if sourced := companions(strong.schema and strong.schema.result_json):
+        raise AgentsError(
+            f"A Cascade predicts most answers, so it has no source for {min(sourced)!r}. Give the "
+            "field a plain type in place of Sourced, or pass the strong model itself."
         )
     fields = strong.schema.fields if strong.schema else ()
     other = [field.name for field in fields if field.kind not in ("choice", "boolean")]

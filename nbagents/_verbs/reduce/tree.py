@@ -12,7 +12,7 @@ import pandas as pd
 from nbagents._api import listings
 from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import QUOTE, subschemas
+from nbagents._core.fields import QUOTE, SOURCED, subschemas
 from nbagents._core.schema import Schema
 from nbagents._core.values import Json, digest, dumps
 from nbagents._jobs.call import Call
@@ -74,11 +74,13 @@ class Tree:
     def __post_init__(self) -> None:
         self._asked, schema = self.call, self.call.output_schema
         self.schema = None if schema is None else Schema(schema)
-        if self.schema and any(node.get(QUOTE) for node in subschemas(self.schema.json)):
-            raise AgentsError(
-                "reduce cannot check a Quote, since it reads summaries of the rows. Make the field "
-                "a str, or find the quotations with map. The result's .sources has the cited rows."
-            )
+        for mark, kind in (QUOTE, "Quote"), (SOURCED, "Sourced field"):
+            if self.schema and any(node.get(mark) for node in subschemas(self.schema.json)):
+                raise AgentsError(
+                    f"reduce cannot check a {kind}, since it reads summaries of the rows. Give the "
+                    "field a plain type, or find the quotations with map. The result's .sources "
+                    "has the cited rows."
+                )
         Plan.of(self.call, self.environment)  # The fields come last, so they are checked now.
         self.call = dataclasses.replace(
             self.call, instruction=_ROWS, output_schema=Cited, confidence=False, samples=1

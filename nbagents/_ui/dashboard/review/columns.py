@@ -14,7 +14,7 @@ from nbagents._ui.dashboard.class_names import shortened
 from nbagents._ui.dashboard.review.listing import Listing
 from nbagents._ui.dashboard.tally import Tally
 
-_FIELDS, _NAME, _INPUT = 12, 24, 24
+_FIELDS, _NAME, _INPUT, _SOURCED = 12, 24, 24, 40
 
 
 class Cell(NamedTuple):
@@ -52,7 +52,10 @@ class Columns:
                 html = f'<span class="nba-corrected">✎ {html}</span>'
             elif not (at or values):
                 html = f'<span class="nba-muted">{one.status}</span>'
-            cells.append(Cell(name, self._width(name, name), html))
+            html += tally.sourced.in_a_line(name, values)
+            cells.append(
+                Cell(name, _SOURCED if name in tally.sourced else self._width(name, name), html)
+            )
             if (title := name + SUFFIX) in self._listing.rated:
                 sure = tally.confidence(row, name)
                 html = self._value(title, None if sure is None else f"{sure:.3f}")
@@ -94,6 +97,18 @@ def input_html(tally: Tally, row: int) -> str:
     """Return all that the model saw of a row."""
     pictures = thumbnails.of_row(*tally.with_input(row), thumbnails.LARGE)
     return in_full(tally.cells([row])[row]) + pictures
+
+
+def answer_html(tally: Tally, row: int) -> str:
+    """Return the model's answer. A corrected ``Sourced`` value takes the place of the model's."""
+    sourced, values = tally.sourced, tally.values(row)
+    return "".join(
+        markup.label(f"Answer: {name}") + sourced.in_full(name, values)
+        if name in sourced
+        else in_full({f"Answer: {name}": value})
+        for name, value in tally.answer(row).items()
+        if name not in sourced.beside
+    )
 
 
 def in_full(values: Json) -> str:

@@ -35,7 +35,7 @@ class Listing:
         self._rows: list[int] = []
         self.rows: Rows = self._rows
         self.unsorted = 0  # rows that came after the sort, and stand at the end
-        self.fields = [field.name for field in controls.state.info.fields]
+        self.fields = [*tally.sourced.answers]
         # The field of each column of confidences.
         self.rated = {n + SUFFIX: n for n in controls.state.info.layout.get("confidences", ())}
         self._listed, self._read = set[int](), 0

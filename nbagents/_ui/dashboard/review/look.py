@@ -44,6 +44,7 @@ div.nba .nba-rows table.nba-table :is(th, td) { box-sizing: border-box; height: 
 div.nba .nba-rows table.nba-table tr:has(.nba-chosen) td {
   background: color-mix(in srgb, #3b8eea 16%, transparent) }
 .nba .nba-rows:has(.nba-empty) > .widget-toggle-buttons { display: none }
+.nba .nba-rows .nba-source a { position: relative; z-index: 2 }
 .nba-empty { padding: 16px; color: var(--muted); text-align: center }
 .nba-corrected { color: color-mix(in srgb, #d99114 65%, var(--ink)); font-weight: 600 }
 .nba .nba-row-reader > .nba-line > .nba-grow { flex-basis: 240px }

@@ -37,13 +37,11 @@ class OpenRow:
         self.editor = Editor(maker, fields, values, draft)
         self._outcome, self._saving = self._outcome_now(), False
 
-        reading = columns.input_html(listing.tally, row)
+        self._input = columns.input_html(listing.tally, row)
         if error := listing.tally.row(row).error:
-            reading += markup.note(error, "bad")
-        reading += columns.in_full(
-            {f"Answer: {name}": value for name, value in listing.tally.answer(row).items()}
-        )
-        reading += markup.label("Transcript") + history.html(*listing.tally.with_agent(row))
+            self._input += markup.note(error, "bad")
+        self._history = markup.label("Transcript") + history.html(*listing.tally.with_agent(row))
+        self._reading = maker.html(self._reading_html(), "nba-whole")
         self._remarks = maker.html(self._remarks_html())
         buttons = maker.line(
             maker.button("Save correction", self._save, "nba-primary"),
@@ -51,7 +49,7 @@ class OpenRow:
         )
         inputs = maker.stack(self._remarks, *self.editor.inputs.values(), classes="nba-inputs")
         form = maker.stack(inputs, buttons, classes="nba-editor nba-new")
-        self.widget = maker.line(maker.html(reading, "nba-whole"), form, classes="nba-opened")
+        self.widget = maker.line(self._reading, form, classes="nba-opened")
 
     def outdated(self) -> bool:
         """Say if the row was run again, or corrected from elsewhere, since it was drawn."""
@@ -62,13 +60,17 @@ class OpenRow:
     def _outcome_now(self) -> Row:
         return self._listing.tally.row(self.row)
 
+    def _reading_html(self) -> str:
+        return self._input + columns.answer_html(self._listing.tally, self.row) + self._history
+
     def _remarks_html(self) -> str:
         tally, subset = self._listing.tally, self._listing.subset
         beside = subset.rows.get(self.row, {}) if subset else {}
         said = {title: value for title, (_, value) in beside.items()}
         answer = tally.answer(self.row)
         for name in tally.corrections.get(self.row, ()):
-            said[f"✎ {name} is corrected. The model said"] = answer.get(name)
+            if name not in tally.sourced.beside:
+                said[f"✎ {name} is corrected. The model said"] = answer.get(name)
         return columns.in_full(said)
 
     def _announce(self) -> None:
@@ -86,6 +88,7 @@ class OpenRow:
                 return
             finally:
                 self._saving, self._remarks.value = False, self._remarks_html()
+            self._reading.value = self._reading_html()
             self.editor.mark_saved(self._listing.tally.values(self.row))
             values = ", ".join(
                 f"{name} to {as_text(v) or 'nothing'}" for name, v in changes.items()
@@ -97,7 +100,7 @@ class OpenRow:
     def _take_back(self) -> None:
         corrected = self._job.corrected()
         names = [*corrected.own.by_row.get(self.row, ()), *corrected.earlier.get(self.row, ())]
-        if names:
+        if names := [name for name in names if name not in self._listing.tally.sourced.beside]:
             self._announce()
             reviews.correct(self._job, {self.row: {}})
             self._remarks.value = self._remarks_html()
