@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from nbagents._core.packing import PACK, Trial
 from nbagents._core.state import JobState
+from nbagents._tables import sourced_values
 
 SIZES = (40, 20, 10, 5)
 TRIALS = (*SIZES, 1)
@@ -47,7 +48,8 @@ class Check:
         if not (checked := _checked(state)):
             return None
         results = (json.loads(state.results[row] or "{}") for row in checked)
-        names = [*dict.fromkeys(name for result in results for name in result)]
+        beside = sourced_values.owners(state.info.result_schema)
+        names = [*dict.fromkeys(n for result in results for n in result if n not in beside)]
         exact = {
             f.name for f in state.info.fields if f.classes or f.kind not in ("string", "other")
         }

@@ -23,7 +23,7 @@ from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.unreadable_files import refuse_named_files
-from nbagents._tables import cells, examples, unsent
+from nbagents._tables import cells, examples, sourced_values, unsent
 from nbagents._tables.layout import known_fields
 from nbagents._tables.rows import Table
 from nbagents._tables.unsent import Unsent
@@ -61,6 +61,7 @@ class PreparedCall:
             call.instruction,
             fields=[field.name for field in fields],
             rated=[field.name for field in confidence.rated(fields) if plan.rates],
+            owners=sourced_values.owners(plan.schema and plan.schema.result_json),
             columns=call.columns,
             files=call.attachments,
             id_column=call.id_column,

@@ -25,6 +25,7 @@ _NOTED = ("id", "headers", "identity", "earlier_identities", "skipped")
 _TEXT = ("instruction", "model", "schema", "result_schema", "layout")
 _BLANK = JobInfo("", "", 0, "", None, [], "", "", "", "", "", 0)
 _OF_TYPES = {"type", "format", "required", "$ref", "minimum", "maximum", "items", "anyOf", "oneOf"}
+_OF_TYPES |= {"x-sourced", "x-source-of"}
 _OF_NAMES = {"properties", "$defs", "definitions"}
 
 

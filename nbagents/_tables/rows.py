@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,8 +57,10 @@ class Table:
         files: Any = None,
         text_only: str | None = None,
         rated: Sequence[str] = (),
+        owners: Mapping[str, str] | None = None,
     ) -> Table:
-        """``text_only`` names a verb that must refuse images and PDFs."""
+        """``text_only`` names a verb that must refuse images and PDFs. ``owners`` has the field
+        that each source and quote belongs to."""
         if not isinstance(prefix, str):
             raise AgentsError(f'prefix must be text, such as "v2_", not {prefix!r}.')
         names = cells.headers(frame)
@@ -80,7 +82,7 @@ class Table:
         template = dataclasses.replace(template, files=(*named_files, *held))
         inputs = {*template.seen, id_column}
         replaceable = [name for name in ours if name not in inputs]
-        placed, notices = _place(fields, prefix, set(names) - set(replaceable))
+        placed, notices = _place(fields, prefix, set(names) - set(replaceable), owners)
         wanted = [placed[field].removeprefix(prefix) + SUFFIX for field in rated]
         beside, moved = _place(wanted, prefix, {*names} - {*replaceable} | {*placed.values()})
         notices += moved
@@ -206,11 +208,14 @@ def _with_columns(
 
 
 def _place(
-    fields: Sequence[str], prefix: str, theirs: set[str]
+    fields: Sequence[str], prefix: str, theirs: set[str], owners: Mapping[str, str] | None = None
 ) -> tuple[dict[str, str], list[str]]:
     taken = theirs | {prefix + name for name in BOOKKEEPING}
     placed, notices = {field: prefix + field for field in fields}, []
-    for field in [field for field in fields if prefix + field in taken]:
+    moved = [field for field in fields if prefix + field in taken]
+    # A source and a quote are named after their value's column, and not after the user's.
+    following = [name for name, of in (owners or {}).items() if of in moved and name not in moved]
+    for field in moved + following:
         name = f"{prefix}result_{field}"
         if name in taken or name in placed.values():
             raise AgentsError(
@@ -218,5 +223,6 @@ def _place(
                 'taken. Pass a prefix, such as prefix="new_", or rename the field.'
             )
         placed[field] = name
-        notices.append(f"Your column {prefix + field!r} is kept, and the results go to {name!r}.")
+        notice = f"Your column {prefix + field!r} is kept, and the results go to {name!r}."
+        notices += [notice] * (field in moved)
     return placed, notices
