@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime, time
 from fractions import Fraction
 
@@ -16,6 +17,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?", re.ASCII)
 _ISO_TIME = re.compile(r"\d\d:\d\d(?::\d\d)?(?:Z|\+\d\d:\d\d)?", re.ASCII)
 _DECIMAL = re.compile(r"-?\d{1,40}(?:\.\d{1,40})?(?:[eE][+-]?\d\d?)?", re.ASCII)
 _GROUPS = re.compile(r"\d+(?:(?:[.,]|[ ()/-]{1,3})\d+)*")
+_FRACTION = re.compile(r"\d+[.,]\d+")
 _ONE_NUMBER = re.compile(r"\d+[.,]\d+|\d{1,3}(?:[ .,]\d{3})+(?:[.,]\d+)?")
 _CODE_DIGITS = range(5, 35)
 """How many digits a postcode, a phone number or an account number has."""
@@ -63,8 +65,8 @@ class _Quote:
     def days(self) -> set[tuple[int, int, int | None]]:
         return {d.value for d in written_dates.days(self.text) if self.holds(d.start, d.end)}
 
-    def has_number(self, value: float) -> bool:
-        if isinstance(value, int):
+    def has_number(self, value: float | Fraction) -> bool:
+        if not isinstance(value, float):
             return any(number.value == value for number in self.numbers())
         return any(math.isclose(number.value, value, rel_tol=1e-15) for number in self.numbers())
 
@@ -82,7 +84,7 @@ class _Quote:
         codes = set()
         for run in _GROUPS.finditer(self.text):
             if _ONE_NUMBER.fullmatch(run[0]):
-                if self.holds(*run.span()) and not re.fullmatch(r"\d+[.,]\d+", run[0]):
+                if self.holds(*run.span()) and not _FRACTION.fullmatch(run[0]):
                     codes.add(_digits(run[0]))
                 continue
             groups = [
@@ -129,52 +131,52 @@ def _unstated_date(value: datetime, quote: _Quote) -> str | None:
 
 
 def _unstated_in_text(value: str, quote: _Quote) -> str | None:
-    numbers = quote.numbers()
-    stated = {number.value for number in numbers}
     if _DECIMAL.fullmatch(value):
-        found = Fraction(value) in stated or (
-            value.isdecimal() and len(value) in _CODE_DIGITS and value in quote.codes()
-        )
+        is_code = value.isdecimal() and len(value) in _CODE_DIGITS
+        found = quote.has_number(Fraction(value)) or (is_code and value in quote.codes())
         return None if found else _no_number(value)
-
     text = _plain(value)
+    unchecked = {digit.start() for digit in re.finditer(r"\d", text)}
+    for find in (_same_numbers, _same_dates, _same_codes):
+        for start, end in find(text, quote):
+            unchecked.difference_update(range(start, end))
+        if not unchecked:
+            return None
+    return _no_number(next(_GROUPS.finditer(text, min(unchecked)))[0])
+
+
+def _same_numbers(text: str, quote: _Quote) -> Iterator[tuple[int, int]]:
+    numbers = quote.numbers()
+    stated, whole = {n.value for n in numbers}, {n.value for n in numbers if not n.bare}
     readings: dict[int, list[Number]] = defaultdict(list)
     for number in written_numbers.in_digits(text):
         readings[number.start].append(number)
-    whole = {number.value for number in numbers if not number.bare}
-    unchecked = {digit.start() for digit in re.finditer(r"\d", text)}
-
-    def accept(start: int, end: int) -> None:
-        unchecked.difference_update(range(start, end))
-
-    for start, found_here in readings.items():
-        end = min(number.end for number in found_here)
+    for start, found in readings.items():
+        end = min(number.end for number in found)
         # "3.5m" may be metres, but "3.5 billion" is not stated by a 3.5 of any other scale.
-        unit = text[end : max(number.end for number in found_here)].strip()
-        if any(
-            (len(unit) < 3 and number.value in whole) if number.bare else number.value in stated
-            for number in found_here
+        short = len(text[end : max(number.end for number in found)].strip()) < 3
+        if any((short and n.value in whole) if n.bare else n.value in stated for n in found):
+            yield start, end
+
+
+def _same_dates(text: str, quote: _Quote) -> Iterator[tuple[int, int]]:
+    stated, found = quote.days(), list(written_dates.days(text))
+    with_day = {(day.start, day.end) for day in found if day.value[2]}
+    for start, end, value in found:
+        if value in stated and (value[2] or (start, end) not in with_day):
+            yield start, end
+
+
+def _same_codes(text: str, quote: _Quote) -> Iterator[tuple[int, int]]:
+    codes = quote.codes()
+    spelled = {run[0] for run in _GROUPS.finditer(quote.text) if quote.holds(*run.span())}
+    negative = {number.start for number in written_numbers.in_digits(text) if number.value < 0}
+    for run in _GROUPS.finditer(text):
+        if _FRACTION.fullmatch(run[0]) or (run.start() in negative and run[0].isdecimal()):
+            continue
+        digits = {_digits(run[0]), _digits(run[0].replace("(0)", ""))}
+        is_version = run[0].count(".") > 1 and not _ONE_NUMBER.fullmatch(run[0])
+        if (is_version and run[0] in spelled) or any(
+            len(d) in _CODE_DIGITS for d in digits & codes
         ):
-            accept(start, end)
-    if unchecked:
-        days, codes = quote.days(), quote.codes()
-        spelled = {run[0] for run in _GROUPS.finditer(quote.text) if quote.holds(*run.span())}
-        dated = list(written_dates.days(text))
-        with_day = {(day.start, day.end) for day in dated if day.value[2]}
-        for day in dated:
-            if day.value in days and (day.value[2] or (day.start, day.end) not in with_day):
-                accept(day.start, day.end)
-        for run in _GROUPS.finditer(text):
-            digits = _digits(run[0].replace("(0)", ""))
-            if any(number.value < 0 for number in readings.get(run.start(), [])[:1]):
-                continue
-            if not _ONE_NUMBER.fullmatch(run[0]) and not run[0].isdecimal() and run[0] in spelled:
-                accept(*run.span())  # A version, such as 1.2.3.
-            elif len(digits) in _CODE_DIGITS and not re.fullmatch(r"\d+[.,]\d+", run[0]):
-                if {digits, _digits(run[0])} & codes:
-                    accept(*run.span())
-    if not unchecked:
-        return None
-    first = min(unchecked)
-    end = max((number.end for number in readings.get(first, [])), default=0)
-    return _no_number(text[first:end] or next(_GROUPS.finditer(text, first))[0])
+            yield run.span()

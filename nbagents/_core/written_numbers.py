@@ -58,38 +58,12 @@ _OPENED = re.compile(rf"\({_CURRENCY}\Z")
 _RANGE = re.compile(rf" ?(?:[-~]|to|and|or|bis|à|a) ?{_CURRENCY}")
 _LONGEST = 60
 
-_SMALL = {
-    word: number
-    for number, word in enumerate(
-        [
-            "zero",
-            "one",
-            "two",
-            "three",
-            "four",
-            "five",
-            "six",
-            "seven",
-            "eight",
-            "nine",
-            "ten",
-            "eleven",
-            "twelve",
-            "thirteen",
-            "fourteen",
-            "fifteen",
-            "sixteen",
-            "seventeen",
-            "eighteen",
-            "nineteen",
-        ]
-    )
-} | {
-    word: 10 * number
-    for number, word in enumerate(
-        ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"], 2
-    )
-}
+_ONES = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_SMALL = dict(zip(f"{_ONES} {_TENS}".split(), [*range(20), *range(20, 100, 10)], strict=True))
 _LARGE = ["dozen", "hundred", "thousand", "lakh", "million", "crore", "billion", "trillion"]
 _WORD = re.compile(
     rf"\b(?:{'|'.join([*_SMALL, *_LARGE])}|and a half"
@@ -117,11 +91,10 @@ def in_digits(text: str) -> Iterator[Number]:
             Number(start, end, sign * value, bool(units)) for value in values for sign in signs
         ]
         found += [Number(start, unit_end, n.value * unit) for n in found for unit in units]
-        for low in last:
-            if not low.bare and _RANGE.fullmatch(text, low.end, start):
-                # The unit of "3-5 million" is that of both ends.
-                if any(abs(low.value) < value for value in values):
-                    yield from (Number(low.start, unit_end, low.value * unit) for unit in units)
+        for low in (low for low in last if _RANGE.fullmatch(text, low.end, start)):
+            # The unit of "3-5 million" is that of both ends.
+            if not low.bare and any(abs(low.value) < value for value in values):
+                yield from (Number(low.start, unit_end, low.value * unit) for unit in units)
         yield from found
         last = found
 

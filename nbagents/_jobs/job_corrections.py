@@ -139,11 +139,7 @@ def listed_classes(state: JobState, store: Store) -> dict[str, tuple[Any, ...]]:
 def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]) -> None:
     """Store corrections by row, all or none. A row without values has its own withdrawn."""
     given = _checked(correctable(state, store), values, state.items.ids.__getitem__)
-    if sourced := sourced_values.at_any_depth(state.info.result_schema):
-        for at, one in enumerate(given):
-            said = json.loads(state.results[one.row] or "{}").get(one.field)
-            kept = [sourced_values.without_old_sources(v, said, sourced) for v in one.values]
-            given[at] = one._replace(values=tuple(kept))
+    given = _without_old_sources(state.info, given, state.results.__getitem__)
     _write(state.info, store, given, functools.partial(_rows_of, state))
 
 
@@ -154,12 +150,15 @@ def write_in_batches(
     id_column: str | None,
     values: Mapping[int, Mapping[str, Any]],
     item_id: Callable[[int], str],
-    fields: Iterable[str] = (),
+    results: Mapping[int, str | None] | None = None,
 ) -> None:
-    """As ``write``. ``fields`` are those that the answers have, for a job that declares none."""
+    """As ``write``. ``results`` has the model's answers to those rows."""
+    results = results or {}
+    fields = {field for result in results.values() for field in json.loads(result or "{}")}
     known = _correctable(info, store, info.layout["fields"] or fields)
     rows = functools.partial(BatchedRows, info, frames, id_column)
-    _write(info, store, _checked(known, values, item_id), rows)
+    given = _checked(known, values, item_id)
+    _write(info, store, _without_old_sources(info, given, results.get), rows)
 
 
 class _Given(NamedTuple):
@@ -194,6 +193,20 @@ def _checked(
             info, field = known[name]
             found[row, info.id, field] = _Given(row, name, info, field, value)
     return list(found.values())
+
+
+def _without_old_sources(
+    info: JobInfo, given: list[_Given], result: Callable[[int], str | None]
+) -> list[_Given]:
+    """A record is corrected whole, so a person hands back the model's quotes that are in it."""
+    if not (sourced := sourced_values.at_any_depth(info.result_schema)):
+        return given
+    found = []
+    for one in given:
+        said = json.loads(result(one.row) or "{}").get(one.field)
+        values = (sourced_values.without_old_sources(v, said, sourced) for v in one.values)
+        found.append(one._replace(values=tuple(values)))
+    return found
 
 
 def _write(
@@ -237,7 +250,7 @@ def _write(
 
 
 def _outdated_sources(info: JobInfo, given: Sequence[_Given], applied: Applied) -> list[_Given]:
-    """Return a withdrawal for each source or quote that was given with a value which now changes."""
+    """Return a withdrawal for each source or quote that was given with a value which changes."""
     sourced, owners = companions(info.result_schema), sourced_values.owners(info.result_schema)
     named, found = {(one.row, one.field) for one in given}, []
     for one in (one for one in given if one.values):

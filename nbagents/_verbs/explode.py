@@ -15,6 +15,7 @@ import pandas as pd
 from nbagents._core.errors import AgentsError, warn
 from nbagents._core.fields import Field, item_fields
 from nbagents._core.records import JobInfo
+from nbagents._core.sourced import companions
 from nbagents._core.template import find_column
 from nbagents._jobs import writers
 from nbagents._jobs.environment import Environment
@@ -54,12 +55,18 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
 
     rows = frame.take(np.repeat(np.arange(len(frame)), [len(found) for found in lists]).astype(int))
     flat = rows.reset_index(drop=True)
+    for other in (split := _beside(origin, info, names)):
+        texts = []
+        for row, cell in enumerate(frame.iloc[:, names.index(other)]):
+            own = _items(cell, row, other)
+            texts += own if len(own) == len(lists[row]) else [None] * len(lists[row])
+        flat.isetitem(names.index(other), pd.array(texts, dtype="string"))
     out = pd.concat([flat.iloc[:, :at], pd.DataFrame(new), flat.iloc[:, at + 1 :]], axis=1)
     out.index, out.columns.name = rows.index, frame.columns.name
     out.attrs = {**frame.attrs}
     if origin:
         known = frame.attrs.get(ATTRS_KEY, {})
-        owners = {n: job for n, job in known.get("columns", {}).items() if n != name}
+        owners = {n: job for n, job in known.get("columns", {}).items() if n not in (name, *split)}
         paths = {n: path for n, path in known.get(_EXPLODED, {}).items() if n != name}
         paths |= {placed[key]: [*origin, key] for key in fields}
         out.attrs[ATTRS_KEY] = {**known, "columns": owners, _EXPLODED: paths}
@@ -71,6 +78,15 @@ def _origin(frame: pd.DataFrame, name: str, environment: Environment) -> list[st
     if writer := writers.of(frame, name, environment):
         return [writer.info.id, writer.field_of(name)]
     return list(frame.attrs.get(ATTRS_KEY, {}).get(_EXPLODED, {}).get(name, ()))
+
+
+def _beside(origin: list[str], info: JobInfo | None, names: list[str]) -> list[str]:
+    """Return the columns that have a source and a quote for each item of a list of ``Sourced``."""
+    if not (info and len(origin) == 2):
+        return []
+    listed = {field.name for field in info.fields if field.kind == "other"}
+    fields = listed.intersection(companions(info.result_schema).get(origin[1], ()))
+    return [name for field in fields if (name := info.layout["fields"][field]) in names]
 
 
 def _declared(origin: list[str], info: JobInfo | None) -> tuple[Field | None, dict[str, Field]]:

@@ -117,29 +117,20 @@ def test_the_model_is_told_which_part_is_not_stated():
     assert unstated("2021-03-01T10:00:00", "1 March 2021").startswith("10:00:00 is not a time")
 
 
+ONES = (
+    "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|thirteen|fourteen|fifteen"
+    "|sixteen|seventeen|eighteen|nineteen"
+)
+TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
+STYLES = (
+    "{d} %B %Y|%B {d}, %Y|%b. {d}th %Y|%A, the {d}th of %B, %Y|%d-%b-%y|%d%b%Y|%Y-%m-%d|%Y/%m/%d"
+    "|%d/%m/%Y|{m}/{d}/%y|%d.%m.%Y|{d}. {m}. %Y|%Y%m%d|{y}年{m}月{d}日|{y}년 {m}월 {d}일"
+)
+
+
 def in_words(number):
-    ones = [
-        "one",
-        "two",
-        "three",
-        "four",
-        "five",
-        "six",
-        "seven",
-        "eight",
-        "nine",
-        "ten",
-        "eleven",
-        "twelve",
-        "thirteen",
-        "fourteen",
-        "fifteen",
-        "sixteen",
-        "seventeen",
-        "eighteen",
-        "nineteen",
-    ]
-    tens = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+    ones = ONES.split("|")
+    tens = TENS.split("|")
     for size, name in ((10**6, "million "), (1000, "thousand "), (100, "hundred and ")):
         if number >= size:
             high, low = divmod(number, size)
@@ -177,23 +168,7 @@ def test_random_numbers_are_stated_in_every_style_and_their_neighbours_are_not()
 
 def test_random_dates_are_stated_in_every_style_and_their_neighbours_are_not():
     rng = random.Random(26)
-    styles = [
-        "{d} %B %Y",
-        "%B {d}, %Y",
-        "%b. {d}th %Y",
-        "%A, the {d}th of %B, %Y",
-        "%d-%b-%y",
-        "%d%b%Y",
-        "%Y-%m-%d",
-        "%Y/%m/%d",
-        "%d/%m/%Y",
-        "{m}/{d}/%y",
-        "%d.%m.%Y",
-        "{d}. {m}. %Y",
-        "%Y%m%d",
-        "{y}年{m}月{d}日",
-        "{y}년 {m}월 {d}일",
-    ]
+    styles = STYLES.split("|")
     for _ in range(100):
         day = date(1950, 1, 1) + timedelta(rng.randrange(30000))
         for style in styles:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -129,7 +128,6 @@ class StreamedJob(LiveJob):
 
     def correct(self, values: Mapping[int, Mapping[str, Any]]) -> None:
         info, rows = self.state.info, self.scanned().rows
-        answers = (outcome.result or "{}" for outcome in rows.outcomes(sorted(values)))
         job_corrections.write_in_batches(
             info,
             self.environment.store,
@@ -137,7 +135,7 @@ class StreamedJob(LiveJob):
             info.stream["options"]["id_column"],
             values,
             lambda position: rows.column("id", [position])[0],
-            {field for answer in answers for field in json.loads(answer)},
+            dict(rows.shown("position, result", sorted(values))),
         )
 
     def _frames(self) -> Iterator[Any]:
