@@ -62,6 +62,7 @@ class PreparedCall:
             fields=[field.name for field in fields],
             rated=[field.name for field in confidence.rated(fields) if plan.rates],
             owners=sourced_values.owners(plan.schema and plan.schema.result_json),
+            timed=call.max_age is not None,
             columns=call.columns,
             files=call.attachments,
             id_column=call.id_column,
