@@ -109,6 +109,12 @@ def _plain(text: str) -> str:
         text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text.translate(_SIGNS))
         text = re.sub(r"(?<=\d)，(?=\d{3}(?!\d))", ",", text)
         text = re.sub("[\u00ad\u200b-\u200f\u2060]", "", text)
+        # Unicode's normal form of "1½" is "11⁄2".
+        text = re.sub(
+            r"(?:(?<=\d) )?([1-9])⁄([2-9])(?!\d)",
+            lambda m: str(int(m[1]) / int(m[2]) % 1)[1:],
+            text,
+        )
     # A line break or a tab parts two numbers, where a space may group the digits of one.
     text = re.sub(r"(?<=\d)(?: *[\t\r\n]| {2})\s*(?=\d)", "; ", text)
     return re.sub(r"\s+", " ", text).lower()

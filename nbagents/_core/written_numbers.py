@@ -42,7 +42,7 @@ _SCALE = "|".join(
 _PERCENT = r"%|per ?cent\b|pct\b|prozent\b|pour ?cent\b|por ?cie?nto\b"
 _UNIT = re.compile(rf"[ -]?(?:(?P<scale>{_SCALE})|{_PERCENT})")
 _NUMERAL = re.compile(
-    r"(?<![\d:/a-z])(?<!\d[.,])[1-9]\d{0,2}(?: \d{3}(?!\d))+(?:[.,]\d+)?"
+    r"(?<!\d)(?<!\b[a-z])(?<!\d[.,:/])[1-9]\d{0,2}(?: \d{3}(?!\d))+(?:[.,]\d+)?"
     r"|(?:(?<![\w.,)%])\.)?\d+(?:[.,]\d+|'\d{3}(?!\d))*(?:e[+-]?\d\d?(?!\w))?"
 )
 _SPELLINGS = [

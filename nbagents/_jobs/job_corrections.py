@@ -139,7 +139,7 @@ def listed_classes(state: JobState, store: Store) -> dict[str, tuple[Any, ...]]:
 def write(state: JobState, store: Store, values: Mapping[int, Mapping[str, Any]]) -> None:
     """Store corrections by row, all or none. A row without values has its own withdrawn."""
     given = _checked(correctable(state, store), values, state.items.ids.__getitem__)
-    given = _without_old_sources(state.info, given, state.results.__getitem__)
+    given = _without_old_sources(state.info, given, state.outcomes()[1].__getitem__)
     _write(state.info, store, given, functools.partial(_rows_of, state))
 
 

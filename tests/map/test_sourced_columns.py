@@ -92,7 +92,7 @@ def test_every_file_and_table_has_the_value_in_its_type_with_its_source_and_quot
     with duckdb.connect() as db:
         db.register("native", native)
         for table in ("'job.parquet'", "'frame.parquet'", "'into.parquet'", "native"):
-            sales, day, *rest = db.sql(f"select {columns} from {table}").fetchone()
+            sales, day, *rest = db.sql(f"select {columns} from {table}").fetchall()[0]
             assert isinstance(sales, Decimal) or table in ("'into.parquet'", "native")
             found = Decimal(sales), pd.Timestamp(day).date(), *rest
             assert found == (*expected, ACME[2]), table
@@ -248,7 +248,7 @@ def test_examples_and_known_answers_are_plain_values():
     assert scores.accuracy.tolist() == [pytest.approx(2 / 3)]
     audit = out.agents.audit("kind", labels=dict(gold.truth))
     assert audit.accuracy().estimate == pytest.approx(2 / 3)
-    assert frame.agents.pilot("{text}", **options).sample.kind_quote.count() == 8
+    assert frame.agents.pilot("{text}", **options).answers.kind_quote.count() == 8
 
     judge = ScriptedModel({"keep": True})
     assert out.agents.filter("Is it a firm?", model=judge).kind_quote.count() == 8
