@@ -61,7 +61,7 @@ class PreparedCall:
             call.instruction,
             fields=[field.name for field in fields],
             rated=[field.name for field in confidence.rated(fields) if plan.rates],
-            owners=sourced_values.owners(plan.schema and plan.schema.result_json),
+            owners=sourced_values.owners(plan.schema.result_json if plan.schema else None),
             timed=call.max_age is not None,
             columns=call.columns,
             files=call.attachments,

@@ -31,7 +31,8 @@ def as_text_for_model(
     columns = {
         n: cells.values(examples.iloc[:, at]) for at, n in enumerate(cells.headers(examples))
     }
-    beside = sourced_values.owners(schema and schema.result_json)
+    written = schema.result_json if schema else None
+    beside = sourced_values.owners(written)
     names = {name: placed[name] for name in placed if name not in beside} or {"result": "result"}
     wanted = dict.fromkeys([*template.seen, *names.values(), *names])
     for name in wanted:  # A header's case and spacing may differ, as in a file of rows.
@@ -53,7 +54,7 @@ def as_text_for_model(
     for name, values in answers.items():
         column = pd.Series(values, dtype=object, name=name)
         given_values.class_names(fields.get(name)).check_not_lost(column, None in values)
-    parts, sourced = [], sourced_values.at_any_depth(schema and schema.result_json)
+    parts, sourced = [], sourced_values.at_any_depth(written)
     for row in range(len(examples)):
         answer = {}
         for name, values in answers.items():

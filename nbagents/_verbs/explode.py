@@ -56,11 +56,11 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
     rows = frame.take(np.repeat(np.arange(len(frame)), [len(found) for found in lists]).astype(int))
     flat = rows.reset_index(drop=True)
     for other in (split := _beside(origin, info, names)):
-        texts = []
+        texts: list[Any] = []
         for row, cell in enumerate(frame.iloc[:, names.index(other)]):
             own = _items(cell, row, other)
             texts += own if len(own) == len(lists[row]) else [None] * len(lists[row])
-        flat.isetitem(names.index(other), pd.array(texts, dtype="string"))
+        flat.isetitem(names.index(other), pd.Series(texts, dtype="string").array)
     out = pd.concat([flat.iloc[:, :at], pd.DataFrame(new), flat.iloc[:, at + 1 :]], axis=1)
     out.index, out.columns.name = rows.index, frame.columns.name
     out.attrs = {**frame.attrs}

@@ -152,7 +152,9 @@ class _ArrowRows(HeldRows):
         return self._rebuilt(kept, {})
 
     def exploded(self, out: pd.DataFrame, column: str) -> Any:
-        new = [name for name in out.columns if name == column or name not in self.frame]
+        # The lists of sources and quotes beside the column have become text.
+        same = {n for n in out if n in self.frame and out[n].dtype == self.frame[n].dtype}
+        new = [name for name in out.columns if name == column or name not in same]
         return self._rebuilt(out, {name: inferred(name, out[name]) for name in new})
 
     def linked(self, out: pd.DataFrame, right: HeldRows | None = None) -> Any:

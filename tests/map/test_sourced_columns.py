@@ -29,7 +29,7 @@ SCHEMA = {
     "sales": Sourced[Decimal],
     "founded": Sourced[dt.date],
     "teams": list[Sourced[int]],
-    "leads": [{"name": str, "size": Sourced[int]}],
+    "leads": [{"who": str, "size": Sourced[int]}],
 }
 
 
@@ -57,7 +57,7 @@ def looks_up(turn):
         "sales": said("12.50", "sales 12.50", url),
         "founded": said("2021-03-03", "3 March 2021", url),
         "teams": [said(4, "Teams of 4", url), said(5, "and 5", url)],
-        "leads": [{"name": "Ada", "size": said(4, "Teams of 4", url)}],
+        "leads": [{"who": "Ada", "size": said(4, "Teams of 4", url)}],
     }
 
 
@@ -98,6 +98,7 @@ def test_every_file_and_table_has_the_value_in_its_type_with_its_source_and_quot
             assert found == (*expected, ACME[2]), table
     leads = out.agents.explode("leads")
     assert cells(leads, ["size", "size_source", "size_quote"]) == [4, ACME[1], "Teams of 4"]
+    assert nbagents.table(native).explode("teams")["teams_quote"][1].as_py() == "and 5"
     teams = out.agents.explode("teams")
     assert teams.teams_quote.tolist() == ["Teams of 4", "and 5"] * 2
     assert (teams.teams.tolist(), teams.teams_source.iloc[0]) == ([4, 5] * 2, ACME[1])
@@ -168,7 +169,7 @@ def test_a_corrected_value_has_no_source_but_the_one_given_with_it():
     assert cells(job.to_frame()) == ACME
 
     lead = out.leads[0][0]
-    job.correct("row-1", leads=[lead | {"size": 6}, lead | {"name": "Bo"}], teams=[6])
+    job.correct("row-1", leads=[lead | {"size": 6}, lead | {"who": "Bo"}], teams=[6])
     leads, quotes = cells(job.to_frame(), ["leads", "teams_quote"])
     assert ([one["size_quote"] for one in leads], quotes) == ([None, "Teams of 4"], None)
 

@@ -112,7 +112,7 @@ def _check(cascade: Cascade, strong: Plan) -> None:
             "A Cascade cannot give confidence= or samples=, since the strong model sees only some "
             "rows. Leave them out, or pass the strong model itself."
         )
-    if sourced := companions(strong.schema and strong.schema.result_json):
+    if sourced := companions(strong.schema.result_json if strong.schema else None):
         raise AgentsError(
             f"A Cascade predicts most answers, so it has no source for {min(sourced)!r}. Give the "
             "field a plain type in place of Sourced, or pass the strong model itself."
