@@ -95,7 +95,7 @@ def tool(
     rpm : float, optional
         The most calls a minute, evenly spaced. A row's clock stops while it waits.
     cache : bool
-        Rows of a job that pass the same arguments share one call. Failures are not kept.
+        It only reads: equal calls of a job are made once, and equal rows share one worker.
     timeout : float, optional
         Seconds after which a call counts as failed. It is made once more before the model is told.
     caller_loop : bool

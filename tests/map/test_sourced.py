@@ -122,7 +122,7 @@ def test_what_a_sub_agent_read_counts_and_what_it_says_does_not():
         if turn.number == 0:
             return call("spawn_agent", message="look")
         if turn.number == 1:
-            return call("wait_agent", targets=[json.loads(turn.tool_results[0])["agent_id"]])
+            return call("wait_agent")
         if turn.number == 2:
             return {"staff": said(555, "employs 555 people", "wait_agent")}
         return {"staff": said(17, "employs 17 people", "registry")}
