@@ -137,6 +137,7 @@ class Reply:
     logprobs: Sequence[Token] = ()
     no_logprobs: bool = False  # They were wanted, and the server refuses them.
     found: Sequence[Link] = ()  # the pages that a hosted search gave: see ``Model.for_search``
+    paused: bool = False  # The provider goes on with this turn if ``message`` is sent back.
     pack: Json | None = None  # the engine's mark: see ``_core/packing.py``
 
     @property
@@ -271,10 +272,11 @@ class Model(ABC):
         """
         return False
 
-    def for_search(self) -> Model | None:
+    def for_search(self, *, asked: bool = False) -> Model | None:
         """Return this model with its provider's web search turned on, if there is one.
 
         It takes a query as its one message. Its price and its replies' costs include the fees.
+        If the user has ``asked`` for it, the server need not be known to have a search.
         """
         return None
 

@@ -105,6 +105,10 @@ class Calls:
                 if not limit.lowered(fault):
                     raise
             else:
+                if reply.paused:
+                    request = replace(request, messages=[*request.messages, reply.message])
+                    size = size_of(request, model)
+                    continue
                 if not (reply.truncated and limit.raised(reply.tokens)):
                     break
                 self._emit("error", text=LONGER.format(limit.cut))
@@ -128,6 +132,8 @@ class Calls:
             async with watch if model.remote else contextlib.nullcontext():
                 reply = await model.reply(request)
             usage.tokens, usage.headers, usage.cost = reply.tokens, reply.headers, reply.cost
+            if reply.fault and reply.cause is RateLimited:  # of a hosted tool, in a paid reply
+                raise RateLimited(reply.fault)
         for notice in reply.notices:
             self._emit("notice", text=notice)
         if reply.fault and reply.passing:
@@ -155,7 +161,8 @@ class Calls:
         try:
             yield ticket, usage
         except RateLimited as fault:
-            coordinator.settle(ticket, CallResult("limited", usage.tokens, dict(fault.headers)))
+            limited = CallResult("limited", usage.tokens, dict(fault.headers), usage.cost)
+            coordinator.settle(ticket, limited)
             raise
         except BaseException as error:
             free = isinstance(error, Fault) and not error.billed
