@@ -20,8 +20,9 @@ from nbagents._api.packing import Packing
 from nbagents._core import limits
 from nbagents._core.batches import SHARE_OF_PRICE
 from nbagents._core.errors import AgentsError
-from nbagents._core.events import starts_row
+from nbagents._core.events import Event, starts_row
 from nbagents._core.packing import AUTO
+from nbagents._core.pages import SEARCH
 from nbagents._core.records import Items
 from nbagents._core.state import COMPLETED, FAILED, JobState
 from nbagents._core.template import ATTACHMENTS
@@ -254,20 +255,27 @@ def _measured(
 ) -> list[Measured]:
     """Measure the sample where it ran, which for a reused row is an earlier job."""
     wanted = dict(list(sizes.items())[:_MEASURED])
-    found = _take(job, wanted, packed)
+    share = SHARE_OF_PRICE if full.plan.batch else 1
+    found = _take(job, wanted, packed, share)
     reused = [row for row, key in enumerate(job.state.items.keys) if key in wanted]
     paying = Counter(origin.job for origin in origins.of(job, reused).values())
     for other, _ in paying.most_common():
         if wanted and other != job.id:
             try:
-                found += _take(registry.open_job(full.plan.environment, other), wanted, packed)
+                earlier = registry.open_job(full.plan.environment, other)
+                found += _take(earlier, wanted, packed, share)
             except AgentsError:  # It was pruned, or is running in another process.
                 continue
     return found
 
 
-def _take(job: LiveJob, wanted: dict[str, int], packed: Packing | None) -> list[Measured]:
-    """Measure the wanted rows that this job ran, and strike them off."""
+def _take(
+    job: LiveJob, wanted: dict[str, int], packed: Packing | None, share: float
+) -> list[Measured]:
+    """Measure the wanted rows that this job ran, and strike them off.
+
+    The full run pays ``share`` of these costs. A search is never batched, so it counts for more.
+    """
     state, found = job.state, []
     for row, key in enumerate(state.items.keys):
         if key in wanted and state.attempts[row] and state.statuses[row] in (COMPLETED, FAILED):
@@ -277,8 +285,10 @@ def _take(job: LiveJob, wanted: dict[str, int], packed: Packing | None) -> list[
             worker = next(
                 (e.agent for e in events if e.at == start), ""
             )  # A batch pays before that.
-            paid = (e for e in events if e.kind == "usage" and e.at <= end)
-            if used := [e.data for e in paid if start <= e.at or e.agent == worker]:
+            events_of_try = [
+                e for e in events if e.at <= end and (start <= e.at or e.agent == worker)
+            ]
+            if used := [e.data for e in events_of_try if e.kind == "usage"]:
                 used, turns = packing.usual(used, state.extras.get(row, {}), packed)
                 costs = [call["cost"] for call in used]
                 tokens = sum(call["input_tokens"] + call["output_tokens"] for call in used)
@@ -291,11 +301,26 @@ def _take(job: LiveJob, wanted: dict[str, int], packed: Packing | None) -> list[
                 )
                 times = times or 1
                 cost = None if None in costs else sum(costs) * times
-                cost = cost and cost / (SHARE_OF_PRICE if "batch" in used[0] else 1)
+                live = _of_searches(events_of_try) * times
+                paid_share = SHARE_OF_PRICE if "batch" in used[0] else 1
+                cost = cost and (cost - live) / paid_share + live / share
                 seconds = (end - start) * times / turns
                 fresh = sum(call["input_tokens"] - call["cached_tokens"] for call in used) * times
                 found.append(Measured(wanted.pop(key), round(tokens * times), cost, seconds, fresh))
     return found
+
+
+def _of_searches(events: Sequence[Event]) -> float:
+    """Return what was paid while an agent searched the web."""
+    searching, dollars = set[tuple[str, str]](), 0.0
+    for event in events:
+        if event.kind == "tool_call" and event.data["name"] == SEARCH:
+            searching.add((event.agent, event.data["id"]))
+        elif event.kind == "tool_result":
+            searching.discard((event.agent, event.data["id"]))
+        elif event.kind == "usage" and any(agent == event.agent for agent, _ in searching):
+            dollars += event.data["cost"] or 0
+    return dollars
 
 
 def _ids(items: Items, rows: Sequence[int]) -> pd.Index[str]:
