@@ -58,6 +58,19 @@ def dearest_of_openai(tier: str | None = None) -> Price:
     return dearest(filter(None, (listed(name, "", tier) for name in names)))
 
 
+@functools.cache
+def search_fee(model: str, provider: str, usual: float) -> float | None:
+    """Return the dollars for one web search. None says that the list knows the model to lack it."""
+    import genai_prices
+
+    try:
+        found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider)
+    except LookupError:  # It is newer than the list.
+        return usual
+    rate = found.model_price.web_searches_kcount
+    return None if rate is None else float(rate) / 1000
+
+
 def dearest(prices: Iterable[Price]) -> Price:
     """Return a price that is below none of these, for a request of any size."""
     every = list(prices)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 import nbagents
-from support import contract
+from support import contract, server, standin
 from support.server import Server
 
 KEY = "made-up-key-0123456789"
@@ -392,3 +392,168 @@ class Gemini(Vendor):
                 "totalTokenCount": FRESH + CACHED + WRITTEN + HIDDEN,
             },
         }
+
+
+@dataclass
+class Found:
+    """What a hosted search gives: ``pages`` as (url, title), of which the last is cited.
+
+    ``error`` is in the vendor's words. A ``paused`` turn ends before its search has run.
+    """
+
+    pages: tuple = ()
+    searches: int = 1
+    error: str | None = None
+    paused: bool = False
+    ending: str | None = None
+
+    @property
+    def billed(self):
+        return 0 if self.error or self.paused else self.searches
+
+
+PROSE = "See https://made-up.example/by-the-model for more."
+SEARCH_TOKENS = (9000, 100)
+
+
+class Searching:
+    """Set ``search`` to a function from a query to a ``Found`` or an HTTP response.
+
+    ``searched`` has the bodies of those requests, and ``fees`` counts the searches billed.
+    """
+
+    def __init__(self):
+        self.search, self.searched, self.fees = lambda query: Found(), [], 0
+        super().__init__()
+
+    async def _generate(self, request):
+        body = json.loads(await request.read())
+        if not any(self.is_search(tool) for tool in body.get("tools", ())):
+            return await super()._generate(request)
+        self.searched.append(body)
+        self.search_headers = request.headers
+        try:
+            bearer = request.headers.get("authorization", "")
+            need(KEY in request.headers.get(self.key_header, bearer), "invalid api key")
+            need(len(body["tools"]) == 1, "a search takes no other tools")
+            found = self.search(self.read_search(request, body))
+        except Refused as refusal:
+            return self.error(400, str(refusal))
+        if isinstance(found, web.StreamResponse):
+            return found
+        await asyncio.sleep(0.01)
+        self.fees += found.billed
+        return web.json_response(self.write_search(body, found))
+
+
+class SearchingOpenAI(Searching, Server):
+    name, key_header, error = "gpt-5.4-mini", "authorization", staticmethod(server.error)
+
+    def model(self, name=None, **settings):
+        where = {"base_url": self.url, "api_key": KEY}
+        return nbagents.OpenAIModel(name or self.name, **where | settings)
+
+    def is_search(self, tool):
+        return tool["type"] == "web_search"
+
+    def read_search(self, request, body):
+        from openai.types.responses.response_create_params import ResponseCreateParamsBase
+
+        need(request.path == "/v1/responses", "Invalid value: 'web_search'.")
+        unknown = body.keys() - ResponseCreateParamsBase.__annotations__.keys()
+        need(not unknown, f"Unknown parameter: {unknown}.")
+        effort = body.get("reasoning", {}).get("effort")
+        need(effort != "minimal", "web_search cannot be used with reasoning.effort 'minimal'.")
+        need(not (effort and "gpt-4" in body["model"]), "Unsupported parameter: 'reasoning'.")
+        return body["input"][0]["content"]
+
+    def write_search(self, body, found):
+        reply = standin.responses_reply(1, body["model"], None, PROSE, SEARCH_TOKENS[0])
+        reply["usage"] |= {"output_tokens": SEARCH_TOKENS[1], "total_tokens": sum(SEARCH_TOKENS)}
+        action = {"type": "search", "query": "query"}
+        call = {"id": "ws_1", "type": "web_search_call", "action": action}
+        call["status"] = found.error or "completed"
+        if "web_search_call.action.sources" in body["include"]:
+            action["sources"] = [{"type": "url", "url": url} for url, _ in found.pages]
+            action["sources"] += [{"type": "api", "name": "oai-weather"}]
+        if "web_search_call.results" in body["include"]:
+            call["results"] = [
+                {"type": "text_result", "url": url, "title": title} for url, title in found.pages
+            ]
+        place = {"type": "url_citation", "start_index": 0, "end_index": 3}
+        reply["output"][0]["content"][0]["annotations"] = [
+            place | {"url": f"{url}?utm_source=openai", "title": title}
+            for url, title in found.pages[-1:]
+        ]
+        reply["output"][:0] = [call] * bool(found.searches)
+        if found.ending:
+            reply |= {"status": "incomplete", "incomplete_details": {"reason": found.ending}}
+        return reply | {"tool_usage": {"web_search": {"num_requests": found.billed}}}
+
+
+class SearchingAnthropic(Searching, Anthropic):
+    def is_search(self, tool):
+        return tool.get("type", "").startswith("web_search_20")
+
+    def read_search(self, request, body):
+        forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
+        need(not (forced and "opus-5-5" in body["model"]), self.refusals["tool"])
+        for message in body["messages"][1:]:
+            need(message["role"] == "assistant", "a paused turn goes back as it came")
+            need(message["content"][-1]["type"] == "server_tool_use", "no assistant prefill")
+        return self.read(request, body).prompt
+
+    def write_search(self, body, found):
+        number = len(body["messages"]) if found.paused else len(body["messages"]) - 1
+        call = {"type": "server_tool_use", "id": f"srvtoolu_{number}", "name": "web_search"}
+        pages = [{"url": url, "title": title} for url, title in found.pages]
+        content = [{"type": "web_search_result", "encrypted_content": "Eq0", **p} for p in pages]
+        if found.error:
+            content = {"type": "web_search_tool_result_error", "error_code": found.error}
+        result = {"type": "web_search_tool_result", "tool_use_id": call["id"], "content": content}
+        place = {"type": "web_search_result_location", "encrypted_index": "Eo8", "cited_text": "x"}
+        text = {"type": "text", "text": PROSE, "citations": [place | p for p in pages[-1:]] or None}
+        blocks = [call | {"input": {"query": "query"}}, result, text]
+        blocks = blocks[:1] if found.paused else blocks[bool(number) :]
+        usage = dict(zip(("input_tokens", "output_tokens"), SEARCH_TOKENS, strict=True))
+        usage["server_tool_use"] = {"web_search_requests": found.billed, "web_fetch_requests": 0}
+        ending = "pause_turn" if found.paused else found.ending
+        reply = self.write(body, Answer("", ending=ending))
+        return reply | {"content": blocks if found.searches else [text], "usage": usage}
+
+
+class SearchingGemini(Searching, Gemini):
+    def is_search(self, tool):
+        return "googleSearch" in tool
+
+    def read_search(self, request, body):
+        need("responseJsonSchema" not in body["generationConfig"], "no schema with a search")
+        return self.read(request, body | {"tools": ()}).prompt
+
+    def write_search(self, body, found):
+        reply = self.write(body, Answer(PROSE, ending=found.ending))
+        read, written = SEARCH_TOKENS
+        reply["usageMetadata"] = {
+            "promptTokenCount": 50,
+            "toolUsePromptTokenCount": read - 50,
+            "candidatesTokenCount": written,
+            "totalTokenCount": read + written,
+        }
+        if not found.searches:
+            return reply
+        [candidate] = reply["candidates"]
+        grounding = {"webSearchQueries": [f"query {n}" for n in range(found.searches)]}
+        if found.pages:
+            segment = {"partIndex": 1, "endIndex": 3, "text": PROSE[:3]}
+            grounding["groundingChunks"] = [{"web": {"uri": u, "title": t}} for u, t in found.pages]
+            cited = {"segment": segment, "groundingChunkIndices": [len(found.pages) - 1]}
+            grounding["groundingSupports"] = [cited]
+        candidate["groundingMetadata"] = grounding
+        if body.get("toolConfig", {}).get("includeServerSideToolInvocations"):
+            tool = {"id": "search1", "toolType": "GOOGLE_SEARCH_WEB"}
+            call = {"toolCall": tool | {"args": {"queries": grounding["webSearchQueries"]}}}
+            result = {"toolResponse": tool | {"response": {"search_suggestions": "<div></div>"}}}
+            candidate["content"]["parts"][:1] = [call, result]
+            for support in grounding.get("groundingSupports", ()):
+                support["segment"]["partIndex"] = 2
+        return reply

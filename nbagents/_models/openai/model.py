@@ -31,6 +31,7 @@ from nbagents._models.openai import (
     formats,
     logprobs,
     responses_api,
+    search,
     step_down,
     wire,
 )
@@ -38,6 +39,7 @@ from nbagents._models.openai.address import OPENAI_URL as OPENAI_URL
 from nbagents._models.openai.address import locate
 from nbagents._models.openai.billing import Billing
 from nbagents._models.openai.formats import Format
+from nbagents._models.search import Searcher
 
 if TYPE_CHECKING:
     from nbagents._models.openai.batch_api import BatchApi
@@ -142,7 +144,7 @@ class OpenAIModel(Model):
         self._api = api or self._address.default_api
         self._check_api(request_params)
         self._form = None if answer_format == "auto" else Format[answer_format.upper()]
-        stated = None if price is None else prices.stated(price)
+        self._stated = None if price is None else prices.stated(price)
         self._rpm = None if rpm is None else limits.positive_number("rpm", rpm)
         self._tpm = None if tpm is None else limits.positive_number("tpm", tpm)
         self._given: Json = {"api": api, "price": price, "rpm": rpm, "tpm": tpm, **request_params}
@@ -151,7 +153,7 @@ class OpenAIModel(Model):
         self._given |= {"batch": True} if batch else {}
         self._sort(request_params)
         self._set_patience()
-        self._billing = Billing(name, self._address, stated, self._params, batch=batch)
+        self._billing = Billing(name, self._address, self._stated, self._params, batch=batch)
         self._endpoints: dict[str | None, Endpoint] = {}
         self._logprobs, self._marks = logprobs.Allowance(), caching.Marks(self._params)
         self._shown = self._address.hosted or formats.is_shown(name)
@@ -220,6 +222,20 @@ class OpenAIModel(Model):
         """Send a request with the model's parameters to another route, while ``connected``."""
         body = {"model": self.name, **self._params, **body}
         return await self._connection.post(path, body)
+
+    async def _respond(self, billing: Billing, body: Json) -> tuple[Reply, Json]:
+        """Send just this to the Responses API, and return the reply also as it came."""
+        received, headers = await self._connection.post(responses_api.PATH, body)
+        return self._read(responses_api, received, headers, billing), received
+
+    def for_search(self, *, asked: bool = False) -> Searcher | None:
+        if not search.is_offered(self.name, self._address, asked=asked):
+            return None
+        billing = Billing(self.name, self._address, self._stated, {}, batch=False)
+        send = partial(self._respond, billing)
+        return search.ResponsesSearcher(
+            self, send, billing, self._params, azure=self._address.azure
+        )
 
     def cost_of(self, received: Json, headers: Mapping[str, str], tokens: Tokens) -> float | None:
         return self._billing.cost(received, headers, tokens)
@@ -342,14 +358,16 @@ class OpenAIModel(Model):
             return await self._exchange(request, form, marked)
         return self._read(api, received, headers)
 
-    def _read(self, api: Any, received: Any, headers: Mapping[str, str]) -> Reply:
+    def _read(
+        self, api: Any, received: Any, headers: Mapping[str, str], billing: Billing | None = None
+    ) -> Reply:
         try:
             if isinstance(received, list):  # as Gemini wraps an error
                 received = received[0]
             tokens, price = api.tokens(received), self.endpoint.price
             if tokens and not tokens.input and (price is None or price.input):
                 tokens = None  # No prompt is empty, so the server did not count what is billed.
-            cost = self._billing.cost(received, headers, tokens)
+            cost = (billing or self._billing).cost(received, headers, tokens)
             if error := api.error(received):
                 fault = wire.inner_fault(error, headers)
                 fault.billed = bool(tokens or received.get("choices") or received.get("output"))

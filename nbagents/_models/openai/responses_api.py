@@ -97,6 +97,12 @@ def reply(received: Json) -> Reply:
     return Reply(_said(output), fault=fault, cause=cause, logprobs=written)
 
 
+def citations(output: list[Json]) -> list[Json]:
+    parts = [part for item in output if item["type"] == "message" for part in _parts(item)]
+    notes = [note for part in parts for note in part.get("annotations") or ()]
+    return [note for note in notes if note.get("type") == "url_citation"]
+
+
 def _parts(item: Json) -> list[Json]:
     content = item.get("content") or []
     return [{"type": "output_text", "text": content}] if isinstance(content, str) else content

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import importlib.util
 import re
@@ -43,6 +44,16 @@ def passes_urls_on(model: Any) -> bool:
     while hasattr(model, "wrapped"):
         model = model.wrapped
     return any(_PASS_URLS_ON.match(kind.__module__) for kind in type(model).__mro__)
+
+
+def without_settings(model: Any) -> Any:
+    """Return a model that has the same client. pydantic-ai would merge its settings into ours."""
+    if not model.settings:
+        return model
+    if hasattr(model := copy.copy(model), "wrapped"):
+        model.wrapped = without_settings(model.wrapped)
+    model._settings = None  # noqa: SLF001
+    return model
 
 
 def installed() -> bool:

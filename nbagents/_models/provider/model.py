@@ -20,12 +20,14 @@ from nbagents._core.values import Json, dumps, plain
 from nbagents._models import attachment_refusals, content, prices, redirects, timeouts, vision
 from nbagents._models.http_faults import keyless
 from nbagents._models.openai.address import NO_KEY, Address, header_names, locate
-from nbagents._models.provider import caching, clients, errors, replies, requests
+from nbagents._models.openai.model import OpenAIModel
+from nbagents._models.provider import caching, clients, errors, replies, requests, search
 from nbagents._models.provider.output_room import OutputRoom
+from nbagents._models.search import Searcher
 from nbagents._models.strict import for_server
 
 if TYPE_CHECKING:
-    from pydantic_ai import models
+    from pydantic_ai import messages, models
 
 _INSTALL = '`pip install ".[providers]"` in your clone (the nbagents on PyPI is another project)'
 _SELF_HOSTED = ("ollama", "vllm", "litellm")
@@ -136,6 +138,7 @@ class ProviderModel(Model):
         needs_limit = self._system == "anthropic" and "max_tokens" not in self._settings
         self._room = OutputRoom.of(model) if needs_limit else None
         self._cache = caching.of(model, self._settings)
+        self._offer = search.Offer.of(model)
         secrets.remember(parts.password)
         clients.remember_keys(model)
         for header, value in self._settings.get("extra_headers", {}).items():
@@ -194,7 +197,8 @@ class ProviderModel(Model):
         if self._holds_secrets():
             raise TypeError("a model with its own client, headers or password may hold a key")
         access = {key: value for key, value in self._access.items() if key != "api_key"}
-        return {**vars(self), "_ready": None, "_access": access}
+        kept = {name: value for name, value in vars(self).items() if name != "_as_openai"}
+        return {**kept, "_ready": None, "_access": access}
 
     def _holds_secrets(self) -> bool:
         headers = "extra_headers" in self._settings
@@ -232,8 +236,32 @@ class ProviderModel(Model):
 
     @functools.cached_property
     def _rates(self) -> Price | None:
-        tier, server = self._settings.get("service_tier"), _VENDORS.get(self._system, self._server)
+        return self._rates_at(self._settings.get("service_tier"))
+
+    def _rates_at(self, tier: str | None) -> Price | None:
+        server = _VENDORS.get(self._system, self._server)
         return self._price or prices.listed(self._model_name, server, tier)
+
+    def for_search(self, *, asked: bool = False) -> Searcher | None:
+        if self._system == "openai":
+            searcher = self._as_openai.for_search(asked=asked)
+            return searcher and searcher.paced_as(self)
+        if not (self._offer and (asked or self._offer.is_known_at(self._server))):
+            return None
+        send = functools.partial(self._respond, alone=True)
+        return search.ProviderSearcher(
+            self, send, self._offer, self._rates_at(None), self._settings
+        )
+
+    @functools.cached_property
+    def _as_openai(self) -> OpenAIModel:
+        """pydantic-ai cannot limit OpenAI's searches, and its model may talk Chat Completions."""
+        given = {name: self._settings.get(name) for name in ("extra_headers", "timeout")}
+        given = {name: value for name, value in given.items() if value is not None}
+        where = (
+            self._pinned() if self._theirs is None else {"client": clients.client_of(self._theirs)}
+        )
+        return OpenAIModel(self._model_name, price=self._given["price"], **where, **given)
 
     @functools.cached_property
     def endpoint(self) -> Endpoint:
@@ -373,32 +401,18 @@ class ProviderModel(Model):
         return settings
 
     async def _send(self, request: Request, form: str) -> Reply:
-        from pydantic_ai import direct
-
-        assert self._ready is not None
-        settings: Any = {"timeout": _A_DAY, **self._settings_for(request), "max_retries": 0}
+        settings = self._settings_for(request)
         if self._room:
             settings.setdefault("max_tokens", self._room.usual(settings))
         if self._cache and self._cache.ours:
             settings |= caching.SHARED_ONLY
-        if self._system == "google":  # It would be told to give up after 20 minutes.
-            deadline = {"X-Server-Timeout": str(_A_DAY)}
-            settings["extra_headers"] = deadline | settings.get("extra_headers", {})
-        if withheld := self._withheld_headers():
-            settings["extra_headers"] = withheld | settings.get("extra_headers", {})
         system = request.system
         if request.schema and not self._shows_schema(form):
             system += "\n\nAnswer with one JSON object that fits this schema:\n"
             system += dumps(requests.for_model(request.schema))
         opening = self._cache.opening(request) if self._cache else 0
         history = requests.history(request, system, self.endpoint.key, opening)
-        parameters = requests.parameters(request, form)
-        try:
-            response = await direct.model_request(
-                self._ready, history, model_settings=settings, model_request_parameters=parameters
-            )
-        except Exception as error:
-            raise self._fault(error) from None
+        response = await self._respond(history, settings, requests.parameters(request, form))
         reply = replies.read(response, self.endpoint.key, answer_tool=form == "tool")
         # Anthropic says how long each write lasts. Elsewhere all count as the longest.
         wrote = self._system == "anthropic" and response.usage.cache_write_tokens
@@ -406,6 +420,32 @@ class ProviderModel(Model):
             cost = caching.cost(self._rates, reply.tokens, response.usage.cache_write_1h_tokens)
             return dataclasses.replace(reply, cost=cost)
         return reply
+
+    async def _respond(
+        self,
+        history: Sequence[messages.ModelMessage],
+        given: Json,
+        parameters: models.ModelRequestParameters,
+        *,
+        alone: bool = False,
+    ) -> messages.ModelResponse:
+        """Send one request. If ``alone``, a pydantic-ai model adds no settings of its own."""
+        from pydantic_ai import direct
+
+        assert self._ready is not None
+        model = clients.without_settings(self._ready) if alone else self._ready
+        settings: Any = {"timeout": _A_DAY, **given, "max_retries": 0}
+        if self._system == "google":  # It would be told to give up after 20 minutes.
+            deadline = {"X-Server-Timeout": str(_A_DAY)}
+            settings["extra_headers"] = deadline | settings.get("extra_headers", {})
+        if withheld := self._withheld_headers():
+            settings["extra_headers"] = withheld | settings.get("extra_headers", {})
+        try:
+            return await direct.model_request(
+                model, history, model_settings=settings, model_request_parameters=parameters
+            )
+        except Exception as error:
+            raise self._fault(error) from None
 
     def _shows_schema(self, form: str) -> bool:
         """Say if the model reads the schema without a copy of ours in the system text."""

@@ -39,12 +39,12 @@ def history(
         elif said.text.strip() or said.calls:
             names |= {call.id: call.name for call in said.calls}
             turns += [messages.ModelRequest(asked)] if asked else []
-            turns.append(_response(said, endpoint))
+            turns.append(response_of(said, endpoint))
             asked = []
     return [*turns, messages.ModelRequest(asked, instructions=system)]
 
 
-def _response(said: Message, endpoint: str) -> messages.ModelResponse:
+def response_of(said: Message, endpoint: str) -> messages.ModelResponse:
     """Return an assistant turn: as it came, signatures and all, if this model wrote it."""
     from pydantic_ai import messages
 
