@@ -67,7 +67,7 @@ def search_fee(model: str, provider: str, usual: float) -> float | None:
         found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider)
     except LookupError:  # It is newer than the list.
         return usual
-    rate = found.model_price.web_searches_kcount
+    rate: Any = found.model_price.web_searches_kcount
     return None if rate is None else float(rate) / 1000
 
 

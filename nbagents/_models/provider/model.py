@@ -256,8 +256,7 @@ class ProviderModel(Model):
     @functools.cached_property
     def _as_openai(self) -> OpenAIModel:
         """pydantic-ai cannot limit OpenAI's searches, and its model may talk Chat Completions."""
-        given = {name: self._settings.get(name) for name in ("extra_headers", "timeout")}
-        given = {name: value for name, value in given.items() if value is not None}
+        given: Json = {k: v for k, v in self._settings.items() if k in ("extra_headers", "timeout")}
         where = (
             self._pinned() if self._theirs is None else {"client": clients.client_of(self._theirs)}
         )

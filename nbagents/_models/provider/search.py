@@ -78,7 +78,7 @@ class ProviderSearcher(search.Searcher):
     ) -> None:
         super().__init__(model, offer.fee, _GEMINI_QUERIES if offer.by_query else 1)
         self._send, self._offer, self._price = send, offer, price
-        self._settings = search.inherited(settings) | {"max_tokens": search.OUTPUT_TOKENS}
+        self._settings: Json = search.inherited(settings) | {"max_tokens": search.OUTPUT_TOKENS}
         if extra := search.inherited(settings.get("extra_body") or {}):
             self._settings["extra_body"] = extra
         self._settings |= {"thinking": "low"} if offer.vendor == "google" else {}
@@ -115,7 +115,7 @@ class ProviderSearcher(search.Searcher):
         if reply.cost is None and reply.tokens and self._price:
             fees = self._fee * getattr(response.usage, "web_searches", 0)
             reply = replace(reply, cost=self._price.of(reply.tokens) + fees)
-        results = [
+        results: list[Any] = [
             p.content for p in response.parts if isinstance(p, messages.NativeToolReturnPart)
         ]
         codes = [
