@@ -90,7 +90,7 @@ class WebTools:
     def with_model(self, model: Model) -> WebTools:
         if self.search not in (None, _PROVIDER):
             return self
-        if (searcher := model.for_search()) is None and self.search:
+        if (searcher := model.for_search(asked=bool(self.search))) is None and self.search:
             raise AgentsError(
                 f'search="provider" needs a hosted search, and the model {model.name!r} has none '
                 "at its server. OpenAI, Anthropic and Gemini have one. Pass a search function or "
