@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from nbagents._core.faults import Fault, JobFault, PassingFault, Pause, Rejected, RowFault
+from nbagents._core.faults import Fault, JobFault, Pause, Rejected, RowFault
 from nbagents._core.model import Endpoint, Model, Price, Reply, Request
 from nbagents._core.pages import Link
 from nbagents._core.values import Json
@@ -117,4 +117,6 @@ def outcome(
     if reply.fault and not reply.truncated:
         return reply
     fault = f"no search: the model answered without searching. If that goes on, {_WAY_OUT}."
-    return replace(reply, fault=fault, cause=PassingFault)
+    return replace(
+        reply, fault=fault, cause=RowFault
+    )  # Other words may help, and waiting will not.

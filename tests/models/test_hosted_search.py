@@ -3,16 +3,19 @@
 import asyncio
 import os
 import pickle
+import re
 
+import pandas as pd
 import pytest
-from support import vendors
-from support.vendors import KEY, SEARCH_TOKENS, Found
+from support import site, vendors
+from support.server import Say, reports
+from support.vendors import KEY, SEARCH_TOKENS, Answer, Found
 
 import nbagents
-from nbagents import OpenAIModel, ProviderModel
+from nbagents import JobError, OpenAIModel, ProviderModel
 from nbagents._core.faults import JobFault, PassingFault, Pause, RateLimited, RowFault
-from nbagents._core.model import Message, Request, Tokens
-from nbagents._core.pages import Link
+from nbagents._core.model import REPORT_TOOL, Message, Request, Tokens
+from nbagents._core.pages import Link, Shown
 from nbagents.testing import ScriptedModel
 
 pytest.importorskip("pydantic_ai")
@@ -126,7 +129,6 @@ def test_pages_come_from_the_search_alone_and_each_search_is_paid_for(vendor):
     assert many.found == [*PAGES[::-1], Link("https://c.example/a%20b", "Odd one")]
     assert (short.found, short.fault) == ([*PAGES[::-1]], None)
     assert (nothing.found, nothing.fault) == ([], None)
-    assert idle.passing
     assert "without searching" in idle.fault
     costs = [reply.cost - OF_TOKENS for reply in (many, nothing, idle)]
     assert costs == pytest.approx([2 * fee, fee, 0])
@@ -223,3 +225,102 @@ def test_a_search_that_is_turned_off_is_the_jobs_fault_and_names_the_way_out(ven
     assert [type(fault) for fault in faults] == [JobFault, JobFault, Pause]
     assert all("Web(search=False)" in str(fault) for fault in faults)
     assert "not enabled for this organization" in str(faults[0])
+
+
+def work(vendor, *, fetches=False):
+    """Have the model search for its prompt's first word, and report the last thing that it saw."""
+
+    def step(prompt, results):
+        if not results:
+            return "search_web", {"query": prompt.split()[0]}
+        if fetches and len(results) == 1:
+            return "fetch_page", {"url": re.search(r"http://127[\w./:]+", results[0])[0]}
+        return REPORT_TOOL, {"result": {"saw": results[-1]}}
+
+    def of_openai(seen):
+        tool, arguments = step(seen.prompt, seen.tool_results)
+        return Say(arguments, tool, tokens=(1, 0))
+
+    def of_others(turn):
+        return Answer(*step(turn.prompt, turn.results)[::-1])
+
+    vendor.script = of_others if isinstance(vendor, vendors.Vendor) else of_openai
+
+
+def job_of(vendor, firms, verb="map", *, model=None, web=None, **options):
+    table = pd.DataFrame({"firm": firms, "n": range(len(firms))})
+    return getattr(table.agents, verb)(
+        "{firm} {n}",
+        model=model or vendor.model(price=(0, 0)),
+        tools=[web or nbagents.Web(search="provider")],
+        output_schema={"saw": str},
+        **options,
+    )
+
+
+def test_rows_open_what_was_found_and_pay_once_for_a_search_that_they_share(vendor):
+    work(vendor, fetches=True)
+    pages = {"/redirect": site.redirect("/about"), "/about": site.page("Us", "<p>We are 17.</p>")}
+    with site.Site(pages) as firm:
+        vendor.search = lambda query: Found([(f"{firm.url}/redirect", "About")])
+        web = nbagents.Web(search="provider", allow=f"{firm.url}/public/")
+        out = job_of(vendor, ["alder", "birch"] * 3, web=web)
+    assert out.saw.str.contains("We are 17.").all()
+    assert len(vendor.searched) == 2
+    assert out.agents.job.usage.cost == pytest.approx(2 * FEES[type(vendor)])
+
+
+def test_the_default_sends_no_search_to_an_unknown_server(openai):
+    openai.script = lambda seen: reports({"saw": " ".join(seen.tools)})
+    out = job_of(openai, ["alder"], web=nbagents.Web())
+    assert out.saw[0].split() == ["fetch_page", REPORT_TOOL]
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_pilot_projects_the_fees_in_full(openai, batch):
+    work(openai)
+    model = openai.model(price=(0, 0), batch=batch)
+    pilot = job_of(openai, [f"firm{n}" for n in range(103)], "pilot", model=model, n=3)
+    assert pilot.cost == pytest.approx((0.9, 1.1))
+
+
+def test_a_cap_holds_while_many_rows_search(vendor):
+    work(vendor)
+    searches = 3 if isinstance(vendor, vendors.Gemini) else 1
+    vendor.search = lambda query: Found(PAGES, searches)
+    cap, model = 0.3, vendor.model(price=(1, 0))
+    job = job_of(vendor, [f"firm{n}" for n in range(24)], "submit", model=model, max_cost=cap)
+    with pytest.warns(nbagents.AgentsWarning, match="max_cost"):
+        job.result()
+    billed = vendor.fees * FEES[type(vendor)] + len(vendor.searched) * SEARCH_TOKENS[0] / 1e6
+    assert job.status == "paused"
+    assert cap / 3 < billed <= job.usage.cost <= cap
+
+
+def test_a_paused_turn_goes_on_where_it_was_and_every_part_is_paid_for(claude):
+    work(claude)
+    steps = [
+        Found(error="too_many_requests"),
+        Found(paused=True),
+        claude.overloaded(),
+        Found(PAGES, ending="pause_turn"),
+    ]
+    claude.search = lambda query: steps.pop(0)
+    out = job_of(claude, ["alder"], model=claude.model(price=(0, 10)))
+    assert Shown.read(out.saw[0]).links == [*PAGES[::-1]]
+    assert [len(body["messages"]) for body in claude.searched] == [1, 1, 2, 2]
+    assert "tool_choice" not in claude.searched[-1]
+    written = 3 * SEARCH_TOKENS[1] + 2 * (vendors.WRITTEN + vendors.HIDDEN)
+    assert out.agents.job.usage.cost == pytest.approx(0.01 + written * 10 / 1e6)
+
+
+def test_a_search_that_keeps_failing_gives_no_answer_and_one_that_is_off_stops_the_job(claude):
+    work(claude)
+    answers = {"ok": Found(PAGES), "paused": Found(paused=True), "idle": Found(searches=0)}
+    claude.search = answers.get
+    with pytest.warns(nbagents.AgentsWarning):
+        out = job_of(claude, [*answers])
+    assert out.agents.job.items().status.tolist() == ["completed", "failed", "failed"]
+    claude.search = lambda query: claude.error(400, "Web search is not enabled.")
+    with pytest.raises(JobError, match=r"not enabled.*Web\(search=False\)"):
+        job_of(claude, ["alder"])

@@ -46,10 +46,10 @@ class Offer:
     def of(cls, model: models.Model) -> Offer | None:
         from pydantic_ai.native_tools import WebSearchTool
 
-        vendor, profile = model.system.partition("-")[0], model.profile
+        vendor = model.system.partition("-")[0]
         if vendor not in _FAMILIES or _FAMILIES[vendor] not in model.model_name:
             return None
-        if WebSearchTool not in profile.get("supported_native_tools", ()):
+        if WebSearchTool not in (profile := model.profile).get("supported_native_tools", ()):
             return None
         forced = vendor == "anthropic" and profile.get("supports_forced_tool_choice", True)
         by_query = vendor == "google" and not profile.get("google_web_search_billed_per_prompt")
