@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from nbagents._core import ages, limits
 from nbagents._core.errors import AgentsError
+from nbagents._tools.web.toolset import Web
 
 if TYPE_CHECKING:  # Every import of nbagents loads this module.
     import pandas as pd
@@ -40,7 +41,9 @@ class Call:
     output_schema: Any = option(
         None, "A dict of field to type or list of choices, a Pydantic model, or a JSON Schema."
     )
-    tools: Sequence[Callable[..., Any]] = option((), "Python functions that the worker may call.")
+    tools: Sequence[Callable[..., Any] | Web] = option(
+        (), "Python functions that the worker may call, or a ``Web``."
+    )
     role: str | Role | None = option(
         None, '``"default"``, ``"explorer"``, ``"worker"``, the name of a role file, or a ``Role``.'
     )
