@@ -59,7 +59,7 @@ class AnswerValidator:
         if not isinstance(answer, str):
             self._refuse_repeated_keys()
         notes: list[str] = []
-        read = Read(self._task, self._transcript, self._used(), self._prepared)
+        read = Read(self._task, self._transcript, self._used, self._prepared)
         result = schema.read(answer, self._task.cells, notes, read)
         if notes:
             self._emit("mended", text=encodable("\n".join([*dict.fromkeys(notes)][:_NOTES])))

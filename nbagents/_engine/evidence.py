@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import unquote
 
 from nbagents._core import limits, pages
@@ -30,14 +30,14 @@ class Read:
         self,
         task: Task,
         transcript: Sequence[Event],
-        used: Sequence[ToolUse],
+        used: Callable[[], Sequence[ToolUse]],
         prepared: dict[str, str],
     ) -> None:
         self._task, self._transcript, self._used, self._prepared = task, transcript, used, prepared
 
     @functools.cached_property
     def _passages(self) -> list[Passage]:
-        of_tools = itertools.chain.from_iterable(map(passages.of_tool, self._used))
+        of_tools = itertools.chain.from_iterable(map(passages.of_tool, self._used()))
         return [*passages.of_row(self._task), *of_tools]
 
     def check_quotation(self, quotation: str) -> None:
@@ -64,8 +64,8 @@ class Read:
             raise InvalidAnswer(self._unread(said))
         problem = f"the quote {quote[:200]!r} is not in {said[:200]}; copy it word for word"
         for passage in named:
-            for around in itertools.islice(self._found(quote, passage), _OCCURRENCES):
-                if not (found := _unsupported(claim, quote, around, passage.echoes)):
+            for words, around in itertools.islice(self._found(quote, passage), _OCCURRENCES):
+                if not (found := _unsupported(claim, words, around, passage.echoes)):
                     return passage.source
                 problem = found
         for passage in (passage for passage in named if passage.pictured):
@@ -80,15 +80,15 @@ class Read:
 
     def _unread(self, said: str) -> str:
         problem = f"you have not read the source {said[:200]!r}"
-        shown = filter(None, (pages.Shown.read(use.output) for use in self._used))
+        shown = filter(None, (pages.Shown.read(use.output) for use in self._used()))
         if any(_spelling(link.url) == _spelling(said) for one in shown for link in one.links):
             return f"{problem}; open it with {pages.FETCH} first"
-        firsts = (next(passages.of_tool(use), None) for use in reversed(self._used))
+        firsts = (next(passages.of_tool(use), None) for use in reversed(self._used()))
         names = [passage.source for passage in firsts if passage]
         names += [p.other_names[0] for p in passages.of_row(self._task) if p.other_names]
         return f"{problem}; name one of {[*dict.fromkeys(names)][:_LISTED]}"
 
-    def _found(self, wanted: str, passage: Passage) -> Iterator[str]:
+    def _found(self, wanted: str, passage: Passage) -> Iterator[tuple[str, str]]:
         for text in passage.texts:
             if text not in self._prepared:
                 self._prepared[text] = comparable(text)

@@ -4,12 +4,17 @@ import datetime as dt
 import threading
 import time
 
+import ipywidgets
 import pandas as pd
 import pytest
+from support.frontend import within, words
 from support.server import calls, error, reports
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, Sourced
+from nbagents._ui.controls import Controls
+from nbagents._ui.dashboard.review.view import Review
+from nbagents._ui.widgets import Widgets
 
 FIRMS = pd.DataFrame({"name": ["Acme", "Bolt", "Cog", "Acme"]})
 DAY = pd.Timedelta(days=1)
@@ -232,3 +237,17 @@ def test_equal_rows_share_an_agent_only_if_its_tools_only_read(server, options, 
     frame = pd.DataFrame({"name": ["Acme", "Bolt", "Cog"] * 4})
     out = frame.agents.map("{name}", output_schema={"staff": Sourced[int]}, tools=[look_up])
     assert (out.staff.tolist(), len(server.requests)) == ([17] * 12, 2 * agents)
+
+
+@streamed_too
+def test_the_dashboard_marks_the_old_answer_of_a_failed_refresh(world, more):
+    days_ago(100)
+    world.broken = {"Bolt"}
+    job = FIRMS.agents.submit("{name}", output_schema={"staff": int}, max_age="30 days", **more)
+    with pytest.warns(AgentsWarning, match="1 of 4 rows failed"):
+        job.result()
+    review = Review(Widgets(lambda action: action()), Controls(job._job), lambda *_: None)
+    review.follow_corrections()
+    assert "Bolt old: 2" in words(
+        "".join(part.value for part in within(review.widget, ipywidgets.HTML))
+    )

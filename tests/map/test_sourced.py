@@ -87,13 +87,18 @@ def test_a_value_from_a_tool_needs_a_source_that_was_read_and_a_quote_that_state
 
 
 def test_a_file_is_a_source_once_this_row_has_read_it(folder):
-    (folder / "acme.txt").write_text("Acme\nIt employs\n17 people.\n")
+    (folder / "acme.txt").write_text(
+        "Acme\nIt employs\n17 people.\n120\n135\nSales: 1,200¹", "utf-8"
+    )
     (folder / "bolt.txt").write_text("Bolt employs 30 people.\n")
     (folder / "cog.txt").write_text("Cog employs 40 people.\n")
     cases = [
         (said(17, "employs 17 people", "./acme.txt:2"), "acme.txt"),
         (said(30, "employs 30 people", "bolt.txt"), "bolt.txt"),
         (said(40, "employs 40 people", "cog.txt"), "!not read"),
+        (said(135, "120 135", "acme.txt"), "acme.txt"),
+        (said(120135, "120 135", "acme.txt"), "!120135"),
+        (said(1200, "Sales: 1,200", "acme.txt"), "acme.txt"),
         (said(2, "2 It employs", "acme.txt"), "!is not in"),
     ]
     calls = [call("read_file", path="acme.txt"), call("search_files", text="bolt employs")]

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from support import ROOT
-from support.frontend import words
+from support.frontend import within, words
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, Sourced
@@ -273,11 +273,6 @@ def test_packs_are_checked_by_their_values_and_not_by_their_quotes():
         rows_per_request="auto",
     )
     assert out.agents.job.packing.size > 1
-
-
-def within(widget, kind):
-    found = [widget] * isinstance(widget, kind)
-    return found + [one for child in getattr(widget, "children", ()) for one in within(child, kind)]
 
 
 @pytest.mark.parametrize("into", [None, "out.parquet"])

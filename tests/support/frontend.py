@@ -168,3 +168,8 @@ class Frontend:
             self.models.pop(widget, None)
         elif kind == "comm_open" or data["method"] == "update":
             self.models.setdefault(widget, {}).update(data["state"])
+
+
+def within(widget, kind):
+    found = [widget] * isinstance(widget, kind)
+    return found + [one for child in getattr(widget, "children", ()) for one in within(child, kind)]

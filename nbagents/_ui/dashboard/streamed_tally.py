@@ -12,6 +12,7 @@ from typing import Any
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.field_classes import MISSING, Group
+from nbagents._core.records import Answer
 from nbagents._core.state import cause_of
 from nbagents._core.values import Json
 from nbagents._jobs import origins, registry
@@ -106,6 +107,9 @@ class StreamedTally(Tally):
     def answer(self, row: int) -> Json:
         answer: Json = json.loads(self.row(row).result or "{}")
         return answer
+
+    def earlier(self, row: int) -> Answer | None:
+        return None if self.row(row).result else self.scan.rows.outdated([row]).get(0)
 
     def cells(self, rows: Sequence[int]) -> dict[int, Json]:
         kept = self._cells if len(self._cells) < _KEPT_CELLS else {}

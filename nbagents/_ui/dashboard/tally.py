@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nbagents._core.field_classes import Group, classes_of, names_in
 from nbagents._core.fields import Field
+from nbagents._core.records import Answer
 from nbagents._core.state import STATUS_NAMES, cause_of
 from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
@@ -124,6 +125,10 @@ class Tally:
         if (text := self.state.results[row]) not in self._answers:
             self._answers[text] = json.loads(text or "{}")
         return self._answers[text]
+
+    def earlier(self, row: int) -> Answer | None:
+        """Return the answer that a row had before it was asked again, if it has no new one."""
+        return None if self.state.results[row] else self.state.outdated.get(row)
 
     def values(self, row: int) -> Json:
         answer = self.answer(row)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime as dt
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -46,10 +48,13 @@ class Columns:
         ]
         for title, (name, value) in subset.rows[row].items() if subset else ():
             cells.append(Cell(title, self._width(name, title), self._value(name, value)))
+        old = json.loads(earlier.result) if (earlier := tally.earlier(row)) else {}
         for at, name in enumerate(self._listing.fields[:_FIELDS] or ["result"]):
             html = self._value(name, values.get(name)) if name in values else ""
             if name in tally.corrections.get(row, ()):
                 html = f'<span class="nba-corrected">✎ {html}</span>'
+            elif name in old:
+                html = f'<span class="nba-muted">old: {self._value(name, old[name])}</span>'
             elif not (at or values):
                 html = f'<span class="nba-muted">{one.status}</span>'
             html += tally.sourced.in_a_line(name, values)
@@ -102,6 +107,11 @@ def input_html(tally: Tally, row: int) -> str:
 def answer_html(tally: Tally, row: int) -> str:
     """Return the model's answer. A corrected ``Sourced`` value takes the place of the model's."""
     sourced, values = tally.sourced, tally.values(row)
+    if earlier := tally.earlier(row):
+        day = dt.datetime.fromtimestamp(earlier.at or 0, dt.UTC).date()
+        return in_full(
+            {f"Old answer of {day}: {n}": v for n, v in json.loads(earlier.result).items()}
+        )
     return "".join(
         markup.label(f"Answer: {name}") + sourced.in_full(name, values)
         if name in sourced
