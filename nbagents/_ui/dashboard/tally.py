@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from nbagents._core.field_classes import Group, classes_of, names_in
 from nbagents._core.fields import Field
+from nbagents._core.records import Answer
 from nbagents._core.state import STATUS_NAMES, cause_of
 from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import TOPIC
 from nbagents._tables.merge import confidence_of
+from nbagents._ui.sourced_html import SourcedFields
 
 CAUSES = 4  # that a summary lists
 
@@ -37,6 +39,7 @@ class Tally:
     def __init__(self, job: LiveJob) -> None:
         self.job, self.state = job, job.state
         self.charted = [field for field in self.state.info.fields if classes_of(field)]
+        self.sourced = SourcedFields(self.state.info)
         self.groups = defaultdict[Group, set[int]](set)
         self.rows: dict[int, tuple[Group, ...]] = {}  # the groups of each row that has a result
         self.changes: list[int] = []  # rows as they ended or were corrected
@@ -122,6 +125,10 @@ class Tally:
         if (text := self.state.results[row]) not in self._answers:
             self._answers[text] = json.loads(text or "{}")
         return self._answers[text]
+
+    def earlier(self, row: int) -> Answer | None:
+        """Return the answer that a row had before it was asked again, if it has no new one."""
+        return None if self.state.results[row] else self.state.outdated.get(row)
 
     def values(self, row: int) -> Json:
         answer = self.answer(row)
