@@ -183,6 +183,15 @@ def with_model(profile: Profile, model: Model | None) -> Profile:
     return dataclasses.replace(profile, model=model, toolsets=tuple(toolsets))
 
 
+def refuse_web(profile: Profile, verb: str) -> None:
+    """A worker may open the addresses in its prompt, so no model may have written that."""
+    if any(isinstance(toolset, WebTools) for toolset in profile.toolsets):
+        raise AgentsError(
+            f"{verb} cannot use Web: its later steps read what a model wrote, and could open any "
+            f"address in that. Read the web with map, and {verb} its result."
+        )
+
+
 def user_code(toolsets: Sequence[Toolset]) -> dict[str, Any]:
     """Return the user's functions among some tools, by the names that a user knows them under."""
     code = {f"the tool {t.names[0]}": t.given for t in toolsets if isinstance(t, Function)}

@@ -15,6 +15,7 @@ import pandas as pd
 
 from nbagents._api.codebook import Codebook
 from nbagents._api.job import handle
+from nbagents._config.profiles import refuse_web
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, JobError, tell, warn
 from nbagents._core.template import Template
@@ -60,6 +61,7 @@ def discover(
     # The coding comes last, so its vote is checked now.
     Plan.of(dataclasses.replace(call, output_schema={"class": bool}), environment)
     plan = Plan.of(dataclasses.replace(call, samples=1), environment)
+    refuse_web(plan.config.profile, "discover")
     steps = Steps(plan, template, goal, sample, context_tokens)
     if sample.empty:
         tell(f"{sample.empty:,} of {len(frame):,} rows are empty, and are left out.")

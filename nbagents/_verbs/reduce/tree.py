@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from nbagents._api import listings
+from nbagents._config.profiles import refuse_web
 from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import QUOTE, SOURCED, subschemas
@@ -86,6 +87,7 @@ class Tree:
             self.call, instruction=_ROWS, output_schema=Cited, confidence=False, samples=1
         )
         self._plan = Plan.of(self.call, self.environment)
+        refuse_web(self._plan.config.profile, "reduce")
 
     def room(self, task: str) -> int:
         """Return the bytes of entries that a request can hold beside an answer and its repair."""
