@@ -511,6 +511,9 @@ def test_what_cannot_work_is_refused_before_any_request(server, monkeypatch):
     for options, cause in cases:
         with pytest.raises(AgentsError, match=cause):
             pd.DataFrame({"n": [1]}).agents.map("{n}", **options)
+    for verb in "reduce", "discover":
+        with pytest.raises(AgentsError, match=f"{verb} cannot use Web"):
+            getattr(pd.DataFrame({"n": ["a", "b"]}).agents, verb)("{n}", tools=[Web()])
     assert server.requests == []
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "trafilatura")
     with pytest.raises(AgentsError, match=r'pip install ".\[web\]"'):
