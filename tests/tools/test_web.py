@@ -470,7 +470,7 @@ def test_the_models_hosted_search_is_the_default_and_is_paid_for():
     searcher = Searcher()
 
     class Hosted(ScriptedModel):
-        def for_search(self):
+        def for_search(self, **_):
             return searcher
 
     def asking(word):
