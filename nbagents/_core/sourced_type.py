@@ -32,7 +32,8 @@ class Sourced(pydantic.BaseModel, Generic[T]):
 
     Examples
     --------
-    >>> df.agents.map("How many staff has {company}?", output_schema={"staff": Sourced[int]})
+    >>> schema = {"staff": nbagents.Sourced[int]}
+    >>> df.agents.map("How many people does it employ? {text}", output_schema=schema)
     """
 
     model_config = pydantic.ConfigDict(extra="forbid", json_schema_extra=_for_the_model)

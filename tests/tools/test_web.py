@@ -246,7 +246,8 @@ def test_a_private_host_is_refused_after_resolving_and_at_each_redirect(serve, n
     site = serve({"/ip": redirect(inner.url), "/name": redirect(by_name)})
     other = serve({"/robots.txt": redirect(inner.url), "/": "Hello"})
     urls = [inner.url, by_name, f"{site.url}/ip", f"{site.url}/name", other.url]
-    found = outputs(Web(allow=[site.host, other.host]), *map(fetch, urls), given=" ".join(urls))
+    with pytest.warns(AgentsWarning, match="lead to a private network.*allow="):
+        found = outputs(Web(allow=[site.host, other.host]), *map(fetch, urls), given=" ".join(urls))
     assert ["private or local" in output for output in found] == [True] * 5
     assert inner.requests == []
     assert "Secret" in outputs(Web(allow="inner.test"), fetch(by_name))[0]
@@ -418,7 +419,8 @@ def test_searxng_is_searched_but_not_opened_and_its_password_is_not_stored(serve
     body = {"results": [{"url": "https://a.test/", "title": "A", "content": "About A"}]}
     engine = serve({"/sx/search": Reply(json.dumps(body), type="application/json")})
     web = Web(f"http://ann:hunter2@{engine.host}/sx/")
-    results, opened = outputs(web, search("a & b"), fetch(engine.url), given=engine.url)
+    with pytest.warns(AgentsWarning, match="private network"):
+        results, opened = outputs(web, search("a & b"), fetch(engine.url), given=engine.url)
     assert Shown.read(results)[1:3] == ("A: About A", [("https://a.test/", "A")])
     assert "private or local" in opened
     assert engine.paths == ["/sx/search?q=a+%26+b&format=json"]

@@ -85,6 +85,9 @@ class Scope:
         self._note_query(query)
         return query
 
+    def is_given(self, address: Address) -> bool:
+        return any(map(address.means, self._given))
+
     def echoed(self, url: URL) -> bool:
         """Say if a search result only gives back an address that the model put in a query."""
         return any(map(Address(url, bare=True).means, self._searched)) and not self._opens(

@@ -25,6 +25,10 @@ from nbagents._tools.web.sharing import Shared
 Search = Callable[[str, Context], Awaitable[Results]]
 
 _SEARCHES_BYTES = 16_000_000
+_PRIVATE = (
+    "Some addresses in your rows lead to a private network or to this machine, so their workers "
+    "could not read them. To read such a host, name it in Web(allow=[...])."
+)
 
 
 @contextlib.asynccontextmanager
@@ -67,7 +71,12 @@ class _Tools:
             find: Words to look for, to read only the passages that have them.
         """
         scope = await self._scope(context)
-        page = await self._fetcher.page(scope.address(url), context, scope.planted)
+        try:
+            page = await self._fetcher.page(address := scope.address(url), context, scope.planted)
+        except network.Private:
+            if scope.is_given(address):  # Its user would take "not found" for the site's answer.
+                context.emit("notice", text=_PRIVATE)
+            raise
 
         def written() -> str:
             whole = page.whole()
