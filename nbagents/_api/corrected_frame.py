@@ -73,6 +73,11 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
         "corrections are newer than the frame, which still has the model's answer. They are kept; "
         "job.correct(item_id) withdraws one.": sheet.outdated,
     }
+    if sheet.source is not own and sheet.source.job == own.job:
+        notices[
+            "rows have been asked again since the frame was made, and keep their new answers. To "
+            "go back to an old value, use job.correct(item_id, field=value)."
+        ] = sorted({row for row, _ in sheets[0].edits.keys() - sheet.edits.keys()})
     by_row, gone = _in_job(sheet, own)
     notices[f"edited rows are not found in this job. They are in {sheet.source.job[:8]}."] = gone
     for text, rows in notices.items():

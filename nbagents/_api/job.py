@@ -39,6 +39,7 @@ from nbagents._jobs import (
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob, no_item
 from nbagents._store import lookups
+from nbagents._tables import cells, written
 from nbagents._tables.rows import source_id
 from nbagents._ui import reviews, waiting
 from nbagents._ui.subset import show_subset
@@ -253,9 +254,14 @@ class Job:
         if not (given and all(isinstance(one, bool | np.bool_) or one is pd.NA for one in given)):
             return [source_id(plain(one)) or "" for one in given]
         job = self._with_rows("retry")
-        index = job.frame()[0].index
+        index = (frame := job.frame()[0]).index
         picks = items if isinstance(items, pd.Series) else pd.Series(given)
-        if not picks.index.equals(index) and (picks is items or len(picks) != len(index)):
+        aligned = picks.index.equals(index) if picks is items else len(picks) == len(index)
+        if (theirs := self._reached_through) is not None and picks.index.equals(theirs.index):
+            named = [one.set_axis(cells.headers(one), axis=1) for one in (theirs, frame)]
+            seen = [name for name in job.template.seen if name in named[0]]
+            aligned &= written.texts(named[0], seen) == written.texts(named[1], seen)
+        if not aligned:
             raise AgentsError(
                 "Booleans must be for every row of the job, in its order. Take them from "
                 "job.to_frame(), or give item ids."

@@ -46,7 +46,7 @@ def run(
         if not (job := job or begun(prepared)):
             raise
         waiting.stop(job, INTERRUPTED)
-        again = "Run the same call again" if prepared.plan.call.reuse else "Use its resume()"
+        again = "Run the same call again" if prepared.plan.call.goes_on else "Use its resume()"
         interrupt.add_note(
             f"{job.state.progress.completed:,} finished rows are kept in job {job.id}. "
             f"{again} to go on."

@@ -17,6 +17,7 @@ from nbagents._core.faults import (
     ToolBroken,
     ToolError,
     ToolOutage,
+    Unavailable,
     Unusable,
 )
 from nbagents._core.fields import nested
@@ -174,6 +175,8 @@ async def _act(
             plain = isinstance(error, ToolError | InvalidAnswer)
             output = f"Error: {error if plain else repr(error)}"
             how = {"failed": True, "broken": isinstance(error, ToolBroken)}
+            if isinstance(error, Unavailable):
+                how["unavailable"] = "may last" if error.may_last else "for now"
         return {"output": encodable(limits.cut(context.hide(output))), **how}
 
     for call, marks in calls:
@@ -216,7 +219,12 @@ def _report(call: ToolCall, task: Task, context: Context) -> Json:
     if arguments.get("result") is None:
         raise ToolError('Put your answer in the argument "result".')
     answer = arguments["result"]
-    result = context.check(answer if isinstance(answer, dict | str) else {"result": answer})
+    try:
+        result = context.check(answer if isinstance(answer, dict | str) else {"result": answer})
+    except (Fault, InvalidAnswer):
+        raise
+    except Exception as error:  # A bug in a validator is nothing that the model can mend.
+        raise Unusable(f"{type(error).__name__}: {error}", as_text(answer)) from None
     if task.may_stop and arguments.get("stop") is True:
         context.stop_job()
     return result

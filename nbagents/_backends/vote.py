@@ -59,7 +59,7 @@ class Vote(Wrapper):
         files = json.loads(best.files or "{}")
         mark = {name: v for name, v in json.loads(best.extra or "{}").items() if name == PACK}
         return {
-            f"sample {number}": {"result": sample, "files": files, **mark}
+            f"sample {number}": {"result": sample, "files": files, "at": best.at, **mark}
             for number, sample in enumerate(samples(best), 1)
         }
 

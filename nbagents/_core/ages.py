@@ -6,6 +6,8 @@ import datetime as dt
 import numbers
 import re
 
+import numpy as np
+
 FORMS = 'a number of days, a timedelta, or text such as "30 days" or "12 hours"'
 
 # "m" is left out, since it could be minutes or months.
@@ -20,6 +22,8 @@ def seconds(age: object) -> float | None:
         found = re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", age.strip().lower())
         unit = found and (_SECONDS.get(found[2]) or _SECONDS.get(found[2].removesuffix("s")))
         return float(found[1]) * unit if found and unit else None
+    if isinstance(age, np.timedelta64):
+        age = age.astype("m8[us]").item()
     days = age / dt.timedelta(days=1) if isinstance(age, dt.timedelta) else age
     if isinstance(days, numbers.Real) and not isinstance(days, bool) and float(days) >= 0:
         return float(days) * _SECONDS["day"]

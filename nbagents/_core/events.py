@@ -81,7 +81,7 @@ class CompletedData(TypedDict):
     skipped: NotRequired[bool]  # It had nothing to read, so this is no answer.
     files: NotRequired[Mapping[str, str]]  # the digest of each path that the result rests on
     extra: NotRequired[Json]  # what came with the result, such as confidences
-    at: NotRequired[int | None]  # when a model gave a reused result
+    at: NotRequired[int | None]  # when a model gave it, or the oldest part of it, if not now
 
 
 class OutdatedData(TypedDict):
@@ -193,6 +193,7 @@ class ToolResultData(TypedDict):
     output: str
     failed: bool
     broken: NotRequired[bool]  # Of a failed call: the fault was the tool's, and not the call's.
+    unavailable: NotRequired[Literal["for now", "may last"]]  # see ``faults.Unavailable``
 
 
 class RetryData(TypedDict):

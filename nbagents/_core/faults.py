@@ -115,6 +115,15 @@ class ToolError(Exception):
     """The error of a tool call that failed or was denied. The text goes back to the model."""
 
 
+class Unavailable(ToolError):
+    """The error of a call for something that may exist, but could not be had now.
+
+    The model may look elsewhere. But that it found nothing then proves nothing.
+    """
+
+    may_last = False  # It may also be gone for good, so this counts only against an earlier answer.
+
+
 class ToolBroken(ToolError):
     """The error of a tool that did not work, through no fault of the arguments.
 

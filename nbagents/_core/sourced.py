@@ -17,6 +17,7 @@ from nbagents._core.values import Json
 
 _SUFFIXES = {"value": "", "source": "_source", "quote": "_quote"}
 _SOURCE_OF = "x-source-of"  # in a result's schema: the field whose source this is
+_NOT_FOUND = ("", "null", "none", "n/a", "unknown", "not found")
 _NULL = {"type": "null"}
 
 
@@ -87,12 +88,21 @@ def flattened(value: Any, nodes: list[Any], root: Json) -> Any:
 def settle_not_found(answer: Json, root: Json) -> None:
     """Give "not found" the one form that its field takes, however the model has written it."""
     for record, name, forms in list(_fields(answer, root)):
-        given = record[name]
-        if given is None or (isinstance(given, dict) and given.get("value", "") is None):
-            own = _forms(_members(forms, name), root)
-            if any(form.get(SOURCED) for form in own):
-                nullable = any("null" in types_of(form) for form in own)
-                record[name] = None if nullable else dict.fromkeys(_SUFFIXES)
+        own = _forms(_members(forms, name), root)
+        if any(form.get(SOURCED) for form in own) and _is_not_found(record[name], own, root):
+            nullable = any("null" in types_of(form) for form in own)
+            record[name] = None if nullable else dict.fromkeys(_SUFFIXES)
+
+
+def _is_not_found(given: Any, forms: list[Json], root: Json) -> bool:
+    """A word such as "unknown" is a value only if it is a choice, or the quote has it."""
+    value, quote = given, ""
+    if isinstance(given, dict):
+        value, quote = given.get("value", given), str(given.get("quote") or "").casefold()
+    if not isinstance(value, str) or (word := value.strip().casefold()) not in _NOT_FOUND:
+        return value is None
+    chosen = any(value in form.get("enum", ()) for form in _forms(_members(forms, "value"), root))
+    return not (chosen or (word and word in quote and word != quote))
 
 
 def claims(answer: Json, root: Json) -> Iterator[Claim]:

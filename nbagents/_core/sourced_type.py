@@ -33,7 +33,8 @@ class Sourced(pydantic.BaseModel, Generic[T]):
     Examples
     --------
     >>> schema = {"staff": nbagents.Sourced[int]}
-    >>> df.agents.map("How many people does it employ? {text}", output_schema=schema)
+    >>> firms = pd.DataFrame({"about": ["Acme employs 17 people."]})
+    >>> firms.agents.map("How many people work there? {about}", output_schema=schema)
     """
 
     model_config = pydantic.ConfigDict(extra="forbid", json_schema_extra=_for_the_model)

@@ -103,6 +103,7 @@ class JobState:
         self.extras: dict[int, Json] = {}  # what came with the result of a completed row
         self.outdated: dict[int, Answer] = {}  # what a row had before it was asked again
         self.chosen_at: dict[int, float] = {}  # when the user asked for that
+        self.replaced: dict[float, dict[int, str]] = {}  # every outdated result, by when and row
         self.attempts = array("I", [0]) * size
         self.finished_at = array("d", [0]) * size
         self.answered_at = array("d", [0]) * size  # of a reused answer, if that is known
@@ -204,6 +205,11 @@ class JobState:
         """The cap that the user gave last."""
         cap: float | None = self.recipe["max_cost"]
         return cap
+
+    @property
+    def goes_on(self) -> bool:
+        """``Call.goes_on`` of its latest call."""
+        return bool(self.recipe.get("goes_on", self.recipe.get("reuse", True)))
 
     def outcomes(self) -> tuple[list[str], list[str | None]]:
         """Return each row's status as users see it, and its result: new, or else outdated."""
@@ -329,6 +335,7 @@ class JobState:
 
     def _on_outdated(self, event: Event) -> None:
         self.outdated[event.row] = Answer._make(map(event.data.get, Answer._fields))
+        self.replaced.setdefault(event.at, {})[event.row] = event.data["result"]
         if event.data["chosen"]:
             self.chosen_at[event.row] = event.at
 

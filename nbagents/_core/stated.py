@@ -60,7 +60,11 @@ class _Quote:
         return self.start <= start and end <= self.end
 
     def numbers(self) -> list[Number]:
-        return [n for n in written_numbers.numbers(self.text) if self.holds(n.start, n.end)]
+        found = written_numbers.numbers(self.text)
+        cut = {
+            n.start for n in found if not self.holds(n.start, n.end)
+        }  # such as "17" of "17 thousand"
+        return [n for n in found if self.holds(n.start, n.end) and not (n.bare and n.start in cut)]
 
     def days(self) -> set[tuple[int, int, int | None]]:
         return {d.value for d in written_dates.days(self.text) if self.holds(d.start, d.end)}
@@ -142,6 +146,10 @@ def _unstated_in_text(value: str, quote: _Quote) -> str | None:
         found = quote.has_number(Fraction(value)) or (is_code and value in quote.codes())
         return None if found else _no_number(value)
     text = _plain(value)
+    written = {day[:2] for day in written_dates.days(text) if day.value[2]}
+    for start, end in written - {*_same_dates(text, quote)}:
+        if re.search(r"[^\W\d]{3}", date := text[start:end]):  # Its month is no number to check.
+            return f"{date} is not a date that the quote states"
     unchecked = {digit.start() for digit in re.finditer(r"\d", text)}
     for find in (_same_numbers, _same_dates, _same_codes):
         for start, end in find(text, quote):
@@ -160,7 +168,8 @@ def _same_numbers(text: str, quote: _Quote) -> Iterator[tuple[int, int]]:
     for start, found in readings.items():
         end = min(number.end for number in found)
         # "3.5m" may be metres, but "3.5 billion" is not stated by a 3.5 of any other scale.
-        short = len(text[end : max(number.end for number in found)].strip()) < 3
+        unit = text[end : max(number.end for number in found)].strip()
+        short = len(unit) < 3 and unit != "k"
         if any((short and n.value in whole) if n.bare else n.value in stated for n in found):
             yield start, end
 

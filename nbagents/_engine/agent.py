@@ -64,6 +64,7 @@ class RowContext:
     denials: list[str] = field(default_factory=list)  # The latest may be why the row fails.
     part: str = ""  # what a row that is read in parts is at
     kept: list[tuple[str, Any]] = field(default_factory=list)  # to store with the answer
+    given_at: int | None = None  # the time of an earlier answer that it builds on
     failed_in: str | None = None  # the conversation that has just raised
 
     def used(self) -> Sequence[ToolUse]:
@@ -174,6 +175,7 @@ class Agent:
         row, name = self.row_context, self._turn.name + name
         if (found := row.steps.get(name)) and packing.rows_in(found) <= self._turn.task.pack:
             row.kept += [(PACK, found[PACK])] if PACK in found else []
+            row.given_at = found.get("at") or row.given_at
         else:
             denials, before = len(row.denials), len(self.kept(PACK))
             found = {"result": await work()}
@@ -209,7 +211,7 @@ class Agent:
         if not (found := row.steps.result(name, after, call)):
             self._effect, denials = "", len(row.denials)
             found = {"after": after, "result": await run()}
-            if not found["result"].get("broken"):
+            if not (found["result"].get("broken") or "unavailable" in found["result"]):
                 effect = {"effect": self._effect} if self._effect else {}
                 await self._keep_step(name, found | effect, denials)
         result: Json = found["result"]
@@ -284,7 +286,10 @@ class Agent:
         try:
             if turn.required:
                 turn.required.check()
-            return turn.validator.check(answer)
+            result = turn.validator.check(answer)
+            if turn.required:
+                turn.required.check_found(turn.task, result)
+            return result
         except InvalidAnswer as problem:
             self.emit("repair", text=str(problem))
             raise

@@ -21,6 +21,7 @@ from nbagents._engine.passages import Passage
 _UNCHECKED = " (unchecked)"  # after the source of words that only a picture shows
 _PLACE = re.compile(r"([,( ]+(pages?|p\.|lines?) ?[\d-]+\)?|:\d+(-\d+)?)$", re.IGNORECASE)
 _OCCURRENCES, _LISTED = 20, 8
+_SHORTEST_ECHO = 3  # An argument such as page=1 or limit=10 may equal a true value by chance.
 
 
 class Read:
@@ -55,7 +56,7 @@ class Read:
         """Return the name of a value's source for the result, or raise ``InvalidAnswer``."""
         said = (claim.given["source"] or "").strip().removesuffix(_UNCHECKED)
         quote = comparable(claim.given["quote"] or "")
-        if not (said and quote):
+        if not (said and _letters(quote)):
             raise InvalidAnswer("a value needs its source and a quote")
         if len(quote) > limits.QUOTE_CHARACTERS:
             raise InvalidAnswer("the quote is too long; give only the words that state the value")
@@ -65,14 +66,29 @@ class Read:
         problem = f"the quote {quote[:200]!r} is not in {said[:200]}; copy it word for word"
         for passage in named:
             for words, around in itertools.islice(self._found(quote, passage), _OCCURRENCES):
-                if not (found := _unsupported(claim, words, around, passage.echoes)):
+                if not (found := self._unsupported(claim, words, around, passage.echoes)):
                     return passage.source
                 problem = found
         for passage in (passage for passage in named if passage.pictured):
-            if not (found := _unsupported(claim, quote, "", ())):
+            if not (found := self._unsupported(claim, quote, "", ())):
                 return passage.source + _UNCHECKED
             problem = found
         raise InvalidAnswer(problem)
+
+    def _unsupported(
+        self, claim: Claim, quote: str, around: str, sent: Sequence[str]
+    ) -> str | None:
+        for value in claim.scalars:
+            if problem := unstated(value, quote, around):
+                return problem
+        letters, given = _letters(quote), _letters(self._task.prompt) if sent else ""
+        for text, own in ((text, _letters(text)) for text in sent):
+            if own in given or len(own) < _SHORTEST_ECHO:
+                continue
+            numbers = (value for value in claim.scalars if unstated(value, "") is not None)
+            if letters in own or (own in letters and any(not unstated(n, text) for n in numbers)):
+                return "the quote only repeats what you sent to the tool"
+        return None
 
     def _named(self, said: str) -> list[Passage]:
         name = _spelling(said)
@@ -95,12 +111,8 @@ class Read:
             yield from occurrences(wanted, self._prepared[text])
 
 
-def _unsupported(claim: Claim, quote: str, around: str, echoes: Sequence[str]) -> str | None:
-    for phrase in map(comparable, echoes):
-        if quote in phrase:
-            return "the quote only repeats what you sent to the tool"
-        quote, around = quote.replace(phrase, "…"), around.replace(phrase, "…")
-    return next(filter(None, (unstated(value, quote, around) for value in claim.scalars)), None)
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text).casefold()
 
 
 def _spelling(name: str) -> str:

@@ -125,7 +125,7 @@ class LocalExecutor:
         files = await agent.dependencies() if row.files else None
         given = task.schema.entries(result) if task.schema else {}
         extra = {name: agent.hide(text) for name, text in given.items()} | dict(row.kept)
-        return Outcome("completed", agent.hide(dumps(result)), files, extra)
+        return Outcome("completed", agent.hide(dumps(result)), files, extra, at=row.given_at)
 
 
 def _outcome(error: Exception, row: RowContext) -> Outcome:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from nbagents._core import pages
 from nbagents._core.faults import MalformedAnswer
@@ -21,6 +22,7 @@ _LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)  # as read_file gives them
 _URL = r"https?://[^\s\"'<>()\[\]]*[^\s\"'<>()\[\].,;:]"
 _FILE = r"(?<![\w./\\-])[\w./\\-]+\.[A-Za-z]\w*"
 _HEADING = re.compile(rf"{_URL}|^{_FILE}(?=:)")  # what a line of a search's output is from
+_TAKES_ADDRESS = re.compile("url|uri|link|href|site|page|path|file|doc|source|command", re.I)
 _ADDRESS = re.compile(f"{_URL}|{_FILE}")
 
 
@@ -31,7 +33,7 @@ class Passage(NamedTuple):
     texts: Sequence[str]  # in each form in which it may be quoted
     other_names: Sequence[str] = ()  # that mean ``source``
     pictured: bool = False  # The model also saw words that are in no text.
-    echoes: Sequence[str] = ()  # phrases of the model's own, which a tool may have repeated
+    echoes: Sequence[str] = ()  # what the model sent to the tool, which may have repeated it
 
 
 def of_row(task: Task) -> Iterator[Passage]:
@@ -56,31 +58,40 @@ def of_output(output: str) -> Passage:
 
 
 def of_tool(use: ToolUse) -> Iterator[Passage]:
-    arguments = [*_texts(_parsed(use.arguments))]
+    arguments = _parsed(use.arguments)
     if use.name in (pages.FETCH, pages.SEARCH) and (shown := pages.Shown.read(use.output)):
         if shown.url:
-            asked = _parsed(use.arguments).get("url", "")
-            yield Passage(shown.url, [shown.text], [asked])
+            asked = arguments.get("url", "")
+            query = [text for _, text in parse_qsl(asked.partition("?")[2])]
+            yield Passage(shown.url, [shown.text], [asked], echoes=query)
     elif use.name == "read_file":
-        path = _parsed(use.arguments).get("path", use.name)
+        path = arguments.get("path", use.name)
         yield Passage(path, [_LINE_NUMBER.sub("", use.output)], [use.name])
     elif use.name not in _WRITTEN_BY_MODELS:
-        echoes = [text for text in arguments if " " in text.strip()]
         for name, texts in _named_parts(use, arguments):
-            yield Passage(name, texts, echoes=echoes)
+            yield Passage(name, texts, echoes=[*_texts(arguments)])
 
 
-def _named_parts(use: ToolUse, arguments: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
+def _named_parts(use: ToolUse, arguments: Any) -> Iterator[tuple[str, Sequence[str]]]:
     """Yield a tool's output under its name, and each part under an address that it gives that."""
-    value, whole = _parsed(use.output), of_output(use.output).texts
+    whole = of_output(use.output).texts
     yield use.name, whole
-    if len(asked := {name for text in arguments for name in _ADDRESS.findall(text)}) == 1:
-        yield asked.pop(), whole
+    named = arguments.items() if isinstance(arguments, dict) else ()
+    places = " ".join(as_text(given) for name, given in named if _TAKES_ADDRESS.search(name))
+    if len(asked := {*_ADDRESS.findall(places)}) == 1:
+        yield min(asked), whole
+    repeated = {*re.findall(_URL, use.arguments)} - asked
+    yield from (part for part in _parts(use.output, whole) if part[0] not in repeated)
+
+
+def _parts(output: str, whole: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
+    """Yield each record under each of its strings, or else the lines under the address above."""
+    value = _parsed(output)
     for record in _records(value):
         inside = [as_text(record), *_texts(record)]
         yield from ((name, inside) for name in record.values() if isinstance(name, str))
     sections: list[tuple[list[str], list[str]]] = []
-    for line in () if value else use.output.splitlines():
+    for line in () if value else output.splitlines():
         if (names := _HEADING.findall(line)) or not sections:
             sections.append((names, []))
         sections[-1][1].append(line)

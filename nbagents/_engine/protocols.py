@@ -90,6 +90,7 @@ class Outcome:
     answer: str = ""
     cause: str = ""  # of a pause: see ``StopReason``
     lines: Sequence[Line] = ()
+    at: int | None = None  # of a result that is older than this turn
 
 
 class Share(NamedTuple):

@@ -5,7 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from nbagents._core.faults import InvalidAnswer, RowFault, ToolOutage
+from nbagents._core.sourced import companions
 from nbagents._core.unread_files import FAILURE
+from nbagents._core.values import Json
+from nbagents._core.work import Task
 from nbagents._engine import named_files
 from nbagents._engine.dependencies import Dependencies
 from nbagents._engine.tool_record import ToolRecord
@@ -41,3 +44,16 @@ class RequiredInput:
                 f"{FAILURE}the worker answered without looking at {named}, even after a reminder. "
                 'Use a model that calls tools, attachments=, or for the name alone role="default".'
             )
+
+    def check_found(self, task: Task, result: Json) -> None:
+        """Refuse "not found" from a worker that was kept from a page where it might be.
+
+        Without ``Sourced`` fields that cannot be seen, so any answer that would replace one counts.
+        """
+        for call in self._tools.unavailable.values():
+            sourced = companions(task.schema.result_json if task.schema else None)
+            lacks = any(result.get(name) in (None, []) for name in sourced)
+            passing = call["unavailable"] == "for now"
+            if (lacks and passing) or (task.replaces and (lacks or not sourced)):
+                error = call["output"].removeprefix("Error: ")
+                raise ToolOutage(f"tool failed: {call['name']}: {error[:600]}")

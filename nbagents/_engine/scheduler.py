@@ -179,6 +179,7 @@ class Scheduler:
         with contextlib.suppress(Pause):
             await self._coordinator.take_slot(agent, urgent=False)
         asked = self._question.task(self._state.items.rows[row])
+        asked = replace(asked, replaces=True) if row in self._state.outdated else asked
         steps, defers = dict(self._coordinator.steps.get(row, ())), self._defer is not None
         return Assignment(row, agent, nickname, asked, steps=steps, defers=defers, group=group)
 
@@ -242,7 +243,7 @@ class Scheduler:
 
     def _conclude(self, turn: int, began: float, assignment: Assignment, outcome: Outcome) -> None:
         if outcome.kind == "completed":
-            given = {"files": outcome.files, "extra": outcome.extra}
+            given = {"files": outcome.files, "extra": outcome.extra, "at": outcome.at}
             beside = {name: value for name, value in given.items() if value}
             self._end("completed", assignment, result=outcome.text, **beside)
             self._follow(self._blame.succeeded(turn))

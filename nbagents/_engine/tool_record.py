@@ -28,13 +28,14 @@ _SHORT_OUTPUT = 500  # characters, in which a complaint is the command's own and
 class ToolRecord:
     """The tool calls of one row's agents."""
 
-    __slots__ = ("_arguments", "broken", "since", "worked")
+    __slots__ = ("_arguments", "broken", "since", "unavailable", "worked")
 
     def __init__(self) -> None:
         self._arguments: dict[str, str] = {}
         self.worked: list[ToolUse] = []
         self.since = 0  # the first of those that the conversation under way has made
         self.broken: dict[str, str] = {}  # the error of each tool whose last call broke
+        self.unavailable: dict[str, Json] = {}  # the result of each such call, by its arguments
 
     def take(self, event: Event) -> None:
         data = event.data
@@ -42,7 +43,10 @@ class ToolRecord:
             self._arguments[data["id"]] = data["arguments"]
         elif event.kind == "tool_result":
             arguments = self._arguments.pop(data["id"], "")
-            if is_breakage(data):
+            self.unavailable.pop(arguments, None)
+            if "unavailable" in data:
+                self.unavailable[arguments] = data
+            elif is_breakage(data):
                 self.broken[data["name"]] = data["output"].removeprefix("Error: ")
             elif _worked(data, arguments):
                 self.worked.append(ToolUse(data["name"], arguments, data["output"]))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # Every import of nbagents loads this module.
     from nbagents._core.work import Backend
 
 T = TypeVar("T")
+_SOON = 23 * 3600
 
 
 def option(default: T, help: str, **metadata: Any) -> T:
@@ -128,6 +129,11 @@ class Call:
         if (seconds := ages.seconds(self.max_age)) is None:
             raise AgentsError(f"max_age must be {ages.FORMS}, not {self.max_age!r:.80}.")
         return max(0.0, self.made_at - seconds)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether making it again soon pays only for the rows that it has left."""
+        return bool(self.reuse) and self.made_at - self.since >= _SOON
 
     def __post_init__(self) -> None:
         limits.flag("escape_formulas", self.escape_formulas)

@@ -37,10 +37,18 @@ class Export:
     rows: list[Any]  # what ``RowIdentities.masked`` gives
 
     @classmethod
-    def of(cls, job: LiveJob) -> Export:
+    def before_retries(cls, job: LiveJob) -> Iterator[Export]:
+        """Yield what a job said each time before it asked rows again, the latest first."""
+        results = job.state.outcomes()[1]
+        for replaced in [*job.state.replaced.values()][::-1][:_RECENT]:
+            results = [replaced.get(row, result) for row, result in enumerate(results)]
+            yield cls.of(job, results)
+
+    @classmethod
+    def of(cls, job: LiveJob, results: list[str | None] | None = None) -> Export:
         state, layout = job.state, job.state.info.layout
-        given, said = merge.input_values(state), merge.field_values(state, {})
-        shown = merge.field_values(state, job.corrections())
+        given, said = merge.input_values(state), merge.field_values(state, {}, results)
+        shown = merge.field_values(state, job.corrections(), results)
         if layout["owners"]:
             frame = job.frame()[0]
             frame = frame.set_axis(cells.headers(frame), axis=1)
@@ -78,9 +86,10 @@ def exported(store: Store) -> tuple[list[str], list[str]]:
 
 
 def others(job: LiveJob) -> Iterator[Export | set[str] | None]:
-    """Yield the exports of other jobs with its fields, and None for one that is no longer known.
+    """Yield the exports of other jobs with its fields, and then its own earlier ones.
 
-    Of one that went with its job's answers, there are only the marks.
+    None stands for one that is no longer known. Of one that went with its job's answers,
+    there are only the marks.
     """
     store, fields = job.environment.store, job.state.info.layout["fields"].keys()
     recent, older = exported(store)
@@ -91,9 +100,11 @@ def others(job: LiveJob) -> Iterator[Export | set[str] | None]:
 
     for job_id in filter(may_be_source, recent):
         try:
-            yield Export.of(registry.open_job(job.environment, job_id))
+            yield Export.of(other := registry.open_job(job.environment, job_id))
+            yield from Export.before_retries(other)
         except AgentsError:
             kept = store.ask(remains.kept, remains.EXPORT + job_id)
             yield Export(**kept) if kept else set(store.fact(MARKS + job_id) or ()) or None
     if any(map(may_be_source, older)):
         yield None
+    yield from Export.before_retries(job)

@@ -61,6 +61,7 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "escape_formulas": call.escape_formulas,
         "max_cost": call.max_cost,
         "reuse": bool(call.reuse),
+        **({} if call.goes_on == bool(call.reuse) else {"goes_on": False}),
         **({"system": call.system} if call.system else {}),
     }
 

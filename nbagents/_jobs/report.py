@@ -53,7 +53,7 @@ def headline(state: JobState) -> str:
 def warning(state: JobState, placed: Mapping[str, str], applied: Applied) -> str:
     """Return all that a user must be told when a job ends, or nothing."""
     progress, prefix = state.progress, state.info.layout["prefix"]
-    parts, reuses = [], state.recipe.get("reuse", True)  # Without reuse, the call pays afresh.
+    parts, reuses = [], state.goes_on
     if progress.pending:
         parts.append(
             f"Job {state.info.id[:8]} is {state.status} with {progress.pending:,} of "

@@ -96,7 +96,8 @@ def finished_steps(
     """Return what any job has finished of some rows, with what other methods' answers give."""
     store, keys, found = plan.environment.store, state.items.keys, dict[int, Saved]()
     identities = {*plan.identities, *plan.lenders, state.info.identity}
-    stored = store.ask(lookups.steps, [*identities], [*map(state.step_key, rows)], plan.since)
+    since = plan.since and plan.since + max(0, state.started_at - plan.call.made_at)  # at a resume
+    stored = store.ask(lookups.steps, [*identities], [*map(state.step_key, rows)], since)
     lent: dict[str, list[Answer]] = {}
     if plan.call.reuse and workers.method(plan.config) and plan.lenders:
         wanted = [keys[row] for row in rows if row not in state.chosen_at]

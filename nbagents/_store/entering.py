@@ -203,7 +203,9 @@ def _add(db: Database, n: int, state: JobState, changes: Changes) -> None:
         changes.edits,
     )
     for (other,) in db.execute(_WITH_STEPS, [state.info.identity]).fetchall():
-        done = [(state.step_key(row), at) for _, at, row, *_ in changes.paid + changes.copies]
+        done = [(state.step_key(row), at) for _, at, row, *_ in changes.copies]
+        for _, at, row, *_ in changes.paid:  # It may be dated by an earlier answer that it used.
+            done.append((state.step_key(row), max(at, state.finished_at[row])))
         db.executemany(f"DELETE FROM steps WHERE job = {other} AND key = ? AND at <= ?", done)
     db.executemany(
         f"INSERT OR REPLACE INTO steps VALUES ({n}, ?, ?, ?, ?)",

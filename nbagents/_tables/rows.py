@@ -219,8 +219,9 @@ def _place(
     taken = theirs | {prefix + name for name in BOOKKEEPING}
     placed, notices = {field: prefix + field for field in fields}, []
     moved = [field for field in fields if prefix + field in taken]
-    # A source and a quote are named after their value's column, and not after the user's.
-    following = [name for name, of in (owners or {}).items() if of in moved and name not in moved]
+    # A value, its source and its quote move together, so that none pairs with a user's column.
+    owner = {field: (owners or {}).get(field, field) for field in fields}
+    following = [f for f in fields if f not in moved and owner[f] in map(owner.get, moved)]
     for field in moved + following:
         name = f"{prefix}result_{field}"
         if name in taken or name in placed.values():

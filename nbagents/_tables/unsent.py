@@ -11,7 +11,9 @@ import pandas as pd
 from nbagents._core.template import Template
 from nbagents._core.values import empty_cell
 from nbagents._tables import attachments, cells, ownership
+from nbagents._tables.layout import BOOKKEEPING
 
+_UNANSWERED = ("failed", "pending", "running")
 _CAUSE = "its earlier job gave no result: "
 
 
@@ -77,17 +79,33 @@ def _blank_rows(column: pd.Series[Any]) -> set[int]:
 
 
 def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[str, str]]:
-    """Return the status and cause of each row that an earlier job left blank in ``read``."""
+    """Return the status and cause of each row that an earlier job left unanswered in ``read``.
+
+    Its cell is blank, or shows an outdated answer that nobody has corrected.
+    """
     found: dict[int, tuple[str, str]] = {}
     lacking = frame[list(read)].isna().any(axis=1).tolist() if read else []
-    for name in sorted(ownership.bookkeeping(list(frame.columns))) if any(lacking) else ():
-        if name.endswith("result_status"):
+    for name in sorted(ownership.bookkeeping(list(frame.columns))) if read else ():
+        if name.endswith("result_status") and frame[name].isin(_UNANSWERED).any():
+            old = _outdated(frame, read, name.removesuffix("result_status"))
             errors = frame.get(name.removesuffix("status") + "error")
             causes = [None] * len(frame) if errors is None else cells.values(errors)
             for row, status in enumerate(cells.values(frame[name])):
-                if lacking[row] and status in ("failed", "pending", "running"):
+                if (lacking[row] or row in old) and status in _UNANSWERED:
                     found[row] = status, cause_of(causes[row] or status)
     return found
+
+
+def _outdated(frame: pd.DataFrame, read: Sequence[str], prefix: str) -> set[int]:
+    """Return the rows whose values in ``read`` are the model's, from the call with this prefix."""
+    others = ownership.bookkeeping(list(frame.columns)) - {prefix + name for name in BOOKKEEPING}
+    described = ownership.described(frame.drop(columns=[*others]))
+    return {
+        row
+        for field, results, corrections in map(described.__getitem__, described.keys() & {*read})
+        for row, (result, fixed) in enumerate(zip(results, corrections, strict=True))
+        if field in result and field not in fixed
+    }
 
 
 def cause_of(earlier: str) -> str:

@@ -80,7 +80,7 @@ def announce(job: LiveJob, kept: Any, undecided: Undecided, on_failure: str) -> 
             f"({cause[:200].rstrip('.')})."
         )
         if on_failure == "raise":
-            reuses = state.recipe["reuse"]
+            reuses = state.goes_on
             again = "The same call asks" if reuses else "error.job.retry() and resume() ask"
             advice = (
                 f'{again} only about those. To leave them out, pass on_failure="drop". This '

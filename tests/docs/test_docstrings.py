@@ -48,6 +48,8 @@ DOCSTRINGS = [
 def answer(seen):
     if seen.prompt.startswith("Refund"):
         return reports({"ok": True}) if seen.tool_results else calls("refund")
+    if seen.prompt.startswith("How many people"):
+        return {"staff": {"value": 17, "quote": "employs 17 people", "source": "row"}}
     if "citations" in json.dumps(seen.body):
         cited = json.loads(next(x for x in seen.prompt.split("\n") if x.startswith('{"')))["id"]
         return {"summary": f"Late parcels [{cited}].", "citations": [cited]}

@@ -147,7 +147,8 @@ def test_the_time_is_no_input_and_goes_with_its_answers(world):
     assert (out.result_time[0], out.result_result_time.notna().all()) == ("noon", True)
 
 
-def test_an_old_tool_result_of_an_unfinished_row_is_not_used(server):
+@pytest.mark.parametrize("resumed", [False, True])
+def test_an_old_tool_result_of_an_unfinished_row_is_not_used(server, resumed):
     looked = []
 
     @nbagents.tool(version=1)
@@ -164,9 +165,10 @@ def test_an_old_tool_result_of_an_unfinished_row_is_not_used(server):
         )
 
     server.script = script
-    with pytest.warns(AgentsWarning, match="pending"):
-        staff(FIRMS[:1], tools=[look_up])
-    assert staff(FIRMS[:1], tools=[look_up], max_age="0 s").staff[0] == 2
+    with pytest.warns(AgentsWarning, match=r"To go on, use job.resume"):
+        job = staff(FIRMS[:1], tools=[look_up], max_age=0).agents.job
+    out = job.resume().result() if resumed else staff(FIRMS[:1], tools=[look_up], max_age="0 s")
+    assert out.staff[0] == 2
     assert len(server.requests) == 3  # The reply that called the tool was not paid for again.
 
 
@@ -216,6 +218,9 @@ def test_retry_refuses_rows_that_it_cannot_place(world):
     ]:
         with pytest.raises(AgentsError, match=cause):
             out.agents.job.retry(items)
+    moved = out.sort_values("name", ignore_index=True)
+    with pytest.raises(AgentsError, match="every row of the job"):
+        moved.agents.job.retry(moved.name == "Cog")
     out.agents.job.retry([]).retry(out.staff > 9).result()
     assert world.asked() == []
 
@@ -251,3 +256,36 @@ def test_the_dashboard_marks_the_old_answer_of_a_failed_refresh(world, more):
     assert "Bolt old: 2" in words(
         "".join(part.value for part in within(review.widget, ipywidgets.HTML))
     )
+
+
+def test_a_sheet_from_before_a_retry_does_not_undo_it(world):
+    (job := staff().agents.job).export("sheet.csv")
+    for count in 22, 222:
+        world.staff["Bolt"] = count
+        job.retry("row-2").result()
+    sheet = pd.read_csv("sheet.csv")
+    sheet.loc[2, "staff"] = 30
+    with pytest.warns(AgentsWarning, match="1 rows have been asked again.*'row-2'"):
+        job.correct(sheet)
+    assert job.to_frame().staff.tolist() == [1, 222, 30, 1]
+
+
+def test_a_later_map_reads_no_outdated_answer_unless_a_person_has_corrected_it(world, server):
+    staff()
+    world.broken = {"Bolt", "Cog"}
+    with pytest.warns(AgentsWarning, match="2 of 4 rows failed"):
+        job = staff(max_age=0).agents.job
+    job.correct("row-3", staff=30)
+    server.script = lambda seen: "yes"
+    with pytest.warns(AgentsWarning, match="1 of 4 rows failed"):
+        out = job.to_frame().agents.map("Is {staff} many?")
+    assert out.result_status.tolist() == ["completed", "failed", "completed", "completed"]
+
+
+def test_a_vote_that_takes_earlier_samples_is_as_old_as_they_are(server):
+    def vote(frame=FIRMS, samples=3, **options):
+        return frame.agents.map("{name}", output_schema={"big": bool}, samples=samples, **options)
+
+    days_ago(100, run=vote)
+    assert (ages(vote(samples=2, max_age="1 year")), len(server.requests)) == ([100] * 4, 9)
+    assert (ages(vote(samples=2, max_age="90 days")), len(server.requests)) == ([0] * 4, 15)

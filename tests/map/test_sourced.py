@@ -80,9 +80,12 @@ def test_a_value_from_a_tool_needs_a_source_that_was_read_and_a_quote_that_state
         (said(17, None, acme), "!needs its source and a quote"),
         (said(17, "17 " * 400, acme), "!too long"),
         (said(555, "Acme has 555 staff", "news"), "!repeats what you sent"),
-        (said(555, "For Acme has 555 staff:", "news"), "!555"),
+        (said(555, "For Acme has 555 staff:", "news"), "!repeats what you sent"),
+        (said(18, "has 18 staff", "https://made.test/up"), "!not read"),
+        (said(17, ".", acme), "!needs its source and a quote"),
     ]
     calls = [call("registry", name="Acme"), call("news", query="Acme has 555 staff")]
+    calls += [call("news", query="https://made.test/up")]
     check(cases, calls, tools=[registry, news])
 
 
@@ -151,6 +154,7 @@ SCHEMA = {
     "kind": Sourced[["maker", "seller"]],
     "staff": Sourced[int] | None,
     "sales": Sourced[float],
+    "owner": Sourced[str],
     "teams": list[Sourced[int]],
     "leads": [{"name": str, "size": Sourced[int]}],
 }
@@ -160,6 +164,7 @@ ANSWER = {
     "kind": said("maker", "a maker", "row"),
     "staff": said(None, "no word of it", "nowhere"),
     "sales": None,
+    "owner": said("Not found", "", ""),
     "teams": [said(4, "leads 4", "row"), said(5, "leads 5", "row")],
     "leads": [{"name": "Ada", "size": said(4, "Ada leads 4", "row")}],
 }
@@ -176,7 +181,9 @@ def test_each_field_gives_a_typed_value_a_source_and_a_quote(server, options):
     assert (row.founded, row.kind) == (pd.Timestamp("2021-03-03"), "maker")
     types = out[["city", "kind", "staff", "sales", "staff_source"]].dtypes.astype(str).tolist()
     assert types == ["string", "category", "Int64", "Float64", "string"]
-    assert row[["staff", "staff_source", "staff_quote", "sales", "sales_quote"]].isna().all()
+    assert (
+        row[["staff", "staff_source", "staff_quote", "sales", "sales_quote", "owner"]].isna().all()
+    )
     assert (row.teams, row.teams_quote) == ([4, 5], ["leads 4", "leads 5"])
     lead = {"name": "Ada", "size": 4, "size_source": "text", "size_quote": "Ada leads 4"}
     assert row.leads == [lead]
@@ -235,3 +242,14 @@ def test_what_fails_goes_back_to_the_model_and_a_pydantic_model_sees_the_parts(s
 def test_a_schema_that_has_no_columns_for_its_sources_is_refused(schema, cause):
     with pytest.raises(AgentsError, match=cause):
         pd.DataFrame({"text": ["x"]}).agents.map("{text}", output_schema=schema)
+
+
+def test_a_bug_in_a_validator_fails_the_row_and_is_not_sent_to_the_model(server):
+    class Firm(pydantic.BaseModel):
+        staff: Sourced[int] = pydantic.Field(gt=0)
+
+    server.script = lambda seen: reports({"staff": said(17, "17 staff", "row")})
+    frame = pd.DataFrame({"text": ["17 staff"]})
+    with pytest.warns(AgentsWarning, match="failed: TypeError"):
+        frame.agents.map("{text}", output_schema=Firm, tools=[registry])
+    assert len(server.requests) == 1

@@ -138,7 +138,7 @@ def test_a_rerun_replaces_our_columns_and_keeps_the_users():
     with pytest.warns(AgentsWarning, match="'city_source' is kept"):
         out = enrich(firms().assign(city_source="mine"))
     out.agents.job.correct("row-1", city="Bergen")
-    shown = cells(out.agents.job.to_frame(), ["city", "city_source", "result_city_source"])
+    shown = cells(out.agents.job.to_frame(), ["result_city", "city_source", "result_city_source"])
     assert shown == ["Bergen", "mine", None]
 
 

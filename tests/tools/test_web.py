@@ -202,7 +202,8 @@ def test_a_long_page_comes_in_pieces_or_by_a_search_within_it(serve):
     assert past == "Error: piece must be from 1 to 3."
     assert lines[700] in Shown.read(some).text
     assert {*Shown.read(some).text.split("\n")} < {*lines[650:750]}
-    assert Shown.read(none).text == ""
+    assert Shown.read(none).text.startswith(lines[0])
+    assert "[No passage matches.]" in none
     assert site.paths == ["/"]
 
 
@@ -618,3 +619,41 @@ def test_a_batch_follows_links(serve, server, monkeypatch):
     out = pd.DataFrame({"url": [site.url]}).agents.map("{url}", tools=tools, model=batched)
     assert out.got[0] == "In Leeds"
     assert site.paths == ["/", "/about"]
+
+
+def test_a_site_that_is_down_does_not_turn_a_value_into_not_found(serve):
+    about = page("Acme", "<p>Its head office is in Oslo. It employs 17 people.</p>")
+    sites = [serve({"/": about}) for _ in range(5)]
+    frame = pd.DataFrame({"url": [site.url for site in sites]})
+
+    def enrich(rows, **options):
+        return frame[:rows].agents.map(
+            "Read {url}",
+            tools=[Web(allow=LOCAL)],
+            output_schema={"city": Sourced[str], "employees": Sourced[int]},
+            model=ScriptedModel(researcher),
+            **options,
+        )
+
+    enrich(4)
+    busy, gone = Reply("Busy", 503), Reply("Gone", 404)
+    for site, reply in zip(sites[1:], [busy, lambda _: None, gone, busy], strict=True):
+        site.pages["/"] = reply
+    with pytest.warns(AgentsWarning, match="3 of 5 rows failed: tool failed"):
+        out = enrich(5, max_age=0)
+    assert out.employees.fillna(0).tolist() == [17, 17, 17, 0, 0]
+    assert (out.result_status == "failed").tolist() == [False, True, True, False, True]
+    for site in sites:
+        site.pages["/"] = about
+    assert out.agents.job.retry().result().employees.fillna(0).tolist() == [17, 17, 17, 0, 17]
+
+
+def test_find_hides_no_link_and_nothing_of_a_short_page(serve):
+    menu, price = [("About", "/about")], "<span>19</span><span>.99</span> <b>1,</b><b>200</b>"
+    mail = '<a href="mailto:ada@acme.test?subject=x">Write</a>'
+    site = serve({"/": page("A", price + mail, menu), "/long": page("B", "<p>word " * 5000, menu)})
+    steps = (fetch(site.url + path, find="staff") for path in ("/", "/long"))
+    short, long = map(Shown.read, outputs(Web(allow=LOCAL), *steps))
+    assert "19.99 1,200 Write (ada@acme.test)" in short.text
+    assert "word" in long.text
+    assert short.links == long.links == [(f"{site.url}/about", "About")]

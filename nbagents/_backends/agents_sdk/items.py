@@ -73,7 +73,9 @@ class ItemRecorder:
     def answered(self, call: str, output: Any, *, failed: bool = False) -> None:
         if (name := self._open.pop(call, None)) is not None:
             text = _text(plain(output))
-            how = {"failed": failed or call in self.denied or text.startswith(_TOOL_FAILED)}
+            how: dict[str, Any] = {
+                "failed": failed or call in self.denied or text.startswith(_TOOL_FAILED)
+            }
             if call in self._raised:
                 how = {"failed": True, "broken": self._raised.pop(call)}
             self._emit("tool_result", id=call, name=name, output=storable(text), **how)

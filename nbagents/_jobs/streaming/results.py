@@ -36,6 +36,7 @@ def state_of(
     items = items or Items([""] * len(positions), [], [], [])
     state = JobState(dataclasses.replace(info, skipped=skipped), items, answers)
     state.outdated = scan.rows.outdated(positions)
+    state.replaced = {0.0: {row: old.result for row, old in state.outdated.items()}}
     for row in skipped:
         state.apply(Event(info.created_at, "completed", row, "", {"result": "{}", "skipped": True}))
     for row, one in others:

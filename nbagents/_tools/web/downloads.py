@@ -18,7 +18,7 @@ import aiohttp
 from yarl import URL
 
 from nbagents._core import loop
-from nbagents._core.faults import ToolBroken, ToolError
+from nbagents._core.faults import ToolBroken, ToolError, Unavailable
 from nbagents._core.pages import FETCH, Shown
 from nbagents._core.work import Context
 from nbagents._documents import loading
@@ -52,8 +52,10 @@ class Reply(NamedTuple):
     cut: str = ""  # the limit that ended it
 
 
-class Unreached(ToolError):
+class Unreached(Unavailable):
     """The error of a host that exists and gives no answer, while others do."""
+
+    may_last = True
 
 
 class _Busy(Exception):
@@ -84,7 +86,7 @@ class Downloads:
                     return await loading.decoded(read, reply)
             except _Busy as busy:
                 if (tries := tries + 1) >= _TRIES:
-                    raise ToolError(f"{url} keeps answering with HTTP status {busy}.") from None
+                    raise Unavailable(f"{url} keeps answering with HTTP status {busy}.") from None
             except network.Private as error:  # A network's login page may answer for every name.
                 if self._is_local(url) or self._witnesses(url) or await self._online(url, context):
                     raise

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 
 from yarl import URL
 
-from nbagents._core.faults import ToolError
+from nbagents._core.faults import Unavailable
 from nbagents._core.work import Context
 from nbagents._tools.web.addresses import host_of
 from nbagents._tools.web.sharing import waited_for
@@ -63,7 +63,7 @@ class Hosts:
     def _pause(self, url: URL) -> float:
         left = self._paused_until.get(_key(url), 0) - asyncio.get_running_loop().time()
         if left > LONGEST_WAIT:
-            raise ToolError(
+            raise Unavailable(
                 f"{host_of(url)} has asked not to be visited for {left / 60:,.0f} minutes "
                 "(Retry-After). Use another source."
             )

@@ -28,7 +28,8 @@ _INLINE = (
     *("a", "abbr", "b", "bdi", "big", "cite", "code", "data", "em", "font", "i", "ins", "mark"),
     *("nobr", "q", "small", "span", "strong", "sub", "sup", "time", "u", "wbr"),
 )
-_BREAK = "\x0b"  # which no page has left by then
+_BREAK, _APART = "\x0b", "\x0c"  # which no page has left by then. Both are white space.
+_IN_A_NUMBER = re.compile(rf"(?<=\d){_APART}+(?=[.,]\d)|(?<=\d[.,]){_APART}+(?=\d)")
 _REFRESH = re.compile(r"""url\s*=\s*["']?([^"']+)""", re.IGNORECASE)
 _CONTROLS = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -48,10 +49,13 @@ def read(source: str, url: URL) -> tuple[str, list[tuple[URL, str]], bool]:
     etree.strip_elements(tree, *_UNSEEN, with_tail=False)
     for link in tree.xpath("//nav//a[@href][not(contains(@href, ':')) or contains(@href, '//')]"):
         link.clear(keep_tail=True)
+    for link in tree.xpath("//a[starts-with(@href, 'mailto:') or starts-with(@href, 'tel:')]"):
+        if (address := re.split("[:?]", link.get("href"))[1]) not in "".join(link.itertext()):
+            link.tail = f" ({address}){link.tail or ''}"
     main = _main_text(tree) if data.count(b"<") <= _MAIN_TAGS else ""
     lines = _lines(tree)
     start = _line_of(main, lines)
-    parts = [title, "\n".join(lines[start:]), "\n".join(lines[:start])]
+    parts = [title * bool(lines), "\n".join(lines[start:]), "\n".join(lines[:start])]
     whole = not (past or parser.error_log.filter_from_fatals())
     return "\n\n".join(filter(None, parts)), links, whole
 
@@ -99,11 +103,12 @@ def _lines(tree: Any) -> list[str]:
         if tag in ("td", "th"):
             before = " | " * (starts and element.getprevious() is not None)
         elif tag in _INLINE:  # Boxes side by side, or a footnote, must not make one number.
-            before = " " * (tag == "sup" if starts else not text and element.getnext() is not None)
+            beside = not text and element.getnext() is not None
+            before = _APART * (tag == "sup" if starts else beside)
         else:
             before = " " if tag == "img" or element in flat else _BREAK
         parts += [before, text.replace("\n", _BREAK) if in_pre else text]
-    lines = map(_words, "".join(parts).split(_BREAK))
+    lines = map(_words, _IN_A_NUMBER.sub("", "".join(parts)).split(_BREAK))
     return [line for line in lines if line.strip("| ")]
 
 

@@ -15,9 +15,10 @@ _GAP = "\n\n…\n\n"  # Without it, a quote could join two passages.
 
 def shown(page: Shown, piece: int, find: str) -> Shown:
     text, links, notes = page.text, page.links, [*page.notes]
-    if find.strip():
-        text, links = _found(page, find)
-        notes.append("These are the passages that match." if text else "No passage matches.")
+    if find.strip() and len(text) > CHARACTERS:
+        found, links = _found(page, find)
+        text = found or text
+        notes.append("These are the passages that match." if found else "No passage matches.")
     texts, lists = _texts(text), _lists(links)
     count = max(len(texts), len(lists))
     if not 1 <= piece <= count:
@@ -45,7 +46,7 @@ def _found(page: Shown, find: str) -> tuple[str, list[Link]]:
             spans[-1][1] = end
         else:
             spans.append([start, end])
-    links = [link for link in page.links if pattern.search(f"{link.label} {link.url}")]
+    links = sorted(page.links, key=lambda link: not pattern.search(f"{link.label} {link.url}"))
     return _GAP.join(text[start:end].strip() for start, end in spans), links
 
 

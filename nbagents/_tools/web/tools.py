@@ -68,7 +68,7 @@ class _Tools:
         Args:
             url: An address from your task, a search result or a page's links.
             piece: Which piece of a long page to read.
-            find: Words to look for, to read only the passages that have them.
+            find: In a long page, words to look for.
         """
         scope = await self._scope(context)
         try:
