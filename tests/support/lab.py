@@ -78,7 +78,7 @@ class Jupyter:
 @pytest.fixture(scope="session")
 def jupyter(tmp_path_factory):
     """One JupyterLab server for the whole run, with news and update checks off."""
-    require("chromium")
+    require("chromium-headless-shell")
     home, token = tmp_path_factory.mktemp("jupyter"), secrets.token_hex(16)
     (root := home / "notebooks").mkdir()
     for name, values in SETTINGS.items():
@@ -130,7 +130,7 @@ def lab(jupyter, server, folder):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch_persistent_context(
             jupyter.root.with_name("chromium"),  # It caches JupyterLab's compiled scripts.
-            executable_path=require("chromium"),
+            executable_path=require("chromium-headless-shell"),
             args=CHROMIUM_FLAGS,
             viewport={"width": 1366, "height": 900},
         )
