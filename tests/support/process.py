@@ -18,6 +18,7 @@ _LOADED += [
         "_store.writer",
         "_verbs.accessor",
         "_verbs.cascade.driver",
+        "_verbs.cascade.run",
         "_verbs.streamed_rows",
     )
 ]
