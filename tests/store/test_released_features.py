@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
 
 
 @pytest.fixture(autouse=True)
-def _stored(server, folder):
+def _stored(server, folder, one_certificate):
     shutil.unpack_archive(Path(__file__).parents[1] / "stores" / "format-2-features.zip", folder)
     server.script = released.script
 
@@ -65,25 +65,25 @@ def test_the_open_batch_is_collected_and_the_half_read_row_goes_on(server):
     assert "n299" in server.prompts[-1]  # That release's parts overlapped, so all are read again.
 
 
-@pytest.mark.parametrize(
-    ("call", "asked", "statuses"),
-    [
-        (released.audited, [1, 2], ["completed", "completed", "failed"]),
-        (released.enriched, [2], ["completed"] * 3),
-        (released.enriched_and_pruned, [1, 2], ["completed"] * 3),  # No null can be told apart.
-        (released.long_rows, [1], ["completed", "failed"]),
-        (released.in_parts, [0], ["completed"]),  # Its list is of parts that overlapped.
-        (released.attached, [3, 4], ["completed"] * 5),
-    ],
-)
+# Each call, the rows that it asks again, and how its rows end. No two share a job.
+LACKED_INPUT = [
+    (released.audited, [1, 2], ["completed", "completed", "failed"]),
+    (released.enriched, [2], ["completed"] * 3),
+    (released.enriched_and_pruned, [1, 2], ["completed"] * 3),  # No null can be told apart.
+    (released.long_rows, [1], ["completed", "failed"]),
+    (released.in_parts, [0], ["completed"]),  # Its list is of parts that overlapped.
+    (released.attached, [3, 4], ["completed"] * 5),
+]
+
+
 @pytest.mark.parametrize("pruned", [False, True])
-def test_answers_that_lacked_their_input_are_asked_again_once(
-    server, call, asked, statuses, pruned
-):
+def test_answers_that_lacked_their_input_are_asked_again_once(server, pruned):
     if pruned:
         nbagents.prune()
-    out = call(server.url)
-    assert out.agents.job.items().query("not reused").row_index.tolist() == asked
-    assert out.result_status.tolist() == statuses
+    for call, asked, statuses in LACKED_INPUT:
+        out = call(server.url)
+        assert out.agents.job.items().query("not reused").row_index.tolist() == asked, call
+        assert out.result_status.tolist() == statuses, call
     nbagents.prune()
-    assert call(server.url).agents.job.progress.reused == statuses.count("completed")
+    for call, _, statuses in LACKED_INPUT:
+        assert call(server.url).agents.job.progress.reused == statuses.count("completed"), call
