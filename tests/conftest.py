@@ -36,6 +36,10 @@ gc.set_threshold(200_000)
 for library in ("CANDLE", "OMP", "OPENBLAS", "RAYON"):
     os.environ[f"{library}_NUM_THREADS"] = "1"
 
+# An idle cluster would spend a seventh of a core on watching itself.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "500ms"
+
 # Downloaded weights outlive the home folder of a test.
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
@@ -59,9 +63,26 @@ def pytest_runtest_makereport():
     return fail_a_skip_in_ci((yield))
 
 
-def pytest_collection_finish():
-    """Spare the garbage collector from walking all that the tests have imported."""
-    gc.freeze()
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give the tests of a costly fixture to one of xdist's workers, so that only one pays."""
+    for item in items:
+        for name in {"kernel", "providers"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(name))
+
+
+_frozen_modules = 0
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Spare the garbage collector from walking all that the tests have imported so far."""
+    global _frozen_modules
+    if len(sys.modules) > _frozen_modules + 200:
+        if _frozen_modules:
+            gc.collect()  # Or the garbage of earlier tests would stay for good.
+        gc.freeze()
+        _frozen_modules = len(sys.modules)
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +111,22 @@ def server(monkeypatch):
     monkeypatch.setenv("NBAGENTS_MODEL", "standin")
     yield running
     running.close()
+
+
+@pytest.fixture
+def one_certificate(tmp_path, monkeypatch):
+    """For tests that build many clients for loopback. Each would read 150 certificates."""
+    import certifi
+
+    every, end = Path(certifi.where()).read_bytes(), b"-----END CERTIFICATE-----"
+    (path := tmp_path / "certificate.pem").write_bytes(every[: every.index(end)] + end)
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
+
+
+@pytest.fixture
+def providers(one_certificate):
+    """For tests of ``ProviderModel``. pydantic-ai and the vendors' clients take seconds to load."""
+    pytest.importorskip("pydantic_ai")
 
 
 @pytest.fixture

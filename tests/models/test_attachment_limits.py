@@ -12,7 +12,7 @@ import nbagents
 from nbagents._core.model import Part
 from nbagents._models import vision
 
-pytest.importorskip("pydantic_ai")
+pytestmark = pytest.mark.usefixtures("providers")
 
 
 @pytest.fixture

@@ -116,8 +116,8 @@ def test_a_client_of_the_users_sends_images_too(server):
 
 
 @pytest.mark.parametrize("kind", [Anthropic, Gemini])
+@pytest.mark.usefixtures("providers")
 def test_providers_get_images_and_pdfs_and_no_url_is_fetched(kind):
-    pytest.importorskip("pydantic_ai")
     vendor, documents = kind(), [text_pdf("Total 12"), scanned_pdf("Total 13")]
     vendor.script = lambda turn: Answer("Read.")
     try:

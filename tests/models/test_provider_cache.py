@@ -10,7 +10,7 @@ from support.vendors import KEY, Answer, BillingAnthropic
 import nbagents
 from nbagents._core.model import Message, Part, Request
 
-pytest.importorskip("pydantic_ai")
+pytestmark = pytest.mark.usefixtures("providers")
 
 RULES = "One rule of ours.  \n" * 400  # 2,000 tokens
 SHARED = {"system": ("Say {text}", RULES), "opening": (RULES + "Say {text}", None)}

@@ -16,13 +16,7 @@ from support.vendors import KEY, Answer
 import nbagents
 from nbagents import AgentsError, AgentsWarning, JobError, OpenAIModel, ProviderModel, Role
 
-pytest.importorskip("pydantic_ai")
-
-from pydantic_ai.exceptions import ModelAuthenticationError
-from pydantic_ai.messages import ModelResponse, TextPart
-from pydantic_ai.models.anthropic import AnthropicModel
-from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.providers.anthropic import AnthropicProvider
+pytestmark = pytest.mark.usefixtures("providers")
 
 
 @pytest.fixture(autouse=True)
@@ -144,6 +138,9 @@ def test_a_schema_past_anthropics_limits_is_asked_for_by_a_tool(anthropic, schem
 
 
 def test_a_wrong_key_that_no_http_status_reports_stops_the_job():
+    from pydantic_ai.exceptions import ModelAuthenticationError
+    from pydantic_ai.models.function import FunctionModel
+
     def refuse(messages, info):
         raise ModelAuthenticationError("own", "Who are you?")
 
@@ -373,6 +370,9 @@ def test_a_model_pickles_without_its_key_and_keeps_its_server(vendor, monkeypatc
 
 
 def test_a_pydantic_ai_model_is_used_with_its_settings_and_shares_rows_with_its_name(anthropic):
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
     provider = AnthropicProvider(api_key=KEY, base_url=anthropic.url)
     theirs = AnthropicModel(
         "claude-haiku-4-5", provider=provider, settings={"stop_sequences": ["END"]}
@@ -386,6 +386,9 @@ def test_a_pydantic_ai_model_is_used_with_its_settings_and_shares_rows_with_its_
 
 
 def test_a_pydantic_ai_model_with_no_server_works():
+    from pydantic_ai.messages import ModelResponse, TextPart
+    from pydantic_ai.models.function import FunctionModel
+
     model = FunctionModel(lambda messages, info: ModelResponse([TextPart("hello")]))
     assert say(ProviderModel(model)).result.tolist() == ["hello"]
 

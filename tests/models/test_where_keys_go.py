@@ -97,8 +97,8 @@ def test_a_resumed_job_takes_no_key_to_its_server(other, make):
         ("vllm:qwen3", "VLLM_API_KEY", None),
     ],
 )
+@pytest.mark.usefixtures("providers")
 def test_a_vendors_key_reaches_its_own_url_and_no_other_server(monkeypatch, name, key, url):
-    pytest.importorskip("pydantic_ai")
     monkeypatch.setenv(key, "vendors-key")
     monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
     monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Team: vendors-key\nx-api-key: vendors-key")
@@ -116,8 +116,8 @@ def test_a_vendors_key_reaches_its_own_url_and_no_other_server(monkeypatch, name
     assert "vendors-key" not in str(at_away)
 
 
+@pytest.mark.usefixtures("providers")
 def test_the_key_of_a_server_of_ones_own_goes_to_the_url_in_its_variable(other, monkeypatch):
-    pytest.importorskip("pydantic_ai")
     monkeypatch.setenv("VLLM_API_KEY", "vendors-key")
     monkeypatch.setenv("VLLM_BASE_URL", other.url)
     ask(ProviderModel("vllm:qwen3", base_url=other.url))
@@ -192,8 +192,8 @@ def test_a_key_follows_a_redirect_within_its_origin(server):
 
 @pytest.mark.filterwarnings("ignore::nbagents.AgentsWarning")
 @pytest.mark.parametrize("name", ["anthropic:claude-haiku-4-5", "google:gemini-3.5-flash", "own"])
+@pytest.mark.usefixtures("providers")
 def test_no_vendors_key_follows_a_redirect(name):
-    pytest.importorskip("pydantic_ai")
     with recording() as (away, got), recording(away) as (url, sent):
         if name == "own":
             import anthropic

@@ -11,6 +11,8 @@ from support import require, rows, tiny_gguf, until
 
 import nbagents
 
+pytestmark = pytest.mark.xdist_group("llama-server")
+
 KEY = "made-up-key"
 SCHEMA = {"team": ["billing", "shipping", "other"], "urgent": bool}
 

@@ -13,6 +13,7 @@ import nbagents
 from nbagents._models.local import process
 
 pytest.importorskip("mistralrs")
+pytestmark = pytest.mark.xdist_group("local-process")
 
 CLASSIFY = "Classify the sentiment of this review.\n\nText: {text}"
 SENTIMENT = {"sentiment": ["positive", "negative"]}

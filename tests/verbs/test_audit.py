@@ -85,6 +85,7 @@ def test_audits_of_a_real_frame_cover_the_share_that_the_model_misses():
     assert found.raw.mean() > truth.mean() + 0.03
 
 
+@pytest.mark.xdist_group("ppi")  # Its import takes seconds.
 @pytest.mark.parametrize(("share", "accuracy"), [(0.5, 0.8), (0.2, 0.92), (0.05, 0.97), (0.3, 0.4)])
 def test_estimates_of_a_boolean_are_close_to_those_of_ppi_python(share, accuracy):
     from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
