@@ -71,18 +71,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(name))
 
 
-_frozen_modules = 0
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup():
-    """Spare the garbage collector from walking all that the tests have imported so far."""
-    global _frozen_modules
-    if len(sys.modules) > _frozen_modules + 200:
-        if _frozen_modules:
-            gc.collect()  # Or the garbage of earlier tests would stay for good.
-        gc.freeze()
-        _frozen_modules = len(sys.modules)
+def pytest_collection_finish():
+    """Spare the garbage collector from walking all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
