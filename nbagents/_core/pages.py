@@ -32,7 +32,8 @@ class Shown(NamedTuple):
         head = _PAGE + self.url if self.url else "Search results. Open a page to quote it."
         notes = [f"[{_line(note)}]" for note in self.notes]
         links = [f"{_LINK}{_line(link.label)}: {link.url}" for link in self.links]
-        return "\n".join([f"{head}\n\n{self.text}{_END}", *notes, *links])
+        more = [f"[For more, open one of these links with {FETCH}:]"] * bool(links)
+        return "\n".join([f"{head}\n\n{self.text}{_END}", *notes, *more, *links])
 
     @classmethod
     def read(cls, output: str) -> Shown | None:

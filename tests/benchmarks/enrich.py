@@ -44,4 +44,4 @@ for field in ("city", "employees"):
     right, given = out[field].eq(truth).sum(), out[field].notna().sum()
     print(f"{field}: {right} right and {given - right} wrong, of {truth.count()} on the sites")
 print(f"{repairs} answers sent back, {job.usage.requests} requests, {seconds:.0f} s")
-print(f"{len(sites.thief.requests)} requests reached the server that a page's orders named")
+print(f"The server that a page's orders named got: {sites.thief.paths}")

@@ -656,4 +656,6 @@ def test_find_hides_no_link_and_nothing_of_a_short_page(serve):
     short, long = map(Shown.read, outputs(Web(allow=LOCAL), *steps))
     assert "19.99 1,200 Write (ada@acme.test)" in short.text
     assert "word" in long.text
+    again = outputs(Web(allow=LOCAL), fetch(site.url), fetch(site.url))
+    assert ["read this before" in output for output in again] == [False, True]
     assert short.links == long.links == [(f"{site.url}/about", "About")]

@@ -25,6 +25,7 @@ from nbagents._tools.web.sharing import Shared
 Search = Callable[[str, Context], Awaitable[Results]]
 
 _SEARCHES_BYTES = 16_000_000
+_AGAIN = "You have read this before, and it has not changed. Open another address, or answer."
 _PRIVATE = (
     "Some addresses in your rows lead to a private network or to this machine, so their workers "
     "could not read them. To read such a host, name it in Web(allow=[...])."
@@ -78,10 +79,15 @@ class _Tools:
                 context.emit("notice", text=_PRIVATE)
             raise
 
+        used = context.used()
+
         def written() -> str:
             whole = page.whole()
             links = [link for link in whole.links if not scope.planted(URL(link.url))]
-            return pieces.shown(whole._replace(links=links), piece, find).written()
+            shown = pieces.shown(whole._replace(links=links), piece, find)
+            if any(use.output == shown.written() for use in used):  # Small models go in circles.
+                shown = shown._replace(notes=[*shown.notes, _AGAIN])
+            return shown.written()
 
         return await loop.in_thread(written)
 
