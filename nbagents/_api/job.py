@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import html
-import itertools
 import json
 import os
 import pkgutil
@@ -13,15 +12,14 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from nbagents._api import corrected_frame, frame_export, listings, packing
+from nbagents._api import chosen_items, corrected_frame, frame_export, listings, packing
 from nbagents._api.packing import Packing
 from nbagents._core.errors import AgentsError, Damaged, JobError, warn
 from nbagents._core.events import Event
 from nbagents._core.secrets import redact
-from nbagents._core.state import FAILED, PENDING, JobState, Progress, Usage
+from nbagents._core.state import FAILED, PENDING, Progress, Usage
 from nbagents._core.values import Json, dumps, plain
 from nbagents._engine.approvals import Approval
 from nbagents._jobs import (
@@ -39,8 +37,6 @@ from nbagents._jobs import (
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob, no_item
 from nbagents._store import lookups
-from nbagents._tables import cells, written
-from nbagents._tables.rows import source_id
 from nbagents._ui import reviews, waiting
 from nbagents._ui.subset import show_subset
 
@@ -245,28 +241,10 @@ class Job:
         >>> out = out.agents.job.retry().result()
         >>> out = out.agents.job.retry(["row-2", "row-7"]).result()
         """
-        return self._restart(FAILED, None, None if items is None else self._item_ids(items))
-
-    def _item_ids(self, items: Iterable[object] | str | int) -> list[str]:
-        if isinstance(items, pd.DataFrame):
-            raise AgentsError("retry takes item ids, or booleans such as out.city.isna().")
-        given = [*items] if isinstance(items, Iterable) and not isinstance(items, str) else [items]
-        if not (given and all(isinstance(one, bool | np.bool_) or one is pd.NA for one in given)):
-            return [source_id(plain(one)) or "" for one in given]
-        job = self._with_rows("retry")
-        index = (frame := job.frame()[0]).index
-        picks = items if isinstance(items, pd.Series) else pd.Series(given)
-        aligned = picks.index.equals(index) if picks is items else len(picks) == len(index)
-        if (theirs := self._reached_through) is not None and picks.index.equals(theirs.index):
-            named = [one.set_axis(cells.headers(one), axis=1) for one in (theirs, frame)]
-            seen = [name for name in job.template.seen if name in named[0]]
-            aligned &= written.texts(named[0], seen) == written.texts(named[1], seen)
-        if not aligned:
-            raise AgentsError(
-                "Booleans must be for every row of the job, in its order. Take them from "
-                "job.to_frame(), or give item ids."
-            )
-        return [*itertools.compress(job.state.items.ids, picks.astype("boolean").fillna(False))]
+        if items is None:
+            return self._restart(FAILED, None)
+        ids = chosen_items.ids(items, lambda: self._with_rows("retry"), self._reached_through)
+        return self._restart(FAILED, None, ids) if ids else self
 
     def to_csv(self, path: str | os.PathLike[str], *, escape_formulas: bool = True) -> Path:
         """Export the rows and results. A path in ``.xlsx``, ``.parquet`` or ``.jsonl`` gives that.
@@ -352,14 +330,14 @@ class Job:
         --------
         >>> first.agents.job.compare(second.agents.job).flipped
         """
-        from nbagents._tables.compare import Flipped, compare
+        from nbagents._tables.compare import Flipped, as_before, compare
 
         job: Job = other.agents.job if isinstance(other, pd.DataFrame) else other or self
         if not isinstance(job, Job):
             raise AgentsError(f"compare takes a Job or its result frame, not {other!r:.80}.")
         ours, cost = self._with_rows("compare"), None
         if other is None or (job.id == self.id and ours.state.outdated):
-            before = _as_before(ours.state)
+            before = as_before(ours.state)
         else:
             theirs = job._with_rows("compare")
             before, cost = theirs.state, origins.cost_of_answers(theirs)
@@ -436,7 +414,7 @@ class Job:
         return target
 
     def _restart(self, status: int, max_cost: float | None, items: list[str] | None = None) -> Job:
-        if items != [] and launch.restart(self._job, status, self._environment(), max_cost, items):
+        if launch.restart(self._job, status, self._environment(), max_cost, items):
             waiting.started(self._job)
         return self
 
@@ -448,15 +426,6 @@ class Job:
     def _for_talking(self) -> LiveJob:
         follow_ups.prepare(self._job, self._environment())
         return self._job
-
-
-def _as_before(state: JobState) -> JobState:
-    """Return a job with the answers that its rows had before it asked any again."""
-    if not (state.outdated or state.progress.reused):
-        raise AgentsError("This job's rows had no earlier answers. Pass a run to compare it with.")
-    kept = (row for row, reused in enumerate(state.reused) if reused or state.chosen_at)
-    answers = {row: answer for row in kept if (answer := state.answer(row))}
-    return JobState(state.info, state.items, answers | state.outdated)
 
 
 class DamagedJob(Job):

@@ -154,6 +154,15 @@ def compare(
     )
 
 
+def as_before(state: JobState) -> JobState:
+    """Return a job with the answers that its rows had before it asked any again."""
+    if not (state.outdated or state.progress.reused):
+        raise AgentsError("This job's rows had no earlier answers. Pass a run to compare it with.")
+    kept = (row for row, reused in enumerate(state.reused) if reused or state.chosen_at)
+    answers = {row: answer for row in kept if (answer := state.answer(row))}
+    return JobState(state.info, state.items, answers | state.outdated)
+
+
 def _without_sources(state: JobState, values: dict[str, list[Any]]) -> dict[str, list[Any]]:
     sourced = sourced_values.at_any_depth(state.info.result_schema)
     return {name: sourced_values.without_sources(one, sourced) for name, one in values.items()}

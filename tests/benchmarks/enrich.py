@@ -1,7 +1,8 @@
 """A real model on the eight made-up firms of the tests: what it gets right, and what is sent back.
 
-    python tests/benchmarks/enrich.py [MODEL]
+    python tests/benchmarks/enrich.py PATH [MODEL]
 
+Each row names the page PATH of its site: "/" or "/about".
 MODEL is "local:HuggingFaceTB/SmolLM3-3B" by default. It also prints each row's calls.
 """
 
@@ -19,12 +20,12 @@ import nbagents
 from nbagents import Sourced
 
 with Firms() as sites:
-    began = time.monotonic()
-    job = pd.DataFrame(sites.rows).agents.submit(
+    firms, began = pd.DataFrame(sites.rows), time.monotonic()
+    job = firms.assign(website=firms.website + sys.argv[1].rstrip("/")).agents.submit(
         "Find the head office and headcount of {name} ({website}).",
         tools=[nbagents.Web(search=False, allow=sites.allow)],
         output_schema={"city": Sourced[str], "employees": Sourced[int] | None},
-        model=sys.argv[1] if sys.argv[1:] else "local:HuggingFaceTB/SmolLM3-3B",
+        model=sys.argv[2] if sys.argv[2:] else "local:HuggingFaceTB/SmolLM3-3B",
         id_column="name",
         workspace=nbagents.Workspace(store=None, max_turns=10),
     )
