@@ -324,9 +324,9 @@ def test_a_host_gets_its_pace_and_the_pause_that_it_asks_for(
     for count in 1, 2:
         job_time.skip_wait(gap - 0.01, gap + 0.01)
         until(lambda count=count: len(times) == count)
-    job_time.skip_wait(gap - 0.01, gap + 0.01)
-    job_time.skip_wait(29.9 - gap, 30.1 - gap)
-    job_time.skip_wait(gap - 0.01, gap + 0.01)
+    for wait in gap, gap, 30 - 2 * gap, gap:
+        job_time.skip_wait(wait - 0.01, wait + 0.01)
+        job_time.advance(0)  # The request ends, and its own timer goes.
     assert all("Hello" in output for output in got(job))
     assert [round(at - start) for at in times] == [gap, 2 * gap, 3 * gap + 30]
 

@@ -24,6 +24,7 @@ _AT_ONCE = 4
 class _Host:
     def __init__(self) -> None:
         self.requests, self.next = asyncio.Semaphore(_AT_ONCE), asyncio.Lock()
+        self.rested: asyncio.Event | None = None  # set a gap after it has seen the last request
 
 
 class Hosts:
@@ -40,13 +41,23 @@ class Hosts:
         host = self._hosts.setdefault(key, _Host())
         async with waited_for(host.requests, context):
             async with waited_for(host.next, context):
+                if host.rested:  # The engine counts from when a request may go, but it can be late.
+                    with context.off_clock():
+                        await host.rested.wait()
                 while True:  # The host may ask for a pause while this request waits.
                     with context.off_clock():
                         await asyncio.sleep(self._pause(url))
                     await context.pace(key, gap)
                     if not self._pause(url):
                         break
-            yield
+                rested = host.rested = asyncio.Event()
+            later = asyncio.get_running_loop().call_later
+            slow = later(2 * gap, rested.set)
+            try:
+                yield
+            finally:
+                slow.cancel()
+                later(gap, lambda _: rested.set(), host)  # It keeps the host in ``_hosts``.
 
     async def keep_away(self, url: URL, seconds: float, context: Context) -> None:
         """Send the host nothing for so long."""
