@@ -62,6 +62,7 @@ def recipe(call: Call, config: WorkerConfig) -> Json:
         "max_cost": call.max_cost,
         "reuse": bool(call.reuse),
         **({} if call.goes_on == bool(call.reuse) else {"goes_on": False}),
+        **({"acts": True} if config.acts else {}),
         **({"system": call.system} if call.system else {}),
     }
 

@@ -32,6 +32,9 @@ Record = tuple[int, float, str, int, str, str]  # a row of the table `log`
 NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
 _STORAGE = "v1.2.0"  # so that any DuckDB since 1.2 opens the file
 _BLOCK = 16384  # A small job takes 94 KB, not 537 KB.
+# A checkpoint holds a whole group of rows in memory, and the events of tools may have long pages.
+# Other jobs do without, as their files would be a third larger.
+_SMALL_GROUPS = ", ROW_GROUP_SIZE 4096"
 _CONFIG: dict[str, Any] = NO_DOWNLOADS | {"threads": 1}
 _OF_FILES: dict[str, Any] = {
     "storage_compatibility_version": _STORAGE,
@@ -60,9 +63,13 @@ def in_use() -> Iterator[None]:
 
 @contextlib.contextmanager
 def opened(
-    path: Path, *, write: bool = False, limits: Mapping[str, str] | None = None
+    path: Path,
+    *,
+    write: bool = False,
+    limits: Mapping[str, str] | None = None,
+    job: JobState | None = None,
 ) -> Iterator[Connection]:
-    """Yield a connection that has the file to itself."""
+    """Yield a connection that has the file to itself. ``job`` is the one that will write to it."""
     if held := memory.of(path.parent):
         with held.jobs[path.stem].cursor() as cursor:
             yield cursor
@@ -75,6 +82,7 @@ def opened(
             db = db or duckdb.connect(config=_CONFIG | {"temp_directory": ""})
             how = f"BLOCK_SIZE {_BLOCK}, STORAGE_VERSION '{_STORAGE}'" if write else "READ_ONLY"
             how = "READ_WRITE" if write and path.exists() else how
+            how += _SMALL_GROUPS if job and job.recipe.get("acts") else ""
             db.execute(f"ATTACH {literal(path)} AS stored (TYPE duckdb, {how}); USE stored")
         else:
             config = _CONFIG | _OF_FILES | dict(limits or {})
@@ -100,7 +108,7 @@ def created(path: Path, state: JobState, reused: Mapping[int, Answer]) -> Iterat
     """Yield a connection to a new file that has a job's rows."""
     limits = {} if memory.of(path.parent) else _limits(state.items.rows, reused)
     write_empty(path)
-    with opened(path, write=True, limits=limits) as db:
+    with opened(path, write=True, limits=limits, job=state) as db:
         _fill(db, state.info, state.items, reused)
         if limits:
             db.execute("CHECKPOINT; RESET wal_autocheckpoint")

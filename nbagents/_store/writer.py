@@ -58,7 +58,7 @@ class Writer:
                 if state and reused is not None:
                     self._db = stack.enter_context(database.created(path, state, reused))
                 else:
-                    self._db = stack.enter_context(database.opened(path, write=True))
+                    self._db = stack.enter_context(database.opened(path, write=True, job=state))
                     database.upgrade(self._db, path)
                     self._replay_journals()
                     state = state or database.load(self._db, path)
