@@ -22,10 +22,7 @@ class BuiltIn:
     """
 
     names: ClassVar[tuple[str, ...]]
-
-    @property
-    def only_reads(self) -> bool:
-        return True
+    only_reads: ClassVar[bool] = False  # A worker on files runs each row, as in Codex.
 
     def identity(self) -> Json:
         return {"built-in": list(self.names)}

@@ -22,10 +22,6 @@ class Patch(BuiltIn):
     folder: Folder
     names = ("apply_patch",)
 
-    @property
-    def only_reads(self) -> bool:
-        return False
-
     async def apply_patch(
         self, context: Context, path: str, old: str = "", new: str = "", delete: bool = False
     ) -> str:

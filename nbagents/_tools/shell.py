@@ -40,10 +40,6 @@ class Shell(BuiltIn):
     may_leave: bool  # The agent may ask to run a command outside the sandbox.
     names = ("shell",)
 
-    @property
-    def only_reads(self) -> bool:
-        return not self.may_leave
-
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[Tool]]:
         fixed = {} if self.may_leave else {"outside_sandbox": ""}

@@ -34,6 +34,7 @@ class Skills(BuiltIn):
 
     skills: tuple[Skill, ...]
     names = ("load_skill",)
+    only_reads = True
 
     def identity(self) -> Json:
         return {"skills": {skill.name: skill.digest for skill in self.skills}}
