@@ -85,6 +85,18 @@ def flattened(value: Any, nodes: list[Any], root: Json) -> Any:
     return flat
 
 
+def as_answered(value: Any, nodes: list[Any], root: Json) -> Any:
+    """Return plain values in the form that a model must give, with gaps for source and quote."""
+    forms = _forms(nodes, root)
+    if value is not None and any(form.get(SOURCED) for form in forms):
+        return {"source": "<where you read it>", "quote": "<its exact words>", "value": value}
+    if isinstance(value, list):
+        return [as_answered(item, [form.get("items") for form in forms], root) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {name: as_answered(item, _members(forms, name), root) for name, item in value.items()}
+
+
 def settle_not_found(answer: Json, root: Json) -> None:
     """Give "not found" the one form that its field takes, however the model has written it."""
     for record, name, forms in list(_fields(answer, root)):

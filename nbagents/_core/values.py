@@ -120,6 +120,15 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else dumps(value)
 
 
+def records_in(value: Any) -> Iterator[Json]:
+    """Yield each object of a JSON value, the outer ones first."""
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from records_in(item)
+
+
 def blank(value: Any) -> bool:
     """Say if a plain value is missing, or only white space."""
     return value is None or (isinstance(value, str) and not value.strip())

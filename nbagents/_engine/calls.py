@@ -8,6 +8,7 @@ import random
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 
+from nbagents._core import rate_headers
 from nbagents._core.events import Emitter, Event
 from nbagents._core.faults import (
     Fault,
@@ -22,7 +23,7 @@ from nbagents._core.model import Endpoint, Model, Reply, Request
 from nbagents._core.output_limits import LONGER, OutputLimit
 from nbagents._core.values import dumps
 from nbagents._core.work import CallUsage
-from nbagents._engine import cut_prompts, rate_headers
+from nbagents._engine import cut_prompts
 from nbagents._engine.clock import Clock
 from nbagents._engine.protocols import CallResult, Share
 from nbagents._engine.request_watch import RequestWatch

@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from nbagents._core import rate_headers
 from nbagents._core.faults import Pause, RateLimited
 from nbagents._core.model import Endpoint
-from nbagents._engine import rate_headers
 from nbagents._engine.reply_times import Outlook, ReplyTimes
 
 _UNITS = ("requests", "tokens")

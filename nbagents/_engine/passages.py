@@ -12,7 +12,7 @@ from nbagents._core import pages
 from nbagents._core.faults import MalformedAnswer
 from nbagents._core.model import REPORT_TOOL, Part
 from nbagents._core.schema import parse_answer
-from nbagents._core.values import as_text
+from nbagents._core.values import as_text, records_in
 from nbagents._core.work import Task, ToolUse
 from nbagents._documents.pdf import Pdf
 from nbagents._engine import subagent_specs
@@ -87,7 +87,7 @@ def _named_parts(use: ToolUse, arguments: Any) -> Iterator[tuple[str, Sequence[s
 def _parts(output: str, whole: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
     """Yield each record under each of its strings, or else the lines under the address above."""
     value = _parsed(output)
-    for record in _records(value):
+    for record in records_in(value):
         inside = [as_text(record), *_texts(record)]
         yield from ((name, inside) for name in record.values() if isinstance(name, str))
     sections: list[tuple[list[str], list[str]]] = []
@@ -121,10 +121,3 @@ def _parsed(text: str) -> Any:
         return parse_answer(text)
     except MalformedAnswer:
         return {}
-
-
-def _records(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if type(value) is list else ():
-        yield from _records(item)

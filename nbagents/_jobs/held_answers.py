@@ -53,9 +53,7 @@ def _of(job: LiveJob) -> Held:
     with job.file.reading() as db:
         changes = entering.changes_of(db, state)
     edits = {key: json.loads(files) for files, key in changes.edits}
-    answers = dict(
-        state.outdated
-    )  # With their times, they travel as the old answers that they are.
+    answers = dict(state.outdated)  # They keep their times, so they stay old elsewhere.
     for key, at, row, _, files, extra, result in sorted(changes.copies + changes.paid, key=_time):
         if state.statuses[row] == COMPLETED or row in state.chosen_at:
             files = dumps(json.loads(files) | edits[key]) if files and key in edits else files

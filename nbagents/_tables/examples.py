@@ -10,6 +10,7 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.schema import Schema
+from nbagents._core.sourced import as_answered
 from nbagents._core.template import Template, find_column
 from nbagents._core.values import as_text, blank, dumps
 from nbagents._tables import cells, given_values, sourced_values
@@ -69,7 +70,7 @@ def as_text_for_model(
             given_values.check(schema.result_json or schema.json, answer, f"Example {row + 1}")
         if schema and sourced:
             answer = sourced_values.without_sources(answer, sourced)
-            answer = sourced_values.as_answered(answer, [schema.json], schema.json)
+            answer = as_answered(answer, [schema.json], schema.json)
         shown = dumps({name: columns[name][row] for name in template.seen})
         said = dumps(answer) if schema else as_text(answer["result"])
         parts.append(f"Row: {shown}\nAnswer: {said}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from nbagents._core.fields import SOURCED, options, subschemas
+from nbagents._core.fields import subschemas
 from nbagents._core.sourced import companions
-from nbagents._core.values import Json
+from nbagents._core.values import Json, records_in
 
 Companions = Mapping[str, tuple[str, str]]
 
@@ -41,30 +41,7 @@ def without_old_sources(value: Any, said: Any, sourced: Companions) -> Any:
     record = {name: without_old_sources(item, said, sourced) for name, item in value.items()}
     for field in value.keys() & sourced.keys():
         quote = sourced[field][1]
-        quoted = [old.get(field) for old in _records(said) if old.get(quote) == value.get(quote)]
+        quoted = [old.get(field) for old in records_in(said) if old.get(quote) == value.get(quote)]
         if value.get(quote) and quoted and value[field] not in quoted:
             record |= dict.fromkeys(sourced[field])
     return record
-
-
-def _records(value: Any) -> Iterator[Json]:
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        yield from _records(item)
-
-
-def as_answered(value: Any, nodes: list[Any], root: Json) -> Any:
-    """Return plain values in the form that a model must give, with gaps for source and quote."""
-    forms = [form for node in nodes for form in options(node, root)]
-    if value is not None and any(form.get(SOURCED) for form in forms):
-        return {"source": "<where you read it>", "quote": "<its exact words>", "value": value}
-    if isinstance(value, list):
-        return [as_answered(item, [form.get("items") for form in forms], root) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: as_answered(item, [form.get("properties", {}).get(name) for form in forms], root)
-        for name, item in value.items()
-    }

@@ -9,6 +9,7 @@ from typing import Any
 from nbagents._core.records import JobInfo
 from nbagents._core.sourced import companions
 from nbagents._core.values import Json
+from nbagents._tables.sourced_values import owners
 from nbagents._ui import markup
 
 # A user name or a backslash before the host could make an address read as another site's.
@@ -21,7 +22,7 @@ class SourcedFields:
 
     def __init__(self, info: JobInfo) -> None:
         self._companions = companions(info.result_schema)
-        self.beside = {name for names in self._companions.values() for name in names}
+        self.beside = owners(info.result_schema).keys()
         self.answers = [field.name for field in info.fields if field.name not in self.beside]
 
     def __contains__(self, name: str) -> bool:

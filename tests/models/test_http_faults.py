@@ -10,7 +10,7 @@ from support.server import error as refused
 
 import nbagents
 from nbagents._core import faults
-from nbagents._engine.rate_headers import allowance, retry_after
+from nbagents._core.rate_headers import allowance, retry_after
 from nbagents._models.http_faults import classify
 
 QUOTA = "You exceeded your current quota, please check your plan and billing details."

@@ -11,11 +11,11 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import IO
 
-from nbagents._core import loop
+from nbagents._core import loop, rate_headers
 from nbagents._core.batches import Batch
 from nbagents._core.faults import Fault, JobFault, PassingFault, Pause, RateLimited, RowFault
 from nbagents._core.state import PENDING
-from nbagents._engine import calls, rate_headers
+from nbagents._engine import calls
 from nbagents._engine.batches.collecting import Collector
 from nbagents._engine.batches.packing import Gatherer
 from nbagents._engine.batches.sending import Sender

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 import aiohttp
 from yarl import URL
 
-from nbagents._core import loop
+from nbagents._core import loop, rate_headers
 from nbagents._core.faults import ToolBroken, ToolError, Unavailable
 from nbagents._core.pages import FETCH, Shown
 from nbagents._core.work import Context
@@ -25,7 +25,7 @@ from nbagents._documents import loading
 from nbagents._tools.web import network
 from nbagents._tools.web.addresses import host_of
 from nbagents._tools.web.allowed import Allowed
-from nbagents._tools.web.hosts import GAP, Hosts, retry_after
+from nbagents._tools.web.hosts import GAP, Hosts
 from nbagents._tools.web.sharing import waited_for
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ class Downloads:
                 self._note_answer(url, gap or GAP)
                 status, headers = response.status, response.headers
                 if status >= 500 or status in _PASSING:
-                    if wait := retry_after(headers.get("Retry-After", "")):
+                    if wait := rate_headers.retry_after(headers):
                         await self.hosts.keep_away(url, wait, context)
                     raise _Busy(status)
                 kind = headers.get("Content-Type", "").partition(";")[0].strip().lower()

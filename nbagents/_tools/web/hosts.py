@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import email.utils
-import time
 import weakref
 from collections.abc import AsyncIterator
 
@@ -79,15 +77,6 @@ class Hosts:
                 "(Retry-After). Use another source."
             )
         return max(0, left)
-
-
-def retry_after(header: str) -> float:
-    """Return the seconds that a Retry-After header asks for."""
-    with contextlib.suppress(ValueError):
-        return min(max(0.0, float(header)), 1e9)
-    with contextlib.suppress(ValueError, OverflowError):
-        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
-    return 0.0
 
 
 def _key(url: URL) -> str:

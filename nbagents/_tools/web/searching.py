@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
+from nbagents._core import rate_headers
 from nbagents._core.faults import ToolBroken, ToolError
 from nbagents._core.model import Message, Model, Request
 from nbagents._core.pages import Link
@@ -72,7 +73,7 @@ async def searxng(
             f"{name} answers with HTTP status 403. Add json to search.formats in its settings.yml."
         )
     if status != 200:
-        wait = hosts.retry_after(response.headers.get("Retry-After", ""))
+        wait = rate_headers.retry_after(response.headers) or 0
         passing = (status == 429 or status >= 500) and wait <= hosts.LONGEST_WAIT
         with context.off_clock():
             await asyncio.sleep(wait * passing)

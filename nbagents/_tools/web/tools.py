@@ -85,9 +85,10 @@ class _Tools:
             whole = page.whole()
             links = [link for link in whole.links if not scope.planted(URL(link.url))]
             shown = pieces.shown(whole._replace(links=links), piece, find)
-            if any(use.output == shown.written() for use in used):  # Small models go in circles.
-                shown = shown._replace(notes=[*shown.notes, _AGAIN])
-            return shown.written()
+            output = shown.written()
+            if any(use.output == output for use in used):  # Small models go in circles.
+                return shown._replace(notes=[*shown.notes, _AGAIN]).written()
+            return output
 
         return await loop.in_thread(written)
 
