@@ -659,3 +659,18 @@ def test_find_hides_no_link_and_nothing_of_a_short_page(serve):
     again = outputs(Web(allow=LOCAL), fetch(site.url), fetch(site.url))
     assert ["read this before" in output for output in again] == [False, True]
     assert short.links == long.links == [(f"{site.url}/about", "About")]
+
+
+def test_a_row_whose_own_address_is_private_is_not_stored_as_not_found(serve):
+    about = page("Acme", "<p>Its head office is in Oslo. It employs 17 people.</p>")
+    allowed, private = serve({"/": about}), serve({"/": about})
+    with pytest.warns(AgentsWarning, match="1 of 2 rows failed"):
+        out = pd.DataFrame({"url": [allowed.url, private.url]}).agents.map(
+            "Read {url}",
+            tools=[Web(allow=allowed.host)],
+            output_schema={"city": Sourced[str], "employees": Sourced[int]},
+            model=ScriptedModel(researcher),
+        )
+    assert out.result_status.tolist() == ["completed", "failed"]
+    assert "unless allow= names it" in out.result_error[1]
+    assert private.requests == []

@@ -10,6 +10,7 @@ from typing import Any
 from yarl import URL
 
 from nbagents._core import loop
+from nbagents._core.faults import Unavailable
 from nbagents._core.model import Model
 from nbagents._core.pages import Shown
 from nbagents._core.work import Context, Tool
@@ -74,10 +75,11 @@ class _Tools:
         scope = await self._scope(context)
         try:
             page = await self._fetcher.page(address := scope.address(url), context, scope.planted)
-        except network.Private:
-            if scope.is_given(address):  # Its user would take "not found" for the site's answer.
-                context.emit("notice", text=_PRIVATE)
-            raise
+        except network.Private as refusal:
+            if not scope.is_given(address):
+                raise
+            context.emit("notice", text=_PRIVATE)
+            raise Unavailable(str(refusal)) from None  # So "not found" is not the site's answer.
 
         used = context.used()
 
