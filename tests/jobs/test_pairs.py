@@ -12,7 +12,16 @@ from unittest import mock
 import pandas as pd
 import pytest
 from support import until
-from support.combined import OPTIONS, Provider, Question, frame_of, refusal, shrink, table
+from support.combined import (
+    OPTIONS,
+    WITH_TOOLS,
+    Provider,
+    Question,
+    frame_of,
+    refusal,
+    shrink,
+    table,
+)
 from support.process import Process
 
 import nbagents
@@ -79,7 +88,7 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
         assert nbagents.jobs().cost.sum() == pytest.approx(provider.spent)
 
     # The cap leaves a row half done, if rows take several replies.
-    several = {"samples", "split", "tools"}.intersection(pair)
+    several = {"samples", "split", *WITH_TOOLS}.intersection(pair)
     cap = [4, 7, 11][len(several)] / (2 if "batch" in pair else 1)
     out, said = run(cap)
     assert out.agents.job.status == "paused"
@@ -107,7 +116,7 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
     run(provider.owed - settled + 1)
     out, said = run(500)
     assert set(out.result_status) == {"completed"}
-    if set(pair) == {"confidence", "tools"}:
+    if "confidence" in pair and WITH_TOOLS.intersection(pair):
         assert "confidences will be missing" in said.pop()
     assert not [text for text in said if "cannot vouch" not in text]  # Every class is rare here.
     if "cascade" in pair:
@@ -162,7 +171,7 @@ def test_a_call_goes_on_when_the_batch_of_a_killed_process_finishes_no_row(serve
 
 def check_export(out, path):
     exported = pd.read_csv(path)
-    for column in out.columns.intersection(["name", "text", "team", "result_model"]):
+    for column in out.columns.intersection(["name", "text", "team", "team_quote", "result_model"]):
         assert exported[column].tolist() == out[column].tolist()
     if "team_confidence" in out:
         right = pytest.approx(out.team_confidence.astype(float).tolist(), nan_ok=True)

@@ -209,6 +209,22 @@ def test_the_parts_of_a_long_row_are_each_checked(monkeypatch):
     assert len({turn.prompt for turn in model.turns}) > 2
 
 
+def test_parts_that_agree_on_a_value_need_no_settling_whatever_they_quote(monkeypatch):
+    monkeypatch.setattr("nbagents._core.limits.PART_TOKENS", 12)
+    lines = ["Acme has its seat in Oslo.", "The staff all work in Oslo."]
+
+    def script(turn):
+        return {"city": said("Oslo", next(line for line in lines if line in turn.prompt), "row")}
+
+    out = pd.DataFrame({"text": ["\n\n".join(lines)]}).agents.map(
+        "{text}",
+        output_schema={"city": Sourced[str]},
+        split="text",
+        model=(model := ScriptedModel(script)),
+    )
+    assert (out.city[0], out.city_quote[0], len(model.turns)) == ("Oslo", lines[0], 2)
+
+
 def test_what_fails_goes_back_to_the_model_and_a_pydantic_model_sees_the_parts(server):
     class Firm(pydantic.BaseModel):
         staff: Sourced[int]

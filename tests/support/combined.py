@@ -5,8 +5,10 @@ A reply costs a dollar for each row, or half of that in a batch.
 """
 
 import asyncio
+import functools
 import hashlib
 import io
+import json
 import math
 import os
 import re
@@ -15,6 +17,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import pandas as pd
 import pytest
@@ -23,6 +26,7 @@ from PIL import Image
 import nbagents
 from support import packs, standin
 from support.server import Say, Seen, error
+from support.site import Reply, Site
 
 # What each option adds to a call. ``Question.submit`` takes out those that ``map`` does not know.
 OPTIONS = {
@@ -37,14 +41,20 @@ OPTIONS = {
     "packs": {"rows_per_request": 2},
     "into": {"into": True},
     "max_age": {"max_age": "1 day"},
+    "web": {"web": True},
+    "sourced": {"sourced": True},
 }
+WITH_TOOLS = {"tools", "web"}
 REFUSED = {
     ("cascade", "samples"): "cannot give confidence= or samples=",
     ("cascade", "confidence"): "cannot give confidence= or samples=",
     ("cascade", "tools"): "tools and sub-agents would not run",
+    ("cascade", "web"): "tools and sub-agents would not run",
+    ("cascade", "sourced"): "Sourced",
     ("cascade", "max_age"): "max_age= cannot renew some",
     ("cascade", "into"): "cannot stream",
     ("packs", "tools"): "a conversation for each row",
+    ("packs", "web"): "a conversation for each row",
     ("packs", "split"): "one long row in several requests",
     ("packs", "attachments"): "one row's image or document",
 }
@@ -57,6 +67,7 @@ SMALL = {
 }
 TEAMS = [f"team{number}" for number in range(20)]
 DISSENT, POISON, EMPTY = "other", "poison", ""
+_PASSAGE = re.compile(r"Here .*?\.")
 
 
 def shrink(monkeypatch=None):
@@ -129,6 +140,16 @@ def _tool(log):
     return look_up
 
 
+@functools.cache
+def _site():
+    """Return the site whose page says what ``look_up`` does."""
+
+    def known(seen):
+        return Reply(unquote(seen.path.partition("?")[2]).upper(), type="text/plain")
+
+    return Site({"/known": known})
+
+
 @dataclass(frozen=True)
 class Question:
     """An instruction with some of ``OPTIONS``. ``cluster`` is the address of a Dask scheduler."""
@@ -147,6 +168,8 @@ class Question:
             model = nbagents.Cascade(model, cheap=cheap, agreement=0.3)
         if given.pop("tools", False):
             given["tools"] = [_tool(str(Path("tool.log").resolve()))]
+        if given.pop("web", False):
+            given["tools"] = [*given.get("tools", ()), nbagents.Web(allow="127.0.0.1")]
         if "into" in given:
             given["into"] = f"out-{os.getpid()}.parquet"
         if given.pop("dask", False):
@@ -154,7 +177,8 @@ class Question:
 
             client = client or distributed.Client(self.cluster, set_as_default=False)
         nbagents.configure(progress=False, executor=client if "dask" in self.options else None)
-        schema = {"team": [*TEAMS, DISSENT]}
+        choices = [*TEAMS, DISSENT]
+        schema = {"team": nbagents.Sourced[choices] if given.pop("sourced", False) else choices}
         instruction = f"{self.version} {{name}}: {{text}}"
         return frame.agents.submit(instruction, output_schema=schema, model=model, **given | more)
 
@@ -172,7 +196,7 @@ class Question:
         passages = _passages(name)
         photos = [_colour(_photo(name))] * ("attachments" in self.options)
         teams = [
-            _team(self.version, part, photos, [part[0].upper()] * ("tools" in self.options))
+            _team(self.version, part, photos, [part[0].upper()] * len(self.options & WITH_TOOLS))
             for part in ([[one] for one in passages] if "split" in self.options else [passages])
         ]
         return teams[0] if len(set(teams)) == 1 else _team(self.version, teams)
@@ -181,7 +205,7 @@ class Question:
         first = _passages(name)[0]
         if "samples" in self.options:
             return 1 - _is_disputed(self.version, first) / self.samples
-        return math.nan if "tools" in self.options else _certainty(self.version, first)
+        return math.nan if self.options & WITH_TOOLS else _certainty(self.version, first)
 
     def check(self, out, names):
         """Assert that each finished row has its own answer, and that no sound row has failed."""
@@ -189,6 +213,10 @@ class Question:
         assert set(out.name[out.result_status == "failed"]) <= {POISON}, set(out.result_error)
         done = out[out.result_status == "completed"]
         assert done.team.tolist() == [self.answer(name) for name in done.name]
+        assert ("team_quote" in out) == ("sourced" in self.options)
+        if "team_quote" in out:
+            assert done.team_quote.tolist() == [_passages(name)[0] for name in done.name]
+            assert set(done.team_source) <= {"text"}
         assert ("result_time" in out) == ("max_age" in self.options)
         assert "result_time" not in out or done.result_time.notna().all()
         assert ("team_confidence" in out) == bool(self.options & {"samples", "confidence"})
@@ -256,9 +284,16 @@ class Provider:
         tokens = 1, 100 * len(rows)
         if isinstance(call := choices.get(None), Say):
             return call
+        answers = {name: {"team": team} for name, (team, _) in choices.items()}
+        if sourced := '"quote"' in json.dumps(seen.body):
+            for name, answer in answers.items():
+                words = _PASSAGE.search(rows[name])[0]
+                answer["team"] = {"value": answer["team"], "quote": words, "source": "row"}
         if seen.body.get("top_logprobs"):
-            return packs.with_logprobs(seen.body["model"], "team", choices, DISSENT, tokens[1])
-        answer = packs.reply({name: {"team": team} for name, (team, _) in choices.items()})
+            field = "value" if sourced else "team"
+            model = seen.body["model"]
+            return packs.with_logprobs(model, field, choices, DISSENT, tokens[1], answers)
+        answer = packs.reply(answers)
         if standin.REPORT_TOOL in seen.tools:
             return Say({"result": answer}, standin.REPORT_TOOL, tokens=tokens)
         return Say(answer, tokens=tokens)
@@ -270,13 +305,17 @@ class Provider:
         asked = version, seen.body["model"], prompt, *seen.tool_results
         self.bill[asked] += 1
         self.spent += 0.5 if "batch" in seen.headers else 1
-        if not (passages := re.findall(r"Here .*?\.", prompt)):
-            teams = re.findall(r'Part \d+: \{"team": ?"(\w+)"', prompt)
+        if teams := re.findall(r'Part \d+: \{"team": ?(?:\{"value": ?)?"(\w+)"', prompt):
             return DISSENT if DISSENT in teams else _team(version, teams), 0.99
+        passages = _PASSAGE.findall(prompt)
         if "look_up" in seen.tools and not seen.tool_results:
             arguments = {"passage": passages[0], "call": int(2 * self.spent)}
             return Say(arguments, "look_up", tokens=(1, 100))
-        team = _team(version, passages, photos, seen.tool_results)
+        if "fetch_page" in seen.tools and len(seen.tool_results) == ("look_up" in seen.tools):
+            address = f"{_site().url}/known?{quote(passages[0])}"
+            return Say({"url": address}, "fetch_page", tokens=(1, 100))
+        known = re.findall(r"HERE .*?\.", "".join(seen.tool_results))
+        team = _team(version, passages, photos, known)
         if "begins" not in passages[0]:
             return team, 0.99
         dissents = self.bill[asked] == 2 and _is_disputed(version, passages[0])

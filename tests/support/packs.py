@@ -36,9 +36,13 @@ def sizes(server):
     return [len(rows_in(prompt)) for prompt in server.prompts]
 
 
-def with_logprobs(model, field, choices, rival, output_tokens=100):
-    """Return the response in which each id has its (choice, certainty), and ``rival`` the rest."""
-    text = json.dumps(reply({name: {field: choice} for name, (choice, _) in choices.items()}))
+def with_logprobs(model, field, choices, rival, output_tokens=100, answers=None):
+    """Return the response in which each id has its (choice, certainty), and ``rival`` the rest.
+
+    ``answers`` has each id's whole answer, if that is more than its choice.
+    """
+    answers = answers or {name: {field: choice} for name, (choice, _) in choices.items()}
+    text = json.dumps(reply(answers))
     between = re.split(rf'(?<="{field}": ")\w+"', text)
     odds = [{between[0]: 1}]
     for (choice, certainty), after in zip(choices.values(), between[1:], strict=True):

@@ -31,11 +31,11 @@ def joined(schema: Schema, answers: Sequence[Json]) -> Joined:
         elif not given:
             if leaf.nullable or leaf.sourced or not leaf.required:
                 known[path] = None
-        elif len(given) == 1 or (len(set(map(dumps, given))) == 1 and _is_label(given[0])):
+        elif len(given) == 1 or _agree([one["value"] for one in given] if leaf.sourced else given):
             known[path] = given[0]
     return Joined(known, [path for path in leaves(schema) if path not in known])
 
 
-def _is_label(value: Any) -> bool:
+def _agree(values: Sequence[Any]) -> bool:
     """Two parts that each count 3 do not agree on 3."""
-    return isinstance(value, str | bool)
+    return isinstance(values[0], str | bool) and len(set(map(dumps, values))) == 1
