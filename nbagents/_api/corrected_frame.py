@@ -39,7 +39,7 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
     # Without the rows' text, a frame is of corrections alone, by this job's ids.
     whole = any(name in frame for name in job.template.seen)
     own = Export.of(job)
-    sources = [own, *(exports.others(job) if whole else ())]
+    sources = [own, *Export.before_retries(job), *(exports.others(job) if whole else ())]
     for source in (source for source in sources if isinstance(source, Export)):
         try:
             sheets.append(_Sheet(source, job, frame))
@@ -47,6 +47,8 @@ def changes(job: LiveJob, frame: pd.DataFrame) -> dict[int, Json]:
             refusal = refusal or error
     if not sheets:
         raise refusal or AssertionError
+    if not whole and len({row for row, _ in sheets[0].edits}) == len(frame) < len(own.ids):
+        del sheets[1:]  # These rows were picked out to be changed, perhaps back to earlier values.
     sheet = min(sheets, key=lambda sheet: (len(sheet.strangers), len(sheet.edits)))
     ids, edited = sheet.source.ids, len({row for row, _ in sheet.edits})
     if any(sheet.may_be_of(marks) for marks in sources if isinstance(marks, set)):

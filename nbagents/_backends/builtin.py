@@ -19,6 +19,7 @@ from nbagents._core.faults import (
     ToolOutage,
     Unavailable,
     Unusable,
+    Withheld,
 )
 from nbagents._core.fields import nested
 from nbagents._core.model import REPORT_TOOL, Endpoint, Message, Model, Request, ToolCall, ToolSpec
@@ -176,7 +177,7 @@ async def _act(
             output = f"Error: {error if plain else repr(error)}"
             how = {"failed": True, "broken": isinstance(error, ToolBroken)}
             if isinstance(error, Unavailable):
-                how["unavailable"] = "may last" if error.may_last else "for now"
+                how["unavailable"] = "may last" if isinstance(error, Withheld) else "for now"
         return {"output": encodable(limits.cut(context.hide(output))), **how}
 
     for call, marks in calls:

@@ -121,7 +121,9 @@ class Unavailable(ToolError):
     The model may look elsewhere. But that it found nothing then proves nothing.
     """
 
-    may_last = False  # It may also be gone for good, so this counts only against an earlier answer.
+
+class Withheld(Unavailable):
+    """The same, where it may never be given. So it counts only against an earlier answer."""
 
 
 class ToolBroken(ToolError):

@@ -40,7 +40,7 @@ class Task:
     whole: Task | None = None  # the row's task, if this one is about a part of it
     logprobs: int = 0  # the ``Request.logprobs`` of its answer
     may_stop: bool = False  # Its report may cancel the job.
-    replaces: bool = False  # Its row has an earlier answer.
+    replaces: str | None = None  # the earlier result of its row
     pack: int = 1  # the most rows that may share its request
     trials: Sequence[int] = ()  # other such sizes, at which it is asked only to compare
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 
 from nbagents._core.faults import InvalidAnswer, RowFault, ToolOutage
@@ -48,12 +49,23 @@ class RequiredInput:
     def check_found(self, task: Task, result: Json) -> None:
         """Refuse "not found" from a worker that was kept from a page where it might be.
 
-        Without ``Sourced`` fields that cannot be seen, so any answer that would replace one counts.
+        A page that may stay closed counts only against a value of the earlier answer. A plain
+        field may say "not found" in words, which code cannot tell from a value.
         """
         for call in self._tools.unavailable.values():
-            sourced = companions(task.schema.result_json if task.schema else None)
-            lacks = any(result.get(name) in (None, []) for name in sourced)
-            passing = call["unavailable"] == "for now"
-            if (lacks and passing) or (task.replaces and (lacks or not sourced)):
+            sourced = companions(task.schema.result_json if task.schema else None).keys()
+            plain_replaced = task.replaces and not sourced
+            if passing := call["unavailable"] == "for now":
+                doubtful = plain_replaced or sourced - _found(result)
+            else:
+                blind = all(use.name != call["name"] for use in self._tools.worked)
+                lost = _found(json.loads(task.replaces or "{}")) - _found(result)
+                doubtful = lost or (plain_replaced and blind)
+            if doubtful:
                 error = call["output"].removeprefix("Error: ")
-                raise ToolOutage(f"tool failed: {call['name']}: {error[:600]}")
+                fault = ToolOutage if passing else RowFault
+                raise fault(f"tool failed: {call['name']}: {error[:600]}")
+
+
+def _found(result: Json) -> set[str]:
+    return {name for name, value in result.items() if value not in (None, [])}

@@ -179,7 +179,8 @@ class Scheduler:
         with contextlib.suppress(Pause):
             await self._coordinator.take_slot(agent, urgent=False)
         asked = self._question.task(self._state.items.rows[row])
-        asked = replace(asked, replaces=True) if row in self._state.outdated else asked
+        if old := self._state.outdated.get(row):
+            asked = replace(asked, replaces=old.result)
         steps, defers = dict(self._coordinator.steps.get(row, ())), self._defer is not None
         return Assignment(row, agent, nickname, asked, steps=steps, defers=defers, group=group)
 

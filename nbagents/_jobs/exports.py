@@ -86,7 +86,7 @@ def exported(store: Store) -> tuple[list[str], list[str]]:
 
 
 def others(job: LiveJob) -> Iterator[Export | set[str] | None]:
-    """Yield the exports of other jobs with its fields, and then its own earlier ones.
+    """Yield the exports of other jobs with its fields.
 
     None stands for one that is no longer known. Of one that went with its job's answers,
     there are only the marks.
@@ -107,4 +107,3 @@ def others(job: LiveJob) -> Iterator[Export | set[str] | None]:
             yield Export(**kept) if kept else set(store.fact(MARKS + job_id) or ()) or None
     if any(map(may_be_source, older)):
         yield None
-    yield from Export.before_retries(job)

@@ -296,10 +296,14 @@ def failed_before(frame: pd.DataFrame, table: Table, environment: Environment) -
     read = [name for name in table.layout.template.seen if name in table.results]
     found = {row: cause for row, (_, cause) in unsent.failed_before(frame, read).items()}
     # A later call of a chain has replaced result_status.
+    described = ownership.described(frame).items() if read else ()
+    has_status = {name for name, one in described if any(one.field in r for r in one.results)}
     for name in read:
         blank = set(frame[name].isna().to_numpy().nonzero()[0].tolist()) - found.keys()
-        if blank and (writer := of(frame, name, environment)):
+        if (blank or name not in has_status) and (writer := of(frame, name, environment)):
+            corrected = ownership.corrected_rows(frame, name)
             for row, cell in enumerate(writer.cells_of(frame, name)):
-                if row in blank and cell.status in ("failed", "pending", "running"):
-                    found[row] = unsent.cause_of(cell.error or cell.status)
+                blank_or_old = row in blank or (cell.as_said and row not in corrected)
+                if blank_or_old and cell.status in unsent.UNANSWERED:
+                    found.setdefault(row, unsent.cause_of(cell.error or cell.status))
     return found

@@ -13,7 +13,7 @@ from nbagents._core.values import empty_cell
 from nbagents._tables import attachments, cells, ownership
 from nbagents._tables.layout import BOOKKEEPING
 
-_UNANSWERED = ("failed", "pending", "running")
+UNANSWERED = ("failed", "pending", "running")
 _CAUSE = "its earlier job gave no result: "
 
 
@@ -86,12 +86,12 @@ def failed_before(frame: pd.DataFrame, read: Sequence[str]) -> dict[int, tuple[s
     found: dict[int, tuple[str, str]] = {}
     lacking = frame[list(read)].isna().any(axis=1).tolist() if read else []
     for name in sorted(ownership.bookkeeping(list(frame.columns))) if read else ():
-        if name.endswith("result_status") and frame[name].isin(_UNANSWERED).any():
+        if name.endswith("result_status") and frame[name].isin(UNANSWERED).any():
             old = _outdated(frame, read, name.removesuffix("result_status"))
             errors = frame.get(name.removesuffix("status") + "error")
             causes = [None] * len(frame) if errors is None else cells.values(errors)
             for row, status in enumerate(cells.values(frame[name])):
-                if (lacking[row] or row in old) and status in _UNANSWERED:
+                if (lacking[row] or row in old) and status in UNANSWERED:
                     found[row] = status, cause_of(causes[row] or status)
     return found
 

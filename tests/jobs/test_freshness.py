@@ -258,27 +258,36 @@ def test_the_dashboard_marks_the_old_answer_of_a_failed_refresh(world, more):
     )
 
 
-def test_a_sheet_from_before_a_retry_does_not_undo_it(world):
+@pytest.mark.parametrize("columns", [slice(None), ["item_id", "staff"]], ids=["whole", "cut"])
+@pytest.mark.parametrize("how", ["retry", "max_age"])
+def test_a_sheet_from_before_rows_were_asked_again_does_not_undo_that(world, how, columns):
     (job := staff().agents.job).export("sheet.csv")
-    for count in 22, 222:
+    for count in (22, 222) if how == "retry" else (222,):
         world.staff["Bolt"] = count
-        job.retry("row-2").result()
-    sheet = pd.read_csv("sheet.csv")
+        job = (job.retry("row-2").result() if how == "retry" else staff(max_age=0)).agents.job
+    sheet = pd.read_csv("sheet.csv").loc[:, columns]
     sheet.loc[2, "staff"] = 30
     with pytest.warns(AgentsWarning, match="1 rows have been asked again.*'row-2'"):
         job.correct(sheet)
     assert job.to_frame().staff.tolist() == [1, 222, 30, 1]
+    job.correct(pd.DataFrame({"staff": [2]}, index=["row-2"]))
+    assert job.to_frame().staff.tolist() == [1, 2, 30, 1]
 
 
-def test_a_later_map_reads_no_outdated_answer_unless_a_person_has_corrected_it(world, server):
+@pytest.mark.parametrize("between", [(), ("map",), ("map", "prune")], ids=str)
+def test_a_later_map_reads_no_outdated_answer_unless_it_is_corrected(world, server, between):
     staff()
     world.broken = {"Bolt", "Cog"}
     with pytest.warns(AgentsWarning, match="2 of 4 rows failed"):
         job = staff(max_age=0).agents.job
-    job.correct("row-3", staff=30)
-    server.script = lambda seen: "yes"
+    job.correct("row-3", staff=3)
+    server.script, out = lambda seen: {"big": True}, job.to_frame()
+    if between:
+        out = out.agents.map("Is {name} big?", output_schema={"big": bool})
+    if "prune" in between:
+        assert job.id in nbagents.prune().id.tolist()
     with pytest.warns(AgentsWarning, match="1 of 4 rows failed"):
-        out = job.to_frame().agents.map("Is {staff} many?")
+        out = out.agents.map("Is {staff} many?")
     assert out.result_status.tolist() == ["completed", "failed", "completed", "completed"]
 
 

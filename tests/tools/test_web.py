@@ -648,6 +648,36 @@ def test_a_site_that_is_down_does_not_turn_a_value_into_not_found(serve):
     assert out.agents.job.retry().result().employees.fillna(0).tolist() == [17, 17, 17, 0, 17]
 
 
+@pytest.mark.parametrize("kind", [Sourced[str], str])
+def test_a_page_that_is_withheld_counts_only_against_an_earlier_value(serve, kind):
+    about, closed = page("Acme", "<p>It is in Oslo.</p>"), Reply("No", 403)
+    sites = [serve({"/": home, "/more": closed}) for home in (about, about, about, closed)]
+
+    def script(turn):
+        if not turn.number:
+            return [call("fetch_page", url=turn.prompt + path) for path in ("/", "/more")]
+        city = {"value": "Oslo", "quote": "in Oslo", "source": turn.prompt}
+        found, missing = ("Oslo", "unknown") if kind is str else (city, None)
+        return {"city": found if "Oslo" in turn.tool_results[0] else missing, "staff": None}
+
+    def enrich(**options):
+        return pd.DataFrame({"url": [site.url for site in sites]}).agents.map(
+            "{url}",
+            tools=[Web(allow=LOCAL)],
+            output_schema={"city": kind, "staff": int | None if kind is str else Sourced[int]},
+            model=ScriptedModel(script),
+            **options,
+        )
+
+    assert set(enrich().result_status) == {"completed"}
+    sites[1].pages["/"] = closed
+    sites[2].pages["/robots.txt"] = Reply("User-agent: *\nDisallow: /\nCrawl-delay: 0.01")
+    with pytest.warns(AgentsWarning, match="rows failed: tool failed"):
+        out = enrich(max_age=0)
+    assert out.city[:3].tolist() == ["Oslo"] * 3
+    assert (out.result_status == "failed").tolist() == [False, True, True, kind is str]
+
+
 def test_find_hides_no_link_and_nothing_of_a_short_page(serve):
     menu, price = [("About", "/about")], "<span>19</span><span>.99</span> <b>1,</b><b>200</b>"
     mail = '<a href="mailto:ada@acme.test?subject=x">Write</a>'

@@ -18,7 +18,7 @@ import aiohttp
 from yarl import URL
 
 from nbagents._core import loop, rate_headers
-from nbagents._core.faults import ToolBroken, ToolError, Unavailable
+from nbagents._core.faults import ToolBroken, ToolError, Unavailable, Withheld
 from nbagents._core.pages import FETCH, Shown
 from nbagents._core.work import Context
 from nbagents._documents import loading
@@ -52,10 +52,8 @@ class Reply(NamedTuple):
     cut: str = ""  # the limit that ended it
 
 
-class Unreached(Unavailable):
+class Unreached(Withheld):
     """The error of a host that exists and gives no answer, while others do."""
-
-    may_last = True
 
 
 class _Busy(Exception):

@@ -10,7 +10,7 @@ from protego import Protego
 from yarl import URL
 
 from nbagents._core import loop
-from nbagents._core.faults import ToolBroken, ToolError
+from nbagents._core.faults import ToolBroken, ToolError, Withheld
 from nbagents._core.work import Context
 from nbagents._tools.web import reading
 from nbagents._tools.web.addresses import Address, host_of, linked
@@ -65,7 +65,7 @@ class Fetcher:
     async def _fetch(self, url: URL, context: Context) -> Page | _Redirect:
         robots = await self._robots_of(url, context)
         if not await loop.in_thread(robots.rules.can_fetch, str(url), AGENT):
-            raise ToolError(f"The site's robots.txt does not allow {url} to be read.")
+            raise Withheld(f"The site's robots.txt does not allow {url} to be read.")
         return await self._downloads.get(url, robots.gap, context, functools.partial(_page, url))
 
     async def _robots_of(self, url: URL, context: Context) -> _Robots:
@@ -83,7 +83,7 @@ class Fetcher:
         else:
             found = _rules("")
         if found.gap > LONGEST_WAIT:
-            raise ToolError(
+            raise Withheld(
                 f"The robots.txt of {host_of(origin)} asks for {found.gap:g} seconds between "
                 "requests, which is too long to wait. Use another source."
             )
@@ -102,9 +102,10 @@ def _redirect(url: URL, reply: Reply) -> _Redirect | None:
 def _page(url: URL, reply: Reply) -> Page | _Redirect:
     if redirect := _redirect(url, reply):
         return redirect
+    if reply.status in (404, 410):
+        raise ToolError(f"{url} answers with HTTP status {reply.status}: there is no such page.")
     if reply.status >= 300:
-        gone = ": there is no such page" * (reply.status in (404, 410))
-        raise ToolError(f"{url} answers with HTTP status {reply.status}{gone}.")
+        raise Withheld(f"{url} answers with HTTP status {reply.status}.")
     return reading.page(url, reply)
 
 
@@ -114,7 +115,7 @@ def _robots(url: URL, reply: Reply) -> _Robots | _Redirect:
     if len(text) > _ROBOTS_CHARACTERS:
         text = text[:_ROBOTS_CHARACTERS].rpartition("\n")[0]
     elif reply.cut:
-        raise ToolError(f"{url} did not arrive in {reply.cut}, so the site cannot be read.")
+        raise Withheld(f"{url} did not arrive in {reply.cut}, so the site cannot be read.")
     return _redirect(url, reply) or _rules(text)
 
 
