@@ -54,13 +54,13 @@ class RequiredInput:
         """
         for call in self._tools.unavailable.values():
             sourced = companions(task.schema.result_json if task.schema else None).keys()
-            plain_replaced = task.replaces and not sourced
+            plain_replaced = task.replaces is not None and not sourced
             if passing := call["unavailable"] == "for now":
-                doubtful = plain_replaced or sourced - _found(result)
+                doubtful = plain_replaced or not sourced <= _found(result)
             else:
                 blind = all(use.name != call["name"] for use in self._tools.worked)
                 lost = _found(json.loads(task.replaces or "{}")) - _found(result)
-                doubtful = lost or (plain_replaced and blind)
+                doubtful = bool(lost) or (plain_replaced and blind)
             if doubtful:
                 error = call["output"].removeprefix("Error: ")
                 fault = ToolOutage if passing else RowFault
