@@ -43,7 +43,9 @@ def test_the_list_holds_still_and_follow_ups_act_once(lab, server, folder):
 
     server.script = script
     frame = "pd.DataFrame({'text': [f'ROW-{n}' for n in range(30)]})"
-    page = lab.open(f"job = {frame}.agents.submit('{{text}}', max_concurrency=8)", BUSY)
+    # With this name, the figures fit beside the counts only until the pace joins them.
+    options = "max_concurrency=8, model='a-model-with-a-rather-long-name'"
+    page = lab.open(f"job = {frame}.agents.submit('{{text}}', {options})", BUSY)
     lab.run(0)
     view = lab.output(0)
     entries, heading = view.locator(".nba-entry"), view.locator(".nba-reader .nba-row b").first
@@ -51,9 +53,17 @@ def test_the_list_holds_still_and_follow_ups_act_once(lab, server, folder):
     expect(entries).to_have_count(8)
     names = [text.split()[1] for text in entries.all_inner_texts()]
 
+    def list_top():
+        return view.evaluate(
+            "view => view.querySelector('.nba-list').getBoundingClientRect().top"
+            " - view.getBoundingClientRect().top"
+        )
+
+    top = list_top()
     entries.first.focus()
     limit = 2
     expect(entries).to_have_count(10)
+    assert list_top() == top
     for key, name in (("Enter", names[1]), ("Space", names[2])):
         page.keyboard.press("Tab")
         page.keyboard.press(key)

@@ -77,9 +77,11 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
     spent = _spending(state.usage, None if controls.step() else state.max_cost)
     if state.status == "running":
         pace = f'<span class="nba-moving">{pace}</span>' * moving
+    # Figures that change keep to one line: a wrap would move the buttons below during a click.
+    classes = "nba-muted" + " nba-clip" * moving
     return (
-        f'{bar}<div class="nba-spread">{legend} '
-        f'<div class="nba-muted">{pace}{spent} · {markup.short(state.info.model, 60)}</div></div>'
+        f"{bar}{legend} "
+        f'<div class="{classes}">{pace}{spent} · {markup.short(state.info.model, 60)}</div>'
         f"{_step(controls)}{_batches(state)}{_stream(controls)}"
     ) + (f'<div class="nba-moving">{markup.note(hindrance, "warn")}</div>' if hindrance else "")
 
