@@ -33,6 +33,11 @@ class Field:
         """What a choice, a boolean or a list of choices is made of."""
         return self.members or self.choices or ((True, False) if self.kind == "boolean" else ())
 
+    @property
+    def ordered(self) -> bool:
+        """Whether it is a scale: a choice among numbers."""
+        return bool(self.choices) and all(type(choice) in (int, float) for choice in self.choices)
+
 
 def fields_of(schema: Json | None) -> tuple[Field, ...]:
     properties: Json = {}
