@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nbagents._core import loop
+from nbagents._core import loop, row_orders
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import RowFault
 from nbagents._core.model import (
@@ -37,7 +37,8 @@ class Turn:
         The task: a row's filled instruction, or a follow-up's message.
     rows
         The prompts of the rows in the request. With ``rows_per_request=`` there are several, and
-        the script returns a list with a reply for each. None leaves a row's entry out.
+        the script returns a list with a reply for each. None leaves a row's entry out. For
+        ``rank``, it returns these prompts from best to worst.
     number
         How many replies this agent has already given in the conversation.
     tool_results
@@ -119,7 +120,7 @@ class ScriptedModel(Model):
             replies = script if isinstance(script, list | tuple) else [script]
             said = replies[min(turn.number, len(replies) - 1)]
             said = [said] * len(request.rows) if request.rows else said
-        message = _message(_entries(said, request) if isinstance(said, list) else said, turn)
+        message = _message(_entries(said, request, turn) if isinstance(said, list) else said, turn)
         size = sum(len(text) for _, text in turn.messages) + len(request.system)
         return Reply(message, Tokens(size // 4 + 1, len(message.text) // 4 + 1))
 
@@ -129,7 +130,7 @@ def _turn(request: Request) -> Turn:
     prompt = next(m.text for m in reversed(messages) if m.role == "user" and not m.nudge)
     return Turn(
         prompt=prompt,
-        rows=[*request.rows.values()] or [prompt],
+        rows=[*request.rows.values()] or row_orders.prompts(prompt) or [prompt],
         number=sum(message.role == "assistant" for message in messages),
         tool_results=[message.text for message in messages if message.role == "tool"],
         tools=[tool.name for tool in request.tools],
@@ -138,13 +139,25 @@ def _turn(request: Request) -> Turn:
     )
 
 
-def _entries(said: list[Any], request: Request) -> Any:
+def _entries(said: list[Any], request: Request, turn: Turn) -> Any:
     """Return the reply that gives each row its item of a list. An exception refuses them all."""
+    if row_orders.prompts(turn.prompt) and all(isinstance(one, str) for one in said):
+        return _order(said, turn.rows)
     if not request.rows:
         return said[0] if len(said) == 1 else said
     pairs = zip(request.rows, said, strict=False)
     entries = [{"id": name, "answer": one} for name, one in pairs if one is not None]
     return next((one for one in said if isinstance(one, Exception)), {"rows": entries})
+
+
+def _order(said: list[str], rows: list[str]) -> Json:
+    """Rows with different attachments may have one prompt, and then keep their order."""
+    left = dict(zip(row_orders.LETTERS, rows, strict=False))
+    letters = []
+    for prompt in said:
+        letters.append(next((letter for letter, row in left.items() if row == prompt), prompt))
+        left.pop(letters[-1], None)
+    return {row_orders.FIELD: letters}
 
 
 def _message(said: Any, turn: Turn) -> Message:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from nbagents._core.fields import Field, nested
 from nbagents._core.model import Request
@@ -46,15 +48,25 @@ class Entry:
         if task.pack == 1 or task.template is None or len(request.messages) > 1:
             return None
         opening = _opening(task.template)
-        values = dumps(task.cells).translate(_LINE_BREAKS)
+        values = in_one_line(task.cells)
         return cls(request, conversation, task.pack, opening, values, *_form(task.schema))
+
+
+def in_one_line(cells: Mapping[str, Any]) -> str:
+    return dumps(cells).translate(_LINE_BREAKS)
+
+
+def instruction_for_rows(template: Template) -> tuple[str, str]:
+    """Return an instruction that serves several rows, and a sentence on where their values go."""
+    instruction, form = template.with_names()
+    names = ", ".join(form % slot for slot in dict.fromkeys(template.slots))
+    return instruction, names and f" They take the place of {names}."
 
 
 @functools.lru_cache(maxsize=64)
 def _opening(template: Template) -> str:
-    instruction, form = template.with_names()
-    names = ", ".join(form % slot for slot in dict.fromkeys(template.slots))
-    return encodable(_OPENING.format(names and f" They take the place of {names}.", instruction))
+    instruction, places = instruction_for_rows(template)
+    return encodable(_OPENING.format(places, instruction))
 
 
 @functools.lru_cache(maxsize=64)

@@ -147,6 +147,15 @@ def table_step(db: Database, name: str, job_id: str | None = None) -> Json | Non
     return json.loads(found[0]) if found else None
 
 
+def table_steps(db: Database, start: str) -> list[Json]:
+    """Return the steps about whole tables whose names begin so, each once and the oldest first."""
+    query = (
+        "SELECT value, min(at) FROM steps WHERE key = '' AND substr(name, 1, ?) = ? "
+        "AND value NOTNULL GROUP BY name ORDER BY 2"
+    )
+    return [json.loads(value) for value, _ in db.execute(query, [len(start), start])]
+
+
 def begun(db: Database, identities: Sequence[str]) -> set[str]:
     """Return the keys that have steps."""
     query = f"SELECT DISTINCT key FROM steps WHERE job IN {_JOBS_OF} AND value IS NOT NULL"

@@ -237,6 +237,60 @@ class Agents(Generic[Frame]):
         return reduce(rows.frame, call, environment, by, context_tokens)
 
     @takes_options(
+        output_schema="its answer is an order of rows. For a score on a scale, use map",
+        id_column="each of its requests has several rows",
+        examples="no row has an answer of its own. Describe what ranks high in system=",
+        split="rows are compared in one request. Shorten them with map first",
+        confidence="rank_low and rank_high say how sure each rank is",
+        samples="it shows each row several times by itself",
+    )
+    def rank(
+        self,
+        instruction: str,
+        *,
+        k: int | None = None,
+        by: Hashable | Sequence[Hashable] | None = None,
+        seed: int = 0,
+        rows_per_request: int = 8,
+        **options: Any,
+    ) -> Frame:
+        """Rank the rows, from a model's orders of small groups of them.
+
+        Parameters
+        ----------
+        instruction
+            The question that the first row answers best, with ``{column}`` placeholders.
+        k
+            Find only the best ``k``, which costs less. The other rows get no rank.
+        by
+            A column or a list of them, to rank within each group.
+        seed
+            Another seed asks about other groups, for a second, independent ranking.
+        rows_per_request
+            How many rows the model orders at once, from 2 to 26.
+        max_cost
+            Dollars for all the requests together.
+
+        Returns
+        -------
+        DataFrame
+            The input in its order, with ``rank`` (1 is best), ``rank_score``, the 95% interval
+            ``rank_low`` to ``rank_high``, ``result_status`` and ``result_error``. Its ``attrs``
+            have the model's ``position_bias`` and ``contradictions``.
+
+        Examples
+        --------
+        >>> ranked = df.agents.rank("Which complaint is the most serious? {body}")
+        >>> ranked.sort_values("rank")
+        """
+        from nbagents._verbs.rank.rank import rank
+
+        call, environment = _call(instruction, options)
+        rows = self._loaded("rank", environment, call, call.output_csv_path)
+        out = rank(rows, call, environment, k=k, by=by, seed=seed, size=rows_per_request)
+        return cast(Frame, out)
+
+    @takes_options(
         output_schema="it returns a Codebook, which map takes as a field's type",
         id_column="a codebook names no rows",
         prefix=_NO_COLUMNS,

@@ -70,6 +70,10 @@ class Group:
         self.notices += [text for text in job.state.notices if text not in self.notices]
         return job
 
+    @property
+    def latest(self) -> LiveJob:
+        return self._steps.jobs[-1]
+
     def end(self) -> None:
         """If no row is left, a later call starts from zero."""
         account = self._membership.account

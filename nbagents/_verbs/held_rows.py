@@ -79,3 +79,7 @@ class HeldRows:
     def linked(self, out: pd.DataFrame, right: HeldRows | None = None) -> Any:
         """Return the result of a match or a dedupe."""
         return out
+
+    def extended(self, out: pd.DataFrame, first: str) -> Any:
+        """Return these rows with new columns, from ``first`` on."""
+        return out

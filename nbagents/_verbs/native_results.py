@@ -134,6 +134,9 @@ class _DaskRows(HeldRows):
     def linked(self, out: pd.DataFrame, right: HeldRows | None = None) -> Any:
         return self.filtered(out)
 
+    def extended(self, out: pd.DataFrame, first: str) -> Any:
+        return self.filtered(out)
+
 
 class _ArrowRows(HeldRows):
     """A result takes the input's columns from ``table``. The frame's index numbers its rows."""
@@ -168,6 +171,10 @@ class _ArrowRows(HeldRows):
             new = {name: (f.with_name(name).with_nullable(True), c) for name, f, c in columns}
         new |= {name: inferred(name, out[name]) for name in names[first:] if name not in new}
         return self._rebuilt(out, new)
+
+    def extended(self, out: pd.DataFrame, first: str) -> Any:
+        new = out.loc[:, first:].columns
+        return self._rebuilt(out, {name: inferred(name, out[name]) for name in new})
 
     def _rebuilt(self, out: pd.DataFrame, new: Mapping[str, Column]) -> Any:
         rows = self.table.take(pa.array(out.index, pa.int64()))

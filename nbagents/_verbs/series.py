@@ -79,6 +79,16 @@ class SeriesAgents:
         """
         return self._as_frame().reduce(instruction, **self._reading(options))
 
+    @takes_options_of(Agents.rank)
+    def rank(self, instruction: str, **options: Any) -> pd.DataFrame:
+        """Return a frame of the values and their ranks, as ``df.agents.rank`` does.
+
+        Examples
+        --------
+        >>> ranked = df["body"].agents.rank("Which complaint is the most serious?")
+        """
+        return self._as_frame().rank(instruction, **self._reading(options))
+
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write exactly this series, as ``df.agents.export`` writes a frame.
 

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 from support import codex_support, until
+from support.judges import in_order
 from support.server import calls, reports
 from test_public_api import is_called, public
 
@@ -50,6 +51,8 @@ def answer(seen):
         return reports({"ok": True}) if seen.tool_results else calls("refund")
     if seen.prompt.startswith("How many people"):
         return {"staff": {"value": 17, "quote": "employs 17 people", "source": "row"}}
+    if seen.prompt.startswith("Rank the rows"):
+        return in_order(seen)
     if "citations" in json.dumps(seen.body):
         cited = json.loads(next(x for x in seen.prompt.split("\n") if x.startswith('{"')))["id"]
         return {"summary": f"Late parcels [{cited}].", "citations": [cited]}

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from support.documents import picture, saved
+from support.judges import in_order
 from support.server import calls, reports
 
 import nbagents
@@ -31,6 +32,7 @@ VERBS = {
     "pilot": (NOTES.agents.pilot, ["{text}"], {}),
     "filter": (NOTES.agents.filter, ["{text}"], {}),
     "reduce": (NOTES.agents.reduce, ["{text}"], {}),
+    "rank": (NOTES.agents.rank, ["{text}"], {}),
     "discover": (NOTES.agents.discover, ["{text}"], {}),
     "evaluate": (
         NOTES.agents.evaluate,
@@ -43,10 +45,12 @@ VERBS = {
     "series.submit": (NOTES.text.agents.submit, ["Read it."], {}),
     "series.filter": (NOTES.text.agents.filter, ["Read it."], {}),
     "series.reduce": (NOTES.text.agents.reduce, ["Read it."], {}),
+    "series.rank": (NOTES.text.agents.rank, ["Read it."], {}),
     "spawn_agents_on_csv": (nbagents.spawn_agents_on_csv, ["notes.csv", "{text}"], {}),
     "chat": (nbagents.chat, [], {}),
 }
 every_verb = pytest.mark.parametrize("verb", VERBS)
+OF_SEVERAL_JOBS = ["filter", "reduce", "rank", "discover", "evaluate", "match", "dedupe"]
 
 
 def run(verb, /, **options):
@@ -65,6 +69,8 @@ def answer(seen, *, dissent=False):
         code = re.search(r"Record:\n.*(\d{3})", seen.prompt)[1]
         picks = [] if dissent else re.findall(rf"^(\d+)\. .*{code}", seen.prompt, re.M)
         return {"pick": picks if "numbers" in seen.prompt else [*picks, "none"][0]}
+    if seen.prompt.startswith("Rank the rows"):
+        return in_order(seen)
     if '"summary"' in seen.prompt:
         return {"summary": "Notes [row-1].", "citations": ["row-1"]}
     if "The topics, one a line" in seen.prompt:
@@ -136,7 +142,7 @@ def test_a_new_line_in_call_reaches_every_verb_and_the_command_line(folder):
 
 
 @pytest.mark.filterwarnings("ignore:There are too few fresh rows")
-@pytest.mark.parametrize("verb", ["filter", "reduce", "discover", "evaluate", "match", "dedupe"])
+@pytest.mark.parametrize("verb", OF_SEVERAL_JOBS)
 def test_system_and_tools_reach_every_request(verb, server):
     used = []
 
@@ -268,12 +274,12 @@ def test_a_chats_time_limit_ends_a_reply_that_never_comes(server):
 
 
 @pytest.mark.filterwarnings("ignore:There are too few fresh rows", "ignore:.*'letter'")
-@pytest.mark.parametrize("verb", ["filter", "reduce", "discover", "evaluate", "match", "dedupe"])
+@pytest.mark.parametrize("verb", OF_SEVERAL_JOBS)
 def test_max_age_decides_whether_a_verb_asks_again(verb, server):
     run(verb)
     first = len(server.requests)
     out = run(verb, max_age="1 day")
     assert len(server.requests) == first
-    assert verb not in ("match", "dedupe") or out.result_time.notna().any()
+    assert verb not in ("match", "dedupe", "rank") or out.result_time.notna().any()
     run(verb, max_age="0 s")
     assert len(server.requests) == 2 * first

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from nbagents._api import frame_export
-from nbagents._api.job import handle, keep_while_alive
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.events import Emitter
@@ -22,7 +17,6 @@ from nbagents._core.int_arrays import pack, unpack
 from nbagents._core.state import STATUS_NAMES
 from nbagents._core.template import Template
 from nbagents._core.values import Json, digest, dumps
-from nbagents._files import export
 from nbagents._jobs import embeddings
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
@@ -30,10 +24,8 @@ from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._store import lookups
-from nbagents._tables import cells
-from nbagents._tables.layout import BOOKKEEPING, TIME, free_name
-from nbagents._tables.merge import confidence_columns, field_values, times
-from nbagents._tables.ownership import time_column
+from nbagents._tables.merge import confidence_columns, field_values
+from nbagents._verbs import added_columns
 from nbagents._verbs.group import Group
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
 from nbagents._verbs.match.search import Search, Side
@@ -50,15 +42,12 @@ Offered = Mapping[int, Sequence[int]]  # by record, its candidates in the order 
 
 
 @dataclass(frozen=True)
-class Choice:
+class Choice(added_columns.Outcome):
     """What became of one row. ``picked`` has records, and is None without an answer."""
 
-    status: str
     picked: Sequence[int] | None = None
-    error: str | None = None
     corrected: bool = False
     confidence: float | None = None
-    at: int | None = None  # when the model chose
 
 
 class Chooser:
@@ -80,10 +69,7 @@ class Chooser:
         for name in set(listed(call.columns)) - known:
             raise AgentsError(f"{name!r} in columns= names no column. {suggest(name, known)}")
         Template.parse(call.instruction, list(left.frame.columns))
-        if not isinstance(call.prefix, str):
-            raise AgentsError(f'prefix must be text, such as "v2_", not {call.prefix!r}.')
-        if call.output_csv_path is not None:
-            export.check_path(_absolute(call.output_csv_path), None, len(left.frame))
+        added_columns.check(call, len(left.frame))
         self._call = dataclasses.replace(
             call, columns=None, output_csv_path=None, output_schema={_FIELD: ["1", _NONE]}
         )
@@ -166,7 +152,9 @@ class Chooser:
             for record, near in nearest.items()
         }
         choices = {
-            row: Choice("skipped") if left.of_row[row] == NO_RECORD else Choice("completed", [])
+            row: Choice("skipped")
+            if left.of_row[row] == NO_RECORD
+            else Choice("completed", picked=[])
             for row in rows
         }
         asked = [row for row in rows if offered.get(left.of_row[row])]
@@ -179,14 +167,14 @@ class Chooser:
             near = offered[left.of_row[asked[at]]]
             numbers = [int(n) for n in (pick if many else [pick]) or () if n not in (None, _NONE)]
             if pick is None:
-                choice = Choice(STATUS_NAMES[state.statuses[at]], None, state.errors.get(at))
+                choice = Choice(STATUS_NAMES[state.statuses[at]], state.errors.get(at))
             elif (highest := max(numbers, default=0)) > len(near):
                 error = f"no such candidate: {highest} was picked, of {len(near)}. Correct the row."
-                choice = Choice("failed", None, error)
+                choice = Choice("failed", error)
             else:
                 picked, answer = [near[n - 1] for n in numbers], state.answer(at)
-                given = at in corrections, sure[at], answer.at if answer else None
-                choice = Choice("completed", picked, None, *given)
+                when = answer.at if answer else None
+                choice = Choice("completed", None, when, picked, at in corrections, sure[at])
             choices[asked[at]] = choice
         return choices, job
 
@@ -216,37 +204,6 @@ class Chooser:
             name=self._name + step,
         )
         return PreparedCall.of(frame, asking, self._environment)
-
-
-def with_columns(
-    frame: pd.DataFrame,
-    new: Mapping[str, pd.Series[Any]],
-    choices: Sequence[Choice],
-    job: LiveJob,
-    pairs: Mapping[str, Any],
-    call: Call,
-) -> pd.DataFrame:
-    """Return a frame with new columns and each row's status beside it, and export it if asked."""
-    names, prefix = cells.headers(frame), call.prefix
-    replaced = {*(prefix + name for name in BOOKKEEPING), *new, *time_column(names, prefix)}
-    outcome = {f"{prefix}result_status": pd.Series([c.status for c in choices], dtype="string")}
-    if call.max_age is not None:
-        outcome[free_name(TIME, prefix, {*names} - replaced)] = times([c.at for c in choices])
-    outcome[f"{prefix}result_error"] = pd.Series([c.error for c in choices], dtype="string")
-    kept = frame.loc[:, [str(name) not in replaced for name in frame.columns]]
-    added = pd.DataFrame({**new, **outcome}, pd.RangeIndex(len(frame)))
-    out = pd.concat([kept.reset_index(drop=True), added], axis=1).set_axis(frame.index)
-    out.columns.name = frame.columns.name
-    out.attrs = frame.attrs
-    frame_export.mark_as_result(out, job, **{PAIRS: {**pairs}})
-    keep_while_alive(out, handle(job))
-    if call.output_csv_path is not None:
-        frame_export.write(out, _absolute(call.output_csv_path), lambda: job.environment)
-    return out
-
-
-def _absolute(path: str | os.PathLike[str]) -> Path:
-    return Path(path).expanduser().absolute()
 
 
 def misnumbered(choices: Sequence[Choice]) -> list[str]:

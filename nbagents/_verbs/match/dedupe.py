@@ -13,7 +13,8 @@ from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY
-from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered, with_columns
+from nbagents._verbs.added_columns import with_columns
+from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered
 from nbagents._verbs.match.groups import BY_A_PERSON, groups
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
 
@@ -65,7 +66,7 @@ def dedupe(
     if notices:
         warn(" ".join(notices))
     pairs = {"question": call.instruction, "by": by, "left": records.columns}
-    return with_columns(frame, new, choices, job, pairs, call)
+    return with_columns(frame, new, choices, job, call, **{PAIRS: pairs})
 
 
 def _votes(

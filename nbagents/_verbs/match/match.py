@@ -17,7 +17,8 @@ from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
-from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered, with_columns
+from nbagents._verbs.added_columns import with_columns
+from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered
 from nbagents._verbs.match.records import Records, listed
 
 _SAMPLE, _DEEPER = 30, 3  # unmatched rows that see this many times as many further candidates
@@ -81,7 +82,7 @@ def match(
         "added": names[None] == usual and [*new],
         "theirs": cells.headers(other),
     }
-    out = with_columns(frame, new, choices, job, pairs, call)
+    out = with_columns(frame, new, choices, job, call, **{PAIRS: pairs})
     out.attrs["missed_matches"] = missed
     notices = [*misnumbered(choices), *_doubts(right, choices, found, many)]
     if names[None] != usual:

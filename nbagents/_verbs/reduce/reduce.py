@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -12,13 +12,14 @@ import pandas as pd
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, tell, warn
 from nbagents._core.records import Items
-from nbagents._core.template import Template, find_column
-from nbagents._core.values import Json, dumps, empty_cell, plain
+from nbagents._core.template import Template
+from nbagents._core.values import Json, dumps, empty_cell
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells, ownership, unsent
 from nbagents._tables.rows import Table
 from nbagents._verbs import result_columns
+from nbagents._verbs.by_groups import groups_by
 from nbagents._verbs.reduce import batches
 from nbagents._verbs.reduce.citations import ROW_ID
 from nbagents._verbs.reduce.summary import Summaries, Summary, coverage
@@ -30,7 +31,7 @@ def reduce(
 ) -> Summary | Summaries:
     named = frame.set_axis(cells.headers(frame), axis=1)
     template, items = _read(named, call)
-    groups = _groups(named, by)
+    groups = groups_by(named, by)
     if not len(frame):
         raise AgentsError("The frame has no rows to reduce.")
     options = dataclasses.replace(call, columns=None, id_column=None)
@@ -86,32 +87,6 @@ def _read(frame: pd.DataFrame, call: Call) -> tuple[Template, Items]:
         text_only="reduce",
     )
     return table.layout.template, table.items(distinct=False)
-
-
-def _groups(frame: pd.DataFrame, by: Any) -> list[tuple[Hashable, Json, list[int]]]:
-    """Return each group's key, its cells and its rows. A missing value is the key None."""
-    if by is None:
-        return [(None, {}, list(range(len(frame))))]
-    several = isinstance(by, list | tuple)
-    names = [
-        find_column(str(name), list(frame.columns), f"{name!r:.80} in by=")
-        for name in (by if several else [by])
-    ]
-    if not names:
-        raise AgentsError("by= names no column. Leave it out for one summary of all rows.")
-    columns = [frame[name].astype(object).where(frame[name].notna(), None) for name in names]
-    groups: dict[tuple[Any, ...], list[int]] = {}
-    try:
-        for row, key in enumerate(zip(*columns, strict=True)):
-            groups.setdefault(key, []).append(row)
-    except TypeError:
-        raise AgentsError(
-            f"by={by!r} holds lists or objects. Explode or join them first."
-        ) from None
-    return [
-        (key if several else key[0], dict(zip(names, plain(key), strict=True)), rows)
-        for key, rows in groups.items()
-    ]
 
 
 def _names_in_job(frame: pd.DataFrame, call: Call, environment: Environment) -> list[str] | None:
