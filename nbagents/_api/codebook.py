@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import describe_classes
+from nbagents._core.fields import describe_classes, is_scale
 from nbagents._core.values import Json, blank, encodable, plain
 
 MOST_CLASSES = 1000
@@ -23,6 +23,7 @@ class Codebook:
     ----------
     classes
         Names, or a dict of each name to its description. The model reads the descriptions.
+        Numbers in place of the names make a scale, whose column is numeric.
     multiple
         Let a row have any number of classes. They come back as a list, in the codebook's order.
 
@@ -36,19 +37,25 @@ class Codebook:
     --------
     >>> book = nbagents.Codebook({"billing": "charges, refunds", "shipping": "late parcels"})
     >>> out = df.agents.map("What is this about? {text}", output_schema={"topic": book})
+    >>> anger = nbagents.Codebook({1: "calm", 2: "annoyed", 3: "furious"})
+    >>> df.agents.map("How angry is this? {text}", output_schema={"anger": anger}).anger.mean()
     """
 
     def __init__(
-        self, classes: Iterable[str] | Mapping[str, str | None], *, multiple: bool = False
+        self, classes: Iterable[str | float] | Mapping[Any, str | None], *, multiple: bool = False
     ) -> None:
         if not isinstance(multiple, bool):
             raise AgentsError(f"multiple must be True or False, not {multiple!r}.")
         self._classes, self._multiple = _checked(_pairs(classes)), multiple
+        if multiple and is_scale(self):
+            raise AgentsError(
+                "A row has one point on a scale. Leave out multiple, or name the classes with text."
+            )
         self.examples: dict[str, list[str]] = {}
         self.uncovered: float | None = None
 
     @property
-    def classes(self) -> dict[str, str]:
+    def classes(self) -> dict[Any, str]:
         """Each class's description, which may be empty, by its name."""
         return dict(self._classes)
 
@@ -113,7 +120,7 @@ class Codebook:
             frame["examples"] = pd.Series([self.examples.get(name, []) for name in self])
         return frame
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._classes)
 
     def __len__(self) -> int:
@@ -140,6 +147,8 @@ class Codebook:
 
     def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Json:
         schema: Json = {"enum": list(self), "type": "string"}
+        if is_scale(self):
+            schema["type"] = "integer" if all(type(point) is int for point in self) else "number"
         if self.multiple:
             schema = {"type": "array", "items": schema, "uniqueItems": True}
         elif not any(self._classes.values()):  # the same task as a plain list of choices
@@ -158,6 +167,7 @@ class Codebook:
 
     def _headline(self) -> str:
         text = f"{len(self):,} classes, {'several' if self.multiple else 'one'} to a row"
+        text = f"a scale of {len(self):,} points" if is_scale(self) else text
         unfit = self.uncovered
         return text if unfit is None else f"{text}; {unfit:.0%} of fresh rows fit none"
 
@@ -180,23 +190,31 @@ def _pairs(classes: Any) -> list[tuple[Any, Any]]:
     return [(name, None) for name in names]
 
 
-def _checked(pairs: Sequence[tuple[Any, Any]]) -> dict[str, str]:
+def _checked(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, str]:
     if not 0 < len(pairs) <= MOST_CLASSES:
         raise AgentsError(f"A codebook needs 1 to {MOST_CLASSES:,} classes, not {len(pairs):,}.")
-    classes, folded = {}, dict[str, str]()
-    for given, description in plain(pairs):
-        if not isinstance(given, str) or blank(given):
-            raise AgentsError(f"A class needs a name that is text, not {given!r}.")
+    classes, folded, pairs = {}, dict[str, Any](), plain(pairs)
+    scale = is_scale([given for given, _ in pairs])
+    for given, description in pairs:
+        if not scale and (not isinstance(given, str) or blank(given)):
+            raise AgentsError(
+                f"A class needs a name that is text, not {given!r}. In a scale, all are numbers."
+            )
         if not isinstance(description, str | None):
             raise AgentsError(f"A description must be text, not {description!r:.40}.")
-        name = _one_line(given)
-        if name.casefold() in folded:
+        name = _point(given) if scale else _one_line(given)
+        if (key := str(name).casefold()) in folded:
             raise AgentsError(
-                f"Two classes have one name: {folded[name.casefold()]!r} and {given!r}. Merge "
-                "them, or rename one."
+                f"Two classes have one name: {folded[key]!r} and {given!r}. Merge them, or rename "
+                "one."
             )
-        classes[name], folded[name.casefold()] = _one_line(description or ""), given
+        classes[name], folded[key] = _one_line(description or ""), given
     return classes
+
+
+def _point(number: float) -> float:
+    """A spreadsheet writes 1.0 as 1, which must not make another question of a saved scale."""
+    return int(number) if number == int(number) else number
 
 
 def _one_line(text: str) -> str:

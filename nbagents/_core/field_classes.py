@@ -12,12 +12,13 @@ Group = tuple[str | None, str]  # a field and one of its classes, or None and a 
 
 
 def classes_of(field: Field) -> list[str]:
-    truth = (True, False) * (field.kind == "boolean")
-    return [as_text(choice) for choice in field.choices or field.members or truth]
+    return list(map(as_text, field.shown_classes))
 
 
 def names_in(field: Field, value: Any) -> list[str]:
     """Return the classes that a value stands for."""
     if field.members and isinstance(value, list | tuple):
         return list(map(as_text, value)) or [NO_CLASS]
+    if field.ordered and value in field.choices:  # 4.0 is the point 4.
+        value = field.choices[field.choices.index(value)]
     return [MISSING if value is None else as_text(value)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,7 +36,23 @@ class Field:
     @property
     def ordered(self) -> bool:
         """Whether it is a scale: a choice among numbers."""
-        return bool(self.choices) and all(type(choice) in (int, float) for choice in self.choices)
+        return is_scale(self.choices)
+
+    @property
+    def shown_classes(self) -> tuple[Any, ...]:
+        """Its classes as people see them: a scale goes from low to high."""
+        return tuple(sorted(self.choices)) if self.ordered else self.classes
+
+    @property
+    def numeric(self) -> bool:
+        """Whether it is a scale or a plain number."""
+        return self.ordered or self.kind in ("integer", "number")
+
+
+def is_scale(choices: Iterable[Any]) -> bool:
+    """Say if there are choices, and all of them are numbers."""
+    kinds = set(map(type, choices))
+    return bool(kinds) and kinds <= {int, float}
 
 
 def fields_of(schema: Json | None) -> tuple[Field, ...]:
@@ -80,9 +96,10 @@ def item_fields(schema: Json, path: Sequence[str]) -> tuple[Field, tuple[Field, 
     return field_of(path[-1], item, schema), inner
 
 
-def describe_classes(descriptions: Mapping[str, str], *, multiple: bool) -> str:
+def describe_classes(descriptions: Mapping[Any, str], *, multiple: bool) -> str:
     """Return a field's description, from which ``Field.descriptions`` is read back."""
-    lead = "Every class that applies, or none." if multiple else "The one class that fits best."
+    one = "point of the scale" if is_scale(descriptions) else "class"
+    lead = "Every class that applies, or none." if multiple else f"The one {one} that fits best."
     return "\n".join([lead, *(f"- {name}: {text}" for name, text in descriptions.items() if text)])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import yaml
 
 from nbagents._core.decoding import NAME_THE_ENCODING, read_bytes, text_of
 from nbagents._core.errors import AgentsError
+from nbagents._core.fields import is_scale
 from nbagents._files import export
 from nbagents._files import read as files
 
@@ -20,6 +21,8 @@ _DOCUMENTS = (".yaml", ".yml", ".json")
 _NAMES = ("name", "class", "label", "code", "category", "theme", "topic", "intent")
 _DESCRIPTIONS = ("description", "definition", "meaning")
 _YES, _NO = {"yes", "y", "true", "1", "x"}, {"no", "n", "false", "0"}
+_OTHERS = ("multiple", "scale", "examples")
+_POINT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _REMARK = re.compile(r": |[.!]\s*$|(\S+\s+){6}")
 _ESCAPED = re.compile(r"^'(?='*\s*[=+\-@＝＋－＠])")  # as an export keeps text from being a formula
 
@@ -32,6 +35,12 @@ class Stored:
     multiple: bool
     examples: dict[str, list[str]]
 
+    @property
+    def flag(self) -> tuple[str, bool]:
+        """What its file says of the whole. A scale is marked, since codes such as 01 are text."""
+        scale = is_scale(name for name, _ in self.classes)
+        return ("scale", True) if scale else ("multiple", self.multiple)
+
 
 def write(book: Stored, path: Path) -> None:
     suffix = path.suffix.lower()
@@ -42,17 +51,21 @@ def write(book: Stored, path: Path) -> None:
     names, descriptions = map(list, zip(*book.classes, strict=True))
     columns: dict[str, list[Any]] = {"name": names, "description": descriptions}
     # On every row, so that it survives a colleague's sorting and deleting.
-    columns["multiple"] = ["yes" if book.multiple else "no"] * len(names)
+    flag, is_set = book.flag
+    columns[flag] = ["yes" if is_set else "no"] * len(names)
     if book.examples:
         examples = (book.examples.get(name, ()) for name in names)
         columns["examples"] = ["\n".join(" ".join(t.split()) for t in ts) for ts in examples]
     # An apostrophe of the user's own is doubled, since reading takes one off.
-    kept = [(name, [_ESCAPED.sub("''", c) for c in cells]) for name, cells in columns.items()]
+    kept = [
+        (name, [_ESCAPED.sub("''", c) if isinstance(c, str) else c for c in cells])
+        for name, cells in columns.items()
+    ]
     export.write_table(kept, path, styled=True)
 
 
 def _write_document(book: Stored, path: Path) -> None:
-    document: dict[str, Any] = {"multiple": book.multiple, "classes": dict(book.classes)}
+    document: dict[str, Any] = dict([book.flag], classes=dict(book.classes))
     document |= {"examples": book.examples} if book.examples else {}
     if path.suffix.lower() == ".json":
         text = json.dumps(document, ensure_ascii=False, indent=2)
@@ -73,7 +86,7 @@ def read(path: Path, encoding: str | None, header: object, sheet: object) -> Sto
         encoding,
         header,
         sheet,
-        uses=lambda name, _: name.lower() in (*_NAMES, *_DESCRIPTIONS, "multiple", "examples"),
+        uses=lambda name, _: name.lower() in (*_NAMES, *_DESCRIPTIONS, *_OTHERS),
         remedy=NAME_THE_ENCODING,
     )
     if (name := _column(frame.columns, _NAMES)) is None:
@@ -89,7 +102,7 @@ def read(path: Path, encoding: str | None, header: object, sheet: object) -> Sto
     names, descriptions = cells(name.strip().lower()), cells(*_DESCRIPTIONS)
     classes = [pair for pair in zip(names, descriptions, strict=True) if "".join(pair).strip()]
     # Where the classes have more than a name, a lone sentence below them may be a remark.
-    rest = zip(names, descriptions, cells("multiple"), strict=True)
+    rest = zip(names, descriptions, cells("multiple", "scale"), strict=True)
     lone = {name for name, *others in rest if not {cell.strip() for cell in others} - {"", name}}
     last = classes[-1][0] if classes else ""
     if len(lone - {""}) < len(classes) and last in lone and _REMARK.search(last):
@@ -99,7 +112,34 @@ def read(path: Path, encoding: str | None, header: object, sheet: object) -> Sto
         )
     texts = zip(names, cells("examples"), strict=True)
     examples = {name.strip(): text.splitlines() for name, text in texts if text.strip()}
-    return Stored(classes, _multiple(cells("multiple"), path), examples)
+    return _stored(classes, cells, examples, path)
+
+
+def _stored(
+    classes: list[tuple[Any, Any]],
+    cells: Callable[[str], Iterable[Any]],
+    examples: dict[str, list[str]],
+    path: Path,
+) -> Stored:
+    """``cells`` gives what the file says under a heading."""
+    multiple, scale = (_said(cells(flag)) for flag in ("multiple", "scale"))
+    if not (multiple <= _YES or multiple <= _NO):
+        raise AgentsError(
+            f"'multiple' in {path.name} says {sorted(multiple)}. It is for the whole codebook: "
+            "make it yes everywhere, or no."
+        )
+    if scale and scale <= _YES:
+        classes = [(_point(name, path), description) for name, description in classes]
+    return Stored(classes, bool(multiple & _YES), examples)
+
+
+def _point(name: Any, path: Path) -> float:
+    if not _POINT.fullmatch(text := str(name).strip()):
+        raise AgentsError(
+            f"{path.name} is a scale, and {name!r} is no number. Write it like 3 or -0.5, or set "
+            "'scale' to no."
+        )
+    return float(text)
 
 
 def _column(header: Iterable[str], names: Iterable[str]) -> str | None:
@@ -107,14 +147,8 @@ def _column(header: Iterable[str], names: Iterable[str]) -> str | None:
     return next((columns[name] for name in names if name in columns), None)
 
 
-def _multiple(cells: Iterable[Any], path: Path) -> bool:
-    said = {str(cell).strip().lower() for cell in cells} - {""}
-    if not (said <= _YES or said <= _NO):
-        raise AgentsError(
-            f"'multiple' in {path.name} says {sorted(said)}. It is for the whole codebook: make it "
-            "yes everywhere, or no."
-        )
-    return bool(said & _YES)
+def _said(cells: Iterable[Any]) -> set[str]:
+    return {str(cell).strip().lower() for cell in cells} - {""}
 
 
 def _read_document(path: Path, encoding: str | None) -> Stored:
@@ -132,7 +166,7 @@ def _read_document(path: Path, encoding: str | None) -> Stored:
         str(name): [str(text) for text, _ in _entries(node)]
         for name, node in _entries(top.get("examples"))
     }
-    return Stored(classes, _multiple([_text(top.get("multiple")) or ""], path), examples)
+    return _stored(classes, lambda flag: [_text(top.get(flag)) or ""], examples, path)
 
 
 def _entries(node: Any) -> list[tuple[Any, Any]]:

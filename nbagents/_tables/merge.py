@@ -203,6 +203,8 @@ def _inferred(values: list[Any]) -> Field:
 def _typed(values: list[Any], field: Field) -> pd.Series[Any]:
     """Fall back to objects for what pandas' types cannot hold, such as 2**70."""
     with contextlib.suppress(OverflowError, TypeError, ValueError):
+        if field.ordered:
+            return _typed(values, _inferred(list(field.choices)))
         if field.kind == "choice":
             return pd.Series(pd.Categorical(values, categories=list(field.choices)))
         if field.kind in ("date", "date-time"):

@@ -98,7 +98,7 @@ def _chart(field: Field, counts: dict[str, int]) -> str:
     if not (total := sum(counts.values())):
         return ""
     bars, short = list(counts.items()), shortened(counts, _NAME)
-    if len(bars) > _BARS:
+    if len(bars) > _BARS and not field.ordered:
         bars.sort(key=lambda bar: -bar[1])
         rest = bars[_BARS - 1 :]
         bars[_BARS - 1 :] = [(f"{len(rest):,} others", sum(times for _, times in rest))]

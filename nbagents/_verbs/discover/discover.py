@@ -17,6 +17,7 @@ from nbagents._api.codebook import Codebook
 from nbagents._api.job import handle
 from nbagents._config.profiles import refuse_web
 from nbagents._core import limits
+from nbagents._core.fields import is_scale
 from nbagents._core.errors import AgentsError, JobError, tell, warn
 from nbagents._core.template import Template
 from nbagents._core.values import Json, as_text, digest, dumps
@@ -112,7 +113,9 @@ class Goal:
         if isinstance(classes, numbers.Number):
             return cls(limits.whole_number("classes", classes), {}, multiple)
         several = multiple or (isinstance(classes, Codebook) and classes.multiple)
-        return cls(None, Codebook(classes).classes, several)
+        if is_scale(known := Codebook(classes).classes):
+            raise AgentsError("discover adds classes, and a scale has no room for any. Give names.")
+        return cls(None, known, several)
 
     @property
     def most(self) -> int:

@@ -50,8 +50,7 @@ class Editor:
 
     def _input(self, field: Field, value: Any) -> Any:
         make, name = self._maker.make, markup.one_line(field.name, 60)
-        choices = field.choices or field.members or (True, False) * (field.kind == "boolean")
-        if not choices:
+        if not (choices := field.shown_classes):
             kind = widgets.Textarea if field.kind in ("string", "other") else widgets.Text
             text = markup.visible(value)
             return make(kind, description=name, value=text, continuous_update=False)
