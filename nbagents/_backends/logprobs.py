@@ -6,15 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from nbagents._core import confidence, limits
-from nbagents._core.confidence import CONFIDENCE
-from nbagents._core.logprobs import ALTERNATIVES
+from nbagents._core.confidence import CONFIDENCE, EXPECTED
+from nbagents._core.logprobs import ALTERNATIVES, Rating
 from nbagents._core.values import Json
 from nbagents._core.work import Context, Task
 from nbagents._core.wrapper import Setting, Wrapper
 
 
 class Logprobs(Wrapper):
-    """A worker that asks for logprobs. Of several requests, the least sure one counts."""
+    """A worker that asks for logprobs. It sums up the ``Rating`` of each of a row's requests.
+
+    The least sure one gives the confidence. The last to name a point has settled the score.
+    """
 
     needs, without = ("logprobs",), "The confidences will be missing"
     takes_turns, rates, method = False, True, "logprobs"
@@ -31,10 +34,24 @@ class Logprobs(Wrapper):
             return await context.turn(task)
         before = len(context.kept(CONFIDENCE))
         result = await context.turn(replace(task, logprobs=ALTERNATIVES))
-        kept, least = context.kept(CONFIDENCE)[before:], {}
+        kept, least, expected = context.kept(CONFIDENCE)[before:], {}, {}
         for field in confidence.rated(task.schema.fields):
-            found = [each[field.name] for each in kept if field.name in each]
+            ratings = [each[field.name] for each in kept if field.name in each]
+            found = [rating.confidence for rating in ratings]
             if numbers := [value for value in found if not isinstance(value, str)] or found[-1:]:
                 least[field.name] = min(numbers)
+            if field.ordered:
+                expected[field.name] = _last_score(ratings)
         context.keep(CONFIDENCE, least)
+        if expected:
+            context.keep(EXPECTED, expected)
         return result
+
+
+def _last_score(ratings: list[Rating]) -> float | str | None:
+    for rating in reversed(ratings):
+        if isinstance(rating.confidence, str):  # Its tokens cannot be read, and may name a point.
+            return rating.confidence
+        if rating.expected is not None:
+            return rating.expected
+    return None

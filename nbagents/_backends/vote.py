@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nbagents._core import confidence, limits
+from nbagents._core.confidence import SAMPLES, is_number
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import Deferred
 from nbagents._core.fields import Field
@@ -20,7 +23,6 @@ from nbagents._core.work import Context, Task
 from nbagents._core.wrapper import Setting, Wrapper
 
 _MOST = 100
-_SAMPLES = "samples"  # their key among an answer's extras
 
 
 class Vote(Wrapper):
@@ -37,7 +39,7 @@ class Vote(Wrapper):
             return None
         if samples > _MOST:
             raise AgentsError(f"samples can be at most {_MOST}, not {samples:,}.")
-        confidence.check_fields(setting.schema.fields if setting.schema else ())
+        confidence.check_fields(setting.schema.fields if setting.schema else (), voted=True)
         model = setting.model
         if model and (model.setting("temperature") == 0 or model.setting("seed") is not None):
             raise AgentsError(
@@ -53,7 +55,7 @@ class Vote(Wrapper):
         def samples(answer: Answer) -> list[Json]:
             extra = json.loads(answer.extra or "{}")
             alone = {"result": json.loads(answer.result), ANSWER: extra.get(ANSWER)}
-            return extra.get(_SAMPLES) or [alone]
+            return extra.get(SAMPLES) or [alone]
 
         best = max(answers, key=lambda answer: len(samples(answer)))
         files = json.loads(best.files or "{}")
@@ -76,9 +78,9 @@ class Vote(Wrapper):
         if waiting:
             raise Deferred("its samples wait for a batch")
         results: list[Json] = [sample["result"] for sample in samples]
-        best, shares = _winner(results, confidence.rated(task.schema.fields))
+        best, shares = _winner(results, confidence.rated(task.schema.fields, voted=True))
         context.keep(confidence.CONFIDENCE, shares)
-        context.keep(_SAMPLES, samples)
+        context.keep(SAMPLES, samples)
         if samples[best].get(ANSWER):
             context.keep(ANSWER, samples[best][ANSWER])
         return results[best]
@@ -104,9 +106,53 @@ async def _sample(task: Task, schema: Schema, context: Context, name: str) -> li
 def _winner(samples: Sequence[Json], fields: Sequence[Field]) -> tuple[int, dict[str, float]]:
     """Return which sample agrees most with the others, and the share that agree on each field.
 
-    One whole sample wins, so its reasons fit its choices. Of equals, the earliest does.
+    One whole sample wins, so its reasons fit its choices. Plain numbers decide only among the
+    samples that do best on the other fields. Of equals, the earliest wins.
     """
-    said = [{field.name: dumps(sample.get(field.name)) for field in fields} for sample in samples]
-    votes = Counter(pair for values in said for pair in values.items())
-    best = max(range(len(said)), key=lambda at: sum(votes[pair] for pair in said[at].items()))
-    return best, {name: votes[name, v] / len(said) for name, v in said[best].items()}
+    said = [(field, [sample.get(field.name) for sample in samples]) for field in fields]
+    agreeing = {field.name: _agreeing(field, values) for field, values in said}
+    classes = [_support(field, values) for field, values in said if field.classes]
+    numbers = [_support(field, values) for field, values in said if not field.classes]
+    tiers = classes, numbers, [*agreeing.values()]
+    best = max(range(len(samples)), key=lambda at: [sum(v[at] for v in tier) for tier in tiers])
+    return best, {name: votes[best] / len(samples) for name, votes in agreeing.items()}
+
+
+def _equal(field: Field, values: Sequence[Any]) -> list[float]:
+    """Return how many samples have each one's value."""
+    keys = [v if field.numeric and is_number(v) else dumps(v) for v in values]
+    counts = Counter(keys)
+    return [counts[key] for key in keys]
+
+
+def _support(field: Field, values: Sequence[Any]) -> list[float]:
+    """Return the votes for each sample's value.
+
+    All numbers vote for their median. Any other number loses a vote for each place between them.
+    """
+    numbers = sorted(filter(is_number, values)) if field.numeric else []
+    depth = {
+        x: min(bisect.bisect_right(numbers, x), len(numbers) - bisect.bisect_left(numbers, x))
+        for x in numbers
+    }
+    rest = len(numbers) - max(depth.values(), default=0)
+    return [
+        rest + depth[value] if numbers and is_number(value) else equal
+        for value, equal in zip(values, _equal(field, values), strict=True)
+    ]
+
+
+def _agreeing(field: Field, values: Sequence[Any]) -> list[float]:
+    """Return how many samples agree with each. Floats are seldom equal, so they agree in part."""
+    numbers = [*filter(is_number, values)] if field.kind == "number" else []
+    return [
+        math.fsum(_nearness(value, x) for x in numbers) if numbers and is_number(value) else equal
+        for value, equal in zip(values, _equal(field, values), strict=True)
+    ]
+
+
+def _nearness(a: float, b: float) -> float:
+    """Return the smaller number's share of the larger, or 0 if their signs differ."""
+    if a == b:
+        return 1
+    return min(abs(a), abs(b)) / max(abs(a), abs(b)) if (a > 0) == (b > 0) else 0

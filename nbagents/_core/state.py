@@ -170,8 +170,8 @@ class JobState:
     def notices(self) -> list[str]:
         """What the user must be told of the latest run, and of the answers."""
         extras = [] if self.status == "running" else list(self.extras.values())
-        rated = (extra.get(confidence.CONFIDENCE, {}) for extra in extras)
-        return self._notices + confidence.notice(rated, len(self.items))
+        scores = self.info.layout.get("expected", ())
+        return self._notices + confidence.notices(extras, scores, len(self.items))
 
     @property
     def usage(self) -> Usage:

@@ -18,7 +18,7 @@ from nbagents._files.export_cells import Column
 from nbagents._tables import decimals, merge
 from nbagents._tables.cells import MapCell, leaves
 from nbagents._tables.corrections import Corrected
-from nbagents._tables.layout import BOOKKEEPING, CORRECTED, MODEL, free_name
+from nbagents._tables.layout import BOOKKEEPING, CORRECTED, MODEL, Layout, free_name
 
 _TEXT = ("object", "str", "string")  # the dtypes whose stored values are all that is known
 
@@ -58,7 +58,9 @@ def columns_of(
         exact = decimals.declared(state.info.schema, [field]) and decimals.parsed(values)
         typed = _for_parquet(state, field, values) if suffix == ".parquet" else None
         columns[name] = exact or (values if typed is None else typed)
-        columns |= merge.confidence_columns(state, field, corrections, results)
+        for end, title in Layout.of(state.info).beside(field).items():
+            numbers = merge.ratings(state, end, field, values, corrections, results)
+            columns[title] = pd.Series(numbers, dtype="Float64")
         taken.add(name)
     for name, times in merge.time_column(state, results).items():
         columns[_aside(name, columns)] = times

@@ -98,7 +98,7 @@ class Call:
     )
     samples: int = option(
         1,
-        "Ask each row this many times, and vote. That gives a confidence too.",
+        "Ask each row this many times, and vote or take the median. That gives a confidence too.",
         worker="vote:Vote",
     )
     rows_per_request: int | Literal["auto"] = option(

@@ -60,7 +60,7 @@ class PreparedCall:
             frame,
             call.instruction,
             fields=[field.name for field in fields],
-            rated=[field.name for field in confidence.rated(fields) if plan.rates],
+            rated=confidence.rated(fields, voted=call.samples != 1) if plan.rates else (),
             owners=sourced_values.owners(plan.schema.result_json if plan.schema else None),
             timed=call.max_age is not None,
             columns=call.columns,

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.records import JobInfo
 from nbagents._core.values import Json
@@ -76,7 +75,7 @@ class Writer:
         """Those that it may have written, but for the bookkeeping."""
         return [
             *self.placed.values(),
-            *self.layout.confidences.values(),
+            *self.layout.ratings,
             self.layout.prefix + MODEL,
         ]
 
@@ -277,16 +276,18 @@ def is_unedited(frame: pd.DataFrame, environment: Environment, job_id: str, colu
         writer = writer if set(writer.layout.template.seen) <= set(frame.columns) else None
     if writer is None:
         return False
-    if "streamed" in writer.note and column in writer.layout.confidences.values():
-        return is_unedited(frame, environment, job_id, column.removesuffix(SUFFIX))
+    rated = writer.layout.rated_by(writer.name_of(column))
+    rated = rated and writer.spelt.get(rated, rated)
+    if "streamed" in writer.note and rated and rated in frame:
+        return is_unedited(frame, environment, job_id, rated)
     pairs = enumerate(zip(cells.values(frame[column]), writer.cells_of(frame, column), strict=True))
     changed = {
         row
         for row, (value, cell) in pairs
         if value is not None and not (cell.unedited or cell.as_said)
     }
-    if changed and (rated := column.removesuffix(SUFFIX)) != column and rated in frame:
-        answers = writer.cells_of(frame, rated)  # A later correction takes a confidence away.
+    if changed and rated and rated in frame:
+        answers = writer.cells_of(frame, rated)  # A later correction changes what stands beside.
         changed = {row for row in changed if answers[row].unedited or not answers[row].as_said}
     return changed <= ownership.corrected_rows(frame, column)
 

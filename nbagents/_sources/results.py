@@ -32,7 +32,7 @@ def with_results(
     """
     layout = Layout.of(info)
     written, unfit = _answers(out, info, layout)
-    for name in layout.confidences.values():
+    for name in layout.ratings:
         written[name] = (
             pa.field(name, pa.float64()),
             pa.array(cells.values(out[name]), pa.float64()),
@@ -59,7 +59,7 @@ def with_results(
         for name in table.column_names
         if name in out and name not in written
     }
-    fields = [n for column in layout.fields.items() for n in _with_confidence(*column, layout)]
+    fields = [n for f, name in layout.fields.items() for n in (name, *layout.beside(f).values())]
     order = list(out.columns) if whole else [*kept, *fields, *texts]
     return table_of([written.get(name) or kept[name] for name in order], out.attrs)
 
@@ -82,10 +82,6 @@ def inferred(name: str, column: pd.Series[Any]) -> Column:
     values = [None if gap else cell for cell, gap in zip(column, column.isna(), strict=True)]
     field = field_for(name, type_of(values, one_number=True))
     return field, array_of(values, field)
-
-
-def _with_confidence(field: str, name: str, layout: Layout) -> list[str]:
-    return [name, layout.confidences[field]] if field in layout.confidences else [name]
 
 
 def _model_column(own: list[str], layout: Layout, info: JobInfo) -> str | None:

@@ -89,7 +89,7 @@ def marked(table: pa.Table, info: JobInfo | None) -> pa.Table:
     if info is None or attrs.get(ATTRS_KEY, {}).get("job") == info.id:
         return table
     layout = Layout.of(info)
-    own = dict.fromkeys([*layout.fields.values(), *layout.confidences.values()], info.id)
+    own = dict.fromkeys([*layout.fields.values(), *layout.ratings], info.id)
     return with_attrs(table, attrs | {ATTRS_KEY: {"job": info.id, "columns": layout.owners | own}})
 
 

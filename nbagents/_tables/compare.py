@@ -121,10 +121,11 @@ def compare(
             "Give the field one name in both schemas, and use prefix= to keep the columns apart."
         )
     sets = {field.name for field in a.info.fields if field.members}
+    exact = {*sourced, *(field.name for field in a.info.fields if field.ordered)}
     bare_a, bare_b = _without_sources(a, values_a), _without_sources(b, values_b)
     same = pd.DataFrame(
         {
-            n: [_same(bare_a[n][i], bare_b[n][j], n in sets, n in sourced) for i, j in both.items()]
+            n: [_same(bare_a[n][i], bare_b[n][j], n in sets, n in exact) for i, j in both.items()]
             for n in names
         },
         index=list(both),

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
+from nbagents._core.confidence import SUFFIXES
 from nbagents._core.fields import Field
 from nbagents._core.records import JobInfo
 from nbagents._core.schema import Schema
@@ -34,8 +35,23 @@ class Layout:
     index_names: list[str | None]
     index_dtypes: list[str]
     confidences: dict[str, str] = dataclasses.field(default_factory=dict)  # columns, by field
+    expected: dict[str, str] = dataclasses.field(default_factory=dict)  # likewise
     filters: bool = False  # Its one field is a filter's verdict.
     time: str = ""  # the column of the answers' times, if there is one
+
+    def beside(self, field: str) -> dict[str, str]:
+        """Return the columns of a field's confidence and expected score, by their suffix."""
+        kinds = zip(SUFFIXES, (self.confidences, self.expected), strict=True)
+        return {suffix: columns[field] for suffix, columns in kinds if field in columns}
+
+    def rated_by(self, column: str) -> str | None:
+        """Return the column whose confidence or expected score is in ``column``."""
+        return next((n for f, n in self.fields.items() if column in self.beside(f).values()), None)
+
+    @property
+    def ratings(self) -> list[str]:
+        """The columns of all confidences and expected scores."""
+        return [*self.confidences.values(), *self.expected.values()]
 
     def stored(self) -> Json:
         stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -43,7 +59,7 @@ class Layout:
         stored["template"] = {field.name: getattr(self.template, field.name) for field in template}
         if not self.template.files:  # A call without attachments keeps its released fingerprint.
             del stored["template"]["files"]
-        for name in ("confidences", "time"):
+        for name in ("confidences", "expected", "time"):
             if not stored[name]:
                 del stored[name]
         return stored

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from nbagents._core.confidence import CONFIDENCE
+from nbagents._core.confidence import SUFFIX, rating
 from nbagents._core.fields import Field, fields_of
 from nbagents._core.int_arrays import unpack
 from nbagents._core.records import JobInfo
@@ -58,23 +58,32 @@ def field_values(
 
 
 def confidence_of(state: JobState, row: int, field: str, corrected: Json) -> float | None:
-    """Return the confidence in a value. One that a person has corrected has none."""
-    found = state.extras.get(row, {}).get(CONFIDENCE, {}).get(field)
-    return None if isinstance(found, str) or field in corrected else found
+    return rating(SUFFIX, field, state.extras.get(row, {}), None, corrected)
 
 
 def confidence_columns(
     state: JobState, field: str, corrections: Mapping[int, Json], results: list[str | None]
 ) -> dict[str, list[Any]]:
-    """Return the column that goes after a field's, if the call asked for its confidence."""
+    """Return the column of a field's confidence, if the call asked for it."""
     if (name := state.info.layout.get("confidences", {}).get(field)) is None:
         return {}
-    return {
-        name: [
-            confidence_of(state, row, field, corrections.get(row, {})) if result else None
-            for row, result in enumerate(results)
-        ]
-    }
+    return {name: ratings(state, SUFFIX, field, [None] * len(results), corrections, results)}
+
+
+def ratings(
+    state: JobState,
+    suffix: str,
+    field: str,
+    values: list[Any],
+    corrections: Mapping[int, Json],
+    results: list[str | None],
+) -> list[float | None]:
+    """Return the confidences or the expected scores that stand beside a field's ``values``."""
+    extras = (state.extras.get(row, {}) if result else {} for row, result in enumerate(results))
+    return [
+        rating(suffix, field, extra, value, corrections.get(row, {}))
+        for row, (value, extra) in enumerate(zip(values, extras, strict=True))
+    ]
 
 
 def time_column(state: JobState, results: list[str | None]) -> dict[str, pd.Series[Any]]:
@@ -108,7 +117,8 @@ def merged(
     new, declared = {}, declared_fields(state.info)
     for field, column in values.items():
         new[placed[field]] = _typed(column, fitting(declared.get(field), column))
-        for name, numbers in confidence_columns(state, field, corrections, results).items():
+        for suffix, name in layout.beside(field).items():
+            numbers = ratings(state, suffix, field, column, corrections, results)
             new[name] = pd.Series(numbers, dtype="Float64")
     owners = layout.owners | dict.fromkeys(new, state.info.id)
     rows = range(len(frame))

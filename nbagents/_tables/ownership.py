@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nbagents._core.confidence import SUFFIX
+from nbagents._core.confidence import EXPECTED_SUFFIX, SUFFIX
 from nbagents._core.values import Json, as_text
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, TIME, names_for
@@ -66,6 +66,9 @@ def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written)
             numbers = pd.to_numeric(frame[after].dropna().replace("", "0"), errors="coerce")
             if numbers.between(0, 1).all():  # A file has lost its attrs.
                 ours[after] = ""
+        expected = name.endswith(SUFFIX) and after == name.removesuffix(SUFFIX) + EXPECTED_SUFFIX
+        if expected and name in ours and not remembered:
+            ours[after] = ""
     # An earlier call in a chain has lost its result_json, so its job is asked.
     for name, job_id in remembered.items():
         if name in frame and name not in ours and written(job_id, name):

@@ -13,8 +13,9 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core import limits
-from nbagents._core.confidence import SUFFIX
+from nbagents._core.confidence import EXPECTED_SUFFIX, SUFFIX, SUFFIXES
 from nbagents._core.errors import AgentsError
+from nbagents._core.fields import Field
 from nbagents._core.records import Items
 from nbagents._core.template import ATTACHMENTS, Template, find_column
 from nbagents._core.values import (
@@ -56,7 +57,7 @@ class Table:
         written: ownership.Written,
         files: Any = None,
         text_only: str | None = None,
-        rated: Sequence[str] = (),
+        rated: Sequence[Field] = (),
         owners: Mapping[str, str] | None = None,
         timed: bool = False,
     ) -> Table:
@@ -84,15 +85,18 @@ class Table:
         inputs = {*template.seen, id_column}
         replaceable = [name for name in ours if name not in inputs]
         placed, notices = _place(fields, prefix, set(names) - set(replaceable), owners)
-        wanted = [placed[field].removeprefix(prefix) + SUFFIX for field in rated]
+        stems = {field.name: placed[field.name].removeprefix(prefix) for field in rated}
+        sure = {name: stem + SUFFIX for name, stem in stems.items()}
+        scores = {f.name: stems[f.name] + EXPECTED_SUFFIX for f in rated if f.numeric}
+        wanted = [*sure.values(), *scores.values()]
         beside, moved = _place(wanted, prefix, {*names} - {*replaceable} | {*placed.values()})
         notices += moved
         earlier_time = ownership.time_column(names, prefix)
         taken = {*names} - earlier_time | {*placed.values()}
         time, moved = _place([TIME] * timed, prefix, taken)
         notices += moved
-        # The confidence and the time of an answer go when the answer does.
-        stale = {name + SUFFIX for name in placed.values()}.intersection(replaceable)
+        # The confidence, expected score and time of an answer go when the answer does.
+        stale = {name + end for name in placed.values() for end in SUFFIXES} & {*replaceable}
         written_now = {*placed.values(), *beside.values(), *(prefix + n for n in BOOKKEEPING)}
         replaced = (written_now | stale | earlier_time) - inputs
         replaced |= {prefix + MODEL}.intersection(replaceable).difference(placed)
@@ -107,7 +111,8 @@ class Table:
             [_dtype(column) for _, column in kept.items()],
             [None if name is None else str(name) for name in index.names],
             [str(index.get_level_values(level).dtype) for level in range(index.nlevels)],
-            dict(zip(rated, beside.values(), strict=True)),
+            {field: beside[name] for field, name in sure.items()},
+            {field: beside[name] for field, name in scores.items()},
             time=time.get(TIME, ""),
         )
         return cls(kept, layout, id_column, notices, [*ours, *remembered], named_files)

@@ -123,7 +123,12 @@ def test_a_bad_file_is_refused_with_its_cause(name, text, cause):
 
 @pytest.mark.parametrize(
     ("classes", "cause"),
-    [(["a", "A"], "one name"), ([], "1 to 1,000"), ("b.csv", "Codebook.read"), ([1, "a"], "is text")],
+    [
+        (["a", "A"], "one name"),
+        ([], "1 to 1,000"),
+        ("b.csv", "Codebook.read"),
+        ([1, "a"], "is text"),
+    ],
 )
 def test_bad_classes_are_refused_with_their_cause(classes, cause):
     with pytest.raises(AgentsError, match=cause):

@@ -97,7 +97,7 @@ class _Columns(NamedTuple):
     @classmethod
     def of(cls, info: JobInfo, rows: Iterable[tuple[str, str | None]]) -> _Columns:
         layout = Layout.of(info)
-        written = {*layout.fields.values(), *layout.confidences.values(), *layout.owners}
+        written = {*layout.fields.values(), *layout.ratings, *layout.owners}
         written |= ownership.bookkeeping(info.headers)
         return cls(layout.template.seen, matching.id_column(info.headers, rows), written)
 

@@ -21,7 +21,6 @@ from nbagents._jobs.streaming import results
 from nbagents._jobs.streaming.job import StreamedJob
 from nbagents._jobs.streaming.row_table import SKIPPED
 from nbagents._jobs.streaming.scan import Scan
-from nbagents._tables.merge import confidence_of
 from nbagents._ui.dashboard.tally import CAUSES, Row, Tally
 
 _KEPT_CELLS = 40  # rows
@@ -119,9 +118,8 @@ class StreamedTally(Tally):
         self._cells = kept
         return kept
 
-    def confidence(self, row: int, field: str) -> float | None:
-        state = results.state_of(self.state.info, self.scan, [row])
-        return confidence_of(state, 0, field, self.corrections.get(row, {}))
+    def _extra(self, row: int) -> Json:
+        return results.state_of(self.state.info, self.scan, [row]).extras.get(0, {})
 
     def latest(self) -> list[int]:
         return self._scan.rows.latest[::-1] if self._scan else []

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nbagents._core.confidence import rating
 from nbagents._core.field_classes import Group, classes_of, names_in
 from nbagents._core.fields import Field
 from nbagents._core.records import Answer
@@ -14,7 +15,6 @@ from nbagents._core.state import STATUS_NAMES, cause_of
 from nbagents._core.values import Json
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import TOPIC
-from nbagents._tables.merge import confidence_of
 from nbagents._ui.sourced_html import SourcedFields
 
 CAUSES = 4  # that a summary lists
@@ -134,8 +134,13 @@ class Tally:
         answer = self.answer(row)
         return answer | self.corrections[row] if row in self.corrections else answer
 
-    def confidence(self, row: int, field: str) -> float | None:
-        return confidence_of(self.state, row, field, self.corrections.get(row, {}))
+    def rating(self, row: int, field: str, suffix: str) -> float | None:
+        """Return a value's confidence or its expected score."""
+        value, corrected = self.values(row).get(field), self.corrections.get(row, {})
+        return rating(suffix, field, self._extra(row), value, corrected)
+
+    def _extra(self, row: int) -> Json:
+        return self.state.extras.get(row, {})
 
     def counts(self, field: Field | None) -> dict[str, int]:
         """Return the rows of each class, or of each cause. A name never changes its place."""

@@ -17,8 +17,8 @@ from nbagents._api.codebook import Codebook
 from nbagents._api.job import handle
 from nbagents._config.profiles import refuse_web
 from nbagents._core import limits
-from nbagents._core.fields import is_scale
 from nbagents._core.errors import AgentsError, JobError, tell, warn
+from nbagents._core.fields import is_scale
 from nbagents._core.template import Template
 from nbagents._core.values import Json, as_text, digest, dumps
 from nbagents._jobs.call import Call

@@ -11,7 +11,6 @@ import pandas as pd
 
 from nbagents._api import listings
 from nbagents._config.profiles import refuse_web
-from nbagents._core.confidence import SUFFIX
 from nbagents._core.errors import AgentsError
 from nbagents._core.fields import QUOTE, SOURCED, subschemas
 from nbagents._core.schema import Schema
@@ -21,7 +20,8 @@ from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
-from nbagents._tables.merge import confidence_columns
+from nbagents._tables.layout import Layout
+from nbagents._tables.merge import field_values, ratings
 from nbagents._verbs.group import Group
 from nbagents._verbs.reduce import batches
 from nbagents._verbs.reduce.batches import Entry
@@ -147,13 +147,14 @@ class Tree:
         state = self._run(frame, call, group).state
         costs = listings.items(state, {})["cost"].tolist()
         rated = {
-            name + SUFFIX: found
-            for name in state.info.layout["fields"]
-            for found in confidence_columns(state, name, {}, state.results).values()
+            name + suffix: ratings(state, suffix, name, values, {}, state.results)
+            for name, values in field_values(state, {}).items()
+            for suffix in Layout.of(state.info).beside(name)
         }
         for at, (branch, text, cost) in enumerate(zip(branches, state.results, costs, strict=True)):
             if text:
-                branch.fields = json.loads(text) | {name: rated[name][at] for name in rated}
+                own = json.loads(text)
+                branch.fields = own | {name: rated[name][at] for name in rated if name not in own}
             branch.add_cost(cost)
         if unfilled := state.results.count(None):
             cause = state.error or next(iter(state.errors.values()), state.status)

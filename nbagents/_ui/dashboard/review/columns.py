@@ -7,7 +7,6 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nbagents._core.confidence import SUFFIX
 from nbagents._core.field_classes import classes_of, names_in
 from nbagents._core.values import Json, as_text
 from nbagents._ui import markup, thumbnails
@@ -61,10 +60,11 @@ class Columns:
             cells.append(
                 Cell(name, _SOURCED if name in tally.sourced else self._width(name, name), html)
             )
-            if (title := name + SUFFIX) in self._listing.rated:
-                sure = tally.confidence(row, name)
-                html = self._value(title, None if sure is None else f"{sure:.3f}")
-                cells.append(Cell(title, min(len(title) + 1, _NAME), html))
+            for title, (field, suffix) in self._listing.rated.items():
+                if field == name:
+                    number = tally.rating(row, name, suffix)
+                    html = self._value(title, None if number is None else f"{number:.3f}")
+                    cells.append(Cell(title, min(len(title) + 1, _NAME), html))
         return cells
 
     def table(self, rows: Sequence[int], opened: int | None) -> str:

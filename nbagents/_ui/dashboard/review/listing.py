@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from nbagents._core.confidence import SUFFIX
 from nbagents._core.field_classes import Group
 from nbagents._core.values import as_text, loads_in_batches
+from nbagents._tables.layout import Layout
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.tally import Tally
 from nbagents._ui.reviews import Subset
@@ -36,8 +36,13 @@ class Listing:
         self.rows: Rows = self._rows
         self.unsorted = 0  # rows that came after the sort, and stand at the end
         self.fields = [*tally.sourced.answers]
-        # The field of each column of confidences.
-        self.rated = {n + SUFFIX: n for n in controls.state.info.layout.get("confidences", ())}
+        layout = Layout.of(controls.state.info)
+        # The field and the suffix of each column of confidences or expected scores.
+        self.rated = {
+            column.removeprefix(layout.prefix): (name, end)
+            for name in layout.confidences
+            for end, column in layout.beside(name).items()
+        }
         self._listed, self._read = set[int](), 0
         self._texts: dict[int, str] = {}
         self._keys: dict[int, tuple[Any, ...] | None] = {}
@@ -108,7 +113,7 @@ class Listing:
 
     def _value(self, row: int, name: str) -> Any:
         if name in self.rated:
-            return self.tally.confidence(row, self.rated[name])
+            return self.tally.rating(row, *self.rated[name])
         return self.tally.values(row).get(name)
 
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from nbagents._core.confidence import CONFIDENCE
+from nbagents._core.confidence import rating
 from nbagents._core.state import cause_of
 from nbagents._core.values import Json, as_text, plain
 from nbagents._jobs.streaming.row_list import RowList
@@ -119,11 +119,12 @@ class StreamedListing(Listing):
     def _keyed(self, found: Iterable[Any], name: str) -> Iterator[tuple[int, Any]]:
         corrected, rated = self.tally.corrections, self.rated.get(name)
         key = self._reader(lambda values: _key(values.get(name)))
+        values = self._reader(lambda values: values)
         for row, text, _, extra in found:
             if rated:
-                sure = json.loads(extra or "{}").get(CONFIDENCE, {}).get(rated)
-                unrated = isinstance(sure, str) or rated in corrected.get(row, ())
-                yield row, None if unrated else sure
+                (field, suffix), extras = rated, json.loads(extra or "{}")
+                value = values(row, text).get(field)
+                yield row, rating(suffix, field, extras, value, corrected.get(row, {}))
             else:
                 yield row, key(row, text)
 
