@@ -125,6 +125,7 @@ class Schema:
         self.result_json = flat or self.result_json
         self.fields = result_fields(self.json, self.result_json)
         self._names = {each.name for each in fields_of(self.json)}
+        self._scales = [each.name for each in fields_of(self.json) if each.ordered]
         self._closed = not any(  # No key but the fields has a meaning.
             form.get("additionalProperties") or form.get("patternProperties")
             for form in options(self.json, self.json)
@@ -266,6 +267,9 @@ class Schema:
             ]:
                 raise _invalid(problems)
             return answer
+        for name in self._scales if self._strict else ():
+            if isinstance(answer.get(name), bool):  # Pydantic would take true for the point 1.
+                raise _invalid([([name], "give a number")])
         return self.through_model(answer, cells, by_name=self._by_name)
 
     def through_model(

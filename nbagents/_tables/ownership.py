@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -50,6 +50,16 @@ def time_column(names: Sequence[str], prefix: str, suffix: str = "") -> set[str]
     return {after for name, after in itertools.pairwise(names) if name == status} & spellings
 
 
+def is_expected(before: str, name: str) -> bool:
+    """Say if a column is an expected score. Its place tells it from a field of that name."""
+    stem = name.removesuffix(EXPECTED_SUFFIX)
+    return stem != name and before.endswith(stem + SUFFIX)
+
+
+def expected_columns(names: Iterable[str]) -> set[str]:
+    return {name for before, name in itertools.pairwise(names) if is_expected(before, name)}
+
+
 def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written) -> dict[str, str]:
     """Return each unedited result column, with its job's id if the frame remembers it.
 
@@ -66,8 +76,7 @@ def result_columns(frame: pd.DataFrame, fields: Sequence[str], written: Written)
             numbers = pd.to_numeric(frame[after].dropna().replace("", "0"), errors="coerce")
             if numbers.between(0, 1).all():  # A file has lost its attrs.
                 ours[after] = ""
-        expected = name.endswith(SUFFIX) and after == name.removesuffix(SUFFIX) + EXPECTED_SUFFIX
-        if expected and name in ours and not remembered:
+        if name in ours and is_expected(name, after) and not remembered:
             ours[after] = ""
     # An earlier call in a chain has lost its result_json, so its job is asked.
     for name, job_id in remembered.items():

@@ -89,14 +89,16 @@ class Table:
         sure = {name: stem + SUFFIX for name, stem in stems.items()}
         scores = {f.name: stems[f.name] + EXPECTED_SUFFIX for f in rated if f.numeric}
         wanted = [*sure.values(), *scores.values()]
-        beside, moved = _place(wanted, prefix, {*names} - {*replaceable} | {*placed.values()})
+        namesakes = {name + EXPECTED_SUFFIX for name in placed.values()}
+        free = {*replaceable} - (namesakes - ownership.expected_columns(names))
+        beside, moved = _place(wanted, prefix, {*names} - free | {*placed.values()})
         notices += moved
         earlier_time = ownership.time_column(names, prefix)
         taken = {*names} - earlier_time | {*placed.values()}
         time, moved = _place([TIME] * timed, prefix, taken)
         notices += moved
         # The confidence, expected score and time of an answer go when the answer does.
-        stale = {name + end for name in placed.values() for end in SUFFIXES} & {*replaceable}
+        stale = {name + end for name in placed.values() for end in SUFFIXES} & free
         written_now = {*placed.values(), *beside.values(), *(prefix + n for n in BOOKKEEPING)}
         replaced = (written_now | stale | earlier_time) - inputs
         replaced |= {prefix + MODEL}.intersection(replaceable).difference(placed)

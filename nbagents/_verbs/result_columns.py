@@ -19,7 +19,8 @@ from nbagents._tables.layout import ATTRS_KEY
 def model_columns(frame: pd.DataFrame) -> set[str]:
     """Return the columns of fields, edited or not. The frame's columns must be named by text."""
     remembered = frame.attrs.get(ATTRS_KEY, {}).get("columns", {})
-    return {*ownership.described(frame), *(name for name in remembered if name in frame)}
+    expected = ownership.expected_columns(frame.columns)
+    return {*ownership.described(frame), *expected, *(name for name in remembered if name in frame)}
 
 
 def item_ids(frame: pd.DataFrame, environment: Environment) -> list[str]:

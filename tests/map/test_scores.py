@@ -195,6 +195,8 @@ def test_the_expected_score_is_in_every_table_and_follows_a_correction(server):
 
     forgetful = job.to_frame()
     forgetful.attrs.clear()
+    out.to_csv("out.csv", index=False)
+    assert list(pd.read_csv("out.csv").agents.audit("score", n=2).sample) == ["text"]
     for earlier in out, forgetful:
         assert list(earlier.agents.map("{text}", **call).columns[:4]) == list(out.columns[:4])
         assert "score_expected" not in earlier.agents.map("{text}", output_schema={"score": FIVE})
@@ -268,6 +270,20 @@ def test_a_plain_number_does_not_outvote_a_choice(server):
         "a8",
         5.6,
     ]
+
+
+def test_an_earlier_field_that_is_named_like_an_expected_score_stays(server):
+    server.script = lambda seen: {seen.prompt.split()[0]: len(seen.prompt)}
+    out = frame(1).agents.map("n_expected {text}", output_schema={"n_expected": int})
+    assert out.agents.map("n {text}", output_schema={"n": int}).n_expected[0] == 16
+    for _ in range(2):
+        with pytest.warns(AgentsWarning, match="result_n_expected"):
+            out = out.agents.map("n {text}", output_schema={"n": int}, samples=2)
+        assert (out.n_expected[0], out.result_n_expected[0]) == (16, 7)
+
+
+def test_true_is_no_point():
+    assert ask(1, FIVE, model=ScriptedModel([{"score": True}, {"score": 3}])).score[0] == 3
 
 
 def test_compare_tells_near_points_apart():
