@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
@@ -363,27 +363,31 @@ class Agents(Generic[Frame]):
     )
     def evaluate(
         self,
-        instructions: str | Sequence[str] | Mapping[str, str],
+        instructions: str | Sequence[Any] | Mapping[str, str | Mapping[str, Any]],
         *,
         truth: Hashable | Mapping[str, Hashable],
-        output_schema: Any,
+        output_schema: Any = None,
         models: str | Model | Sequence[str | Model] | None = None,
+        metric: Callable[[Any, Any], float] | None = None,
         **options: Any,
     ) -> Evaluation:
-        """Score each instruction on each model, on rows whose answers are known.
+        """Score each variant of a task on each model, on rows whose answers are known.
 
-        ``map`` reuses the answers, if it is given the same options.
+        ``df.agents.map(**evaluation.best.options)`` then runs the best, and reuses its answers.
 
         Parameters
         ----------
         instructions
-            One instruction, a list of them, or a dict of name to instruction.
+            One instruction, a list of variants, or a dict of name to variant. A variant is an
+            instruction, or a dict of ``"instruction"`` and options that replace those given here.
         truth
             The column with the known answers, or a dict of field to column. No model sees it.
         output_schema
-            As for ``map``. A field with a truth is a choice, a boolean or a list of choices.
+            As for ``map``. Choices, booleans, numbers, text, dates and lists can be scored.
         models
             A list of models to compare, in place of ``model``.
+        metric
+            Your own score: a function of a row's truth and answer. Higher is better.
         examples
             Solved rows to show the model. Rows that equal one of them are not scored.
         max_cost
@@ -396,20 +400,29 @@ class Agents(Generic[Frame]):
 
         Examples
         --------
+        >>> briefed = {"instruction": "Team? {body}", "system": "Refunds go to billing."}
         >>> evaluation = gold.agents.evaluate(
-        ...     {"short": "Team? {body}", "long": "Which team should handle this ticket? {body}"},
+        ...     {"plain": "Team? {body}", "briefed": briefed},
         ...     truth="label",
         ...     output_schema={"team": ["billing", "shipping"]},
         ... )
-        >>> evaluation.table
+        >>> out = df.agents.map(**evaluation.best.options)
         """
+        from nbagents._api.workspace import environment_of
         from nbagents._verbs.evaluate.evaluate import evaluate
 
-        call, environment = _call("", options, output_schema=output_schema)
-        rows = self._loaded("evaluate", environment)
-        if call.columns is None:
-            rows.check_all_shown("columns=")
-        return evaluate(rows.frame, call, environment, instructions, truth, models)
+        rows = self._loaded("evaluate", environment_of(options.get("workspace")))
+
+        def checked(arguments: dict[str, Any]) -> tuple[Call, Environment]:
+            own = dict(arguments)
+            if own.get("columns") is None:
+                rows.check_all_shown("columns=")
+            return _call(own.pop("instruction"), own)
+
+        options["output_schema"] = output_schema
+        return evaluate(
+            rows.frame, checked, instructions, options, models=models, truth=truth, metric=metric
+        )
 
     def audit(
         self,

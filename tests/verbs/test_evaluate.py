@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from datetime import date
 from xml.etree import ElementTree
 
 import numpy as np
@@ -163,10 +164,73 @@ def test_the_chart_keeps_text_as_text_and_shows_runs_without_a_price():
     assert "<b>" not in html
     assert "<img" not in html
     chart = ElementTree.fromstring(re.search("<svg.*</svg>", html)[0])
-    assert [title.text for title in chart.iter("title")] == [
-        "<b> / standin: 50.0%, $1,000.00",
-        "<b> / unpriced: 50.0%, cost unknown",
+    assert ["".join(text.itertext()) for text in chart.iter("text")][2:] == [
+        *("1. <b> / standin", "0.5 (0.0256 to 0.974)"),
+        *("2. <b> / unpriced", "0.5 (0.0256 to 0.974)"),
     ]
+    assert re.search(r"\$1,000.00.*cost unknown", html)
+
+
+def test_every_row_of_the_table_runs_as_it_was_tried(server, folder):
+    warm = nbagents.OpenAIModel("standin", temperature=0.5)
+    variants = {
+        "plain": wrong(3),
+        "briefed": {"instruction": wrong(0), "system": "Be brief.", "model": warm},
+        "taught": {"instruction": wrong(4), "examples": gold(2)},
+        "renamed": {"instruction": "Miss 5:", "output_schema": {"desk": TEAMS}},
+    }
+
+    def script(seen):
+        missed, number = map(int, re.findall(r"\d+", seen.prompt)[-2:])
+        return {"desk" if missed == 5 else "team": TEAMS[(number + (number < missed)) % 2]}
+
+    server.script = lambda seen: Say(script(seen))
+    (folder / "other").mkdir()
+    workspace = nbagents.Workspace(folder / "other", progress=False)
+    found = gold(6).agents.evaluate(variants, reuse=False, workspace=workspace, **TASK)
+    assert found.table.accuracy.tolist() == [0.75, 1, 0.5, 0.25]
+    assert len(server.requests) == 16
+    for row in found.table.sort_values("accuracy").itertuples():
+        gold(6)[2:].agents.map(**row.options)
+    assert len(server.requests) == 16
+    gold(8)[2:].agents.map(**found.best.options)
+    assert [seen.body["temperature"] for seen in server.requests[16:]] == [0.5, 0.5]
+    assert "Be brief." in json.dumps(server.requests[-1].body)
+    assert found.table.model["briefed"].identity() == warm.identity()
+
+
+def test_packing_is_compared_with_rows_that_are_asked_alone():
+    def script(turn):
+        teams = [{"team": TEAMS[int(prompt[-1]) % 2]} for prompt in turn.rows]
+        return teams[0] if len(teams) == 1 else [teams[0]] * len(teams)
+
+    model = ScriptedModel(script)
+    variants = {size: {"instruction": "{text}", "rows_per_request": size} for size in (1, 4)}
+    table = gold(4).agents.evaluate(variants, model=model, **TASK).table
+    assert table.accuracy.to_dict() == {"1": 1, "4": 0.5}
+    for options in table.options:
+        gold(4).agents.map(**options)
+    assert [len(turn.rows) for turn in model.turns] == [1, 1, 1, 1, 4]
+
+
+def test_no_form_of_the_table_has_a_key(server, folder):
+    key = "made-up-key-0123456789"
+    model = nbagents.OpenAIModel("standin", api_key=key, headers={"X-Team": "made-up-header"})
+    role = nbagents.Role("clerk", "Sorts.", "Sort it.", model=model)
+    variants = [{"instruction": wrong(0), **own} for own in ({"model": model}, {"role": role})]
+    found = gold(2).agents.evaluate(variants, **TASK)
+    table = found.table
+    forms = [repr(found), found._repr_html_(), repr(found.best), table.to_string()]
+    forms += table.to_csv(), table.to_json(), repr(table.to_dict())
+    forms += [table.agents.export(folder / name).read_text() for name in ("t.csv", "t.jsonl")]
+    forms.append(pd.read_parquet(table.agents.export(folder / "t.parquet")).to_csv())
+    assert [form for form in forms if "made-up" in form] == []
+    gold(4).agents.map(**table.iloc[1].options)
+    assert len(server.requests) == 6
+
+
+def variant(**options):
+    return {"a": "{text}", "b": {"instruction": "{text}", **options}}
 
 
 @pytest.mark.parametrize(
@@ -181,7 +245,23 @@ def test_the_chart_keeps_text_as_text_and_shows_runs_without_a_price():
         ("billing", ["{text}", "{txet}"], {}, "Did you mean 'text'"),
         ("billing", [], {}, "Give one instruction"),
         ("billing", "{text}", {"truth": {"taem": "label"}}, "Did you mean 'team'"),
-        ("billing", "{text}", {"output_schema": {"team": str}}, "cannot be scored"),
+        ("billing", "{text}", {"output_schema": {"team": {"a": str}}}, "cannot be scored"),
+        ("billing", variant(sytem=""), {}, "'b' cannot have 'sytem'.*Did you mean 'system'"),
+        ("billing", variant(max_cost=1), {}, "same for every run"),
+        ("billing", variant(prefix="x"), {}, "changes no answer"),
+        ("billing", variant(rows_per_request="auto"), {}, "Give it a number"),
+        ("billing", variant(samples=0), {}, "samples"),
+        ("billing", variant(attachments="label"), {}, "which is the truth"),
+        ("billing", variant(output_schema={"team": str}), {}, "cannot be compared"),
+        ("billing", {"a": {"system": "Be brief."}}, {}, 'needs an "instruction"'),
+        ("billing", {"instruction": "{text}", "system": "Hi"}, {}, "options of one variant"),
+        ("billing", "{text}", {"metric": "f1"}, "metric must be a function"),
+        ("billing", "{text}", {"metric": lambda answer: 1}, "metric must be a function"),
+        ("1,200", "{text}", {"output_schema": {"n": float}}, "not clearly one number"),
+        (6, "{text}", {"output_schema": {"n": [1, 2, 3]}}, "none of the classes"),
+        ("03/04/2024", "{text}", {"output_schema": {"on": date}}, "not clearly one date"),
+        ('[{"nme": "a"}]', "{text}", {"output_schema": {"l": [{"name": str}]}}, "mean 'name'"),
+        ("Ann", "{text}", {"output_schema": {"l": [{"name": str}]}}, "is no record"),
         ("billing", "{text}", {"output_schema": {"a": bool, "b": bool}}, "Give a dict"),
         ("billing", "{text}", {"max_cost": 1}, "needs a price"),
     ],

@@ -1,1 +1,1 @@
-"""``df.agents.evaluate``: instructions and models, scored on known answers."""
+"""``df.agents.evaluate``: variants of a call, scored on known answers."""

@@ -1,83 +1,100 @@
-"""The known answers of a frame, read as people and files spell them."""
+"""The known answers of a frame, and the fields that they are for."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.fields import Field
+from nbagents._core.schema import Schema
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, plain
-from nbagents._tables import cells, given_values
+from nbagents._tables import cells, sourced_values
+from nbagents._tables.layout import known_fields
+from nbagents._verbs.evaluate.kinds import Kind, Unreadable, kind_of
 
-Chosen = frozenset[int]  # the positions of a row's classes: one, or for a list any number
 
-
+@dataclass(frozen=True)
 class Truth:
-    """One field's classes, and the column that has its known answers."""
+    """One field, the column that has its known answers, and those ``values`` by row."""
 
-    def __init__(self, field: Field, column: str) -> None:
-        if not field.classes:
-            raise AgentsError(
-                f"The field {field.name!r} cannot be scored. Give it a list of choices, bool or a "
-                "Codebook in output_schema."
-            )
-        self.field, self.column = field, column
-        self.classes = given_values.class_names(field)
-
-    def known(self, frame: pd.DataFrame) -> list[Chosen | None]:
-        """Return each row's true classes, or None where the cell is blank."""
-        found, column = [], frame[self.column]
-        self.classes.check_not_lost(column, bool(column.isna().any()))
-        for key, cell in zip(frame.index, cells.values(column), strict=True):
-            try:
-                found.append(None if blank(cell) else self._read(cell))
-            except LookupError as error:
-                hint = suggest(str(error.args[0]), map(str, self.classes.values))
-                raise AgentsError(
-                    f"The truth {error.args[0]!r:.80} in row {plain(key)!r} of {self.column!r} is "
-                    f"none of the classes of {self.field.name!r}, so nothing was sent. {hint}"
-                ) from None
-        return found
-
-    def answered(self, value: Any) -> Chosen:
-        """Return the classes in a model's answer. One that is unknown matches no truth."""
-        values = value if isinstance(value, list) else [] if value is None else [value]
-        return frozenset(-1 if at is None else at for at in map(self.classes.find, values))
-
-    def shown(self, chosen: Chosen) -> Any:
-        values = [self.classes.values[at] for at in sorted(chosen)]
-        return values if self.field.members else next(iter(values), None)
-
-    def _read(self, cell: Any) -> Chosen:
-        known, unknown = self.classes.read(cell, multiple=bool(self.field.members))
-        if unknown or not (known or self.field.members or self.field.nullable):
-            raise LookupError(unknown[0] if unknown else cell)
-        return frozenset(known)
+    field: Field
+    column: str
+    kind: Kind
+    values: list[Any]
 
 
-def truths(given: Any, fields: Sequence[Field], columns: Sequence[str]) -> list[Truth]:
-    """Pair fields with columns. A lone column belongs to its namesake, or to the one choice."""
-    by_name = {field.name: field for field in fields}
+def truth_columns(given: Any, names: Sequence[str]) -> dict[str | None, str]:
+    """Return each field's column. A lone column is under None, as its field is yet to be found."""
     if not isinstance(given, Mapping):
         if given is None or pd.api.types.is_list_like(given):
             raise AgentsError("truth must be a column's name, or a dict of field to column.")
-        choices = [field.name for field in fields if field.classes] or list(by_name)
-        if str(given) not in by_name and len(choices) != 1:
-            raise AgentsError(
-                f"truth={given!r} could be for any of the fields {choices}. Give a dict of field "
-                "to column."
-            )
-        given = {str(given) if str(given) in by_name else choices[0]: given}
+        given = {None: given}
     if not given:
         raise AgentsError("truth is empty. Give a column's name, or a dict of field to column.")
-    for name in given:
-        if name not in by_name:
-            raise AgentsError(f"{name!r} in truth= names no field. {suggest(str(name), by_name)}")
-    return [
-        Truth(by_name[name], find_column(str(column), columns, f"{column!r} in truth="))
+    return {
+        name: find_column(str(column), names, f"{column!r} in truth=")
         for name, column in given.items()
-    ]
+    }
+
+
+def blank_rows(frame: pd.DataFrame, truths: Sequence[Truth]) -> set[int]:
+    columns = (cells.values(frame[truth.column]) for truth in truths)
+    return {row for column in columns for row, cell in enumerate(column) if blank(cell)}
+
+
+def truths(
+    frame: pd.DataFrame, columns: Mapping[str | None, str], output_schema: Any, own_metric: bool
+) -> list[Truth]:
+    """Read the known answers as the fields of one schema."""
+    schema = None if output_schema is None else Schema(output_schema)
+    beside = sourced_values.owners(schema and schema.result_json)
+    fields = {field.name: field for field in known_fields(schema, reports=False)}
+    found = []
+    for name, column in columns.items():
+        if name is None:
+            own = [field for field in fields.values() if field.name not in beside]
+            name = column if column in fields else _lone_field(column, own, own_metric)
+        if name not in fields:
+            raise AgentsError(f"{name!r} in truth= names no field. {suggest(str(name), fields)}")
+        field = fields[name]
+        if not (kind := Kind(field) if own_metric else kind_of(field, schema)):
+            raise AgentsError(
+                f"The field {name!r} cannot be scored, as it is no choice, boolean, number, text, "
+                "date or list of these or of records. Pass a function as metric=."
+            )
+        kind.classes.check_not_lost(frame[column], bool(frame[column].isna().any()))
+        values = cells.held(frame[column]) if own_metric else _read(frame[column], kind)
+        found.append(Truth(field, column, kind, values))
+    return found
+
+
+def _lone_field(column: str, fields: Sequence[Field], own_metric: bool) -> str:
+    """Pass over text, which is mostly a reason, if reading the truth will check that guess."""
+    choices = [field for field in fields if field.classes]
+    typed = [field for field in fields if field.kind != "string"]
+    likely = fields if own_metric else choices or typed or fields
+    if len(likely) != 1:
+        raise AgentsError(
+            f"truth={column!r} could be for any of the fields {[f.name for f in likely]}. Give a "
+            "dict of field to column."
+        )
+    return likely[0].name
+
+
+def _read(column: pd.Series[Any], kind: Kind) -> list[Any]:
+    found = []
+    for key, cell in zip(column.index, cells.values(column), strict=True):
+        try:
+            found.append(None if blank(cell) else kind.read(cell))
+        except Unreadable as error:
+            value, problem, hint = error.args
+            raise AgentsError(
+                f"The truth {value!r:.80} in row {plain(key)!r} of {column.name!r} {problem}, so "
+                f"nothing was sent. {hint}"
+            ) from None
+    return found
