@@ -58,19 +58,20 @@ def test_on_a_scale_near_misses_beat_a_wild_one(dtype):
     [
         (int, [1, 2, 3, 4], [1, 2, 3, -500], {}),
         ([1, 2, 3, 4, 5], [2, 3, 3, 4], [2, 3, 3, 1], {}),
+        (int, [5, 1, 2, 4, 3], [1, 5, 4, 2, 3], {}),
         (list[str], ["a", "b", "c", "none"], [["a"], ["b"], ["c"], ["d"]], {}),
         (int, [1, 2, 3, 4], [1, 2, 3, 9], {"metric": lambda a, b: -abs(a - b)}),
     ],
 )
 def test_a_failed_row_is_no_better_than_a_bad_answer(kind, truth, poor, options):
-    with pytest.warns(AgentsWarning, match="1 of 4 rows have no answer"):
-        found = scored(kind, truth, {"fails": [*poor[:3], FAILS], "poor": poor}, **options)
+    with pytest.warns(AgentsWarning, match="1 of . rows have no answer"):
+        found = scored(kind, truth, {"fails": [*poor[:-1], FAILS], "poor": poor}, **options)
     fails, poor = found.table.loc["fails"], found.best
     assert poor.name == "poor"
     assert fails.get("mae", 0) >= poor.get("mae", 0)
     for measure in "accuracy", "spearman", "precision", "recall", "score":
         assert fails.get(measure, 0) <= poor.get(measure, 0)
-    assert found.errors("fails").error.notna().to_dict() == {3: True}
+    assert found.errors("fails").error.dropna().index.tolist() == [len(truth) - 1]
 
 
 @pytest.mark.parametrize(
@@ -78,8 +79,13 @@ def test_a_failed_row_is_no_better_than_a_bad_answer(kind, truth, poor, options)
     [
         (
             str,
-            [("Café Noir, Inc.", " cafe  noir inc"), ("e-mail", "Email"), (12.0, "12")]
-            + [("2024-03-04", "March 4, 2024"), ("555-1234", "555 1234")],
+            [
+                ("Café Noir, Inc.", " cafe  noir inc"),
+                ("e-mail", "Email"),
+                (12.0, "12"),
+                ("2024-03-04", "March 4, 2024"),
+                ("555-1234", "555 1234"),
+            ],
             [("Austria", "Australia"), ("1.5", "15"), ("-5", "5"), ("C#", "C"), ("?", "!")],
         ),
         (
@@ -89,10 +95,13 @@ def test_a_failed_row_is_no_better_than_a_bad_answer(kind, truth, poor, options)
         ),
         (
             datetime,
-            [("2024-03-04 10:00+01:00", "2024-03-04T09:00:30Z")]
-            + [(date(2024, 3, 4), "2024-03-04T09:00:00Z")],
+            [
+                ("2024-03-04 10:00+01:00", "2024-03-04T09:00:30Z"),
+                (date(2024, 3, 4), "2024-03-04T09:00:00Z"),
+            ],
             [("2024-03-04 10:00", "2024-03-04T10:01:00Z")],
         ),
+        (int, [("1,200,000", 1200000), (-3.0, -3)], [(10**17 + 1, 10**17)]),
         (Decimal, [(Decimal("1.50"), 1.5)], [("1.51", "1.5")]),
     ],
 )

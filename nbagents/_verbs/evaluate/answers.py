@@ -41,12 +41,12 @@ class Answers:
         cls, job: LiveJob, seen: pd.DataFrame, truths: Sequence[Truth], rows: Sequence[int]
     ) -> Answers:
         """Take what the model itself said: a person's corrections play no part."""
-        state, fields, columns = job.state, [], {}
+        state, fields, columns = job.state, [], dict[str, Any]()
         required = [truth.field.name for truth in truths if not truth.field.nullable]
-        results = [json.loads(result) if result else None for result in state.results]
+        results = [json.loads(result or "{}") for result in state.results]
         errors = [
             None
-            if result is not None and all(result.get(name) is not None for name in required)
+            if state.results[row] and all(result.get(name) is not None for name in required)
             else state.errors.get(row, "left blank")
             for row, result in enumerate(results)
         ]

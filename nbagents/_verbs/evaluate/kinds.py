@@ -20,6 +20,7 @@ from nbagents._core.values import blank
 from nbagents._tables import class_names, decimals, given_values, sourced_values
 from nbagents._tables.matching import comparable
 
+_AMOUNT = re.compile(r"[-+$€£¥₹\d.,' ]{1,40}")
 _ACCENT = re.compile("[\u0300-\u036f]")
 # What stays of the punctuation: a mark between digits, a minus, a leading point, # and %.
 _MEANT = re.compile(r"((?<=\d)[.,](?=\d)|(?<![^\s(])[-.](?=\d)|[#%])")
@@ -88,19 +89,23 @@ class Number(Kind):
     name = "a number"
 
     def _read(self, value: Any) -> float:
-        found: set[float] = set()
-        if not isinstance(value, bool | list | dict):
-            try:
-                found = {float(value)}
-            except (ValueError, OverflowError):
-                found = {float(n.value) for n in written_numbers.in_digits(str(value).lower())}
+        text, found = comparable(value).strip(), set[float]()
+        try:
+            found = {float(value if isinstance(value, float) else text)}
+        except ValueError:
+            if _AMOUNT.fullmatch(text):
+                found = {float(number.value) for number in written_numbers.in_digits(text)}
         if len(found) != 1 or not math.isfinite(number := found.pop()):
             raise Unreadable(value, "is not clearly one number", "Write it as 1200.5.")
         if self.field.ordered and not min(self.field.choices) <= number <= max(self.field.choices):
             raise self._unknown(value)
-        return int(number) if number.is_integer() else number
+        if text.isdecimal():  # A float would round a long id.
+            return int(text)
+        return number
 
     def _same(self, truth: Any, answer: Any) -> bool:
+        if isinstance(truth, int) and isinstance(answer, int):
+            return truth == answer
         return math.isclose(truth, answer, rel_tol=1e-14)
 
 

@@ -53,8 +53,7 @@ def ranked(
         table.insert(place, column, [run.options[column] for run in runs])
     add("options", {run.name: run.options for run in runs}, object)
 
-    perfect = _perfect(main, found)
-    errors = {name: _errors(finished[name], main, measures[name], perfect) for name in finished}
+    errors = {name: _errors(finished[name], main, measures[name], found) for name in finished}
     best = None if winner is None else table.iloc[list(names).index(winner)]
     return Evaluation(table, best, errors, notes, columns)
 
@@ -68,7 +67,7 @@ def _columns(measure: str, main: str) -> Columns:
 def _figures(
     runs: Mapping[str, Measures], name: str, winner: str, columns: Mapping[str, Columns]
 ) -> dict[str, float]:
-    figures = {}
+    figures: dict[str, float] = {}
     for measure, own in runs[name].items():
         low, high, p_value = columns[measure]
         figures |= dict(zip((measure, low, high), own.interval, strict=True))
@@ -77,17 +76,14 @@ def _figures(
     return figures
 
 
-def _perfect(main: str, runs: Sequence[Measures]) -> float:
-    """Return what a right row scores. For a user's metric, that is the most that any row got."""
-    if main != "score":
-        return float(main != scores.ERROR)
-    every = np.array([run[main].rows for run in runs])
-    return float(every.max()) if every.any() else 1
-
-
-def _errors(run: Answers, main: str, measures: Measures, perfect: float) -> pd.DataFrame:
-    values = measures[main].rows
-    wrong = np.flatnonzero((values != perfect) | np.array(run.failed))
-    worst_first = wrong[np.argsort(-np.abs(values[wrong] - perfect), kind="stable")]
+def _errors(run: Answers, main: str, own: Measures, every: Sequence[Measures]) -> pd.DataFrame:
+    values = own[main].rows
+    if "accuracy" in own:
+        wrong = np.flatnonzero(own["accuracy"].rows == 0)
+    else:  # By a user's metric, a right row scores the most that any row got.
+        scored = np.array([other[main].rows for other in every])
+        wrong = np.flatnonzero((values < (scored.max() if scored.any() else 1)) | run.failed)
+    badness = values if main == scores.ERROR else -values
+    worst_first = wrong[np.argsort(-badness[wrong], kind="stable")]
     columns: dict[str, Any] = {} if main == "accuracy" else {main: values}
     return beside(run.shown, columns | {"error": run.errors}).iloc[worst_first]

@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.values import dumps, plain
+from nbagents._core.values import plain
+from nbagents._tables.matching import comparable
 from nbagents._verbs.evaluate import uncertainty
 from nbagents._verbs.evaluate.answers import Answers, Compared
 from nbagents._verbs.evaluate.kinds import Items, Number, Unreadable
@@ -85,15 +86,21 @@ def _of_numbers(field: Compared, failed: Sequence[bool], every: Sequence[Compare
     errors = np.nan_to_num(np.abs(said - truth), nan=worst)
     errors[~stated & _hits(field, failed).astype(bool)] = 0
     most = worst if field.kind.field.ordered else uncertainty.beyond(errors)[1] or worst
-    # A row without a number goes to the wrong end of the order.
-    truth, said, ranks = truth[stated], said[stated], pd.Series(truth[stated]).rank().to_numpy()
-    places = pd.Series(said).rank().to_numpy()
-    wrong_end = np.where(ranks > (len(ranks) + 1) / 2, -ranks, 3 * len(ranks) - ranks)
-    order = np.where(np.isnan(said), wrong_end, places)
-    return {
-        ERROR: uncertainty.mean(errors, 0, most),
-        "spearman": uncertainty.spearman(truth, order),
-    }
+    rho = uncertainty.spearman(truth[stated], _worst_order(truth[stated], said[stated]))
+    return {ERROR: uncertainty.mean(errors, 0, most), "spearman": rho}
+
+
+def _worst_order(truth: Floats, said: Floats) -> Floats:
+    """Return the order of the answers, with each missing one where it does the most harm."""
+    ranks = pd.Series(truth).rank().to_numpy() - (len(truth) + 1) / 2
+    places, missing = pd.factorize(said, sort=True)[0], np.isnan(said)
+    # For each gap between the answers: how many rows are below it, and their true ranks.
+    below = np.append(0, np.bincount(places[~missing]).cumsum())
+    passed = np.append(0, np.bincount(places[~missing], ranks[~missing]).cumsum())
+    order = places.astype(float)
+    for row in np.flatnonzero(missing):
+        order[row] = np.argmin(below * ranks[row] - passed) - 0.5 - ranks[row] / len(truth)
+    return order
 
 
 def _of_lists(kind: Items, field: Compared, failed: Sequence[bool]) -> Measures:
@@ -127,7 +134,7 @@ def class_f1(run: Answers) -> float:
 
 def _classes(value: Any) -> set[str]:
     listed = value if isinstance(value, list) else [value]
-    return {dumps(item) for item in listed if item is not None and item is not Unreadable}
+    return {comparable(item) for item in listed if item is not None and item is not Unreadable}
 
 
 def by_metric(runs: Sequence[Answers], metric: Metric) -> list[Measures]:

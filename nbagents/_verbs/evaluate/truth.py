@@ -52,7 +52,7 @@ def truths(
 ) -> list[Truth]:
     """Read the known answers as the fields of one schema."""
     schema = None if output_schema is None else Schema(output_schema)
-    beside = sourced_values.owners(schema and schema.result_json)
+    beside = sourced_values.owners(schema.result_json if schema else None)
     fields = {field.name: field for field in known_fields(schema, reports=False)}
     found = []
     for name, column in columns.items():
