@@ -76,7 +76,9 @@ def spearman(truth: Floats, said: Floats) -> Measure:
     # On Fisher's scale, the larger of the observed variance and Bonett and Wright's.
     variance = max(float(parts.var()) / (1 - inside**2) ** 2, 1 + inside**2 / 2) / (size - 3)
     low, high = (math.tanh(math.atanh(inside) + z * math.sqrt(variance)) for z in (-_Z, _Z))
-    return Measure(Interval(rho, min(low, rho), max(high, rho)), parts)
+    # That is too narrow where a few rows are far out of place.
+    _, lower, higher = mean(parts, beyond(parts)[0], float(parts.max())).interval
+    return Measure(Interval(rho, max(-1, min(low, lower)), min(1, max(high, higher, rho))), parts)
 
 
 def _above(values: Floats, weights: Floats) -> Floats:
