@@ -57,7 +57,7 @@ def card(
         parts += markup.label(_title(main)), _chart(finished, main, measures[main])
     shown = [main, "f1"] if "f1" in table and "f1" not in measures else [main]
     head = ["Run", *map(_title, shown), "Failed", "Per 1,000 rows", "p"]
-    widths = ["30%", *[""] * (len(head) - 1)]
+    widths = ["", "22%", *["9%"] * len(shown), "17%", "9%"]
     figures = markup.table((_figures(run, shown) for run in runs), widths, head)
     parts += _scrolling(figures), views.note(_TERMS)
     for name in others:
@@ -96,7 +96,7 @@ def _figure(value: float, measure: str) -> str:
 
 
 def _errors(run: Mapping[Any, Any], wrong: pd.DataFrame) -> str:
-    body = markup.folded(run["instruction"], code=True) + views.note(str(run["options"]))
+    body = markup.folded(run["instruction"], code=True) + markup.folded(str(run["options"]))
     if len(wrong):
         shown = wrong.head(_ERRORS).dropna(axis=1, how="all")
         rows = [[*map(markup.hoverable, plain(row))] for row in shown.itertuples(name=None)]
