@@ -78,6 +78,13 @@ _ACCURACY_TERMS = {
     "Recall": "Of the rows that belong in a class, the share that the model put there.",
     "Confusion matrix": "The labelled rows, counted by their label and the model's answer.",
 }
+_SCALE_TERMS = {
+    "Mean error": "The model's score less the label, on average. Above 0, it scores too high.",
+    "Mean absolute error": "How far apart two scores of a row are, on average.",
+    "Weighted kappa": "Agreement in which a miss counts by the square of its size: 1 is full "
+    "agreement, and 0 is no more than chance would give.",
+    "Within one point": "The share of rows whose scores are the same or next to each other.",
+}
 _AGREEMENT_TERMS = {
     "Kappa and alpha": "Cohen's and Krippendorff's measures of agreement between people: 1 is "
     "full agreement, and 0 is no more than chance would give.",
@@ -111,6 +118,7 @@ class Report:
     accuracy: str
     agreement: str | None
     disagreements: Sequence[Disagreement]
+    scale: bool
 
 
 def page(report: Report) -> str:
@@ -124,7 +132,8 @@ def page(report: Report) -> str:
     parts += [markup.note(caution, "warn") for caution in report.cautions]
     parts += "<h2>The run</h2>", _run(report.run)
     parts += "<h2>What is the true share?</h2>", views.shares(report.shares), _terms(_SHARE_TERMS)
-    parts += "<h2>How often is the model right?</h2>", report.accuracy, _terms(_ACCURACY_TERMS)
+    terms = _ACCURACY_TERMS | (_SCALE_TERMS if report.scale else {})
+    parts += "<h2>How often is the model right?</h2>", report.accuracy, _terms(terms)
     if report.agreement:
         parts += "<h2>Do the coders agree?</h2>", report.agreement, _terms(_AGREEMENT_TERMS)
     drawn = (_DRAWN[report.sampling] + _JUDGED).format(size=report.size, seed=report.seed, **about)

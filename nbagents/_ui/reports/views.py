@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS, _COLUMNS, _PROMPTS, _MATRIX = 20, 6, 3, 20
+_DISTANCES = {
+    "mean_error": "Mean error",
+    "mean_absolute_error": "Mean absolute error",
+    "weighted_kappa": "Weighted kappa",
+    "within_one": "Within one point",
+}
 
 
 def card(*parts: str) -> str:
@@ -119,7 +125,11 @@ def shares(frame: pd.DataFrame) -> str:
 
 
 def accuracy(
-    found: tuple[float, float, float], labels: int, classes: pd.DataFrame, confusion: pd.DataFrame
+    found: tuple[float, float, float],
+    labels: int,
+    classes: pd.DataFrame,
+    confusion: pd.DataFrame,
+    apart: pd.DataFrame | None,
 ) -> str:
     values = {
         "Accuracy": f"{found[0]:.1%}",
@@ -139,8 +149,19 @@ def accuracy(
     elif len(confusion) <= _MATRIX:
         names = list(map(str, confusion.columns))
         matrix = charts.confusion(names, confusion.to_numpy().tolist())
-    parts = [figures(values), label("By class"), table, label("Confusion matrix"), matrix]
-    return "".join(parts)
+    by_class = label("By class"), table, label("Confusion matrix"), matrix
+    return "".join([figures(values), distance(apart), *by_class])
+
+
+def distance(measures: pd.DataFrame | None) -> str:
+    if measures is None:
+        return ""
+    rows = []
+    for name, (estimate, low, high) in measures.iterrows():
+        form = ".1%" if name == "within_one" else ".2f"
+        rows.append((_DISTANCES[str(name)], _interval(estimate, low, high, form)))
+    table = markup.table(rows, ["31%", "69%"], ["Measure", "Estimate (95% interval)"])
+    return label("Distance on the scale") + table
 
 
 def agreement(kappa: float, alpha: float, observed: float, rows: int, to_settle: int) -> str:
@@ -183,10 +204,10 @@ def _frame(frame: pd.DataFrame, wide: int = 0) -> str:
     return table + (note(f"The first {_ROWS} of {len(frame):,}.") if len(frame) > _ROWS else "")
 
 
-def _interval(estimate: float, low: float, high: float) -> str:
+def _interval(estimate: float, low: float, high: float, form: str = ".1%") -> str:
     if plain(estimate) is None:
         return "–"
-    return f'<b>{estimate:.1%}</b> <span class="nba-muted">{low:.1%} to {high:.1%}</span>'
+    return f'<b>{estimate:{form}}</b> <span class="nba-muted">{low:{form}} to {high:{form}}</span>'
 
 
 def _code(value: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._ui.reports import views
+from nbagents._verbs.audit import distances
 from nbagents._verbs.audit.classes import Coding
 
 Unit = Mapping[str, Hashable]  # a row's label by coder
@@ -33,6 +34,9 @@ class Agreement:
         The ``kappa`` and ``alpha`` of each class against the rest.
     disagreements
         The rows to settle, indexed as ``audit.sample`` is, with a column for each coder.
+    distance
+        On a scale, the ``estimate``, ``low`` and ``high`` of the ``mean_absolute_error`` between
+        coders, their ``weighted_kappa`` and the share ``within_one`` point. Otherwise None.
 
     Examples
     --------
@@ -46,6 +50,7 @@ class Agreement:
     rows: int
     classes: pd.DataFrame
     disagreements: pd.DataFrame
+    distance: pd.DataFrame | None
 
     def __repr__(self) -> str:
         return (
@@ -59,11 +64,15 @@ class Agreement:
 
 def agreement_html(found: Agreement) -> str:
     to_settle = len(found.disagreements)
-    return views.agreement(found.kappa, found.alpha, found.observed, found.rows, to_settle)
+    exact = views.agreement(found.kappa, found.alpha, found.observed, found.rows, to_settle)
+    return exact + views.distance(found.distance)
 
 
 def between(
-    units: Sequence[Mapping[str, Coding]], classes: pd.Index[Any], disagreements: pd.DataFrame
+    units: Sequence[Mapping[str, Coding]],
+    classes: pd.Index[Any],
+    points: Sequence[float],
+    disagreements: pd.DataFrame,
 ) -> Agreement:
     by_class = (
         [{coder: at in label for coder, label in unit.items()} for unit in units]
@@ -71,7 +80,29 @@ def between(
     )
     table = pd.DataFrame([(kappa(u), alpha(u)) for u in by_class], classes, ["kappa", "alpha"])
     observed = sum(len(set(unit.values())) == 1 for unit in units) / len(units)
-    return Agreement(kappa(units), alpha(units), observed, len(units), table, disagreements)
+    return Agreement(
+        kappa(units),
+        alpha(units),
+        observed,
+        len(units),
+        table,
+        disagreements,
+        _distance(units, points),
+    )
+
+
+def _distance(
+    units: Sequence[Mapping[str, Coding]], points: Sequence[float]
+) -> pd.DataFrame | None:
+    """Two coders keep their sides, as in Cohen's kappa. More have none, so pairs go both ways."""
+    two = len({coder for unit in units for coder in unit}) == 2
+    paired = itertools.combinations if two else itertools.permutations
+    scores = (
+        [label[0] for _, label in sorted(unit.items()) if label and label[0] < len(points)]
+        for unit in units
+    )
+    found = distances.between([list(paired(row, 2)) for row in scores if len(row) > 1], points)
+    return None if found is None else found.drop("mean_error")
 
 
 def kappa(units: Sequence[Unit]) -> float:

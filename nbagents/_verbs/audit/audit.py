@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from nbagents._api.workspace import Workspace
 from nbagents._core import limits
-from nbagents._core.errors import AgentsError, warn
+from nbagents._core.errors import AgentsError, missing_extra, warn
 from nbagents._core.template import find_column
 from nbagents._core.values import blank, encodable, plain
 from nbagents._tables import cells, matching
 from nbagents._ui import kernel, reviews
 from nbagents._ui.markup import count
-from nbagents._ui.reports import audit_page, views
+from nbagents._ui.reports import audit_page, estimates_frame, views
 from nbagents._ui.subset import show_subset
 from nbagents._verbs.audit import agreement, by_confidence, coders, segments
 from nbagents._verbs.audit.agreement import Agreement
 from nbagents._verbs.audit.classes import Coding
-from nbagents._verbs.audit.column import NOTHING_ASKED, Column
+from nbagents._verbs.audit.column import NOTHING_ASKED, Census, Column
 from nbagents._verbs.audit.copies import labels_of
 from nbagents._verbs.audit.labels import Labels
 from nbagents._verbs.audit.row_names import Pairs, RowNames, pairs_of
 from nbagents._verbs.audit.sampling import counted, draw, strata, weights
-from nbagents._verbs.audit.scores import NO_ANSWER, Accuracy, Evidence, accuracy_html
+from nbagents._verbs.audit.scores import FEWEST_LABELS, NO_ANSWER, Accuracy, Evidence, accuracy_html
 
-FEWEST_LABELS = 10
+if TYPE_CHECKING:
+    from nbagents._verbs.audit.effects.variable import Variable
+
 _MARGIN = 0.02
 
 
@@ -276,9 +280,89 @@ class Audit:
             raise AgentsError(f"margin is a share, such as 0.02 for two points, not {margin:g}.")
         if by is None:
             return self._enough().shares(margin)
-        names, evidence = segments.columns_in(by, list(self._column.given)), self._enough()
+        names, evidence = (
+            segments.columns_in(by, list(self._column.given), "shares"),
+            self._enough(),
+        )
         rows, answers, counts = self._column.census(self._classes, names)
         return segments.shares(replace(evidence, answers=answers, counts=counts), rows, margin)
+
+    def mean(self, *, by: Hashable | Sequence[Hashable] | None = None) -> pd.DataFrame:
+        """Return the true mean of a score, which is a choice among numbers.
+
+        It needs the ``effects`` extra.
+
+        Parameters
+        ----------
+        by
+            A column, or a list of them, for the mean within each segment.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, the 95% interval ``low`` to ``high``, the model's ``raw`` mean, and the
+            number of ``labels``. A notebook draws it as a chart.
+
+        Examples
+        --------
+        >>> scored = df.agents.map("How angry? {body}", output_schema={"anger": [1, 2, 3, 4, 5]})
+        >>> audit = scored.agents.audit("anger", labels=pd.Series([1, 2, 2, 4] * 5))
+        >>> audit.mean()
+        """
+        name = self._column.header
+        if not self._classes.points:
+            raise AgentsError(
+                f"mean() needs a choice among numbers, and {name!r} is none. Use shares()."
+            )
+        _need_effects("mean()")
+        from nbagents._verbs.audit.effects.means import means
+
+        names = [] if by is None else segments.columns_in(by, list(self._column.given), "mean")
+        if name in names:
+            raise AgentsError(f"by cannot be {name!r} itself. Use accuracy().confusion.")
+        evidence, census = self._enough(), self._column.census(self._classes, names)
+        found = means(self._variable(evidence, census), census.rows)
+        found.attrs = {"rows": self._size, "labels": len(evidence.rows)}
+        return estimates_frame.drawn(found, f"Mean of {name}", _basis(found))
+
+    def regress(self, formula: str) -> pd.DataFrame:
+        """Return the coefficients that a regression on the column's true values would have.
+
+        It is logistic if the outcome is a boolean or only 0 and 1, and otherwise linear. Rows with
+        a missing value in another of the formula's columns are left out. It needs the ``effects``
+        extra.
+
+        Parameters
+        ----------
+        formula
+            Such as ``"churn ~ complaint + tenure"``, with the audited column on either side. It
+            is run as code. A column of dates counts in years.
+
+        Returns
+        -------
+        DataFrame
+            By term: ``estimate``, the 95% interval ``low`` to ``high``, and the ``raw`` coefficient
+            of the model's answers. A notebook draws it as a chart.
+
+        Examples
+        --------
+        >>> audit = out.assign(days=range(20)).agents.audit("team", labels=truth)
+        >>> audit.regress("days ~ I(team == 'billing')")
+        """
+        name = self._column.header
+        if self._classes.multiple:
+            raise AgentsError(
+                f"regress() needs one value to a row, and {name!r} holds lists. Make a boolean "
+                "column for one of its classes, and audit that."
+            )
+        _need_effects("regress()")
+        from nbagents._verbs.audit.effects import formulas, regression
+
+        parsed, evidence = formulas.Formula(formula, list(self._column.given), name), self._enough()
+        census = self._column.every_row(self._classes, [c for c in parsed.columns if c != name])
+        found = regression.regress(parsed, self._variable(evidence, census), census.rows)
+        units = "log odds" if found.attrs["kind"] == "logistic" else "linear"
+        return estimates_frame.drawn(found, formula, f"{units} · {_basis(found)}", mark=0)
 
     def agreement(self) -> Agreement:
         """Return the coders' ``kappa`` and ``alpha``, and the ``disagreements`` to settle.
@@ -328,6 +412,7 @@ class Audit:
             self._accuracy_html(evidence),
             agreement.agreement_html(agreed) if agreed else None,
             disagreements,
+            bool(self._classes.points),
         )
         page = audit_page.page(report)
         try:
@@ -449,6 +534,7 @@ class Audit:
             if self._strata is None or not rows
             else weights(self._strata, places, self._counts),
             self._counts,
+            self._classes.points,
         )
         return evidence, cautions
 
@@ -464,6 +550,14 @@ class Audit:
         self._warn(cautions)
         return evidence
 
+    def _variable(self, evidence: Evidence, census: Census) -> Variable:
+        from nbagents._verbs.audit.effects.variable import Variable
+
+        originals = [self._column.originals[row] for row in self._column.population]
+        copies = Counter(originals)
+        whole = replace(evidence, answers=census.answers, counts=census.counts)
+        return Variable(whole, self._classes, [copies[originals[at]] for at in evidence.rows])
+
     def _agreement(self) -> Agreement | None:
         given = self._given()
         units = [unit for unit in map(coders.independent, given.values()) if len(unit) > 1]
@@ -477,7 +571,7 @@ class Audit:
             labels = pd.Series(values, shown.index, dtype=object)
             shown.insert(shown.shape[1], coders.shown(coder), labels, allow_duplicates=True)
         classes = pd.Index(self._classes.values, name=self._column.header)
-        return agreement.between(units, classes, shown)
+        return agreement.between(units, classes, self._classes.points, shown)
 
     def _notices(self) -> list[str]:
         """Say what has become of the labels that were stored before this audit."""
@@ -538,6 +632,16 @@ def checked(n: int, seed: int, labels: object, sampling: str, coder: str | None)
         )
     coders.checked(coder)
     return n, seed
+
+
+def _need_effects(purpose: str) -> None:
+    if not all(map(importlib.util.find_spec, ("formulaic", "scipy", "statsmodels"))):
+        raise missing_extra("effects", purpose)
+
+
+def _basis(found: pd.DataFrame) -> str:
+    rows, labels = count(found.attrs["rows"], "row"), count(found.attrs["labels"], "label")
+    return f"95% intervals · {rows} · {labels}"
 
 
 def _renumbered(labels: object, rows: int) -> bool:

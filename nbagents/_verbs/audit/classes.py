@@ -24,6 +24,7 @@ class Classes:
 
     ``open`` classes are only those that were seen, so a filtered frame may lack some. A row has
     any number of ``multiple`` classes. ``optional`` ones end with a class that stands for none.
+    A single choice among numbers is a scale, and its ``points`` are the first classes, in order.
     """
 
     def __init__(
@@ -35,6 +36,10 @@ class Classes:
         optional: bool = False,
     ) -> None:
         self.values, self.open, self.multiple = list(dict.fromkeys(values)), open, multiple
+        is_scale = not multiple and all(type(value) in (int, float) for value in self.values)
+        if is_scale:
+            self.values.sort()
+        self.points: list[float] = list(self.values) if is_scale else []
         self.none: Coding | None = () if multiple else None
         self.names = ClassNames(self.values)
         self._none_name = self.names.none_name

@@ -228,6 +228,10 @@ class Column:
         answers, rows = self.answers(classes), self.population
         return Census(self.given[list(names)].iloc[rows], [answers[row] for row in rows])
 
+    def every_row(self, classes: Classes, names: Sequence[str]) -> Census:
+        """Return a census for columns that may have a different value in each row."""
+        return self.census(classes, names)
+
     @property
     def size(self) -> int:
         return len(self.frame)

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from nbagents._core.intervals import Interval, proportion
 from nbagents._ui.reports import views
-from nbagents._verbs.audit import estimates, intervals
+from nbagents._verbs.audit import distances, estimates, intervals
 from nbagents._verbs.audit.classes import Coding
 from nbagents._verbs.audit.sampling import Counts, totals
 
 NO_ANSWER = "(no answer)"
+FEWEST_LABELS = 10
 _Flags = NDArray[np.bool_]
 
 
@@ -38,6 +39,10 @@ class Accuracy:
     confusion
         Counts of rows, with labels down and the model's answers across. For lists, each
         class's rows by who gave it: ``both``, ``label_only``, ``model_only`` or ``neither``.
+    distance
+        On a scale, the ``estimate``, ``low`` and ``high`` of the ``mean_error`` (answer less
+        label), ``mean_absolute_error``, ``weighted_kappa`` and share ``within_one`` point, in the
+        rows that have both scores. Otherwise None.
 
     Examples
     --------
@@ -51,11 +56,17 @@ class Accuracy:
     labels: int
     classes: pd.DataFrame
     confusion: pd.DataFrame
+    distance: pd.DataFrame | None
 
     def __repr__(self) -> str:
+        off = (
+            ""
+            if self.distance is None
+            else f", off by {self.distance.estimate.iloc[1]:.2g} on average"
+        )
         return (
             f"<Accuracy {self.estimate:.1%} (95% interval {self.low:.1%} to {self.high:.1%}) "
-            f"from {self.labels:,} labels>"
+            f"from {self.labels:,} labels{off}>"
         )
 
     def _repr_html_(self) -> str:
@@ -64,7 +75,7 @@ class Accuracy:
 
 def accuracy_html(found: Accuracy) -> str:
     interval = (found.estimate, found.low, found.high)
-    return views.accuracy(interval, found.labels, found.classes, found.confusion)
+    return views.accuracy(interval, found.labels, found.classes, found.confusion, found.distance)
 
 
 @dataclass(frozen=True)
@@ -78,6 +89,7 @@ class Evidence:
     labels: Sequence[Coding]
     weights: NDArray[np.float64] | None = None  # of the labels, unless all had the same chance
     counts: Counts = None  # of ``answers``
+    points: Sequence[float] = ()  # if the first classes are a scale
 
     @functools.cached_property
     def size(self) -> int:
@@ -95,6 +107,7 @@ class Evidence:
             len(self.labels),
             pd.DataFrame(rows, self.classes, names),
             self._overlap() if self.multiple else self._confusion(),
+            self._distance(),
         )
 
     def shares(self, margin: float) -> pd.DataFrame:
@@ -133,6 +146,7 @@ class Evidence:
             [self.labels[at] for at in kept],
             None if self.weights is None else self.weights[kept],
             None if self.counts is None else self.counts[list(segment)],
+            self.points,
         )
 
     @functools.cached_property
@@ -161,6 +175,15 @@ class Evidence:
         missed, outside = self._count(true, ~claimed)
         counts = (inside, confirmed, outside, missed)
         return intervals.Tally(self.size, claimed_rows, len(self.labels), *counts)
+
+    def _distance(self) -> pd.DataFrame | None:
+        pairs = {
+            at: [(said[0], label[0])]
+            for at, (said, label) in enumerate(zip(self._said, self.labels, strict=True))
+            if said and label and max(said[0], label[0]) < len(self.points)
+        }
+        weights = None if self.weights is None else self.weights[list(pairs)]
+        return distances.between(list(pairs.values()), self.points, weights)
 
     def _confusion(self) -> pd.DataFrame:
         table = np.zeros((len(self.classes), len(self.classes) + 1), dtype=np.int64)

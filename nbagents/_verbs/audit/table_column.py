@@ -36,6 +36,7 @@ from nbagents._verbs.audit.table_answers import TableAnswers
 Frames = Callable[[], Iterator[pd.DataFrame]]
 
 MOST_LABELS, _MOST_KINDS = 100_000, 200_000
+_MOST_ROWS, _MOST_BYTES = 2_000_000, 500_000_000  # that a regression holds
 _IN_MEMORY = "Audit a random part of the table that fits in memory, with df.agents.audit."
 
 
@@ -104,6 +105,26 @@ class TableColumn(Column):
         by_kind = codings(classes, *self._answers.said())
         answers = [*self.answers(classes), *(by_kind[kind] for kind in kinds)]
         return Census(rows, answers, np.array([0] * len(self.frame) + counts))
+
+    def every_row(self, classes: Classes, names: Sequence[str]) -> Census:
+        """Read the table again, and hold these columns of it after those of the drawn rows."""
+        parts, kinds, size, weight = [self.given[list(names)]], list[int](), 0, 0
+        for frame in self._named():
+            numbers = np.array(self._answers.numbers(frame))
+            asked = ~np.isin(numbers, list(self._skipped))
+            parts.append(frame.loc[asked, list(names)].copy())
+            kinds += numbers[asked].tolist()
+            size, weight = size + len(frame), weight + int(parts[-1].memory_usage(deep=True).sum())
+            if len(kinds) > _MOST_ROWS or weight > _MOST_BYTES:
+                raise AgentsError(
+                    f"A regression holds its columns in memory, up to {_MOST_ROWS:,} rows and "
+                    f"{_MOST_BYTES // 10**6} MB, and this table has more. {_IN_MEMORY}"
+                )
+        self._check_unchanged(size == self.size and set(kinds) == {k for k, _ in self._counted})
+        by_kind = codings(classes, *self._answers.said())
+        answers = [*self.answers(classes), *(by_kind[kind] for kind in kinds)]
+        counts = np.repeat([0, 1], [len(self.frame), len(kinds)])
+        return Census(concatenated(parts), answers, counts)
 
     def is_elsewhere(self, key: Any) -> bool:
         position = _position(key)

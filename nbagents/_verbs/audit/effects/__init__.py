@@ -1,0 +1,1 @@
+"""Corrected means and regression coefficients. These modules import the ``effects`` extra."""
