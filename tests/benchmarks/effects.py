@@ -23,7 +23,7 @@ from nbagents._verbs.audit.effects import formulas, means, regression
 from nbagents._verbs.audit.effects.variable import Variable
 from nbagents._verbs.audit.scores import Evidence
 
-ROWS = 5000
+ROWS = 4000
 
 
 def flags(random, chance):

@@ -358,7 +358,10 @@ class Audit:
         _need_effects("regress()")
         from nbagents._verbs.audit.effects import formulas, regression
 
-        parsed, evidence = formulas.Formula(formula, list(self._column.given), name), self._enough()
+        parsed, evidence = (
+            formulas.Formula(formula, list(self._column.given.columns), name),
+            self._enough(),
+        )
         census = self._column.every_row(self._classes, [c for c in parsed.columns if c != name])
         found = regression.regress(parsed, self._variable(evidence, census), census.rows)
         units = "log odds" if found.attrs["kind"] == "logistic" else "linear"

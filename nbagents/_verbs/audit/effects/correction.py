@@ -17,13 +17,14 @@ from numpy.typing import NDArray
 from scipy import special
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import WLS
 
 Numbers = NDArray[np.float64]
 
 # Labels that show few mistakes understate their variance. Two more mend that, as they do in
 # Agresti and Coull's interval for a proportion.
 _UNSEEN_MISTAKES = 2
-_TINY = 1e-7
+_TINY, _SINGULAR = 1e-7, 1e-13
 
 
 class Design(NamedTuple):
@@ -62,11 +63,13 @@ class Fit:
         units[units == 0] = 1
         x, y, w = design.x[used] / units, design.y[used], weights[used]
         sizes, directions = np.linalg.eigh(x.T @ x)
-        if sizes[0] < _TINY**2:
-            raise Unfit("singular", abs(directions[:, sizes < _TINY**2]).max(axis=1))
-        family = families.Binomial() if logistic else families.Gaussian()
+        if sizes[0] < _SINGULAR:
+            raise Unfit("singular", abs(directions[:, sizes < _SINGULAR]).max(axis=1))
         with warnings.catch_warnings(action="ignore"):  # Separation is an error, below.
-            found = GLM(y, x, family, var_weights=w / w.mean()).fit(maxiter=50 if logistic else 1)
+            if logistic:
+                found = GLM(y, x, families.Binomial(), var_weights=w / w.mean()).fit(maxiter=50)
+            else:
+                found = WLS(y, x, w).fit()
         self.coefficients: Numbers = found.params / units
         fitted = self._fitted(design.x)
         self._variances = fitted * (1 - fitted) if logistic else np.ones_like(fitted)
@@ -121,7 +124,7 @@ def corrected(
     trust = np.clip(undrawn @ (own * proxy) / np.where(spread > 0, spread, np.inf), 0, 1)
     of_source = (sample.copies / sample.weights) @ own**2
     variance = of_source + undrawn @ (own - trust * proxy) ** 2 + trust**2 * penalty
-    variance = np.where(np.nanstd(sample.labels.y) > _TINY**2, variance, unseen)
+    variance = np.where(np.nanstd(sample.labels.y) > _SINGULAR, variance, unseen)
     estimate = fit.coefficients + trust * luck
     margin = special.stdtrit(fit.freedom(), 0.975) * np.sqrt(variance)
     return np.column_stack([estimate, estimate - margin, estimate + margin, raw])
