@@ -294,6 +294,9 @@ def test_a_miss_by_one_is_told_from_a_miss_by_four():
         assert between.distance.estimate.tolist() == pytest.approx(found.estimate.tolist()[1:])
         audit.record(frame.truth, coder="settled")
         assert Path(audit.report("audit.html")).read_text().count(f"<b>{kappa:.2f}</b>") == 2
+    gap = frame.assign(v=[1, 2, 5, 5] * 25, truth=[1, 2, 2, 5] * 25)
+    assert audited(gap).accuracy().distance.estimate.within_one == 0.75
+    frame = frame.assign(text=frame.text + 100)
     perfect = audited(frame.assign(v=frame.truth)).accuracy().distance
     assert (perfect.low < perfect.high).all()
 

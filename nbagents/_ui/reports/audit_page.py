@@ -83,7 +83,7 @@ _SCALE_TERMS = {
     "Mean absolute error": "How far apart two scores of a row are, on average.",
     "Weighted kappa": "Agreement in which a miss counts by the square of its size: 1 is full "
     "agreement, and 0 is no more than chance would give.",
-    "Within one point": "The share of rows whose scores are the same or next to each other.",
+    "Within one point": "The share of rows whose scores are at most one step of the scale apart.",
 }
 _AGREEMENT_TERMS = {
     "Kappa and alpha": "Cohen's and Krippendorff's measures of agreement between people: 1 is "

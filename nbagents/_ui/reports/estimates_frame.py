@@ -22,8 +22,8 @@ class Estimates(pd.DataFrame):
         # The intercept is in other units than the effects, and would squeeze them.
         shown = self.drop("Intercept", errors="ignore") if mark is not None else self
         rows = [
-            (" / ".join(map(str, key)) if isinstance(key, tuple) else str(key), *numbers)
-            for key, *numbers in shown[["estimate", "low", "high"]][:_DRAWN].itertuples()
+            (" / ".join(map(str, key)) if isinstance(key, tuple) else str(key), estimate, low, high)
+            for key, estimate, low, high in shown[["estimate", "low", "high"]][:_DRAWN].itertuples()
         ]
         chart = charts.ranges(title, rows, mark) if rows else ""
         rest = views.note(f"The first {_DRAWN} of {len(shown):,}.") * (len(shown) > _DRAWN)

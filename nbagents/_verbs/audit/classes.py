@@ -36,8 +36,8 @@ class Classes:
         optional: bool = False,
     ) -> None:
         self.values, self.open, self.multiple = list(dict.fromkeys(values)), open, multiple
-        is_scale = not multiple and all(type(value) in (int, float) for value in self.values)
-        if is_scale:
+        numbers = all(type(value) in (int, float) for value in self.values)
+        if is_scale := numbers and not multiple and len(self.values) > 1:
             self.values.sort()
         self.points: list[float] = list(self.values) if is_scale else []
         self.none: Coding | None = () if multiple else None

@@ -41,7 +41,9 @@ def between(
     reach = np.vstack([estimate, *ends])
     table = np.column_stack([estimate, reach.min(axis=0), reach.max(axis=0)])
     found = pd.DataFrame(table, _NAMES, ["estimate", "low", "high"])
-    near = np.array([all(abs(a - b) <= 1 for a, b in pairs) for pairs in rows])
+    # Not by position: a column that has lost its job has only the points that occur in it.
+    step = np.diff(scale).min() * (1 + 1e-9)
+    near = np.array([np.ptp(scale[np.array(pairs)]) <= step for pairs in rows])
     found.loc["within_one"] = list(proportion(*intervals.effective(near, weights)))
     return found
 

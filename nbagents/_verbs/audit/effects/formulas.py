@@ -33,7 +33,7 @@ class Formula:
         self._text, self._audited = text, audited
         with self._explained():
             parsed = formulaic.Formula(text) if isinstance(text, str) else None
-            self._sides = {side: getattr(parsed, side, None) for side in ("lhs", "rhs")}
+            self._sides: dict[str, Any] = {s: getattr(parsed, s, None) for s in ("lhs", "rhs")}
             if not all(isinstance(s, formulaic.SimpleFormula) and s for s in self._sides.values()):
                 raise AgentsError(
                     f'A formula has an outcome and terms, as in "y ~ a + b", and {text!r:.200} '
@@ -132,7 +132,7 @@ def _names(expression: str) -> set[str]:
 
 def _typed(column: pd.Series[Any]) -> pd.Series[Any]:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_unused_categories()
+        return pd.Series(column.cat.remove_unused_categories())
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp()
     if column.dtype.kind not in "iufb":
