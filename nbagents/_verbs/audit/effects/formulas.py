@@ -132,9 +132,9 @@ def _names(expression: str) -> set[str]:
 
 def _typed(column: pd.Series[Any]) -> pd.Series[Any]:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return pd.Series(column.cat.remove_unused_categories())
+        return column.cat.remove_unused_categories()
     if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.to_timestamp()
+        column = column.dt.to_timestamp()
     if column.dtype.kind not in "iufb":
         column = column.astype(object).infer_objects()
     kind = pd.api.types.infer_dtype(column)
