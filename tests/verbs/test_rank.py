@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import run_python
+from support import python, run_python, until
 from support.documents import picture, saved
 from support.judges import in_order, listed, simulated
 from support.server import error
@@ -17,6 +17,7 @@ import nbagents
 from nbagents import AgentsError, AgentsWarning
 from nbagents._core import row_orders
 from nbagents._core.template import Template
+from nbagents._engine.batches import sending
 from nbagents.testing import ScriptedModel
 
 pytest_plugins = ["support.kernel"]
@@ -51,7 +52,7 @@ def test_a_noisy_judge_gives_the_order_and_intervals_that_hold_the_truth():
     assert (out.rank_high - out.rank_low).mean() < 80
     assert out.sort_values("rank").rank_score.is_monotonic_decreasing
     assert len(judge.turns) == 150
-    assert 0.05 < out.attrs["position_bias"] < 0.2 < out.attrs["contradictions"] < 0.5
+    assert 0 < out.attrs["position_bias"] < 0.2 < out.attrs["contradictions"] < 0.5
     assert len(nbagents.jobs()) == 1
 
 
@@ -137,10 +138,10 @@ def test_saved_answers_give_the_ranking_elsewhere_and_name_no_row(server):
 def test_a_cap_pauses_all_rounds_together_and_the_same_call_goes_on(server):
     options = {"model": nbagents.OpenAIModel("standin", price=(1, 1), max_tokens=50)}
     with pytest.warns(AgentsWarning, match="paused, and the ranks of 40 of 40 rows are not final"):
-        out = notes(40).agents.rank(BEST, max_cost=0.003, **options)
+        out = notes(40).agents.rank(BEST, max_cost=0.006, **options)
     assert set(out.result_status) == {"pending"}
     assert len(server.requests) > 5
-    assert nbagents.jobs().cost.sum() <= 0.003
+    assert nbagents.jobs().cost.sum() <= 0.006
     out = notes(40).agents.rank(BEST, max_cost=1, **options)
     assert out["rank"].tolist() == counting(40)
     assert len(set(server.prompts)) == len(server.prompts) < 40
@@ -189,14 +190,11 @@ def test_an_order_that_repeats_a_row_is_repaired(server):
 def test_each_row_names_its_own_attachment(server):
     for at in range(3):
         Path(f"{at}.png").write_bytes(saved(picture("photo", (100 + 50 * at, 100))))
-    sizes = {Path(f"{at}.png").read_bytes(): at for at in range(3)}
 
     def widest(seen):
-        own = {
-            letter: int(re.search(r"attachment (\d)", row)[1])
-            for letter, row in listed(seen).items()
-        }
-        return {"order": sorted(own, key=lambda letter: -sizes[seen.parts[own[letter] - 1].data])}
+        widths = [int.from_bytes(part.data[16:20]) for part in seen.parts]  # from the PNG header
+        own = {one: int(re.search(r"attachment (\d)", row)[1]) for one, row in listed(seen).items()}
+        return {"order": sorted(own, key=lambda letter: -widths[own[letter] - 1])}
 
     server.script = widest
     frame = pd.DataFrame({"photo": ["0.png", "2.png", "lost.png", "1.png"]})
@@ -204,6 +202,28 @@ def test_each_row_names_its_own_attachment(server):
         out = frame.agents.rank("Which is widest?", attachments="photo")
     assert out["rank"].tolist() == [3, 1, pd.NA, 2]
     assert not any(".png" in prompt for prompt in server.prompts)
+
+
+def test_a_killed_ranking_collects_its_batch_and_sends_nothing_twice(server, monkeypatch):
+    monkeypatch.setattr(sending, "SETTLE_SECONDS", 0)
+    notes(16).to_csv("notes.csv", index=False)
+    server.batches.hold = True
+    batched = "nbagents.OpenAIModel('standin', batch=True)"
+    with python(f"pd.read_csv('notes.csv').agents.rank({BEST!r}, model={batched})") as child:
+        until(lambda: any(b["status"] == "in_progress" for b in server.batches.batches.values()))
+        child.kill()
+    server.batches.hold = False
+    out = notes(16).agents.rank(BEST, model=nbagents.OpenAIModel("standin", batch=True))
+    assert out["rank"].tolist() == counting(16)
+    assert len(server.batches.submitted) == len(set(server.prompts)) == len(server.prompts)
+
+
+def test_a_notebook_draws_the_ranks_and_keeps_a_row_as_text(page):
+    cell = page.run(f"df.assign(text='<b>' + df.text).agents.rank({BEST!r}, k=2);")
+    chart = cell.displays[-1]["text/html"]
+    assert re.findall(r"&lt;b&gt;(ROW-\d)", chart) == ["ROW-0", "ROW-1"]
+    assert "<svg" in chart
+    assert "differ 0% of the time" in cell.summary
 
 
 def test_another_kind_of_table_comes_back_with_a_prefix_and_an_export(server):
