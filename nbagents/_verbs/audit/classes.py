@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from nbagents._core.errors import AgentsError, suggest
-from nbagents._core.fields import Field
+from nbagents._core.fields import Field, is_scale
 from nbagents._core.values import blank, plain
 from nbagents._tables.class_names import ClassNames
 from nbagents._tables.matching import comparable
@@ -36,10 +36,9 @@ class Classes:
         optional: bool = False,
     ) -> None:
         self.values, self.open, self.multiple = list(dict.fromkeys(values)), open, multiple
-        numbers = all(type(value) in (int, float) for value in self.values)
-        if is_scale := numbers and not multiple and len(self.values) > 1:
+        if ordered := is_scale(self.values) and not multiple and len(self.values) > 1:
             self.values.sort()
-        self.points: list[float] = list(self.values) if is_scale else []
+        self.points: list[float] = list(self.values) if ordered else []
         self.none: Coding | None = () if multiple else None
         self.names = ClassNames(self.values)
         self._none_name = self.names.none_name
