@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+from nbagents._core.events import NO_ROW
 from nbagents._core.packing import Accepted
 from nbagents._core.records import Answer
 from nbagents._core.secrets import restore
@@ -148,10 +149,14 @@ def table_step(db: Database, name: str, job_id: str | None = None) -> Json | Non
 
 
 def table_steps(db: Database, start: str) -> list[Json]:
-    """Return the steps about whole tables whose names begin so, each once and the oldest first."""
+    """Return the steps about whole tables whose names begin so, each once and the oldest first.
+
+    Those of jobs that reused nothing are among them: see ``JobState.step_key``.
+    """
     query = (
-        "SELECT value, min(at) FROM steps WHERE key = '' AND substr(name, 1, ?) = ? "
-        "AND value NOTNULL GROUP BY name ORDER BY 2"
+        "SELECT value, min(at) FROM jobs CROSS JOIN steps ON job = n "
+        f"WHERE key IN ('', id || ' {NO_ROW}') AND substr(steps.name, 1, ?) = ? "
+        "AND value NOTNULL GROUP BY steps.name ORDER BY 2"
     )
     return [json.loads(value) for value, _ in db.execute(query, [len(start), start])]
 

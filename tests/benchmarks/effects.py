@@ -97,7 +97,7 @@ def audited(random, frame, formula, labels, balanced):
     weights = sampling.weights(groups, drawn) if balanced else None
     given = [coding[value] for value in frame.truth[drawn].tolist()]
     evidence = Evidence(pd.Index(classes.values, name="v"), False, answers, drawn, given, weights)
-    variable = Variable(evidence, classes, [1] * labels)
+    variable = Variable(evidence, classes, [1] * labels, [1] * labels)
     if formula is None:
         found = means.means(variable, frame[[]])
     else:

@@ -180,6 +180,21 @@ def test_rows_that_a_merge_repeats_do_not_narrow_the_interval():
     assert often.high - often.low == pytest.approx(once.high - once.low, rel=0.06)
 
 
+def test_a_column_of_labels_that_a_merge_repeats_does_not_narrow_the_interval():
+    out = mapped(table(effects.scores, 400))
+    out["gold"] = out.truth[:40]
+    repeated = out.merge(pd.DataFrame({"order": range(5)}), how="cross")
+    once, often = (f.agents.audit("v", labels="gold").mean().iloc[0] for f in (out, repeated))
+    assert often.high - often.low == pytest.approx(once.high - once.low, rel=0.1)
+
+
+def test_numbers_that_are_text_are_not_taken_for_classes():
+    audit = audited(table(effects.scores).assign(years=["1", "10"] * 200))
+    with pytest.raises(AgentsError, match="numbers as text"):
+        audit.regress("v ~ years")
+    assert len(audit.regress("v ~ pd.to_numeric(years)")) == len(audit.regress("v ~ C(years)")) == 2
+
+
 def test_means_by_segment_and_the_settled_label_of_two_coders():
     frame = table(effects.scores, 100).assign(region=["a"] * 50 + [None] * 45 + ["b"] * 5)
     audit = frame.agents.audit("v")

@@ -184,3 +184,13 @@ def test_attachments_under_a_cap_are_paid_for_once(server, folder):
     assert best.mae == pytest.approx(5 / 3)
     assert frame.agents.map(**best.options).total.tolist() == [2] * 3
     assert len(server.requests) == 3
+
+
+def test_a_failed_row_scores_below_a_perfect_one_whose_score_is_0(server):
+    server.script = lambda seen: {"n": 1 if seen.prompt == "a" else "?"}
+    frame = pd.DataFrame({"text": ["a", "b"], "known": 1})
+    task = {"truth": "known", "output_schema": {"n": int}, "metric": lambda a, b: -abs(a - b)}
+    with pytest.warns(AgentsWarning, match="count as wrong"):
+        found = frame.agents.evaluate("{text}", **task)
+    assert found.best.score == -0.5
+    assert (found.best.options | {"system": "Be brief."})["instruction"] == "{text}"

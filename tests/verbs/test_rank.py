@@ -122,6 +122,51 @@ def test_added_rows_cost_in_proportion_and_the_orders_of_removed_rows_still_coun
     assert len(judge.turns) - sent < 20
 
 
+@pytest.mark.parametrize("earlier", ["by halves", "the best quarter"])
+def test_a_ranking_of_parts_does_not_pass_for_one_of_the_whole(earlier):
+    frame, judge = simulated(64, noise=0.1, bonus=0)
+    truth = frame.quality.rank(ascending=False)
+    if earlier == "by halves":
+        frame.assign(half=truth > 32).agents.rank(BEST, by="half", model=judge)
+    else:
+        frame[truth <= 16].agents.rank(BEST, model=judge)
+    out = frame.agents.rank(BEST, model=judge)
+    assert (out["rank"] - truth).abs().max() < 10
+    assert truth.between(out.rank_low, out.rank_high).mean() > 0.85
+    sent = len(judge.turns)
+    pd.testing.assert_frame_equal(frame.agents.rank(BEST, model=judge), out)
+    assert len(judge.turns) == sent
+
+
+def test_a_table_that_grows_in_steps_never_pays_for_its_old_rows():
+    frame, judge = simulated(58)
+    frame[:40].agents.rank(BEST, model=judge)
+    for size in 46, 52, 58:
+        sent = len(judge.turns)
+        frame[:size].agents.rank(BEST, model=judge)
+        assert len(judge.turns) - sent == 6
+
+
+@pytest.mark.parametrize("again", [{"reuse": False}, {"max_age": "0 s"}])
+def test_orders_that_were_asked_again_replace_the_old_ones(again, server):
+    frame = notes(10).assign(half=[0, 1] * 5)
+    frame.agents.rank(BEST, by="half")
+    frame.agents.rank(BEST)
+    server.script = lambda seen: {"order": in_order(seen)["order"][::-1]}
+    fresh, sent = frame.agents.rank(BEST, **again)[COLUMNS], len(server.requests)
+    assert fresh["rank"].tolist() == counting(10)[::-1]
+    pd.testing.assert_frame_equal(frame.agents.rank(BEST)[COLUMNS], fresh)
+    assert len(server.requests) == sent
+
+
+def test_a_row_whose_group_an_earlier_job_failed_to_give_has_no_rank(server):
+    model = ScriptedModel(lambda turn: ValueError("no") if "002" in turn.prompt else {"n": 1})
+    with pytest.warns(AgentsWarning):
+        scored = notes(3).agents.map("{text}", output_schema={"n": [1, 2]}, model=model)
+    with pytest.warns(AgentsWarning, match="earlier job"):
+        assert scored.agents.rank(BEST, by="n")["rank"].tolist() == [1, 2, pd.NA]
+
+
 def test_saved_answers_give_the_ranking_elsewhere_and_name_no_row(server):
     notes(10).agents.rank(BEST)
     out = notes(12).agents.rank(BEST)

@@ -559,7 +559,12 @@ class Audit:
         originals = [self._column.originals[row] for row in self._column.population]
         copies = Counter(originals)
         whole = replace(evidence, answers=census.answers, counts=census.counts)
-        return Variable(whole, self._classes, [copies[originals[at]] for at in evidence.rows])
+        labelled = [originals[at] for at in evidence.rows]
+        # A draw takes each copy by itself. A column of labels came through the merge with them.
+        at_once = Counter(labelled if self._sampling == "given" else set(labelled))
+        return Variable(
+            whole, self._classes, *([n[row] for row in labelled] for n in (copies, at_once))
+        )
 
     def _agreement(self) -> Agreement | None:
         given = self._given()

@@ -141,7 +141,8 @@ def by_metric(runs: Sequence[Answers], metric: Metric) -> list[Measures]:
     scores = np.array(
         [[_score(run, row, metric) for row in range(len(run.errors))] for run in runs]
     )
-    scores = np.nan_to_num(scores, nan=float(np.nan_to_num(scores).min(initial=0)))
+    known = np.nan_to_num(scores)  # If all are 0, that may be the best, as with a negated error.
+    scores = np.nan_to_num(scores, nan=float(known.min(initial=0)) if known.any() else -1)
     if np.isin(scores, (0, 1)).all():
         return [{"score": uncertainty.share(own)} for own in scores]
     found = []

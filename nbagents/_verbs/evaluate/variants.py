@@ -49,6 +49,18 @@ class Options(str):
     def keys(self) -> Iterable[str]:
         return self._given.keys()
 
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._given.items()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._given.get(name, default)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._given
+
+    def __or__(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self._given, **changes}
+
     def __getitem__(self, key: Any) -> Any:
         return self._given[key] if isinstance(key, str) else super().__getitem__(key)
 

@@ -36,8 +36,12 @@ class Entries:
         self._table = table = _table(named, call)
         self.template = template = table.layout.template
         self._items = items = table.items(distinct=False)
-        read = sorted(result_columns.model_columns(named) & {*template.seen})
-        failed = {row: cause for row, (_, cause) in unsent.failed_before(named, read).items()}
+        groups = sorted(groups_by(named, by), key=lambda group: dumps(group[1]))
+        read = {*template.seen, *(groups[0][1] if groups else ())}
+        read &= result_columns.model_columns(named)
+        failed = {
+            row: cause for row, (_, cause) in unsent.failed_before(named, sorted(read)).items()
+        }
         blank = unsent.of(named, template, failed, call.on_missing)
         self.notices = blank.blanks.notices(len(frame))
         self.left_out = dict.fromkeys(blank.skipped, Outcome("skipped"))
@@ -48,7 +52,6 @@ class Entries:
                 cause = f"too long: beside others, a row may have {room:,} characters. Shorten it."
                 self.left_out[row] = Outcome("failed", cause)
 
-        groups = sorted(groups_by(named, by), key=lambda group: dumps(group[1]))
         self.block_names: list[Hashable] = [key for key, _, _ in groups]
         equal: dict[tuple[int, str], list[int]] = {}
         for block, (_, _, rows) in enumerate(groups):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import pydantic
 
 from nbagents._core import row_orders
-from nbagents._core.errors import JobError
+from nbagents._core.errors import JobError, Unanswered
 from nbagents._core.events import Emitter
 from nbagents._core.row_orders import FIELD, LETTERS
 from nbagents._core.state import PENDING
@@ -25,15 +25,15 @@ from nbagents._store import lookups
 from nbagents._tables.merge import field_values
 from nbagents._verbs.group import Group
 from nbagents._verbs.rank.entries import FILES, ROWS, Entries
-from nbagents._verbs.rank.rounds import Shown
-from nbagents._verbs.rank.schedule import Request, Schedule
+from nbagents._verbs.rank.rounds import WHOLE, Shown
+from nbagents._verbs.rank.schedule import Digests, Request, Schedule
 from nbagents._verbs.rank.scores import Order
 
 _REJECTED = "request rejected"
 
 
 class _Verdict(NamedTuple):
-    shown: Request
+    request: Request
     letters: Sequence[str]  # from best to worst
     at: int | None
 
@@ -66,43 +66,64 @@ class Judge:
         for entry, key in enumerate(entries.digests):
             self._of_digest[key].append(entry)
         self._verdicts: dict[str, _Verdict] = {}  # by task key
-        self.errors: dict[Request, str] = {}
+        self.errors: dict[Digests, str] = {}
         self.rounds: list[LiveJob] = []
         self.paused, self._stop = False, list[JobError]()
 
     def recall(self) -> list[list[Request]]:
         """Take in the orders that are stored, and return the rounds that lack some."""
-        rounds = [*self._schedule.rounds()] if self._call.reuse else []
-        requests = dict(sorted(item for found in rounds for item in found.items()))
-        whole = [shown for shown in requests.values() if None not in shown]
-        answered = self._prepared(whole, "").answers()
-        if answered:
+        rounds, store, plan = self._schedule.rounds, self._environment.store, self._plan
+        requests = dict(sorted({k: one for found in rounds for k, one in found.items()}.items()))
+        ours = [key for key, (rows, *_) in requests.items() if 2 * rows.count(None) <= len(rows)]
+        if not self._call.reuse:
+            self._schedule.replace(ours)
+            return []
+        whole = [request for request in requests.values() if None not in request.rows]
+        if answered := self._prepared(whole, "").answers():
             self._run([whole[at] for at in sorted(answered)], "earlier rounds")
         # An order that has lost some of its rows still holds for the others.
-        keys, plan = [key for key, shown in requests.items() if None in shown], self._plan
-        stored = self._environment.store.ask(lookups.answers, plan.identities, keys, plan.accepted)
-        for key, answer in stored.items():
+        partial = [key for key, request in requests.items() if None in request.rows]
+        for key, answer in store.ask(
+            lookups.answers, plan.identities, partial, plan.accepted
+        ).items():
             if not answer.files:  # Without its rows, what its tools read cannot be checked.
                 letters = json.loads(answer.result)[FIELD]
                 self._verdicts[key] = _Verdict(requests[key], letters, answer.at)
+        if plan.since:
+            unused, any_age = [*set(ours) - self._verdicts.keys()], plan.accepted._replace(since=0)
+            self._schedule.replace(store.ask(lookups.answers, plan.identities, unused, any_age))
         lacking = (found for found in rounds if found.keys() - self._verdicts.keys())
-        return [[shown for shown in found.values() if None not in shown] for found in lacking]
+        return [[one for one in found.values() if None not in one.rows] for found in lacking]
 
     def finish(self, requests: Sequence[Request], in_doubt: Sequence[bool]) -> bool:
         """Go on with a round as it was, since its job may have a batch out. Say if it asked."""
-        done = {verdict.shown for verdict in self._verdicts.values()}
+        done = {verdict.request.rows for verdict in self._verdicts.values()}
         wanted = {
-            shown
-            for shown in set(requests) - done - self.errors.keys()
-            if any(in_doubt[entry] for key in shown for entry in self._of_digest[key])
+            rows
+            for rows in {request.rows for request in requests} - done - self.errors.keys()
+            if any(in_doubt[entry] for key in rows for entry in self._of_digest[key])
         }
         if wanted:
-            self._run([shown for shown in requests if shown in wanted or shown in done])
+            self._run([one for one in requests if one.rows in wanted or one.rows in done])
         return bool(wanted)
 
     def ask(self, groups: Sequence[Shown]) -> None:
-        digests = self._entries.digests
-        self._run([*dict.fromkeys(tuple(digests[entry] for entry in one) for one in groups)])
+        digests, blocks = self._entries.digests, self._entries.blocks
+        for (pool, block), rivals in self._rivals().items():
+            name, size = self._pools[block]
+            if pool != name and size > rivals >= WHOLE * size:
+                self._schedule.grown.setdefault(pool, []).append(name)
+        pools = {tuple(digests[at] for at in one): self._pools[blocks[one[0]]] for one in groups}
+        self._run([Request(rows, *pool) for rows, pool in pools.items()])
+
+    @functools.cached_property
+    def _pools(self) -> dict[int, tuple[str, int]]:
+        blocks = defaultdict[int, list[str]](list)
+        for block, key in zip(self._entries.blocks.tolist(), self._entries.digests, strict=True):
+            blocks[block].append(key)
+        return {
+            block: (self._schedule.pool_name(keys), len(keys)) for block, keys in blocks.items()
+        }
 
     def last_job(self) -> LiveJob:
         """A table with nothing to compare gets an empty job."""
@@ -114,25 +135,41 @@ class Judge:
 
     def orders(self) -> list[Order]:
         """Return the same list for the same answers, however they came."""
-        return [order for _, one in sorted(self._verdicts.items()) for order in self._orders(one)]
+        found, rivals, entries = [], self._rivals(), self._entries
+        for _, ((rows, pool, _), letters, _) in sorted(self._verdicts.items()):
+            places = {rows[at]: 0.5 - at / (len(rows) - 1) for at in map(LETTERS.index, letters)}
+            for group in self._groups(places):
+                shown = tuple(places[entries.digests[entry]] for entry in group)
+                found.append(Order(group, shown, rivals[pool, entries.blocks[group[0]]]))
+        return found
+
+    def _rivals(self) -> dict[tuple[str, int], float]:
+        """Estimate how many rows of each block each pool had. Its requests are a sample of it."""
+        seen, sizes, kept = Counter[str](), dict[str, int](), Counter[tuple[str, int]]()
+        blocks = self._entries.blocks.tolist()
+        for (rows, pool, sizes[pool]), *_ in self._verdicts.values():
+            seen[pool] += len(rows)
+            kept.update((pool, blocks[entry]) for key in rows for entry in self._of_digest[key])
+        return {
+            (pool, block): max(
+                sizes[one] * kept[one, block] / seen[one]
+                for one in (pool, *self._schedule.grown.get(pool, ()))
+                if one in seen
+            )
+            for pool, block in kept
+        }
 
     def times(self) -> dict[int, int | None]:
         """Return when each entry's oldest order was given."""
         newest_first = sorted(self._verdicts.values(), key=lambda one: -(one.at or 0))
-        return {e: one.at for one in newest_first for o in self._orders(one) for e in o.rows}
+        return {e: v.at for v in newest_first for one in self._groups(v.request.rows) for e in one}
 
     def failures(self) -> list[tuple[Shown, str]]:
         return [(one, cause) for shown, cause in self.errors.items() for one in self._groups(shown)]
 
     def asked(self) -> set[Shown]:
-        requests = [*self.errors, *(verdict.shown for verdict in self._verdicts.values())]
+        requests = [*self.errors, *(verdict.request.rows for verdict in self._verdicts.values())]
         return {group for shown in requests if None not in shown for group in self._groups(shown)}
-
-    def _orders(self, verdict: _Verdict) -> Iterator[Order]:
-        shown, positions = verdict.shown, [*map(LETTERS.index, verdict.letters)]
-        places = {shown[at]: 0.5 - at / (len(shown) - 1) for at in positions}
-        for rows in self._groups(places):
-            yield Order(rows, tuple(places[self._entries.digests[entry]] for entry in rows))
 
     def _groups(self, digests: Iterable[str | None]) -> Iterator[Shown]:
         """Yield the entries that some rows are in each block, where they are several."""
@@ -141,18 +178,26 @@ class Judge:
             found[self._entries.blocks[entry]].append(entry)
         return (tuple(entries) for entries in found.values() if len(entries) > 1)
 
-    def _prepared(self, requests: Sequence[Any], name: str) -> PreparedCall:
+    def _prepared(self, requests: Sequence[Request], name: str) -> PreparedCall:
         call = dataclasses.replace(self._call, name=name or None)
-        return PreparedCall.of(self._entries.requests(requests), call, self._environment)
+        frame = self._entries.requests([[*map(str, request.rows)] for request in requests])
+        return PreparedCall.of(frame, call, self._environment)
 
-    def _run(self, requests: Sequence[Any], title: str = "") -> None:
+    def _run(self, requests: Sequence[Request], title: str = "") -> None:
         title = title or f"round {len(self.rounds) + 1}"
         prepared = self._prepared(requests, f"{self._tag} {title}: {self._name}")
         keys = prepared.items.keys
         if requests:
-            prepared = _Recorded(**vars(prepared), step=self._schedule.step(keys, requests))
+            step = self._schedule.step(dict(zip(keys, requests, strict=True)))
+            prepared = _Recorded(**vars(prepared), step=step)
         try:
             job, stop = self.jobs.run(prepared), []
+        except Unanswered:
+            raise Unanswered(
+                'reuse="only" sends nothing, and the stored orders do not rank these rows. Leave '
+                "it out, or load the saved answers of this call.",
+                len(self._entries.digests),
+            ) from None
         except JobError as error:
             job, stop = self.jobs.latest, [error]
         self.rounds.append(job)
@@ -162,8 +207,8 @@ class Judge:
                 answer = state.answer(at)
                 self._verdicts[keys[at]] = _Verdict(requests[at], letters, answer and answer.at)
             elif at in state.errors:
-                self.errors[requests[at]] = state.errors[at]
-        left = [requests[at] for at in state.rows(PENDING)]
+                self.errors[requests[at].rows] = state.errors[at]
+        left = [requests[at].rows for at in state.rows(PENDING)]
         if left and self._may_be_one_row(left, cause := state.error or ""):
             self.errors |= dict.fromkeys(left, cause[cause.index(_REJECTED) :])
             self._stop += stop
@@ -172,9 +217,9 @@ class Judge:
         else:
             self.paused = bool(left)
 
-    def _may_be_one_row(self, left: Sequence[Request], cause: str) -> bool:
+    def _may_be_one_row(self, left: Sequence[Digests], cause: str) -> bool:
         """A job blames the server if it rejects all it gets, but that may be one row's requests."""
-        sound = {key for verdict in self._verdicts.values() for key in verdict.shown}
+        sound = {key for verdict in self._verdicts.values() for key in verdict.request.rows}
         return _REJECTED in cause and len(left) <= 2 and not any(map(sound.issuperset, left))
 
 

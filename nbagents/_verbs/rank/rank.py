@@ -14,7 +14,7 @@ from nbagents._core.row_orders import LETTERS
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells
-from nbagents._ui import kernel
+from nbagents._ui.reports import ranking
 from nbagents._verbs import added_columns
 from nbagents._verbs.added_columns import Outcome
 from nbagents._verbs.held_rows import HeldRows
@@ -80,8 +80,8 @@ def rank(
     _announce(ended, judge, call.prefix)
     if not judge.paused and (line := _if_guessing(entries, found)):
         tell(line)
-    if environment.progress and kernel.current() and found["rank"].notna().any():
-        _draw(call.instruction, entries, found, bias, contradictions)
+    if environment.progress and found["rank"].notna().any():
+        ranking.show(call.instruction, _first_rows(entries, found), bias, contradictions)
     return rows.extended(out, names[0])
 
 
@@ -164,12 +164,10 @@ def _if_guessing(entries: Entries, found: pd.DataFrame) -> str | None:
     )
 
 
-def _draw(question: str, entries: Entries, found: pd.DataFrame, *figures: float | None) -> None:
-    from nbagents._ui.reports import ranking
-
+def _first_rows(entries: Entries, found: pd.DataFrame) -> list[tuple[str, float, float, float]]:
     best = found.assign(block=entries.blocks).dropna().sort_values(["rank", "block"]).head(_DRAWN)
     rows = []
     for entry, (place, _, low, high, block) in best.sort_values(["block", "rank"]).iterrows():
         group = f"{entries.block_names[block]}: " * (len(entries.block_names) > 1)
         rows.append((group + entries.label(int(str(entry))), place, low, high))
-    ranking.show(question, rows, *figures)
+    return rows

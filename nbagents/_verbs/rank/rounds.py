@@ -23,6 +23,8 @@ _SHOWINGS, _MOST_SHOWINGS = 6, 14
 _FINALISTS = 3.2  # for each of the best k
 _ANCHORS = 2  # rows with a known place, in a group of new ones
 _CHANCE = 0.5  # the weight of a random draw beside a row's score, in choosing its group
+# Orders within these shares of a block count for no showing, and for a whole one.
+PART, WHOLE = 0.6, 0.8
 _CONSISTENT = 0.02  # contradictions
 _TRIES = 2  # failures beside a row that is known to be sound, after which a row has failed
 _MOST_TRIALS = 40  # pairs that may fail before any order is given
@@ -48,9 +50,11 @@ class Standing:
         self.fit, self.wins = Fit(len(blocks), orders), scores.verdicts(orders)
         self._totals = np.bincount(blocks)[blocks]  # the rows in each one's block
         self._showings = np.zeros(len(blocks))
-        for rows, _ in orders:
-            whole = _bits(min(SIZE, self._totals[rows[0]]))
-            self._showings[[*rows]] += min(1.0, _bits(len(rows)) / whole)
+        for rows, _, rivals in orders:
+            total = self._totals[rows[0]]
+            worth = min(1.0, _bits(len(rows)) / _bits(min(SIZE, total)))
+            # An order within a part of the block says nothing of how that part stands to the rest.
+            self._showings[[*rows]] += worth * np.interp(rivals / total, (PART, WHOLE), (0.01, 1))
         self.compared = self._showings > 0
         self._find_faults(orders, failures)
         self.ranks = scores.ranks(self.fit.scores, blocks, ~self.failed)
@@ -65,7 +69,7 @@ class Standing:
             self._suspect[unproven], blameless = True, blameless + (not unproven)
             tries[unproven] += 1 if len(unproven) == 1 else 0.25 * (len(group) == 2)
         self.failed = tries >= _TRIES
-        self._whole_groups = sum(len(rows) > 2 or self._size == 2 for rows, _ in orders)
+        self._whole_groups = sum(len(rows) > 2 or self._size == 2 for rows, *_ in orders)
         orders_nothing = not orders and sum(len(group) == 2 for group in failures) >= _MOST_TRIALS
         self.hopeless = orders_nothing or blameless > 2 + self._whole_groups  # They are too large.
 

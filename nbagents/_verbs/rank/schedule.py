@@ -8,48 +8,84 @@ only several of the table's rows unlock.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from nbagents._core import row_locks
 from nbagents._core.values import Json, digest, dumps
 from nbagents._store import lookups
 from nbagents._store.store import Store
 
-Request = tuple[str | None, ...]  # the digest of each row as listed, or None if the table lacks it
+Digests = tuple[str | None, ...]  # of some rows as they were listed, or None if the table lacks one
 
 _TAG = 16  # characters
 
 
+class Request(NamedTuple):
+    """A group of rows, and the name and size of the ``pool`` of rows that it was drawn from."""
+
+    rows: Digests
+    pool: str
+    pool_size: int
+
+
 class Schedule:
-    """The rounds of one ``question``, as a table with these ``digests`` can read them."""
+    """The ``rounds`` of one question, each with its requests by their task keys.
+
+    A call that sets stored orders aside begins a generation, in which they no longer count.
+    ``grown`` has the larger pools that each one has become, as rows were added to it.
+    """
 
     def __init__(self, store: Store, question: str, digests: Sequence[str]) -> None:
         self._start, self._digests = f"round {question} ", digests
         steps = store.ask(lookups.table_steps, self._start)
         locks = {dumps(step["lock"]): step["lock"] for step in steps}
         keys = dict(zip(locks, row_locks.unlock_each([*locks.values()], digests), strict=True))
-        self._opened = [(key, step) for step in steps if (key := keys[dumps(step["lock"])])]
-
-    def rounds(self) -> Iterator[dict[str, Request]]:
-        """Yield each round's requests by their task keys, the oldest round first."""
-        tags = {key: {_tag(key, d): d for d in self._digests} for key in dict(self._opened)}
-        for key, step in self._opened:
-            yield {
-                _masked(key, task, names): tuple(map(tags[key].get, names))
-                for task, *names in map(str.split, step["requests"])
+        opened = [(key, step) for step in steps if (key := keys[dumps(step["lock"])])]
+        opened.sort(key=lambda pair: pair[1]["generation"])
+        self._key = opened[0][0] if opened else None
+        self._generation = opened[-1][1]["generation"] if opened else 0
+        self._replaced: Collection[str] = ()
+        tags = {key: {_tag(key, one): one for one in digests} for key in dict(opened)}
+        ended = {
+            _masked(key, task, salt): step["generation"]
+            for key, step in opened
+            for task, salt in map(str.split, step["replaces"])
+        }
+        self.grown: dict[str, list[str]] = {}
+        for pool, larger in (pair for _, step in opened for pair in step["grown"].items()):
+            self.grown.setdefault(pool, []).append(larger)
+        self.rounds = [
+            {
+                task: Request(tuple(map(tags[key].get, names)), pool, int(size))
+                for masked, pool, size, *names in map(str.split, step["requests"])
+                if ended.get(task := _masked(key, masked, *names), 0) <= step["generation"]
             }
+            for key, step in opened
+        ]
+
+    def replace(self, tasks: Collection[str]) -> None:
+        """Have the next step say that later calls are to leave these requests out too."""
+        self._replaced, self._generation = tasks, self._generation + bool(tasks)
 
     @functools.cached_property
     def _lock(self) -> tuple[bytes, Json]:
-        return row_locks.lock(self._digests, self._opened[0][0] if self._opened else None)
+        return row_locks.lock(self._digests, self._key)
 
-    def step(self, tasks: Sequence[str], groups: Sequence[Sequence[str]]) -> tuple[str, Json]:
+    def pool_name(self, digests: Sequence[str]) -> str:
+        return _tag(self._lock[0], digest(" ".join(digests)))
+
+    def step(self, requests: Mapping[str, Request]) -> tuple[str, Json]:
         """Return the name and the value that record a round."""
-        key, lock = self._lock
-        named = ([_tag(key, one) for one in group] for group in groups)
-        pairs = zip(tasks, named, strict=True)
-        requests = [" ".join([_masked(key, task, names), *names]) for task, names in pairs]
-        value = {"lock": lock, "requests": requests}
+        (key, lock), lines = self._lock, []
+        for task, (rows, pool, size) in requests.items():
+            names = [_tag(key, str(one)) for one in rows]
+            lines.append(" ".join([_masked(key, task, *names), pool, str(size), *names]))
+        salted = ((task, _tag(key, task)) for task in sorted(self._replaced))
+        replaces, self._replaced = [f"{_masked(key, t, salt)} {salt}" for t, salt in salted], ()
+        value = {"lock": lock, "generation": self._generation}
+        value |= {"requests": lines, "replaces": replaces}
+        value["grown"] = {pool: larger[-1] for pool, larger in sorted(self.grown.items())}
         return self._start + digest(dumps(value)), value
 
 
@@ -57,7 +93,7 @@ def _tag(key: bytes, digest: str) -> str:
     return row_locks.tag(key, digest)[:_TAG]
 
 
-def _masked(key: bytes, task: str, names: Sequence[str]) -> str:
+def _masked(key: bytes, task: str, *salts: str) -> str:
     """Mask a task's key, or unmask it."""
-    mask = row_locks.tag(key, digest(" ".join(names)))
+    mask = row_locks.tag(key, digest(" ".join(salts)))
     return f"{int(task, 16) ^ int(mask, 16):0{len(task)}x}"

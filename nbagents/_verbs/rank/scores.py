@@ -23,6 +23,7 @@ class Order(NamedTuple):
 
     rows: tuple[int, ...]
     places: tuple[float, ...]
+    rivals: float  # how many of their block's rows were there when they were drawn
 
 
 class Fit:
@@ -34,7 +35,7 @@ class Fit:
         self._lengths = np.array([len(order.rows) for order in orders], int)
         self._rows = np.zeros((len(orders), width), int)
         self._places = np.zeros((len(orders), width))
-        for at, (rows, places) in enumerate(orders):
+        for at, (rows, places, _) in enumerate(orders):
             self._rows[at, : len(rows)], self._places[at, : len(rows)] = rows, places
         self._sorted = np.argsort(self._rows, axis=None, kind="stable")
         self._shown, self._starts = np.unique(self._rows.flat[self._sorted], return_index=True)

@@ -42,6 +42,7 @@ class Sample(NamedTuple):
     mistakes: Iterable[Design]  # each with another wrong value for every row
     weights: Numbers  # how many rows each stands for
     copies: Numbers  # how often a merge has repeated each
+    together: Numbers  # how many of those copies one choice put into the sample
 
 
 class Unfit(Exception):
@@ -118,8 +119,9 @@ def corrected(
         pass  # The answers have no fit, as when all are the same, so the labels stand alone.
 
     unseen = _unseen(fit, sample)
-    undrawn = 1 - 1 / sample.weights  # The draw adds no error where every row is labelled.
-    penalty = unseen * undrawn.mean()
+    # The draw adds no error where every row is labelled.
+    undrawn = (1 - 1 / sample.weights) * sample.together
+    penalty = unseen * (undrawn * sample.together).mean()
     spread = undrawn @ proxy**2 + penalty
     trust = np.clip(undrawn @ (own * proxy) / np.where(spread > 0, spread, np.inf), 0, 1)
     of_source = (sample.copies / sample.weights) @ own**2

@@ -60,6 +60,11 @@ class Formula:
                 start = rows[name].min().normalize()
                 renamed[name] = f"{name} (years since {start:%Y-%m-%d})"
                 rows[renamed[name]] = (rows[name] - start) / _YEAR
+            elif rows[name].dtype == object and pd.to_numeric(rows[name], "coerce").notna().all():
+                raise AgentsError(
+                    f"{name!r} holds numbers as text, as a CSV file gives them. Write "
+                    f"pd.to_numeric({name}) for one slope, or C({name}) for a term for each value."
+                )
             elif rows[name].dtype.kind == "m":
                 renamed[name] = f"{name} (days)"
                 rows[renamed[name]] = rows[name] / _DAY

@@ -52,6 +52,7 @@ def _mean(score: Variable, rows: Sequence[int]) -> list[float]:
         map(design, score.mistakes(labels, np.arange(len(score.values)))),
         score.weights[here],
         score.copies[here],
+        score.together[here],
     )
     estimate, low, high, raw = corrected(sample, design(said), counts)[0]
     return [*np.clip([estimate, low, high], points[0], points[-2]), raw, size]

@@ -60,6 +60,7 @@ def regress(formula: Formula, audited: Variable, others: pd.DataFrame) -> pd.Dat
         (design(audited.rows, wrong, real=False) for wrong in audited.mistakes(labels, used)),
         audited.weights,
         audited.copies,
+        audited.together,
     )
     for alone, among in zip(sample.answers, everything, strict=True):
         if not np.allclose(alone, among[audited.rows], atol=1e-12, equal_nan=True):

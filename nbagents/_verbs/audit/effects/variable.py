@@ -19,7 +19,9 @@ Codes = NDArray[np.int64]  # positions in ``Variable.values``, or -1 for a missi
 class Variable:
     """The values of a single choice. On a scale or a boolean, no class is a missing value."""
 
-    def __init__(self, evidence: Evidence, classes: Classes, copies: Sequence[int]) -> None:
+    def __init__(
+        self, evidence: Evidence, classes: Classes, copies: Sequence[int], together: Sequence[int]
+    ) -> None:
         self.name, self._ordered = str(evidence.classes.name), bool(classes.points)
         named = classes.values[:-1] if classes.none else classes.values
         plain = self._ordered or all(isinstance(value, bool) for value in named)
@@ -27,7 +29,7 @@ class Variable:
         self._plain = plain
         self.answers, self.labels = self._codes(evidence.answers), self._codes(evidence.labels)
         self.rows = np.array(evidence.rows, dtype=np.int64)
-        self.copies = np.array(copies, dtype=float)
+        self.copies, self.together = np.array([copies, together], dtype=float)
         size, counts, weights = len(self.answers), evidence.counts, evidence.weights
         self.counts: Numbers = np.ones(size) if counts is None else counts.astype(float)
         even = np.full(len(self.rows), evidence.size / len(self.rows))
