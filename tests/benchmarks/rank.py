@@ -22,7 +22,8 @@ BEST = "Which is best? {text}"
 
 def measured(seed, *, k=None, added=0, **judging):
     frame, judge = simulated(1000 + added, seed, **judging)
-    options = {"k": k, "seed": seed, "model": judge, "workspace": nbagents.Workspace(store=None)}
+    workspace = nbagents.Workspace(store=None, progress=False)
+    options = {"k": k, "seed": seed, "model": judge, "workspace": workspace}
     if added:
         frame[:1000].agents.rank(BEST, **options)
     before, began = len(judge.turns), time.perf_counter()
@@ -52,11 +53,9 @@ def on_the_local_model(path, size=8):
     print(out.sort_values("rank")[["rank", "rank_low", "rank_high", "label", "text"]].to_csv())
     good, bad = (out["rank"][out.label == label].dropna() for label in ("positive", "negative"))
     right = sum(one < other for one in good for other in bad) / (len(good) * len(bad))
-    print(workspace.sql("SELECT * FROM agent_jobs").to_csv(columns=["name", "status"]))
     print(f"{right:.1%} of positive-negative pairs in order, {time.perf_counter() - began:.0f} s")
     print({name: out.attrs[name] for name in ("position_bias", "contradictions")})
     print(f"Intervals are {(out.rank_high - out.rank_low).mean():.0f} places wide.")
-    print(workspace.jobs().T)
 
 
 if sys.argv[1:]:

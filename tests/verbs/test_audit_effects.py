@@ -181,7 +181,7 @@ def test_rows_that_a_merge_repeats_do_not_narrow_the_interval():
 
 
 def test_a_column_of_labels_that_a_merge_repeats_does_not_narrow_the_interval():
-    out = mapped(table(effects.scores, 400))
+    out = mapped(table(effects.scores, 400, seed=7))
     out["gold"] = out.truth[:40]
     repeated = out.merge(pd.DataFrame({"order": range(5)}), how="cross")
     once, often = (f.agents.audit("v", labels="gold").mean().iloc[0] for f in (out, repeated))
