@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import pydantic
 
@@ -27,19 +27,13 @@ from nbagents._verbs.group import Group
 from nbagents._verbs.rank.entries import FILES, ROWS, Entries
 from nbagents._verbs.rank.rounds import WHOLE, Shown
 from nbagents._verbs.rank.schedule import Digests, Request, Schedule
-from nbagents._verbs.rank.scores import Order
+from nbagents._verbs.rank.verdicts import Verdict, Verdicts
 
 _REJECTED = "request rejected"
 
 
-class _Verdict(NamedTuple):
-    request: Request
-    letters: Sequence[str]  # from best to worst
-    at: int | None
-
-
 class Judge:
-    """One call's jobs, under one cap. ``errors`` has the groups that it got no order for."""
+    """One call's jobs, under one cap."""
 
     def __init__(
         self, entries: Entries, call: Call, environment: Environment, size: int, seed: int
@@ -62,11 +56,7 @@ class Judge:
         self._tag = f"rank {digest(dumps([self._question, entries.digests]))[:6]}"
         self.jobs = Group([self._tag], self._plan, ["rank", opening, seed], entries.digests)
         self._schedule = Schedule(environment.store, self._question, entries.digests)
-        self._of_digest = defaultdict[str | None, list[int]](list)
-        for entry, key in enumerate(entries.digests):
-            self._of_digest[key].append(entry)
-        self._verdicts: dict[str, _Verdict] = {}  # by task key
-        self.errors: dict[Digests, str] = {}
+        self.verdicts = Verdicts(entries, self._schedule.grown)
         self.rounds: list[LiveJob] = []
         self.paused, self._stop = False, list[JobError]()
 
@@ -83,25 +73,27 @@ class Judge:
             self._run([whole[at] for at in sorted(answered)], "earlier rounds")
         # An order that has lost some of its rows still holds for the others.
         partial = [key for key, request in requests.items() if None in request.rows]
-        for key, answer in store.ask(
-            lookups.answers, plan.identities, partial, plan.accepted
-        ).items():
+        stored = store.ask(lookups.answers, plan.identities, partial, plan.accepted)
+        for key, answer in stored.items():
             if not answer.files:  # Without its rows, what its tools read cannot be checked.
                 letters = json.loads(answer.result)[FIELD]
-                self._verdicts[key] = _Verdict(requests[key], letters, answer.at)
+                self.verdicts.given[key] = Verdict(requests[key], letters, answer.at)
         if plan.since:
-            unused, any_age = [*set(ours) - self._verdicts.keys()], plan.accepted._replace(since=0)
+            unused, any_age = (
+                [*set(ours) - self.verdicts.given.keys()],
+                plan.accepted._replace(since=0),
+            )
             self._schedule.replace(store.ask(lookups.answers, plan.identities, unused, any_age))
-        lacking = (found for found in rounds if found.keys() - self._verdicts.keys())
+        lacking = (found for found in rounds if found.keys() - self.verdicts.given.keys())
         return [[one for one in found.values() if None not in one.rows] for found in lacking]
 
     def finish(self, requests: Sequence[Request], in_doubt: Sequence[bool]) -> bool:
         """Go on with a round as it was, since its job may have a batch out. Say if it asked."""
-        done = {verdict.request.rows for verdict in self._verdicts.values()}
+        done = self.verdicts.answered()
         wanted = {
             rows
-            for rows in {request.rows for request in requests} - done - self.errors.keys()
-            if any(in_doubt[entry] for key in rows for entry in self._of_digest[key])
+            for rows in {request.rows for request in requests} - done - self.verdicts.errors.keys()
+            if any(in_doubt[entry] for key in rows for entry in self.verdicts.entries_of[key])
         }
         if wanted:
             self._run([one for one in requests if one.rows in wanted or one.rows in done])
@@ -109,7 +101,7 @@ class Judge:
 
     def ask(self, groups: Sequence[Shown]) -> None:
         digests, blocks = self._entries.digests, self._entries.blocks
-        for (pool, block), rivals in self._rivals().items():
+        for (pool, block), rivals in self.verdicts.rivals().items():
             name, size = self._pools[block]
             if pool != name and size > rivals >= WHOLE * size:
                 self._schedule.grown.setdefault(pool, []).append(name)
@@ -127,56 +119,11 @@ class Judge:
 
     def last_job(self) -> LiveJob:
         """A table with nothing to compare gets an empty job."""
-        if self._stop and not self._verdicts:
+        if self._stop and not self.verdicts.given:
             raise self._stop[0]
         if not self.rounds:
             self._run([])
         return self.rounds[-1]
-
-    def orders(self) -> list[Order]:
-        """Return the same list for the same answers, however they came."""
-        found, rivals, entries = [], self._rivals(), self._entries
-        for _, ((rows, pool, _), letters, _) in sorted(self._verdicts.items()):
-            places = {rows[at]: 0.5 - at / (len(rows) - 1) for at in map(LETTERS.index, letters)}
-            for group in self._groups(places):
-                shown = tuple(places[entries.digests[entry]] for entry in group)
-                found.append(Order(group, shown, rivals[pool, entries.blocks[group[0]]]))
-        return found
-
-    def _rivals(self) -> dict[tuple[str, int], float]:
-        """Estimate how many rows of each block each pool had. Its requests are a sample of it."""
-        seen, sizes, kept = Counter[str](), dict[str, int](), Counter[tuple[str, int]]()
-        blocks = self._entries.blocks.tolist()
-        for (rows, pool, sizes[pool]), *_ in self._verdicts.values():
-            seen[pool] += len(rows)
-            kept.update((pool, blocks[entry]) for key in rows for entry in self._of_digest[key])
-        return {
-            (pool, block): max(
-                sizes[one] * kept[one, block] / seen[one]
-                for one in (pool, *self._schedule.grown.get(pool, ()))
-                if one in seen
-            )
-            for pool, block in kept
-        }
-
-    def times(self) -> dict[int, int | None]:
-        """Return when each entry's oldest order was given."""
-        newest_first = sorted(self._verdicts.values(), key=lambda one: -(one.at or 0))
-        return {e: v.at for v in newest_first for one in self._groups(v.request.rows) for e in one}
-
-    def failures(self) -> list[tuple[Shown, str]]:
-        return [(one, cause) for shown, cause in self.errors.items() for one in self._groups(shown)]
-
-    def asked(self) -> set[Shown]:
-        requests = [*self.errors, *(verdict.request.rows for verdict in self._verdicts.values())]
-        return {group for shown in requests if None not in shown for group in self._groups(shown)}
-
-    def _groups(self, digests: Iterable[str | None]) -> Iterator[Shown]:
-        """Yield the entries that some rows are in each block, where they are several."""
-        found = defaultdict[int, list[int]](list)
-        for entry in (entry for key in digests for entry in self._of_digest[key]):
-            found[self._entries.blocks[entry]].append(entry)
-        return (tuple(entries) for entries in found.values() if len(entries) > 1)
 
     def _prepared(self, requests: Sequence[Request], name: str) -> PreparedCall:
         call = dataclasses.replace(self._call, name=name or None)
@@ -205,12 +152,12 @@ class Judge:
         for at, letters in enumerate(field_values(state, job.corrections(), state.results)[FIELD]):
             if letters is not None:
                 answer = state.answer(at)
-                self._verdicts[keys[at]] = _Verdict(requests[at], letters, answer and answer.at)
+                self.verdicts.given[keys[at]] = Verdict(requests[at], letters, answer and answer.at)
             elif at in state.errors:
-                self.errors[requests[at].rows] = state.errors[at]
+                self.verdicts.errors[requests[at].rows] = state.errors[at]
         left = [requests[at].rows for at in state.rows(PENDING)]
         if left and self._may_be_one_row(left, cause := state.error or ""):
-            self.errors |= dict.fromkeys(left, cause[cause.index(_REJECTED) :])
+            self.verdicts.errors |= dict.fromkeys(left, cause[cause.index(_REJECTED) :])
             self._stop += stop
         elif stop:
             raise stop[0]
@@ -219,7 +166,7 @@ class Judge:
 
     def _may_be_one_row(self, left: Sequence[Digests], cause: str) -> bool:
         """A job blames the server if it rejects all it gets, but that may be one row's requests."""
-        sound = {key for verdict in self._verdicts.values() for key in verdict.request.rows}
+        sound = {key for rows in self.verdicts.answered() for key in rows}
         return _REJECTED in cause and len(left) <= 2 and not any(map(sound.issuperset, left))
 
 

@@ -51,15 +51,15 @@ def rank(
         warn(notice)
 
     def stand() -> Standing:
-        failures = [group for group, _ in judge.failures()]
-        return Standing(entries.blocks, judge.orders(), failures, k, size, seed)
+        failures = [group for group, _ in judge.verdicts.failures()]
+        return Standing(entries.blocks, judge.verdicts.orders(), failures, k, size, seed)
 
     with judge.jobs:
         unfinished, standing = judge.recall(), stand()
         for requests in unfinished:
             if not judge.paused and judge.finish(requests, standing.in_doubt.tolist()):
                 standing = stand()
-        while not judge.paused and (groups := standing.next_round(judge.asked())):
+        while not judge.paused and (groups := standing.next_round(judge.verdicts.asked())):
             judge.ask(groups)
             standing = stand()
         job = judge.last_job()
@@ -72,7 +72,7 @@ def rank(
     new = dict(zip(names, (c for _, c in by_row.reset_index(drop=True).items()), strict=True))
     ended = [entries.left_out.get(row) or outcomes[entry_of[row]] for row in range(len(frame))]
     bias, contradictions = (
-        scores.position_bias(judge.orders()),
+        scores.position_bias(judge.verdicts.orders()),
         scores.contradictions(standing.wins),
     )
     frame.attrs = {**frame.attrs, "position_bias": bias, "contradictions": contradictions}
@@ -98,7 +98,7 @@ def _without(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 def _outcomes(entries: Entries, judge: Judge, standing: Standing) -> list[Outcome]:
     """Say what became of each entry. No rank is final while its block has rows in doubt."""
-    failures, times = judge.failures(), judge.times()
+    failures, times = judge.verdicts.failures(), judge.verdicts.times()
     causes = {entry: cause for group, cause in failures for entry in group}
     open_blocks = set(entries.blocks[standing.in_doubt].tolist())
     state, alone = judge.rounds[-1].state, np.bincount(entries.blocks)[entries.blocks] == 1
