@@ -120,11 +120,11 @@ def test_a_cancel_between_two_steps_stops_the_next(page, held, folder):
 import importlib, os, time
 from unittest import mock
 verb = importlib.import_module("nbagents._verbs.evaluate.evaluate")
-def slowly(*given, score=verb._scored):
+def slowly(*given, score=verb.Answers.of):
     while not os.path.exists("go"):
         time.sleep(0.01)
     return score(*given)
-with mock.patch.object(verb, "_scored", slowly):
+with mock.patch.object(verb.Answers, "of", slowly):
     {EVALUATE}
 """)
     page.sees("between two steps")
