@@ -307,6 +307,12 @@ class LiveJob:
             with self.writing() as writer:
                 Emitter(writer.record)("terms", recipe=recipe)
 
+    def keep_table_step(self, name: str, value: Json) -> None:
+        """Store a step about the whole table, unless the job has it already."""
+        if not self.environment.store.ask(lookups.table_step, name, self.id):
+            with self.writing() as writer:
+                Emitter(writer.record)("step", name=name, value=value)
+
     @contextlib.contextmanager
     def writing(self) -> Iterator[Writer]:
         writer = self.file.acquire(self.state)

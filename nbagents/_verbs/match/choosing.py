@@ -12,7 +12,6 @@ import numpy as np
 
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, suggest
-from nbagents._core.events import Emitter
 from nbagents._core.int_arrays import pack, unpack
 from nbagents._core.state import STATUS_NAMES
 from nbagents._core.template import Template
@@ -137,10 +136,7 @@ class Chooser:
 
     def _store_searches(self) -> None:
         while (job := self._job) and self._searches:
-            name, value = self._searches.popitem()
-            if not self._environment.store.ask(lookups.table_step, name, job.id):
-                with job.writing() as writer:
-                    Emitter(writer.record)("step", name=name, value=value)
+            job.keep_table_step(*self._searches.popitem())
 
     def choose(
         self, nearest: Offered, rows: Sequence[int], size: int, *, many: bool, step: str = ""

@@ -13,7 +13,6 @@ import pydantic
 
 from nbagents._core import row_orders
 from nbagents._core.errors import JobError, Unanswered
-from nbagents._core.events import Emitter
 from nbagents._core.row_orders import FIELD, LETTERS
 from nbagents._core.state import PENDING
 from nbagents._core.values import Json, digest, dumps
@@ -177,10 +176,7 @@ class _Recorded(PreparedCall):
     step: tuple[str, Json]
 
     def before_spending(self, job: Any) -> None:
-        name, value = self.step
-        if not job.environment.store.ask(lookups.table_step, name, job.id):
-            with job.writing() as writer:
-                Emitter(writer.record)("step", name=name, value=value)
+        job.keep_table_step(*self.step)
 
 
 def _each_once(order: list[str], info: pydantic.ValidationInfo) -> list[str]:
