@@ -119,9 +119,16 @@ class Permission:
     kind: Literal["command", "patch", "question", "elicitation", "tool"]
     title: str  # one line
     detail: str = ""  # the command, the diff, the arguments
-    scope: str = ""  # "Approve for the whole job" covers requests of this kind and scope.
+    # What "Approve for the whole job" covers, in words that the person is shown. Without any, it
+    # covers only requests with this title and detail.
+    scope: str = ""
     routine: bool = False  # Only the policy "untrusted", or a function, is asked about it.
     schema: Json | None = None  # of the answer that an elicitation wants
+
+    @classmethod
+    def to_call(cls, tool: str, arguments: str, *, routine: bool = False) -> Permission:
+        scope = f"every call of {tool}, with any arguments"
+        return cls("tool", f"Call {tool}", arguments, scope, routine)
 
 
 @dataclass(frozen=True)

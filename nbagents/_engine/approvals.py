@@ -13,7 +13,7 @@ from typing import Any
 from nbagents._core import loop
 from nbagents._core.errors import AgentsError
 from nbagents._core.state import AgentInfo
-from nbagents._core.values import plain
+from nbagents._core.values import dumps, plain
 from nbagents._core.work import Decision, Permission
 from nbagents._engine.policy_state import state_of
 
@@ -28,7 +28,11 @@ class OpenRequest:
     """The engine's side of a request for approval. Any thread may settle it."""
 
     def __init__(self, permission: Permission) -> None:
-        self.permission, self.scope = permission, (permission.kind, permission.scope)
+        self.permission = permission
+        # A command's title has the model's reason for it, which may differ from row to row.
+        title = "" if permission.kind == "command" else permission.title
+        same = dumps([title, permission.detail, permission.schema])
+        self.scope = permission.kind, permission.scope or same
         self.for_job = False
         self.decision: concurrent.futures.Future[Decision] = concurrent.futures.Future()
 
@@ -49,6 +53,8 @@ class Approval:
         ``"command"``, ``"patch"``, ``"question"``, ``"elicitation"`` or ``"tool"``.
     title, detail
         One line, then the command, diff or arguments in full.
+    covers
+        What ``approve(for_job=True)`` would allow from now on.
     schema
         For an elicitation, the JSON Schema of the answer.
     nickname, role, agent_id, item_id
@@ -63,14 +69,14 @@ class Approval:
     def __init__(self, request: OpenRequest, agent: AgentInfo, item_id: str | None) -> None:
         self._request, permission = request, request.permission
         self.kind, self.title, self.detail = permission.kind, permission.title, permission.detail
-        self.schema = permission.schema
+        self.schema, self.covers = permission.schema, permission.scope or "this same request"
         self.nickname, self.role, self.agent_id = agent.nickname, agent.role, agent.id
         self.item_id = item_id
 
     def approve(self, answer: Any = None, *, for_job: bool = False) -> None:
         """Allow it. A question takes text as ``answer``, and an elicitation a dict.
 
-        ``for_job`` also allows the job's other requests for the same thing.
+        ``for_job`` also allows the job's other requests, as far as ``covers`` says.
 
         Examples
         --------

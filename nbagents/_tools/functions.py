@@ -198,7 +198,7 @@ class _Calls:
         call = functools.partial(self._marked.function, *args, **kwargs)
         if self._options.approval:
             detail = json.dumps(arguments, ensure_ascii=False, indent=2)
-            await require(context, Permission("tool", f"Call {self._name}", detail, self._name))
+            await require(context, Permission.to_call(self._name, detail))
         if not self._options.cache:
             return await self._call(call, arguments, context)
         key = digest(json.dumps(arguments, sort_keys=True))

@@ -9,7 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from nbagents._core.values import dumps, plain
+from nbagents._core.values import plain
 from nbagents._core.work import Context, Decision, Permission
 
 _current: ContextVar[_Call | None] = ContextVar("mcp_call", default=None)
@@ -81,8 +81,7 @@ class Calls:
         schema, url = getattr(params, "requested_schema", None), getattr(params, "url", "")
         title = textwrap.shorten(f"{self._server} asks: {params.message}", 200, placeholder="…")
         detail = f"{params.message}\n{url}".strip()
-        scope = f"{self._server}: {detail} {dumps(schema)}"
-        decision = await self._ask(Permission("elicitation", title, detail, scope, schema=schema))
+        decision = await self._ask(Permission("elicitation", title, detail, schema=schema))
         if decision is None or not decision.approved:
             return ElicitResult(action="decline" if decision else "cancel")
         content = None if schema is None else plain(decision.answer or {})

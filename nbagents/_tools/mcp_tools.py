@@ -118,7 +118,7 @@ class _Connection:
     async def _call(self, client: Any, tool: str, arguments: Json, context: Context) -> str:
         server, name = self._server, _name(self._server.name, tool)
         detail = json.dumps(arguments, ensure_ascii=False, indent=2)
-        await require(context, Permission("tool", f"Call {name}", detail, name, routine=True))
+        await require(context, Permission.to_call(name, detail, routine=True))
         denials: list[str] = []
         try:
             async with self._calls.one(context, denials):

@@ -35,7 +35,8 @@ class Patch(BuiltIn):
         verb = "Delete" if delete else "Create" if before is None else "Edit"
         change = await loop.in_thread(diff, name, before, after)
         routine = context.profile.sandbox != "read-only"
-        await require(context, Permission("patch", f"{verb} {name}", change, routine=routine))
+        scope = f"every request to {verb.lower()} a file in the workspace"
+        await require(context, Permission("patch", f"{verb} {name}", change, scope, routine))
         # Another row may have edited the file meanwhile. Nothing is awaited from here on.
         now = self._text(target)
         if delete and now != before:

@@ -20,6 +20,6 @@ class Questions(BuiltIn):
     async def ask_user(self, context: Context, question: str) -> str:
         """Ask the user, only if the task cannot be done otherwise."""
         title = textwrap.shorten(question, 200, placeholder="…")
-        asked = Permission("question", title, "" if title == question else question, question)
+        asked = Permission("question", title, "" if title == question else question)
         decision = await require(context, asked)
         return as_text(plain(decision.answer)) or "The user agreed, and added nothing."

@@ -108,12 +108,10 @@ class Shell(BuiltIn):
 def _permission(command: str, reason: str, confine: bool, free: bool) -> Permission:
     if confine or free:
         where = "in the sandbox" if confine else "with full access"
-        return Permission("command", f"Run a command {where}", command, where, routine=True)
+        scope = f"every command {where}"
+        return Permission("command", f"Run a command {where}", command, scope, routine=True)
     why = " ".join(reason.split())[:200] or "this machine has none that works"
-    # One approval for the whole job covers this very command, and no other.
-    return Permission(
-        "command", f"Run a command outside the sandbox: {why}", command, f"$ {command}"
-    )
+    return Permission("command", f"Run a command outside the sandbox: {why}", command)
 
 
 def _words(command: str) -> list[str]:

@@ -12,7 +12,7 @@ from nbagents._engine.approvals import Approval
 from nbagents._ui import kernel, markup
 from nbagents._ui.forms import FormField, form_answer, form_fields
 
-_CHOICES = "[y] approve, [a] approve for the whole job, [n] deny: "
+_CHOICES = "[y] approve, [a] approve {} for the whole job, [n] deny: "
 
 
 def ask(request: Approval, waiting: int) -> None:
@@ -39,7 +39,7 @@ def _decide(request: Approval) -> None:
     if request.kind == "question":
         answer = _read("Your answer (none denies it): ")
         return request.approve(answer) if answer else request.deny()
-    choice = _read(_CHOICES).lower()
+    choice = _read(_CHOICES.format(request.covers)).lower()
     if choice in ("n", "no"):
         return request.deny(_read("Reason (optional): "))
     if choice not in ("y", "yes", "a"):

@@ -53,6 +53,24 @@ def test_approving_a_command_outside_the_sandbox_for_the_job_covers_no_other():
     assert job.result()["got"].str.contains("Denied").tolist() == [False, False, True]
 
 
+def test_approving_an_edit_for_the_job_covers_no_deletion_and_no_new_file(folder):
+    for name in "abc":
+        (folder / name).write_text("old")
+    edit = {"old": "old", "new": "new"}
+    patches = [{"path": "a", **edit}, {"path": "b", **edit}, {"path": "c", "delete": True}]
+    model = each_row(lambda _: [call("apply_patch", **one) for one in [*patches, {"path": "d"}]])
+    job = rows(1).agents.submit("{text}", role="worker", model=model)
+    [first] = waiting(job, 1)
+    assert first.covers == "every request to edit a file in the workspace"
+    first.approve(for_job=True)
+    for title in "Delete c", "Create d":
+        [request] = waiting(job, 1)
+        assert request.title == title
+        request.deny()
+    job.result()
+    assert [path.read_text() for path in sorted(folder.glob("?"))] == ["new", "new", "old"]
+
+
 def test_a_waiting_rows_clock_stops(job_time):
     job = sending(1, max_runtime_seconds=1.5)
     [request] = waiting(job, 1)

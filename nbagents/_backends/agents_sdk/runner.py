@@ -81,7 +81,7 @@ class Run(agents.Model, agents.RunHooks[Any]):
         for request in result.interruptions:
             name = request.qualified_name or request.name or "a tool"
             detail = storable(request.arguments or "")
-            decision = await self._context.approve(Permission("tool", f"Call {name}", detail, name))
+            decision = await self._context.approve(Permission.to_call(name, detail))
             if decision.approved:
                 state.approve(request)
             else:
