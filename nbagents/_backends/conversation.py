@@ -9,6 +9,12 @@ from nbagents._core.events import Emitter, Event, history
 from nbagents._core.model import Message, ToolCall
 from nbagents._core.values import Json
 
+_STOPPED = {
+    "cancelled": "(no reply: this turn was cancelled before its work was done)",
+    "failed": "(no reply: this turn failed before its work was done)",
+}
+UNENDED = "(no result: the call had not ended, and may have done a part of its work)"
+
 
 def record(said: Message, endpoint: str, emit: Emitter) -> list[Json]:
     """Record a turn's words. Return the extra keys for the event of each of its calls."""
@@ -22,9 +28,20 @@ def record(said: Message, endpoint: str, emit: Emitter) -> list[Json]:
 
 
 def conversation(transcript: Sequence[Event], endpoint: str) -> list[Message]:
-    """Return the messages so far, for the model at ``endpoint``."""
+    """Return the messages so far, for the model at ``endpoint``. They say where a turn stopped."""
     messages: list[Message] = []
-    events = history(transcript) if transcript else []
+    start = 0
+    for at, event in enumerate(transcript):
+        if event.kind == "closed" and event.data["status"] in _STOPPED:
+            messages += _messages(history(transcript[start:at]), endpoint)
+            start = at
+            if messages and messages[-1].role != "assistant":
+                messages.append(Message("assistant", _STOPPED[event.data["status"]]))
+    return messages + _messages(history(transcript[start:]), endpoint)
+
+
+def _messages(events: Sequence[Event], endpoint: str) -> list[Message]:
+    messages: list[Message] = []
     turn = 0  # the position of the latest assistant message
     for event, following in zip(events, [*events[1:], None], strict=False):
         data, echo = event.data, event.data.get("echo")
@@ -40,7 +57,7 @@ def conversation(transcript: Sequence[Event], endpoint: str) -> list[Message]:
             messages[turn] = dataclasses.replace(messages[turn], calls=calls).with_valid_calls()
             # Every call needs its answer, even one that was cut short or is the fork itself.
             answered = following and following.kind == "tool_result"
-            output = following.data["output"] if following and answered else "(no result)"
+            output = following.data["output"] if following and answered else UNENDED
             messages.append(Message("tool", output, call_id=data["id"]))
         elif event.kind != "tool_result":
             messages.append(Message("user", data["text"], nudge=event.kind != "prompt"))

@@ -39,6 +39,7 @@ class _Child:
     state: Json = field(default_factory=dict)
     closed: bool = False
     collected: bool = False  # The parent has seen how its latest turn ended.
+    alias: str = "\0"  # A fork knows its copy of a child by the name of the original.
 
     @property
     def busy(self) -> bool:
@@ -189,16 +190,19 @@ class SubAgents:
 
     async def _find(self, name: str) -> _Child:
         for child in self._children:
-            if name.strip().casefold() in map(str.casefold, child.known_as.values()):
+            if name.strip().casefold() in map(
+                str.casefold, (*child.known_as.values(), child.alias)
+            ):
                 return child
         if self._recall and (
             earlier := await loop.in_thread(self._recall, self._parent.id, name.strip())
         ):
             agent = self._parent.child(earlier)
-            answers = [event.data["text"] for event in agent.transcript if event.kind == "message"]
+            answers = [e.data["text"] for e in history(agent.transcript) if e.kind == "message"]
             state = {"status": "idle", "message": answers[-1] if answers else None}
             names = {"agent_id": agent.id, "nickname": agent.nickname}
-            self._children.append(child := _Child(agent, names, state=state, collected=True))
+            child = _Child(agent, names, state=state, collected=True, alias=name.strip())
+            self._children.append(child)
             return child
         known = ", ".join(child.known_as["nickname"] for child in self._children) or "none yet"
         raise ToolError(f"You have no agent {name!r}. Your agents: {known}.")

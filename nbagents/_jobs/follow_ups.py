@@ -14,6 +14,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.events import NO_ROW, Event, history
 from nbagents._core.faults import JobFault, RowFault
 from nbagents._core.state import AgentInfo
+from nbagents._core.values import Json
 from nbagents._core.work import Profile, Task
 from nbagents._engine.coordinator import LocalCoordinator
 from nbagents._engine.executor import LocalExecutor
@@ -54,10 +55,14 @@ def find(job: LiveJob, name: str) -> AgentInfo:
         raise
 
 
-def add_agent(job: LiveJob, source: AgentInfo | None) -> AgentInfo:
-    """Add an agent that has no row to finish: a fork of ``source``, or else the lead."""
+def add_agent(job: LiveJob, source: AgentInfo | None, parent: str | None = None) -> AgentInfo:
+    """Add an agent that has no row to finish: a fork of ``source``, or else the lead.
+
+    A fork has its source's parent, unless it is given one.
+    """
     profile = job.plan().config.profile
-    earlier = history(job.file.events(agent=source.id)) if source else []
+    earlier = job.file.events(agent=source.id) if source else []
+    source = dataclasses.replace(source, parent=parent) if source and parent else source
     with job.writing() as writer:
         agent = loop.start(_add(job.coordinator(writer), profile, source, earlier)).result()
     return job.state.agent(agent)
@@ -72,8 +77,9 @@ async def _add(
         coordinator.emitter()("job", status="completed")
         emit("spawned", nickname=nickname, role=profile.role)
     else:
-        emit("spawned", nickname=nickname, role=source.role, parent=source.parent)
-        emit("forked", source=source.nickname, events=[[e.kind, e.data] for e in earlier])
+        chosen: Json = {name: earlier[0].data.get(name) for name in ("model", "effort")}
+        emit("spawned", nickname=nickname, role=source.role, parent=source.parent, **chosen)
+        emit("forked", source=source.nickname, events=[[e.kind, e.data] for e in history(earlier)])
     emit("closed", status="completed")
     return agent
 
@@ -155,11 +161,28 @@ def _assignment(job: LiveJob, agent: AgentInfo, message: str) -> Assignment:
 
 
 def _recall(job: LiveJob, parent: str, name: str) -> Assignment | None:
-    for agent in job.state.agents:
-        named = name.casefold() in (agent.id, agent.nickname.casefold())
-        if named and agent.parent == parent and agent.id not in job.state.live:
-            return _assignment(job, agent, "")
-    return None
+    """A fork gets a copy of its source's child, so that neither conversation changes the other."""
+    agents = job.state.agents
+    named = next((a for a in agents if name.casefold() in (a.id, a.nickname.casefold())), None)
+    if named is None:
+        return None
+    found = _as_child_of(job, job.state.agent(parent), named)
+    if found and found.parent != parent:
+        found = add_agent(job, found, parent)
+    return _assignment(job, found, "") if found and found.id not in job.state.live else None
+
+
+def _as_child_of(job: LiveJob, parent: AgentInfo, named: AgentInfo) -> AgentInfo | None:
+    """Return the agent that a parent knows by a child's name: its own, or its source's."""
+    if named.parent == parent.id:
+        return named
+    agents = job.state.agents
+    source = job.agent(parent.fork_of) if parent.fork_of else None
+    if not source or source.id == parent.parent or agents.index(named) > agents.index(parent):
+        return None
+    theirs = _as_child_of(job, source, named)
+    copies = (a for a in agents if theirs and (a.parent, a.fork_of) == (parent.id, theirs.nickname))
+    return next(copies, theirs)
 
 
 def _lineage(job: LiveJob, agent: AgentInfo) -> tuple[Profile, int]:

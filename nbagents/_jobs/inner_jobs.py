@@ -18,6 +18,8 @@ from nbagents._jobs import registry, running_rows
 from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._store import lookups
 
+KEPT_JOBS = 3  # of a lead's. Each holds all its rows.
+
 
 def _emitter(outer: LiveJob) -> Emitter:
     assert outer.file.writer is not None
@@ -60,6 +62,15 @@ def states(outer: LiveJob) -> Iterator[JobState]:
     for job_id in outer.state.inner_job_ids:
         with contextlib.suppress(AgentsError):  # It was deleted.
             yield registry.open_job(outer.environment, job_id).state
+
+
+def led_by(chat: LiveJob) -> list[LiveJob]:
+    """Return the latest jobs that a conversation's lead has started, in any process."""
+    if not (chat.led or len(chat.state.items)):
+        for job_id in chat.state.inner_job_ids[-KEPT_JOBS:]:
+            with contextlib.suppress(AgentsError):  # It was deleted.
+                chat.led = [*chat.led, registry.open_job(chat.environment, job_id)]
+    return chat.led
 
 
 def with_batches(outer: LiveJob) -> list[LiveJob]:

@@ -16,8 +16,6 @@ from nbagents._core.work import Context, Permission, Tool
 from nbagents._jobs import csv_tool, inner_jobs, launch, registry, report
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 
-_KEPT_JOBS = 3  # Each holds all its rows.
-
 
 @dataclass(frozen=True)
 class CsvJobs:
@@ -36,7 +34,7 @@ class CsvJobs:
     async def _spawn(self, arguments: Json, context: Context) -> str:
         chat = next(job for job in registry.alive() if context.id in job.state.live)
         title = f"Run a job on {arguments.get('csv_path')}"
-        asked = Permission("tool", title, dumps(arguments), csv_tool.TOOL_SPEC.name, routine=True)
+        asked = Permission("tool", title, dumps(arguments), "every job on a file", routine=True)
         if not (decision := await context.approve(asked)).approved:
             raise ToolError(f"The user did not allow it. {decision.reason}")
         starting = asyncio.ensure_future(loop.in_thread(self._start, arguments, chat, context))
@@ -53,6 +51,7 @@ class CsvJobs:
         return dumps(report.summary(job.state))
 
     def _start(self, arguments: Json, chat: LiveJob, context: Context) -> LiveJob:
+        earlier = inner_jobs.led_by(chat)
         try:
             prepared = csv_tool.prepare(arguments, chat.environment, model=context.profile.model)
             job, began = launch.start(
@@ -63,8 +62,8 @@ class CsvJobs:
             )
         except AgentsError as error:
             raise ToolError(str(error)) from None
-        others = [other for other in chat.led if other is not job]
-        chat.led = [*others[1 - _KEPT_JOBS :], job]
+        others = [other for other in earlier if other is not job]
+        chat.led = [*others[1 - inner_jobs.KEPT_JOBS :], job]
         if began:
             self.show(job, chat)
         return job

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from nbagents._core.model import Message
 
 _SAID_NOTHING = Message("assistant", "(no reply)")
-_AFTER_TOOLS = Message("assistant", "Done.")
 
 
 def alternating(messages: Sequence[Message]) -> Iterator[Message]:
@@ -15,7 +14,7 @@ def alternating(messages: Sequence[Message]) -> Iterator[Message]:
     previous = "assistant"
     for message in messages:
         if message.role == "user" and previous != "assistant":
-            yield _AFTER_TOOLS if previous == "tool" else _SAID_NOTHING
+            yield _SAID_NOTHING
         empty = message.role == "assistant" and not message.calls and not message.text.strip()
         yield _SAID_NOTHING if empty else message
         previous = message.role

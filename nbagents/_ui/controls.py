@@ -13,7 +13,7 @@ from nbagents._core.events import NO_ROW, Event
 from nbagents._core.state import FAILED, PENDING, AgentInfo
 from nbagents._core.values import Json
 from nbagents._engine.approvals import Approval
-from nbagents._jobs import follow_ups, launch
+from nbagents._jobs import follow_ups, inner_jobs, launch
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._ui.steps import Steps
@@ -101,7 +101,7 @@ class Controls:
 
     def led(self) -> list[Controls]:
         """Return the latest jobs that this conversation's lead has started."""
-        return [] if self.streamed else [Controls(job) for job in self.job.led]
+        return [] if self.streamed else [Controls(job) for job in inner_jobs.led_by(self.job)]
 
     def with_agent(self, agent_id: str) -> Controls:
         """Return the job that has an agent: this one, a part, or one that its lead has started."""

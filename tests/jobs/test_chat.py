@@ -1,6 +1,8 @@
 """Conversations: a lead agent, follow-ups and forks."""
 
+import asyncio
 import json
+import threading
 
 import pandas as pd
 import pytest
@@ -42,8 +44,29 @@ def test_a_lead_delegates_by_role_and_reaches_the_same_child_in_a_later_turn():
 
     lead = nbagents.chat(model=ScriptedModel(script))
     assert (lead.send("start"), lead.send("again")) == ("look", "look / closer")
-    assert lead.job.send("Ash", "and you?") == "look / closer / and you?"
     assert lead.send("fork").startswith("fork / You are Birch")
+    other = lead.fork()
+    assert [other.send("again"), other.send("again")] == [f"look{' / closer' * n}" for n in (2, 3)]
+    assert other.fork().send("again") == f"look{' / closer' * 4}"
+    assert lead.job.send("Ash", "and you?") == "look / closer / and you?"
+
+
+def test_after_a_cancel_the_model_is_told_that_its_turn_was_cut_short(server):
+    started = threading.Event()
+
+    async def slow() -> str:
+        started.set()
+        await asyncio.Event().wait()
+
+    server.script = lambda seen: "Sorry." if len(seen.messages) > 2 else calls("slow")
+    lead = nbagents.chat(tools=[slow])
+    threading.Thread(target=lambda: started.wait() and lead.job.cancel()).start()
+    with pytest.raises(nbagents.AgentsError):
+        lead.send("Go.")
+    assert lead.send("Did you finish?") == "Sorry."
+    result, turn, _ = (message["content"] for message in server.requests[-1].messages[-3:])
+    assert "had not ended" in result
+    assert "cancelled" in turn
 
 
 def test_a_lead_runs_a_csv_job_inside_its_own_budget(server, folder):

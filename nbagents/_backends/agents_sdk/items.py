@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from nbagents._backends.conversation import UNENDED
 from nbagents._backends.external import storable
 from nbagents._core.events import Event, history
 from nbagents._core.faults import ToolBroken
@@ -23,7 +24,7 @@ def replay(transcript: Sequence[Event]) -> list[Json]:
     items: list[Json] = []
     for _, kind, _, _, data in events:
         if kind == "tool_call":
-            call, output = {"call_id": data["id"]}, outputs.get(data["id"], "(no result)")
+            call, output = {"call_id": data["id"]}, outputs.get(data["id"], UNENDED)
             named = {"name": data["name"], "arguments": data["arguments"]}
             items.append({"type": "function_call", **call, **named})
             items.append({"type": "function_call_output", **call, "output": output})
