@@ -39,7 +39,11 @@ class _Child:
     state: Json = field(default_factory=dict)
     closed: bool = False
     collected: bool = False  # The parent has seen how its latest turn ended.
-    alias: str = "\0"  # A fork knows its copy of a child by the name of the original.
+    aliases: Sequence[str] = ()  # A fork knows its copy of a child by the name of the original.
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.known_as.values(), *self.aliases]
 
     @property
     def busy(self) -> bool:
@@ -190,9 +194,7 @@ class SubAgents:
 
     async def _find(self, name: str) -> _Child:
         for child in self._children:
-            if name.strip().casefold() in map(
-                str.casefold, (*child.known_as.values(), child.alias)
-            ):
+            if name.strip().casefold() in map(str.casefold, child.names):
                 return child
         if self._recall and (
             earlier := await loop.in_thread(self._recall, self._parent.id, name.strip())
@@ -201,7 +203,7 @@ class SubAgents:
             answers = [e.data["text"] for e in history(agent.transcript) if e.kind == "message"]
             state = {"status": "idle", "message": answers[-1] if answers else None}
             names = {"agent_id": agent.id, "nickname": agent.nickname}
-            child = _Child(agent, names, state=state, collected=True, alias=name.strip())
+            child = _Child(agent, names, state=state, collected=True, aliases=[name.strip()])
             self._children.append(child)
             return child
         known = ", ".join(child.known_as["nickname"] for child in self._children) or "none yet"

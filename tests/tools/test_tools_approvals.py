@@ -59,7 +59,8 @@ def test_approving_an_edit_for_the_job_covers_no_deletion_and_no_new_file(folder
     edit = {"old": "old", "new": "new"}
     patches = [{"path": "a", **edit}, {"path": "b", **edit}, {"path": "c", "delete": True}]
     model = each_row(lambda _: [call("apply_patch", **one) for one in [*patches, {"path": "d"}]])
-    job = rows(1).agents.submit("{text}", role="worker", model=model)
+    where = workspace(sandbox="workspace-write", approval="untrusted")
+    job = rows(1).agents.submit("{text}", role="worker", model=model, workspace=where)
     [first] = waiting(job, 1)
     assert first.covers == "every request to edit a file in the workspace"
     first.approve(for_job=True)
