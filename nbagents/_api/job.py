@@ -35,7 +35,7 @@ from nbagents._jobs import (
     report,
 )
 from nbagents._jobs.environment import Environment
-from nbagents._jobs.live_job import CANCELLED, LiveJob, no_item
+from nbagents._jobs.live_job import CANCELLED, LiveJob
 from nbagents._store import lookups
 from nbagents._ui import reviews, waiting
 from nbagents._ui.subset import show_subset
@@ -353,6 +353,7 @@ class Job:
 
         For many rows, pass a frame that is indexed by item id and has a column for each field.
         The frame marks corrections in ``result_corrected``; ``result_json`` stays the model's.
+        The job of a ``match`` takes ``match_index=``, and that of a ``dedupe`` ``duplicates=``.
 
         Examples
         --------
@@ -365,10 +366,8 @@ class Job:
             if fields:
                 raise AgentsError("Give correct() a frame, or one item id with its fields.")
             values = corrected_frame.changes(self._job, item_id)
-        elif str(item_id) in self._state.items.ids:
-            values = {self._state.items.ids.index(str(item_id)): plain(fields)}
         else:
-            raise no_item(item_id)
+            values = {self._job.row_of(plain(item_id)): plain(fields)}
         reviews.correct(self._job, values)
 
     def send(self, agent: str, message: str) -> str:

@@ -337,6 +337,11 @@ class LiveJob:
             self._corrected = notes, job_corrections.read(self.state, store, notes)
         return self._corrected[1]
 
+    def row_of(self, item_id: object) -> int:
+        if str(item_id) not in self.state.items.ids:
+            raise no_item(item_id)
+        return self.state.items.ids.index(str(item_id))
+
     def correct(self, values: Mapping[int, Mapping[str, Any]]) -> None:
         job_corrections.write(self.state, self.environment.store, values)
 

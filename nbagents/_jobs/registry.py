@@ -23,11 +23,13 @@ from nbagents._core.state import JobState
 from nbagents._core.values import Json
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.links import prompt
 from nbagents._jobs.live_job import INTERRUPTED, LiveJob
 from nbagents._jobs.weak_records import WeakCall, WeakEnvironment
 from nbagents._store import lookups
 
 _EXIT_SECONDS = 5
+_OF_LINKS = "nbagents._jobs.links.job:LinkJob"
 _STREAMED = "nbagents._jobs.streaming.job:StreamedJob"  # It needs Arrow, and starts jobs itself.
 
 
@@ -60,12 +62,17 @@ def add(state: JobState, environment: Environment) -> LiveJob:
     path = environment.store.file(state.info.id).path
     known = _entries.get(path)
     call = known and (known.unfinished or (known.call and known.call.get()))
-    kind = pkgutil.resolve_name(_STREAMED) if state.info.stream else LiveJob
-    job: LiveJob = kind(state, environment, call or None)
+    job = _kind(state)(state, environment, call or None)
     entry = _Entry(weakref.ref(job), WeakEnvironment(environment), state.info.layout)
     _entries.setdefault(path, entry)
     _entries[path].job = weakref.ref(job)
     return job
+
+
+def _kind(state: JobState) -> type[LiveJob]:
+    of_links = prompt.question_of(state.info) is not None
+    name = _STREAMED if state.info.stream else _OF_LINKS if of_links else None
+    return pkgutil.resolve_name(name) if name else LiveJob
 
 
 def started(job: LiveJob) -> None:

@@ -49,10 +49,9 @@ class HeldRows:
         return self.filtered(kept)
 
     def audit(self, column: Hashable, *options: Any) -> Audit:
-        from nbagents._verbs.audit.audit import Audit
-        from nbagents._verbs.match.pairs import for_audit
+        from nbagents._verbs.match.audit import of_links_or_column
 
-        return Audit(*for_audit(self.frame, column), *options)
+        return of_links_or_column(self.frame, column, *options)
 
     def asking(self, call: Call) -> Call:
         """Return a call with ``{column}`` placeholders as it is to run on these rows."""

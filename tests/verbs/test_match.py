@@ -6,44 +6,16 @@ import re
 import pandas as pd
 import pytest
 from support import ROOT
-from support.server import Say
+from support.linking import SAME, by_code, tables
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
 from nbagents._verbs.match.groups import groups
 
-SAME = "Is it the same?"
-
-
-def code(text):
-    return re.findall(r"\d{3,}", text)[:1]
-
-
-def offered(seen):
-    return dict(re.findall(r"^(\d+)\. (.*)$", seen.prompt, re.M))
-
 
 @pytest.fixture(autouse=True)
 def _by_code(server):
-    """A model for which two texts are the same if they have the same number."""
-
-    def script(seen):
-        record = re.search("Record:\n(.*)", seen.prompt)[1]
-        if "refuse" in record:
-            return Say("", finish="content_filter")
-        picks = [number for number, text in offered(seen).items() if code(text) == code(record)]
-        return {"pick": picks if "numbers" in seen.prompt else [*picks, "none"][0]}
-
-    server.script = script
-
-
-def tables(size=40):
-    chance = random.Random(0)
-    words = ["".join(chance.choices("abcdefghijklmnop", k=7)) for _ in range(size)]
-    names = [f"{word} lamp {100 + n}" for n, word in enumerate(words)]
-    right = pd.DataFrame({"name": names, "sku": [2**60 + n for n in range(size)]})
-    left = pd.DataFrame({"name": [name.upper().replace(" ", "-") for name in names]})
-    return left.set_axis(range(size, 0, -1)), right.set_axis([f"r{n}" for n in range(size)])
+    server.script = by_code
 
 
 def test_the_left_frame_gets_the_matched_rows_and_no_match_is_not_failure(server):
@@ -126,24 +98,6 @@ def test_an_embedder_finds_a_candidate_by_meaning_and_embeds_each_text_once(serv
         left[:1].agents.match(right, SAME, on="name", embedder=hosted)
     assert len(server.embedded) == 41
     assert nbagents.sql("FROM agents").cost.sum() == pytest.approx(410 * 0.02e-6)
-
-
-def test_a_correction_holds_through_a_shuffle_and_is_reported_when_its_candidates_change():
-    left, right = tables(5)
-    job = left.agents.match(right, SAME, on="name").agents.job
-    job.correct(job.items().item_id[0], pick="none")
-    out = left[::-1].agents.match(right[::-1], SAME, on="name")
-    assert out.match_index.isna().tolist() == [False] * 4 + [True]
-    with pytest.warns(AgentsWarning, match="not applied"):
-        left.agents.match(right.replace(right.name["r3"], "other 103"), SAME, on="name")
-
-
-def test_an_audit_shows_pairs_and_gives_precision():
-    left, right = tables()
-    audit = left.agents.match(right, SAME, on="name").agents.audit("match_index")
-    assert list(audit.sample) == ["name", "name_match"]
-    audit.record({label: label > 10 for label in audit.sample.index})
-    assert audit.accuracy().estimate == 0.75
 
 
 def test_a_batch_and_a_cap(server):

@@ -14,9 +14,9 @@ from nbagents._tables.layout import ATTRS_KEY
 from nbagents._verbs.audit.audit import Audit, checked
 from nbagents._verbs.audit.labels import Labels
 from nbagents._verbs.audit.table_column import Frames, TableColumn, concatenated
+from nbagents._verbs.match.audit import of_links_or_column
 from nbagents._verbs.match.choosing import PAIRS
 from nbagents._verbs.match.dedupe import IS_DUPLICATE
-from nbagents._verbs.match.pairs import for_audit
 
 _HELD_ROWS, _HELD_BYTES = 20_000, 100_000_000
 
@@ -36,7 +36,7 @@ def of_batches(
     n, seed = checked(n, seed, labels, sampling, coder)
     if (whole := _if_small(frames)) is not None:
         whole.attrs = attrs
-        return Audit(*for_audit(whole, column), n, seed, workspace, labels, sampling, coder)
+        return of_links_or_column(whole, column, n, seed, workspace, labels, sampling, coder)
     links = attrs.get(ATTRS_KEY, {}).get(PAIRS)
     if links and (str(column) == links["by"] or str(column).endswith(IS_DUPLICATE)):
         raise AgentsError(

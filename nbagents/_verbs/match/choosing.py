@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, suggest
@@ -19,6 +20,10 @@ from nbagents._core.values import Json, digest, dumps
 from nbagents._jobs import embeddings
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.links import prompt
+from nbagents._jobs.links.corrections import Correction
+from nbagents._jobs.links.job import LinkJob
+from nbagents._jobs.links.targets import TableTargets, Target
 from nbagents._jobs.live_job import LiveJob
 from nbagents._jobs.plan import Plan
 from nbagents._jobs.prepared_call import PreparedCall
@@ -32,20 +37,15 @@ from nbagents._verbs.match.search import Search, Side
 PAIRS = "pairs"  # in attrs: what an audit needs to put the linked rows side by side
 
 _MOST_CANDIDATES, _ID_CHARACTERS = 100, 60
-_PREFIX, _FIELD, _NONE = "match_", "pick", "none"
-_LAYOUT = "\n\nRecord:\n{match_record}\n\nCandidates, in no order:\n{match_candidates}\n\n"
-_ONE = 'Set "pick" to the number of the candidate for which that holds, or to "none".'
-_SEVERAL = 'Set "pick" to the numbers of all candidates for which that holds. It may be empty.'
 
 Offered = Mapping[int, Sequence[int]]  # by record, its candidates in the order that they are shown
 
 
 @dataclass(frozen=True)
 class Choice(added_columns.Outcome):
-    """What became of one row. ``picked`` has records, and is None without an answer."""
+    """What became of one row. ``picked`` has the model's records, or None without an answer."""
 
     picked: Sequence[int] | None = None
-    corrected: bool = False
     confidence: float | None = None
 
 
@@ -70,7 +70,10 @@ class Chooser:
         Template.parse(call.instruction, list(left.frame.columns))
         added_columns.check(call, len(left.frame))
         self._call = dataclasses.replace(
-            call, columns=None, output_csv_path=None, output_schema={_FIELD: ["1", _NONE]}
+            call,
+            columns=None,
+            output_csv_path=None,
+            output_schema={prompt.FIELD: ["1", prompt.NONE]},
         )
         self._environment = environment
         same_call = digest(dumps([call.instruction, left.shown, self.right.shown]))[:6]
@@ -80,6 +83,8 @@ class Chooser:
         self.jobs = Group([f"{verb} {same_call}"], plan, [verb, call.instruction], rows)
         self._embedder, self._two_tables, self._plan = embedder, bool(right), plan
         self._job: LiveJob | None = None  # the latest to choose
+        self._table = TableTargets(self.right.frame, self.right.columns)
+        self._held: dict[LinkJob, list[int]] = {}  # the left rows of each job
         self._searches: dict[str, Json] = {}  # those that no job has stored yet, by name
 
     @functools.cached_property
@@ -140,7 +145,7 @@ class Chooser:
 
     def choose(
         self, nearest: Offered, rows: Sequence[int], size: int, *, many: bool, step: str = ""
-    ) -> tuple[dict[int, Choice], LiveJob]:
+    ) -> tuple[dict[int, Choice], LinkJob]:
         """Ask about those of these rows that have candidates, in one job."""
         left, shown = self.left, self.right.shown
         offered = {  # The search's ranking would sway the model.
@@ -153,15 +158,20 @@ class Chooser:
             else Choice("completed", picked=[])
             for row in rows
         }
-        asked = [row for row in rows if offered.get(left.of_row[row])]
-        job = self._job = self.jobs.run(self._prepared(asked, offered, size, many, step))
+        # The first job also holds the rows without candidates, so that a person can link them.
+        held = [row for row in rows if offered.get(left.of_row[row]) or not step]
+        held = [row for row in held if left.of_row[row] != NO_RECORD]
+        job = self._job = self.jobs.run(self._prepared(held, offered, size, many, step))
+        assert isinstance(job, LinkJob)
+        job.table, self._held[job] = self._table, held
         self._store_searches()
-        state, corrections = job.state, job.corrections()
-        rated = confidence_columns(state, _FIELD, corrections, state.results).values()
-        sure = next(iter(rated), [None] * len(asked))
-        for at, pick in enumerate(field_values(state, corrections, state.results)[_FIELD]):
-            near = offered[left.of_row[asked[at]]]
-            numbers = [int(n) for n in (pick if many else [pick]) or () if n not in (None, _NONE)]
+        state = job.state
+        rated = confidence_columns(state, prompt.FIELD, {}, state.results).values()
+        sure = next(iter(rated), [None] * len(held))
+        for at, pick in enumerate(field_values(state, {}, state.results)[prompt.FIELD]):
+            if not (near := offered.get(left.of_row[held[at]])):
+                continue
+            numbers = prompt.numbers_in(pick)
             if pick is None:
                 choice = Choice(STATUS_NAMES[state.statuses[at]], state.errors.get(at))
             elif (highest := max(numbers, default=0)) > len(near):
@@ -169,37 +179,75 @@ class Chooser:
                 choice = Choice("failed", error)
             else:
                 picked, answer = [near[n - 1] for n in numbers], state.answer(at)
-                when = answer.at if answer else None
-                choice = Choice("completed", None, when, picked, at in corrections, sure[at])
-            choices[asked[at]] = choice
+                choice = Choice("completed", None, answer.at if answer else None, picked, sure[at])
+            choices[held[at]] = choice
         return choices, job
+
+    def corrections(self, job: LinkJob) -> dict[int, Correction]:
+        """Return the corrections of a job's rows, by their position in the left table."""
+        return {self._held[job][at]: one for at, one in job.link_corrections().by_row.items()}
 
     def _prepared(
         self, rows: Sequence[int], offered: Offered, size: int, many: bool, step: str
     ) -> PreparedCall:
         left, shown, call = self.left, self.right.shown, self._call
         records = [left.of_row[row] for row in rows]
-        frame = left.frame.take(np.array(rows, int)).assign(
-            match_item=[left.texts[record][:_ID_CHARACTERS] for record in records],
-            match_record=[left.shown[record] for record in records],
-            match_candidates=[
-                "\n".join(f"{n}. {shown[at]}" for n, at in enumerate(offered[record], 1))
-                for record in records
-            ],
-        )
-        numbers = [str(number) for number in range(1, size + 1)]
-        several = {"type": "array", "items": {"type": "string", "enum": numbers}}
-        pick = several if many else {"type": "string", "enum": [*numbers, _NONE]}
+        candidates = [[shown[at] for at in offered.get(record, ())] for record in records]
+        columns = {
+            prompt.ITEM: [left.texts[record][:_ID_CHARACTERS] for record in records],
+            prompt.RECORD: [left.shown[record] for record in records],
+            prompt.CANDIDATES: [*map(prompt.numbered, candidates)],
+        }
         asking = dataclasses.replace(
             call,
-            instruction=call.instruction + _LAYOUT + (_SEVERAL if many else _ONE),
-            output_schema={"type": "object", "properties": {_FIELD: pick}, "required": [_FIELD]},
-            # With an id, a correction is reported when its row's candidates have changed.
-            id_column="match_item" if call.id_column is None else call.id_column,
-            prefix=_PREFIX,
+            instruction=prompt.instruction(call.instruction, many=many),
+            output_schema=prompt.schema(size, many=many),
+            id_column=prompt.ITEM if call.id_column is None else call.id_column,
+            prefix=prompt.PREFIX,
             name=self._name + step,
         )
-        return PreparedCall.of(frame, asking, self._environment)
+        frame = left.frame.take(np.array(rows, int)).assign(**columns)
+        prepared = PreparedCall.of(frame, asking, self._environment)
+        alone = {at for at, texts in enumerate(candidates) if not texts} - prepared.unsent.rows
+        unsent = dataclasses.replace(prepared.unsent, skipped=sorted(alone))
+        return _Prepared(prepared.plan, prepared.table, prepared.items, unsent, self._table)
+
+
+@dataclass(frozen=True)
+class _Prepared(PreparedCall):
+    """A call whose rows can be corrected while they run."""
+
+    targets: TableTargets
+
+    def before_spending(self, job: LinkJob) -> None:
+        job.table = self.targets
+
+
+def settled(choices: Sequence[Choice], corrections: Mapping[int, Correction]) -> list[Choice]:
+    """Return the choices with each corrected row as completed, and without its confidence."""
+    named = {row for row, correction in corrections.items() if correction.chosen is not None}
+    return [
+        Choice("completed", at=choice.at, picked=choice.picked or []) if row in named else choice
+        for row, choice in enumerate(choices)
+    ]
+
+
+def rows_meant(table: Records, block: str, targets: Sequence[Target]) -> list[int]:
+    """A record that several blocks have stands for its rows in this block."""
+    rows = []
+    for target in targets:
+        known = (row for row in target.rows if table.of_row[row] != NO_RECORD)
+        rows += [row for row in known if table.blocks[table.of_row[row]] == block] or target.rows
+    return rows
+
+
+def unapplied(corrections: Mapping[int, Correction], index: pd.Index[Any]) -> list[str]:
+    if not (rows := [row for row, one in corrections.items() if one.chosen is None]):
+        return []
+    return [
+        f"{len(rows):,} corrections are not applied, such as that of row {index[min(rows)]}: the "
+        "row that they name has changed or is gone. Correct those rows again, or withdraw them."
+    ]
 
 
 def misnumbered(choices: Sequence[Choice]) -> list[str]:

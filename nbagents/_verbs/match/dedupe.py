@@ -11,10 +11,19 @@ from nbagents._api.job import announce
 from nbagents._core.errors import AgentsError, warn
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.links.corrections import Correction
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._verbs.added_columns import with_columns
-from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered
+from nbagents._verbs.match.choosing import (
+    PAIRS,
+    Choice,
+    Chooser,
+    misnumbered,
+    rows_meant,
+    settled,
+    unapplied,
+)
 from nbagents._verbs.match.groups import BY_A_PERSON, groups
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
 
@@ -35,6 +44,8 @@ def dedupe(
     again = frame.attrs.get(ATTRS_KEY, {}).get(PAIRS, {}).get("by") == by
     if (taken := {by, flag}.intersection(cells.headers(frame))) and not again:
         raise AgentsError(f"The table has a column {min(taken)!r} already. Rename or drop it.")
+    by_model = f"{by}_by_model"
+    frame = frame.drop(columns=[by_model] * again, errors="ignore")
     records = Records.of(frame, "given", on, block, listed(call.columns), embedder)
     chooser = Chooser(records, None, call, environment, candidates, embedder)
     with chooser.jobs:
@@ -44,10 +55,10 @@ def dedupe(
     chooser.jobs.end()
     announce(job)
 
-    votes = _votes(records, nearest, choices)
+    corrections, said = chooser.corrections(job), _votes(records, nearest, choices)
+    votes, choices = said | _votes_of_people(records, corrections), settled(choices, corrections)
     group = groups(len(records.texts), votes)
-    keys = [-1 - row if r == NO_RECORD else group[r] for row, r in enumerate(records.of_row)]
-    numbers = pd.Series(pd.factorize(pd.Series(keys, dtype=int))[0])
+    numbers = _numbers(records, group)
     unknown = pd.Series([c.picked is None and c.status != "skipped" for c in choices], dtype=bool)
     later = numbers.duplicated()
     # A row without an answer is known only by the links that other rows made to it.
@@ -55,7 +66,9 @@ def dedupe(
         by: numbers.astype("Int64").mask(unknown & ~numbers.duplicated(keep=False)),
         flag: later.astype("boolean").mask(unknown & ~later),
     }
-    notices = misnumbered(choices)
+    if corrections:
+        new[by_model] = _numbers(records, groups(len(records.texts), said))
+    notices = [*misnumbered(choices), *unapplied(corrections, frame.index)]
     apart = {frozenset(p) for p, vote in votes.items() if vote > 0 and group[p[0]] != group[p[1]]}
     if apart := {pair for pair in apart if not _overruled(votes, *pair)}:
         one, other = (frame.index[records.rows[record][0]] for record in min(map(sorted, apart)))
@@ -65,7 +78,8 @@ def dedupe(
         )
     if notices:
         warn(" ".join(notices))
-    pairs = {"question": call.instruction, "by": by, "left": records.columns}
+    pairs = {"question": call.instruction, "job": job.id, "by": by, "left": records.columns}
+    pairs |= {"by_model": by_model} if corrections else {}
     return with_columns(frame, new, choices, job, call, **{PAIRS: pairs})
 
 
@@ -75,11 +89,29 @@ def _votes(
     """A candidate that was shown and not picked counts against, as a picked one counts for."""
     votes = {}
     for record, rows in enumerate(records.rows):
-        choice = max((choices[row] for row in rows), key=lambda choice: choice.corrected)
-        weight = BY_A_PERSON if choice.corrected else 1
+        choice = choices[rows[0]]
         for other in nearest[record] if choice.picked is not None else ():
-            votes[record, other] = weight if other in (choice.picked or ()) else -weight
+            votes[record, other] = 1 if other in (choice.picked or ()) else -1
     return votes
+
+
+def _votes_of_people(
+    records: Records, corrections: Mapping[int, Correction]
+) -> dict[tuple[int, int], int]:
+    votes = {}
+    for row, correction in corrections.items():
+        record = records.of_row[row]
+        for targets, sign in (correction.refused, -1), (correction.chosen or (), 1):
+            rows = rows_meant(records, records.blocks[record], targets)
+            for other in {records.of_row[other] for other in rows} - {NO_RECORD, record}:
+                votes[record, other] = sign * BY_A_PERSON
+    return votes
+
+
+def _numbers(records: Records, group: Sequence[int]) -> pd.Series[int]:
+    """Number the rows' groups in the order of the table."""
+    keys = [-1 - row if r == NO_RECORD else group[r] for row, r in enumerate(records.of_row)]
+    return pd.Series(pd.factorize(pd.Series(keys, dtype=int))[0])
 
 
 def _overruled(votes: Mapping[tuple[int, int], int], one: int, other: int) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,19 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.values import dumps, plain
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.links.corrections import Correction
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
 from nbagents._verbs.added_columns import with_columns
-from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered
+from nbagents._verbs.match.choosing import (
+    PAIRS,
+    Choice,
+    Chooser,
+    misnumbered,
+    rows_meant,
+    settled,
+    unapplied,
+)
 from nbagents._verbs.match.missed import missed_matches
 from nbagents._verbs.match.records import Records, listed
 
@@ -61,28 +70,49 @@ def match(
         chooser.jobs.main = job
     chooser.jobs.end()
 
-    found = [_rows(right, choice, many) for choice in choices]
+    corrections = chooser.corrections(job)
+    said = [_rows(right, _picked(right, choice), many) for choice in choices]
+    found, choices = [*said], settled(choices, corrections)
+    for row, correction in corrections.items():
+        block = left.blocks[left.of_row[row]]
+        found[row] = _rows(right, _corrected(right, block, said[row], correction), many)
     names = _names(cells.headers(frame), cells.headers(other), call.prefix, suffix)
     labels = other.index.to_flat_index().to_series()
     columns = [*(other.iloc[:, at] for at in range(other.shape[1])), labels]
     new = {names[name]: _taken(c, found, many) for name, c in zip(names, columns, strict=True)}
-    if rated:
-        name = f"{call.prefix}match_confidence"
+    shown, by_model = [*(names[name] for name in right.columns), names[None]], None
+
+    def add(name: str, values: Sequence[Any], dtype: str) -> str:
         while name in new or name in frame:
             name += suffix
-        new[name] = pd.Series([choice.confidence for choice in choices], dtype="Float64")
+        new[name] = pd.Series(values, dtype=dtype)
+        return name
+
+    if rated:
+        add(f"{call.prefix}match_confidence", [c.confidence for c in choices], "Float64")
+    if corrections:
+        theirs = dict(zip(shown, [*(right.frame[n] for n in right.columns), labels], strict=True))
+        texts = [
+            _as_json(theirs, rows) if at in corrections else None for at, rows in enumerate(said)
+        ]
+        by_model = add(f"{call.prefix}match_by_model", texts, "string")
     pairs = {
         "question": call.instruction,
+        "job": job.id,
         "by": [*names.values()][-1],
         "left": left.columns,
-        "right": [names[name] for name in right.columns],
+        "right": shown[:-1],
+        "by_model": by_model,
         "many": many,
         "added": names[None] == usual and [*new],
         "theirs": cells.headers(other),
     }
     out = with_columns(frame, new, choices, job, call, **{PAIRS: pairs})
     out.attrs["missed_matches"] = missed
-    notices = [*misnumbered(choices), *_doubts(right, choices, found, many)]
+    notices = [*misnumbered(choices), *unapplied(corrections, frame.index)]
+    notices += _doubts(
+        right, [c for r, c in enumerate(choices) if r not in corrections], found, many
+    )
     if names[None] != usual:
         notices.append(f"The column {usual!r} is kept, and this match is in {names[None]!r}.")
     if missed and missed["found"]:
@@ -108,12 +138,28 @@ def _less_earlier_match(
     return frame.drop(columns=earlier["added"] or [], errors="ignore")
 
 
-def _rows(right: Records, choice: Choice, many: bool) -> list[int] | None:
-    """Return the right rows of a choice. Of several equal ones, a single match takes one."""
-    if choice.picked is None:
-        return None
-    rows = sorted({row for record in choice.picked for row in right.rows[record]})
-    if many or len(rows) < 2:
+def _picked(right: Records, choice: Choice) -> list[int] | None:
+    return None if choice.picked is None else [r for at in choice.picked for r in right.rows[at]]
+
+
+def _corrected(
+    right: Records, block: str, said: list[int] | None, correction: Correction
+) -> list[int] | None:
+    if correction.chosen is None:
+        refused = {row for target in correction.refused for row in target.rows}
+        return said and [row for row in said if row not in refused]
+    return rows_meant(right, block, correction.chosen)
+
+
+def _as_json(columns: Mapping[str, pd.Series[Any]], rows: list[int] | None) -> str:
+    held = {name: cells.values(column.iloc[rows or []]) for name, column in columns.items()}
+    return dumps([dict(zip(held, row, strict=True)) for row in zip(*held.values(), strict=True)])
+
+
+def _rows(right: Records, rows: list[int] | None, many: bool) -> list[int] | None:
+    """Of several equal rows, a single match takes one."""
+    rows = rows and sorted({*rows})
+    if many or rows is None or len(rows) < 2:
         return rows
     # By content, so that the order of the right table does not decide.
     return [min(rows, key=lambda row: dumps(plain(right.frame.iloc[[row]])))]
