@@ -273,6 +273,9 @@ def job(id: str) -> Job:
 def sql(query: str, parameters: Any = None) -> pd.DataFrame:
     """Query the default workspace's ``agent_jobs``, ``agent_job_items``, ``agents``, ``events``.
 
+    A condition on ``job_id`` opens only those jobs. In ``events``, a prompt of over 50,000
+    characters has only its start and ``"shortened": true``, and ``job.transcript`` has all of it.
+
     Examples
     --------
     >>> nbagents.sql("SELECT last_error, count(*) FROM agent_job_items GROUP BY ALL")

@@ -1,4 +1,7 @@
-"""Checks that a quote states the number or date that it is given for."""
+"""Checks that a quote states the number or date that it is given for.
+
+The patterns are our own: the check needs every reading of a spelling, and a library gives one.
+"""
 
 from __future__ import annotations
 

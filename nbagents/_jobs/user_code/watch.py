@@ -26,7 +26,8 @@ class Watch:
     """The user's functions in one call, by names such as "the tool lookup".
 
     A function keeps its digest through the changes that its own runs make: the store has a fact
-    from each later state to the first.
+    from each later state to the first. While the user can edit, a change counts as the function's
+    own only if its code writes to that name, so an edit of that same value goes unnoticed.
     """
 
     def __init__(self, functions: Mapping[str, Any], store: Store) -> None:
