@@ -128,8 +128,8 @@ def test_a_notebook_gives_the_same_frame_in_ci_with_no_key(server, monkeypatch):
 def test_a_person_is_erased_as_the_page_shows(server, capsys):
     rows = {"email": ["ann@example.org", "bob@example.org"], "body": ["Charged twice", "Late"]}
     pd.DataFrame(rows).to_csv("tickets.csv", index=False)
-    exec("".join(blocks("personal-data.md")), {})
-    assert blocks("personal-data.md", "text")[0] in capsys.readouterr().err
+    exec("".join(blocks("store.md")), {"nbagents": nbagents})
+    assert blocks("store.md", "text")[0] in capsys.readouterr().err
     assert len(nbagents.jobs()) == 1
 
 
