@@ -75,3 +75,18 @@ def test_roles_read_their_file(names):
     exec("".join(blocks("roles.md")), names)
     results = nbagents.sql("SELECT result_json ->> 'read' AS read FROM agent_job_items")
     assert results.read.tolist() == ["true"] * 2
+
+
+def test_a_worker_runs_under_each_policy(names):
+    Path("reports").mkdir()
+    Path("notes.txt").rename("reports/notes.txt")
+    blocking, submitted, policy = blocks("sandbox.md")
+    exec(blocking + submitted + policy, names)
+    assert names["job"].result().read.tolist() == [True]
+
+
+def test_the_role_file_gives_a_role_that_reads_files(names):
+    role = re.search(r"```toml\n(.*?)```", (ROOT / "docs/codex.md").read_text("utf-8"), re.DOTALL)
+    Path(".codex/agents").mkdir(parents=True)
+    Path(".codex/agents/auditor.toml").write_text(role[1])
+    assert names["files"].agents.map("Audit {path}", role="auditor").read.tolist() == [True]
