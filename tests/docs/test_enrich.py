@@ -38,7 +38,7 @@ def _researcher(server, monkeypatch):
 
 @pytest.mark.usefixtures("_researcher")
 def test_the_recipe_enriches_corrects_and_refreshes(capsys):
-    ask, check, refresh = re.findall(r"```python\n(.*?)```", RECIPE, re.DOTALL)
+    ask, check, refresh, _ = re.findall(r"```python\n(.*?)```", RECIPE, re.DOTALL)
     with Firms(slow=0.1) as sites:
         pd.DataFrame(sites.rows).to_csv("firms.csv", index=False)
         exec(ask.replace("Web()", f"Web(allow={sites.allow})"), names := {})

@@ -58,7 +58,7 @@ def test_files_are_audited_and_only_a_mended_one_is_read_again(server, capsys):
     Path("services").mkdir()
     Path("services/billing.ini").write_text("log_level = info\n")
     Path("services/search.ini").write_text("log_level = debug\n")
-    check, summarise, again = blocks("audit-files.md")
+    check, summarise = blocks("audit-files.md")
     names = {}
     exec(check + summarise, names)
     printed = capsys.readouterr().out
@@ -67,7 +67,7 @@ def test_files_are_audited_and_only_a_mended_one_is_read_again(server, capsys):
     assert "Debug logging [services/search.ini]" in printed
 
     Path("services/search.ini").write_text("log_level = warning\n")
-    exec(again, names)
+    exec(check, names)
     assert names["findings"].compliant.tolist() == [True, True]
     assert names["findings"].agents.job.progress.reused == 1
 
@@ -77,10 +77,10 @@ def test_a_daily_run_pays_for_new_rows_and_exits_if_some_have_no_answer(server, 
     server.script = lambda seen: Say(
         {"team": "nobody" if "Order 8" in seen.prompt else team(seen.prompt)}, tokens=(90, 9)
     )
-    script = "".join(blocks("daily.md")[:2])
-    for count, day in (5, "dt.date.min"), (8, "dt.date.today()"):
+    script = blocks("daily.md")[0]
+    for count in 5, 8:
         write_tickets(count)
-        exec(script.replace("dt.date.today()", day), {})
+        exec(script, {})
         assert len(server.requests) == count
     assert pd.read_csv("triaged.csv").team.tolist() == ["billing", "shipping"] * 4
 
@@ -97,7 +97,7 @@ def test_a_warehouse_table_is_triaged_each_night(server, monkeypatch):
         with duckdb.connect("warehouse.duckdb") as db:
             rows = "SELECT row_number() OVER () AS id, body FROM 'tickets.csv'"
             db.execute(f"CREATE OR REPLACE TABLE tickets AS {rows}")
-        exec(blocks("daily.md")[2], {})
+        exec(blocks("daily.md")[1], {})
         assert len(server.requests) == count
     with duckdb.connect("warehouse.duckdb") as db:
         assert db.sql("SELECT team FROM triaged").fetchall() == [("billing",), ("shipping",)] * 4

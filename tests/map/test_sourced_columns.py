@@ -321,9 +321,14 @@ def test_only_a_web_address_becomes_a_link():
     assert all(f"{source} “<blink>”" in words(html) for source in sources[:3])
 
 
-def test_the_code_of_the_page_on_sources_runs(server):
-    server.script = lambda seen: {"city": said("Oslo", "of Oslo"), "staff": said(1200, "1,200")}
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sources.md").read_text("utf-8"), re.S)
-    exec("".join(blocks), names := {})
-    assert cells(names["out"], ["staff", "staff_source", "staff_quote"]) == [1200, "about", "1,200"]
-    assert cells(names["job"].to_frame(), ["staff", "staff_quote"]) == [1250, None]
+def test_the_manuals_example_of_a_cell_as_the_source_runs(server):
+    server.script = lambda seen: {"staff": said(1200, "1,200")}
+    page = (ROOT / "docs/enrich.md").read_text("utf-8")
+    exec(
+        re.findall(r"```python\n(.*?)```", page, re.S)[-1], names := {"pd": pd, "Sourced": Sourced}
+    )
+    out = names["staff"]
+    assert cells(out, ["staff", "staff_source", "staff_quote"]) == [1200, "about", "1,200"]
+    out.agents.job.correct("row-1", staff=1250, staff_source="https://example.com/report")
+    corrected = cells(out.agents.job.to_frame(), ["staff", "staff_source", "staff_quote"])
+    assert corrected == [1250, "https://example.com/report", None]
