@@ -2,7 +2,7 @@
 
 The guesses and their order are fixed first. One random check then bounds the mistakes for every
 cut of that order at once, and the tasks past the furthest safe cut are asked about.
-`docs/cascade-method.md` explains it in full.
+`docs/cascade.md` explains it for users.
 """
 
 import hashlib
