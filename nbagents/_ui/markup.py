@@ -26,6 +26,8 @@ TONES = {
 _FOLD_CHARACTERS, _FOLD_LINES, _LONGEST = 500, 8, 20_000
 # Control codes and direction overrides could make a command read as another.
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A user name or a backslash before the host could make an address read as another site's.
+_ADDRESS = re.compile(r"(https?://([^\s/?#@\\]+)(?:[/?#]\S*)?)( \(unchecked\))?", re.IGNORECASE)
 _DIFF_TONES = {"+": "ok", "-": "bad", "@": "busy"}
 
 
@@ -52,6 +54,17 @@ def short(value: Any, limit: int = 160) -> str:
 def hoverable(value: Any, shown: str | None = None) -> str:
     """Return the start of a value, or ``shown``, with more of it under the pointer."""
     return f'<span title="{short(value, 500)}">{short(shown or value)}</span>'
+
+
+def source(value: Any, *, whole: bool) -> str:
+    """Return where a value was read. A web address is a link."""
+    if not (found := _ADDRESS.fullmatch(visible(value))):
+        return text(value) if whole else hoverable(value)
+    address, host, remark = (escape(part) for part in found.groups(""))
+    return (
+        f'<a href="{address}" title="{address}" target="_blank" rel="noopener noreferrer">'
+        f"{address if whole else host}</a>{remark}"
+    )
 
 
 def folded(value: Any, *, code: bool = False) -> str:
@@ -140,7 +153,7 @@ def money(cost: float | None) -> str:
         return "cost unknown"
     if 0 < cost < 0.0001:
         return "under $0.0001"
-    return f"${cost:,.{2 if cost >= 1 or cost == round(cost, 2) else 4}f}"
+    return f"${cost:,.{2 if cost >= 1 or round(cost, 10) == round(cost, 2) else 4}f}"
 
 
 def duration(seconds: float) -> str:

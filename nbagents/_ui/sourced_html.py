@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from html import escape
 from typing import Any
 
 from nbagents._core.records import JobInfo
@@ -12,8 +10,6 @@ from nbagents._core.values import Json
 from nbagents._tables.sourced_values import owners
 from nbagents._ui import markup
 
-# A user name or a backslash before the host could make an address read as another site's.
-_ADDRESS = re.compile(r"(https?://([^\s/?#@\\]+)(?:[/?#]\S*)?)( \(unchecked\))?", re.IGNORECASE)
 _IN_A_LINE = 3
 
 
@@ -33,7 +29,9 @@ class SourcedFields:
         if name not in self:
             return ""
         entries = self._entries(name, values)[:_IN_A_LINE]
-        links = dict.fromkeys(_source(source, whole=False) for _, source, _ in entries if source)
+        links = dict.fromkeys(
+            markup.source(source, whole=False) for _, source, _ in entries if source
+        )
         quotes = [markup.hoverable(f"“{quote}”") for _, _, quote in entries if quote]
         parts = " ".join([*links, *quotes])
         return parts and f'<span class="nba-muted nba-source"> {parts}</span>'
@@ -43,7 +41,7 @@ class SourcedFields:
         for value, source, quote in self._entries(name, values):
             html += f'<pre class="nba-text">{markup.text(value) or "–"}</pre>'
             lines = [f"“{markup.text(quote)}”"] if quote else []
-            lines += [_source(source, whole=True)] if source else []
+            lines += [markup.source(source, whole=True)] if source else []
             if lines:
                 html += f'<div class="nba-quoted">{"<br>".join(lines)}</div>'
         return html
@@ -54,13 +52,3 @@ class SourcedFields:
         if all(isinstance(part, list) and len(part) == len(parts[0]) > 0 for part in parts):
             return list(zip(*parts, strict=True))
         return [tuple(parts)]
-
-
-def _source(source: Any, *, whole: bool) -> str:
-    if not (found := _ADDRESS.fullmatch(markup.visible(source))):
-        return markup.text(source) if whole else markup.hoverable(source)
-    address, host, remark = (escape(part) for part in found.groups(""))
-    return (
-        f'<a href="{address}" title="{address}" target="_blank" rel="noopener noreferrer">'
-        f"{address if whole else host}</a>{remark}"
-    )
