@@ -15,6 +15,7 @@ from nbagents._core.template import Template
 from nbagents._core.values import Json
 
 ATTRS_KEY = "nbagents"
+HISTORY = "history"  # in those attrs: see ``_verbs/history.py``
 FILTER_PREFIX, KEEP = "filter_", "keep"  # of the column of a filter's verdicts
 CORRECTED = "result_corrected"
 MODEL = "result_model"  # only for a cascade

@@ -19,7 +19,15 @@ from nbagents._core.records import JobInfo
 from nbagents._core.state import JobState
 from nbagents._core.values import Json, dumps, loads_in_batches
 from nbagents._tables import cells
-from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING, CORRECTED, MODEL, Layout, free_name
+from nbagents._tables.layout import (
+    ATTRS_KEY,
+    BOOKKEEPING,
+    CORRECTED,
+    HISTORY,
+    MODEL,
+    Layout,
+    free_name,
+)
 
 _DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "string": "string"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -137,7 +145,10 @@ def merged(
     out = pd.concat([kept.reset_index(drop=True), pd.DataFrame(new, copy=False)], axis=1)
     out.index = frame.index
     out.columns.name = frame.columns.name
-    out.attrs = {**frame.attrs, ATTRS_KEY: {"job": state.info.id, "columns": owners}}
+    history = {
+        key: calls for key, calls in frame.attrs.get(ATTRS_KEY, {}).items() if key == HISTORY
+    }
+    out.attrs = {**frame.attrs, ATTRS_KEY: {"job": state.info.id, "columns": owners, **history}}
     return out, placed
 
 

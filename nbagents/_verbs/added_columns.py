@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from nbagents._tables import cells
 from nbagents._tables.layout import BOOKKEEPING, TIME, free_name
 from nbagents._tables.merge import times
 from nbagents._tables.ownership import time_column
+from nbagents._verbs import history
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ def with_columns(
     outcomes: Sequence[Outcome],
     job: LiveJob,
     call: Call,
+    read: Iterable[str] = (),
     **remembered: Any,
 ) -> pd.DataFrame:
     """Return a frame with new columns and each row's status beside it, and export it if asked."""
@@ -60,6 +62,9 @@ def with_columns(
     out.columns.name = frame.columns.name
     out.attrs = frame.attrs
     frame_export.mark_as_result(out, job, **remembered)
+    pairs = remembered.get("pairs")
+    about = {"question": call.instruction, "rows": len(out), "pairs": pairs}
+    history.add(out, job.id, pairs["left"] if pairs else [*read], [*new], **about)
     keep_while_alive(out, handle(job))
     if call.output_csv_path is not None:
         frame_export.write(out, _absolute(call.output_csv_path), lambda: job.environment)

@@ -22,6 +22,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._tables import cells, decimals
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._tables.merge import typed_column
+from nbagents._verbs import history
 
 _EXPLODED = "exploded"  # in attrs: each new column's job, then the fields that lead to it
 
@@ -70,6 +71,8 @@ def explode(frame: pd.DataFrame, column: Hashable, environment: Environment) -> 
         paths = {n: path for n, path in known.get(_EXPLODED, {}).items() if n != name}
         paths |= {placed[key]: [*origin, key] for key in fields}
         out.attrs[ATTRS_KEY] = {**known, "columns": owners, _EXPLODED: paths}
+        read = [seen for seen in (writer.layout.template.seen if writer else ()) if seen in names]
+        history.add(out, origin[0], read, [*split, *map(str, new)], exploded=name)
     return out
 
 

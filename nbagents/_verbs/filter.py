@@ -20,8 +20,9 @@ from nbagents._jobs.prepared_call import PreparedCall
 from nbagents._tables import cells
 from nbagents._tables.layout import FILTER_PREFIX, KEEP
 from nbagents._tables.merge import field_values
+from nbagents._verbs import history
 
-_QUESTION = '\n\nSet "keep" to true if that holds (the answer is yes), and to false if not.'
+HOW_TO_ANSWER = '\n\nSet "keep" to true if that holds (the answer is yes), and to false if not.'
 _LISTED = 5
 
 
@@ -39,7 +40,7 @@ def question(call: Call, names: Sequence[str], on_failure: str) -> Call:
     Template.parse(call.instruction, names)
     return replace(
         call,
-        instruction=call.instruction + _QUESTION,
+        instruction=call.instruction + HOW_TO_ANSWER,
         output_schema={KEEP: bool},
         prefix=FILTER_PREFIX,
         name=call.name or f"filter: {' '.join(call.instruction.split())[:52]}",
@@ -57,6 +58,7 @@ def filter_rows(
     verdicts = field_values(state, job.corrections(), state.results)[KEEP]
     kept = frame.iloc[[row for row, verdict in enumerate(verdicts) if verdict]].copy()
     frame_export.mark_as_result(kept, job)
+    history.add(kept, job.id, job.template.seen, (), kept=len(kept))
     keep_while_alive(kept, handle(job))
     skipped = set(state.info.skipped)
     missing = [

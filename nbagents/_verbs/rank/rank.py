@@ -76,7 +76,7 @@ def rank(
         scores.contradictions(standing.wins),
     )
     frame.attrs = {**frame.attrs, "position_bias": bias, "contradictions": contradictions}
-    out = added_columns.with_columns(frame, new, ended, job, call)
+    out = added_columns.with_columns(frame, new, ended, job, call, entries.template.seen)
     _announce(ended, judge, call.prefix)
     if not judge.paused and (line := _if_guessing(entries, found)):
         tell(line)
