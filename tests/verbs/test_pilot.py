@@ -114,3 +114,17 @@ def test_bad_arguments_are_refused_before_any_request(server, options):
     with pytest.raises(AgentsError):
         rows(3).agents.pilot("{text}", **options)
     assert server.requests == []
+
+
+def test_a_printed_pilot_shows_some_answers_and_a_failure():
+    frame = pd.DataFrame({"text": [f"note {n}\n" + "long " * 50 for n in range(8)]})
+    model = ScriptedModel(lambda turn: OSError("no") if "note 7" in turn.prompt else {"ok": True})
+    options = {"output_schema": {"ok": bool}, "model": model}
+    with pytest.warns(AgentsWarning):
+        pilot = frame.agents.pilot("{text}", **options)
+    head, names, *rows, more, failed = str(pilot).splitlines()
+    assert (head, names.split(), len(rows)) == (repr(pilot), ["text", "ok"], 5)
+    assert rows[1] == "row-2  note 1 long long long long long long long l…  true"
+    assert more == "3 more are in .answers."
+    assert failed == "1 of 8 rows failed, such as: OSError: no"
+    assert "\n" not in str(frame.agents.pilot("{text}", n=0, **options))

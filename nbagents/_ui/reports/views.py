@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS, _COLUMNS, _PROMPTS, _MATRIX = 20, 6, 3, 20
+_PRINTED, _PRINTED_CELL = 5, 44  # rows, and characters
 _DISTANCES = {
     "mean_error": "Mean error",
     "mean_absolute_error": "Mean absolute error",
@@ -69,15 +70,15 @@ def pilot(
         aside = f"{state.info.model} · {markup.money(state.usage.cost)}"
         aside += f" · {state.progress.reused:,} reused" * bool(state.progress.reused)
     parts = [heading(f"Pilot on {count(len(answers), 'row')}", aside), figures(facts)]
-    if state and (errors := dict(state.errors)):
-        failed = f"{len(errors):,} of {len(answers):,} rows failed, such as: {errors[min(errors)]}"
+    if state and (failed := _failures(state)):
         parts.append(markup.note(failed, "bad"))
     for problem, rows in flagged.groupby("problem"):
         listed = ", ".join(f"{key} ({detail})" for key, detail in rows["detail"].head(3).items())
         more = ", …" * (len(rows) > 3)
         parts.append(markup.note(f"{count(len(rows), f'{problem} row')}: {listed}{more}", "warn"))
     if state:
-        parts += label("Answers"), _answers(state, answers)
+        shown, read = _answers(state, answers)
+        parts += label("Answers"), _frame(shown, wide=read)
     parts.append(label("Prompts as sent"))
     parts.append(markup.details("Instructions before every prompt", _code(instructions)))
     for at, (item_id, prompt) in enumerate(prompts.head(_PROMPTS).items()):
@@ -85,12 +86,30 @@ def pilot(
     return card(*parts)
 
 
-def _answers(state: JobState, answers: pd.DataFrame) -> str:
+def pilot_text(state: JobState, answers: pd.DataFrame) -> str:
+    """Return a pilot's first answers as a plain table, and the first error."""
+    shown, _ = _answers(state, answers)
+    rows = [["", *shown.columns], *map(plain, shown.head(_PRINTED).astype(object).itertuples())]
+    cells = [[markup.one_line(cell, _PRINTED_CELL) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    if len(shown) > _PRINTED:
+        lines.append(f"{len(shown) - _PRINTED:,} more are in .answers.")
+    return "\n".join([*lines, markup.one_line(_failures(state), 300)]).rstrip()
+
+
+def _failures(state: JobState) -> str:
+    if not (errors := dict(state.errors)):
+        return ""
+    return f"{len(errors):,} of {len(state.items):,} rows failed, such as: {errors[min(errors)]}"
+
+
+def _answers(state: JobState, answers: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Return some columns that the model read and then its answers, and how many it read."""
     layout, named = state.info.layout, answers.rename(columns=str)
     seen = list(dict.fromkeys([*layout["template"]["slots"], *layout["template"]["attached"]]))[:2]
     fields = list(layout["fields"].values()) or [layout["prefix"] + "result_json"]
-    shown = named[[*seen, *fields][:_COLUMNS]].set_axis(state.items.ids)
-    return _frame(shown, wide=len(seen))
+    return named[[*seen, *fields][:_COLUMNS]].set_axis(state.items.ids), len(seen)
 
 
 def audit_heading(column: str, labelled: int, size: int) -> str:

@@ -49,7 +49,7 @@ _HUGE, _LARGE = 100_000, 8_000  # bytes: oversized outright, and at ten times th
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Pilot:
-    """What a call does on a sample, and what the full run will take.
+    """What a call does on a sample, and what the full run will take. ``print`` adds some answers.
 
     Attributes
     ----------
@@ -96,6 +96,11 @@ class Pilot:
             f"{self.flagged.index.nunique():,} flagged"
             + (f", {self.packing}>" if self.packing else ">")
         )
+
+    def __str__(self) -> str:
+        if self._state is None:
+            return repr(self)
+        return f"{self!r}\n{views.pilot_text(self._state, self.answers)}"
 
     def _to_send(self) -> str:
         return f"{'at most ' * self._cascade}{self.remaining:,}"
