@@ -642,6 +642,33 @@ class Agents(Generic[Frame]):
         frame_export.write(frame, target, _environment)
         return target
 
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        summaries: Summary | Summaries | Sequence[Summary | Summaries] | None = None,
+    ) -> Path:
+        """Write one web page about exactly this frame, for someone who has no notebook.
+
+        It has the questions, charts, the first rows with their evidence, what failed and the cost.
+        Of your own columns, it shows only those that a model read or that name the row.
+
+        Parameters
+        ----------
+        path
+            An .html file. Its name is the page's title.
+        summaries
+            What ``reduce`` returned, or a list of those. Each citation links to its row.
+
+        Examples
+        --------
+        >>> summary = out.agents.reduce("What do customers complain about in {body}?")
+        >>> out.agents.report("tickets.html", summaries=summary)
+        """
+        from nbagents._verbs.report.report import write
+
+        return write(self._loaded("report", _environment()).frame, path, summaries, _environment())
+
     @property
     def job(self) -> Job:
         """The job that made this frame. It refuses to export what the frame has lost since.

@@ -1,4 +1,4 @@
-"""Charts, as inline SVG."""
+"""Charts that need no script."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import html
 import math
 from collections.abc import Sequence
 
+from nbagents._ui import markup
 from nbagents._ui.markup import short
 
 _RIGHT, _WRONG, _ESTIMATE = "#2da160", "#e5534b", "#3b8eea"
@@ -111,3 +112,23 @@ def _cell(x: float, y: float, number: int, colour: str, depth: float) -> str:
         f'<text x="{x + _CELL_WIDTH / 2 - 1:.0f}" y="{y + 16:.0f}" text-anchor="middle">'
         f"{number or ''}</text>"
     )
+
+
+def bars(counts: Sequence[tuple[str, int]], total: int) -> str:
+    """Draw each name's count, with its share of ``total``."""
+    most = max((number for _, number in counts), default=0) or 1
+    rows = [
+        (
+            short(name, 2 * _NAME),
+            markup.bar([("busy", number / most)]),
+            f'{number:,} <span class="nba-muted">{_share(number, total)}</span>',
+        )
+        for name, number in counts
+    ]
+    return markup.table(rows, ["36%", "auto", f"{len(f'{most:,}') + 8}ch"])
+
+
+def _share(number: int, total: int) -> str:
+    """Rounding never makes some rows none, or most rows all."""
+    share = f"{number / total:.0%}"
+    return {"0%": "&lt;1%", "100%": "&gt;99%"}.get(share, share) if 0 < number < total else share

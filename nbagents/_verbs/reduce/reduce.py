@@ -22,7 +22,7 @@ from nbagents._verbs import result_columns
 from nbagents._verbs.by_groups import groups_by
 from nbagents._verbs.reduce import batches
 from nbagents._verbs.reduce.citations import ROW_ID
-from nbagents._verbs.reduce.summary import Summaries, Summary, coverage
+from nbagents._verbs.reduce.summary import Origin, Summaries, Summary, coverage
 from nbagents._verbs.reduce.tree import Branch, Tree
 
 
@@ -61,10 +61,10 @@ def reduce(
 
     positions = {item_id: row for row, item_id in enumerate(items.ids)}
     names = _names_in_job(named, call, environment) or items.ids
-    summaries = Summaries(
-        (key, _summary(branch, len(rows), names, positions, seen))
-        for (key, _, rows), branch in zip(groups, branches, strict=True)
-    )
+    summaries = Summaries()
+    for (key, about, rows), branch in zip(groups, branches, strict=True):
+        origin = Origin(call.instruction, tree.model, branch.original_cost, about)
+        summaries[key] = _summary(branch, len(rows), names, positions, seen, origin)
     summaries._fields = tree.schema.fields if tree.schema else ()
     _announce(summaries, tree.notices)
     return summaries[None] if by is None else summaries
@@ -98,7 +98,12 @@ def _names_in_job(frame: pd.DataFrame, call: Call, environment: Environment) -> 
 
 
 def _summary(
-    branch: Branch, rows: int, names: Sequence[str], positions: dict[str, int], seen: list[Json]
+    branch: Branch,
+    rows: int,
+    names: Sequence[str],
+    positions: dict[str, int],
+    seen: list[Json],
+    origin: Origin,
 ) -> Summary:
     cited = [positions[name] for name in branch.result["citations"]] if branch.result else []
     sources = pd.DataFrame([seen[row] for row in cited], _ids(names, cited), list(seen[0]))
@@ -118,7 +123,9 @@ def _summary(
             )
         return value
 
-    return Summary(renamed(text), sources, rows, missing, branch.cost, renamed(branch.fields))
+    return Summary(
+        renamed(text), sources, rows, missing, branch.cost, renamed(branch.fields), origin
+    )
 
 
 def _ids(names: Sequence[str], rows: list[int]) -> pd.Index[str]:

@@ -5,17 +5,26 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from nbagents._core.fields import Field
-from nbagents._core.values import as_text
+from nbagents._core.values import Json, as_text
 from nbagents._tables.layout import free_name
 from nbagents._tables.merge import typed_column
-from nbagents._ui.reports import views
+from nbagents._ui.reports import frame_page, views
 
 _SHOWN_GROUPS = 30
+
+
+class Origin(NamedTuple):
+    """What a summary answers, who wrote it, and what that cost when it was paid for."""
+
+    question: str
+    model: str
+    cost: float | None
+    group: Json  # its value in each column of ``by``
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,6 +62,7 @@ class Summary:
     missing: pd.DataFrame
     cost: float | None
     result: dict[str, Any] | None = None
+    _origin: Origin = Origin("", "", None, {})  # noqa: RUF009 - It is a tuple.
 
     @property
     def citations(self) -> list[str]:
@@ -114,6 +124,12 @@ class Summaries(dict[Hashable, Summary]):
 def _shown(one: Summary) -> str | None:
     lines = [f"{name}: {as_text(value)}" for name, value in (one.result or {}).items()]
     return "\n".join([one.text or "", "", *lines]) if lines else one.text
+
+
+def for_report(one: Summary) -> frame_page.Summary:
+    origin = one._origin  # noqa: SLF001 - It is private only to users.
+    errors = one.missing["error"].tolist()[-1:]
+    return frame_page.Summary(*origin, _shown(one), one.coverage, errors, one.sources)
 
 
 def _html(one: Summary, title: str) -> str:

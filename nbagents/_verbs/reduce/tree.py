@@ -15,6 +15,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.fields import QUOTE, SOURCED, subschemas
 from nbagents._core.schema import Schema
 from nbagents._core.values import Json, digest, dumps
+from nbagents._jobs import origins
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.live_job import LiveJob
@@ -56,11 +57,12 @@ class Branch:
     lost: dict[int, tuple[str, str]]
     result: Json | None = None
     cost: float | None = 0.0
+    original_cost: float | None = 0.0  # with what earlier calls paid for the answers that it reused
     last_read: Sequence[Entry] = ()  # the batch that ``result`` was written from
     fields: Json | None = None  # the answer to an ``output_schema``
 
-    def add_cost(self, cost: float) -> None:
-        self.cost = None if self.cost is None or pd.isna(cost) else self.cost + cost
+    def add_cost(self, cost: float, original: float) -> None:
+        self.cost, self.original_cost = _sum(self.cost, cost), _sum(self.original_cost, original)
 
 
 @dataclass
@@ -71,6 +73,7 @@ class Tree:
     environment: Environment
     context_tokens: int
     notices: list[str] = field(default_factory=list)
+    model: str = ""  # its name, once a job has run
 
     def __post_init__(self) -> None:
         self._asked, schema = self.call, self.call.output_schema
@@ -144,8 +147,8 @@ class Tree:
             {"task": b.task, "entries": "\n".join(e.line for e in b.last_read)} for b in branches
         )
         call = dataclasses.replace(self._asked, instruction=_FIELDS, prefix="field_", name=title)
-        state = self._run(frame, call, group).state
-        costs = listings.items(state, {})["cost"].tolist()
+        job = self._run(frame, call, group)
+        state, costs = job.state, _costs(job)
         rated = {
             name + suffix: ratings(state, suffix, name, values, {}, state.results)
             for name, values in field_values(state, {}).items()
@@ -155,7 +158,7 @@ class Tree:
             if text:
                 own = json.loads(text)
                 branch.fields = own | {name: rated[name][at] for name in rated if name not in own}
-            branch.add_cost(cost)
+            branch.add_cost(*cost)
         if unfilled := state.results.count(None):
             cause = state.error or next(iter(state.errors.values()), state.status)
             self.notices.append(
@@ -164,7 +167,9 @@ class Tree:
             )
 
     def _run(self, frame: pd.DataFrame, call: Call, group: Group) -> LiveJob:
-        return group.run(PreparedCall.of(frame, call, self.environment), may_be_cancelled=True)
+        job = group.run(PreparedCall.of(frame, call, self.environment), may_be_cancelled=True)
+        self.model = job.state.info.model
+        return job
 
     def _request(self, task: str, batch: Sequence[Entry]) -> Json:
         limit = self.room(task) // 3  # so that a batch holds at least two, and the tree narrows
@@ -173,13 +178,13 @@ class Tree:
         return {"task": self._told(task), "entries": entries, "words": words, "limit": limit}
 
     def _collect(self, job: LiveJob, nodes: Sequence[tuple[Branch, Sequence[Entry]]]) -> None:
-        state, costs = job.state, listings.items(job.state, {})["cost"].tolist()
+        state, costs = job.state, _costs(job)
         for branch, _ in nodes:
             branch.entries = []
         pending = set()
         for at, (branch, batch) in enumerate(nodes):
             rows = tuple(dict.fromkeys(row for entry in batch for row in entry.rows))
-            branch.add_cost(costs[at])
+            branch.add_cost(*costs[at])
             if text := state.results[at]:
                 line = batches.summary_line(**json.loads(text))
                 branch.entries.append(Entry(line, rows, batch[-1].anchor))
@@ -199,3 +204,15 @@ class Tree:
             if branch.result is None:
                 rows = (row for entry in branch.entries for row in entry.rows)
                 branch.lost = dict.fromkeys(rows, ("pending", cause)) | branch.lost
+
+
+def _costs(job: LiveJob) -> list[tuple[float, float]]:
+    """Return what each request cost this call, and when it was paid for. NaN is unknown."""
+    reused = [row for row, flag in enumerate(job.state.reused) if flag]
+    items = listings.items(job.state, origins.of(job, reused))
+    original = items["original_cost"].where(items["reused"], items["cost"])
+    return list(zip(items["cost"], original, strict=True))
+
+
+def _sum(total: float | None, cost: float) -> float | None:
+    return None if total is None or pd.isna(cost) else total + cost
