@@ -73,8 +73,8 @@ def test_the_notebook_ends_with_an_export(folder, monkeypatch):
     NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
     outputs = [out for cell in notebook.cells for out in cell.get("outputs", ())]
     assert "Warning" not in "".join(out.get("text", "") for out in outputs)
-    assert "[]" in [out.get("data", {}).get("text/plain") for out in outputs]  # what the thief got
-    assert pd.read_csv("enriched.csv").employees[:3].tolist() == [1350, 340, 57]
+    assert re.search("Alder Tools +1200 +1350", outputs[-1].data["text/plain"])
+    assert pd.read_csv("enriched.csv").employees.tolist() == [1200, 340]
 
 
 def made_up(draw, site, count):

@@ -62,10 +62,19 @@ def test_the_repository_is_audited_and_summarised(example, server, capsys):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)
-def test_a_notebook_stores_no_output_path_or_key(path):
-    text = path.read_text()
-    assert not any(cell.get("outputs") for cell in json.loads(text)["cells"])
-    assert not re.findall(r"/(?:home|root|tmp|Users|work)/|\bsk-\w", text)
+def test_a_notebook_is_saved_with_the_plain_outputs_of_one_run(path):
+    """If this fails, run ``python .ci/notebooks.py``."""
+    text = path.read_text("utf-8")
+    notebook = json.loads(text)
+    cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert cells[-1]["outputs"]
+    assert "widgets" not in notebook["metadata"]
+    for output in (output for cell in cells for output in cell["outputs"]):
+        kinds = set(output.get("data") or [output.get("name", "error")])
+        assert kinds <= {"text/html", "text/plain", "stdout"}
+    assert not re.findall(r"/(?:home|root|tmp|var|Users|work)/|\b[A-Z]:\\\\|\bsk-\w", text)
+    assert len(text) < 150_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

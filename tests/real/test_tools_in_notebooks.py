@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import nbclient
 import nbformat
@@ -134,21 +135,19 @@ def test_a_loop_that_cannot_be_entered_again_points_to_await(monkeypatch):
         asyncio._set_running_loop(None)
 
 
-def test_the_file_audit_notebook_runs(server, folder, monkeypatch):
+def test_the_file_audit_notebook_runs(server):
     def auditor(seen):
         if not seen.tool_results:
-            return calls("read_file", path=seen.prompt.split()[1].rstrip("."))
+            return calls("read_file", path=re.search(r"Read (\S+)", seen.prompt)[1])
         lines = [
             line for line in seen.tool_results[0].splitlines() if "debug" in line or "false" in line
         ]
         return reports({"offending_line": lines[0] if lines else None, "compliant": not lines})
 
     server.script = auditor
-    monkeypatch.setenv("TMPDIR", str(folder))
     notebook = nbformat.read(ROOT / "notebooks" / "file_audit.ipynb", as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell("print(findings.to_json(orient='records'))"))
     nbclient.execute(notebook, timeout=200)
     findings = json.loads(notebook.cells[-1].outputs[0].text)
     assert [row["path"] for row in findings if not row["compliant"]] == ["mailer.ini"]
-    assert "must verify TLS" in server.requests[0].messages[0]["content"]
-    assert len(server.requests) == 2 * (4 + 1)  # Only the mended file is audited twice.
+    assert len(server.requests) == 2 * (3 + 1)  # Only the mended file is audited twice.

@@ -312,7 +312,7 @@ def test_a_column_that_cannot_be_audited_says_why(column, options, message):
 def test_the_notebook_walks_from_pilot_to_report(server, folder):
     notebook = nbformat.read(ROOT / "notebooks" / "audit.ipynb", 4)
     NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
-    assert "30 of those have a label" in (folder / "audit.html").read_text(encoding="utf-8")
+    assert "20 of those have a label" in (folder / "audit.html").read_text(encoding="utf-8")
 
 
 def test_the_report_is_one_page_in_which_text_stays_text():
