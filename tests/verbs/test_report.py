@@ -5,6 +5,7 @@ import html
 import re
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
@@ -100,6 +101,8 @@ def test_it_describes_exactly_this_frame(priced):
         ("row-2", "1"),
     ]
     assert "order" not in read(out.drop(columns="body"))
+    edited = read(out[:2].assign(team=["billing", "other"]))
+    assert "Corrected by a person 1 team billing 1 50% other 1 50% shipping 0 0%" in edited
     assert "Rows 0 " in read(out.iloc[:0])
 
 
@@ -169,6 +172,12 @@ def test_failures_are_grouped_by_cause_also_in_a_chain():
     assert "Lacking an answer 7 " in read(out.agents.job.to_frame())
 
 
+def test_a_filter_tells_of_the_rows_that_it_could_not_judge():
+    model = ScriptedModel(lambda turn: OSError("x") if "Charged" in turn.prompt else {"keep": True})
+    text = read(tickets().agents.filter("{body}", on_failure="drop", model=model))
+    assert "Kept 8 2 rows had no verdict, and could not be kept. OSError: 2." in text
+
+
 def test_a_frame_from_before_a_retry_still_has_its_failure():
     model = ScriptedModel(lambda turn: {"team": "other"} if len(model.turns) > 1 else OSError("x"))
     out = tickets(3).agents.map(TASK, output_schema=TEAMS, model=model, max_concurrency=1)
@@ -200,9 +209,9 @@ def test_numbers_dates_lists_and_exploded_records_are_charted():
         n = int(re.search(r"\d+", turn.prompt)[0])
         items = [{"what": "lamp", "price": 5.0}, {"what": "rug", "price": 7.5}][: 1 + n % 2]
         day = f"2026-0{1 + n // 10}-1{n % 10}"
-        return {"size": n, "day": day, "tags": ["a", "b"][: n % 3], "items": items}
+        return {"size": str(n), "day": day, "tags": ["a", "b"][: n % 3], "items": items}
 
-    schema = {"size": int, "day": dt.date, "tags": list[Literal["a", "b"]]}
+    schema = {"size": Decimal, "day": dt.date, "tags": list[Literal["a", "b"]]}
     schema["items"] = [{"what": str, "price": float}]
     out = tickets(20).agents.map("{body}", output_schema=schema, model=ScriptedModel(script))
     text = read(out)

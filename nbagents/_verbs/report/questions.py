@@ -15,7 +15,7 @@ from nbagents._jobs import writers
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.writers import Writer
 from nbagents._store import lookups
-from nbagents._tables import cells, joined, ownership
+from nbagents._tables import cells, decimals, joined, merge, ownership
 from nbagents._tables.layout import ATTRS_KEY, HISTORY
 from nbagents._tables.written import Cell
 from nbagents._ui.markup import count
@@ -125,7 +125,7 @@ def _map(frame: pd.DataFrame, jobs: list[Writer], columns: dict[str, Writer | No
         if writer and _is_quote(writer, name):
             question.quotes.add(name)
         else:
-            question.charted[name] = frame[name]
+            question.charted[name] = _typed(frame[name], writer)
     values = {name: cells.to_compare(frame[name]) for name in columns}
     compared = [name for name in (*question.charted, *question.quotes) if columns[name]]
     theirs = {name: _cells(frame, jobs, columns[name], name) for name in compared or [*columns][:1]}
@@ -159,6 +159,17 @@ def _cells(frame: pd.DataFrame, jobs: list[Writer], writer: Writer | None, name:
     if writer.rival:
         writer = dataclasses.replace(writer, others=(*writer.others, writer.rival))
     return writer.cells_of(frame, name)
+
+
+def _typed(column: pd.Series[Any], writer: Writer | None) -> pd.Series[Any]:
+    """A frame holds a Decimal as text, and an edit or a concat may turn a choice into text."""
+    if writer is None:
+        return column
+    name, values = writer.field_of(str(column.name)), cells.to_compare(column)
+    if decimals.declared(writer.info.schema, [name]) and (amounts := decimals.parsed(values)):
+        return pd.Series(amounts, dtype=object)
+    declared = merge.declared_fields(writer.info).get(name)
+    return merge.typed_column(values, declared) if declared and declared.choices else column
 
 
 def _is_quote(writer: Writer, column: str) -> bool:
@@ -195,7 +206,7 @@ def _filter(frame: pd.DataFrame, call: Json, jobs: list[Writer]) -> Question:
         entry = job.environment.store.ask(lookups.job, job.info.id)
         if entry and (left := entry.total - entry.completed):
             causes = job.job.state.causes.most_common(3) if job.job else []
-            why = "".join(f" {cause.capitalize()}: {rows:,}." for cause, rows in causes)
+            why = "".join(f" {cause[:1].upper()}{cause[1:]}: {rows:,}." for cause, rows in causes)
             question.notes.append(
                 f"{count(left, 'row')} had no verdict, and could not be kept.{why}"
             )

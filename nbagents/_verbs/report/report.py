@@ -34,7 +34,8 @@ def write(frame: pd.DataFrame, path: Any, summaries: Any, environment: Environme
     if not ((asked := questions.of(frame, environment)) or written):
         raise AgentsError(
             "The frame has no results to report. Call report on what map, filter, rank, match or "
-            "dedupe returned, with its columns under their own names, or pass summaries=."
+            "dedupe returned, with its columns under their own names, or pass summaries=. In place "
+            "of an export that you have read back, use nbagents.job(id).to_frame()."
         )
     names = _names(frame, asked, environment)
     order_name, order = "", list(range(len(frame)))
