@@ -52,7 +52,7 @@ nav { margin-top: 14px } nav a { margin-right: 16px; white-space: nowrap }
 body div.nba table.nba-table { font-size: 13px }
 body div.nba table.nba-table :is(th, td) { white-space: normal }
 body div.nba table.nba-table :is(th, td):last-child { padding-right: 0; text-align: right }
-.row { display: grid; grid-template-columns: minmax(0, 2fr) minmax(0, 6fr) minmax(0, 6fr);
+.row { display: grid; grid-template-columns: minmax(0, 2fr) minmax(0, 5fr) minmax(0, 7fr);
   gap: 2px 20px; padding: 8px 0; border-bottom: 1px solid var(--line) }
 .row > :nth-child(2):last-child, .row.bare > b { grid-column: span 2 }
 .row.bare > :last-child { grid-column: auto !important } .row > b { font-weight: 600 }
