@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections import deque
@@ -74,6 +75,29 @@ class Widgets:
         button.on_click(lambda _: self._perform(action))
         return button
 
+    def submit(
+        self, text: str, action: Action, classes: str = "", *, at_once: Action | None = None
+    ) -> Any:
+        """Return a button whose action reads inputs, and so waits for all that they hold.
+
+        The page holds back an input's values while an earlier one is unanswered, but never a
+        click, which can thus overtake them. ``at_once`` runs on the click itself.
+        """
+        round_trip = self._round_trip
+
+        def pressed() -> None:
+            if at_once:
+                at_once()
+            round_trip.then(action)
+
+        return self.button(text, pressed, classes)
+
+    @functools.cached_property
+    def _round_trip(self) -> _RoundTrip:
+        made = _RoundTrip(self)
+        self._made[made.link.model_id] = made.link
+        return made
+
     def watch(self, widget: Any, trait: str, action: Action) -> None:
         """Act on the changes that the user makes to a trait: those not made ``quietly``."""
 
@@ -108,3 +132,25 @@ class Widgets:
             if style not in kept:
                 style.close()
         self._made.clear()
+
+
+class _RoundTrip:
+    """Sends a number that the page sends back, after any value that it was holding back."""
+
+    def __init__(self, maker: Widgets) -> None:
+        self._maker, self._waiting = maker, dict[Action, int]()
+        self._sent, self._returned = (maker.make(widgets.IntText, value=n) for n in (1, 0))
+        self.link = widgets.jsdlink((self._sent, "value"), (self._returned, "value"))
+        self._returned.observe(self._arrived, "value")
+
+    def then(self, action: Action) -> None:
+        if self._returned.value:
+            self._waiting[action] = self._sent.value = self._sent.value + 1
+        else:  # The first number has not come back, so this front end has no links.
+            action()
+
+    def _arrived(self, _: object) -> None:
+        for action, number in list(self._waiting.items()):
+            if number <= self._returned.value:
+                del self._waiting[action]
+                self._maker.perform(action)
