@@ -24,8 +24,13 @@ _PIXELS = 1_400**2  # A4 at about 140 dots to the inch
 _SHEET = style.sheet("""
 .nba .nba-pages { gap: 6px; margin: 6px 0 }
 .nba .nba-pages > .nba-line { position: sticky; top: 0; z-index: 1; background: var(--paper) }
+.nba .nba-pages .widget-dropdown { min-width: 110px }
 .nba .nba-pages .widget-html { display: block; width: auto }
-.nba-page { display: block; overflow: auto; cursor: zoom-in; scrollbar-width: thin }
+.nba-page { position: relative; display: block; overflow: auto; cursor: zoom-in;
+  scrollbar-width: thin }
+.nba-page::before { content: "Click the page to enlarge it"; display: block; color: var(--muted);
+  font-size: 12px }
+.nba-page:has(:checked)::before { content: "Click the page to make it fit" }
 .nba-page input { position: absolute; opacity: 0 }
 div.nba .nba-page img { box-sizing: border-box; max-width: 100%; margin: 0;
   border: 1px solid var(--line); border-radius: 4px }
@@ -93,7 +98,7 @@ class DocumentPages:
         if part.kind == "text":
             return _SHEET + f'<pre class="nba-text">{markup.text(part.text)}</pre>'
         return _SHEET + (
-            '<label class="nba-page" title="Click to enlarge, or to fit">'
+            '<label class="nba-page">'
             f'<input type="checkbox" aria-label="Enlarge {name}">'
             f'<img src="{url_of(part)}" alt="{name}, page {page + 1}"></label>'
         )

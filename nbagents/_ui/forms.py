@@ -27,6 +27,19 @@ _HINTS = {
     "uri": "an address such as https://example.org",
     "other": "JSON",
 }
+_LIMITS = {
+    "minimum": "enter {} or more",
+    "maximum": "enter {} or less",
+    "exclusiveMinimum": "enter more than {}",
+    "exclusiveMaximum": "enter less than {}",
+    "multipleOf": "enter a multiple of {}",
+    "minLength": "enter {} or more characters",
+    "maxLength": "enter {} characters at most",
+    "minItems": "it needs {} or more entries",
+    "maxItems": "it takes {} entries at most",
+    "uniqueItems": "two entries are the same",
+    "enum": "choose one",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +123,39 @@ class FormField:
 
 def form_fields(schema: Json | None) -> list[FormField]:
     return [_form_field(field, schema) for field in fields_of(schema)] if schema else []
+
+
+def problems(schema: Json, values: Json) -> list[str]:
+    """Say in plain words what is wrong with the values of some fields, and where."""
+    import jsonschema
+
+    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+    found = {}
+    for error in (cause for one in validator.iter_errors(values) for cause in _causes(one)):
+        steps = [f"entry {s + 1}" if isinstance(s, int) else s for s in error.absolute_path]
+        found[", ".join(steps)] = _in_words(error)
+    return [f"{place}: {problem}." for place, problem in found.items() if place]
+
+
+def _causes(error: Any) -> list[Any]:
+    """Of the forms that a union allows, speak of the first that is not null."""
+    inner = [one for one in error.context if one.validator_value != "null"]
+    first = [one for one in inner if one.schema_path[0] == inner[0].schema_path[0]]
+    return [cause for one in first for cause in _causes(one)] or [error]
+
+
+def _in_words(error: Any) -> str:
+    rule, wanted = error.validator, error.validator_value
+    given = "" if error.instance in (None, "") else f", not “{as_text(error.instance)}”"
+    if rule in ("type", "format"):
+        kinds = [wanted] if isinstance(wanted, str) else wanted
+        hint = next((_HINTS[kind] for kind in kinds if kind in _HINTS), None)
+        return (
+            f"enter {hint}{given}" if hint else "choose one" if "boolean" in kinds else "fill it in"
+        )
+    if rule == "pattern":
+        return f"“{error.instance}” is not written as this field needs"
+    return _LIMITS[rule].format(wanted) if rule in _LIMITS else str(error.message)
 
 
 def form_answer(values: Mapping[FormField, Any]) -> Json:

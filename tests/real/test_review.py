@@ -1,8 +1,10 @@
 """The results table in JupyterLab and Chromium."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
-from support import until
+from support.documents import text_pdf
 
 pytest_plugins = ["support.lab"]
 pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("browser")]
@@ -19,6 +21,8 @@ df = pd.DataFrame({{"text": [f"Ticket <b>{{n}}</b> #{{n}}" for n in range(40)]}}
 
 async def script(turn):
     n = int(turn.prompt.rpartition("#")[2])
+    while n == 1 and not os.path.exists("late"):
+        await asyncio.sleep(0.02)
     while n >= 24 and not os.path.exists("go" if n < 39 else "end"):
         await asyncio.sleep(0.02)
     if n == 5:
@@ -28,7 +32,7 @@ async def script(turn):
 
 def run(frame, prompt="{{text}}"):
     model = ScriptedModel(script)
-    return frame.agents.submit(prompt, output_schema=schema, model=model, max_concurrency=1)
+    return frame.agents.submit(prompt, output_schema=schema, model=model, max_concurrency=2)
 """
 CELLS = (
     SETUP,
@@ -62,28 +66,62 @@ def bar(view, name):
     return view.locator(".nba-class").filter(has_text=name)
 
 
+def says_more_is_below(scroller):
+    return scroller.evaluate(
+        """box => box.scrollHeight > box.clientHeight + 20
+            && getComputedStyle(box, "::before").content.includes("Scroll for more")"""
+    )
+
+
+def sort(view, title, way):
+    button(view, f"Sort by {title}").click()
+    marked = view.locator("th[aria-sort]")
+    expect(marked).to_have_text([f"{way} {title}"] if way else [])
+
+
 def test_from_a_bar_to_its_rows_to_a_correction(lab, folder):
     lab.open(*CELLS)
     lab.run(0)
     lab.run(1)
     view = lab.output(1)
     count = view.locator(".nba-count")
+    expect(count).to_have_text("1–10 of 23")
+    (folder / "late").touch()
     expect(count).to_have_text("1–10 of 24")
-    view.locator(".nba-order select").select_option(label="score, descending")
+    expect(items(view)).to_have_text(rows(*range(1, 11)))
+    expect(view.locator(".nba-rows tbody tr").nth(5)).to_contain_text("ValueError: unreadable")
+    sort(view, "score", "▲")
+    sort(view, "score", "▼")
     expect(items(view)).to_have_text(rows(*range(24, 14, -1)))
     (folder / "go").touch()
     expect(count).to_contain_text("15 new at the end")
     expect(items(view)).to_have_text(rows(*range(24, 14, -1)))
     (folder / "end").touch()
+    sort(view, "score", None)
 
     lab.run(2)
     view = lab.output(2)
-    count, order = view.locator(".nba-count"), view.locator(".nba-order select")
-    order.select_option(label="score, ascending")
+    count = view.locator(".nba-count")
+    expect(count).to_have_text("1–10 of 40")
+    assert view.locator(".nba-review").bounding_box()["height"] <= 400
+    assert says_more_is_below(view.locator(".nba-side .nba-more"))
+    for title in ("Item", "Input", "team", "score"):  # Each button lies over its own header.
+        header = view.locator(".nba-rows th").filter(has_text=title).bounding_box()
+        assert button(view, f"Sort by {title}").bounding_box() == pytest.approx(header, abs=2)
+    sort(view, "score", "▲")
     expect(items(view)).to_have_text(rows(2, 3, 4, 5, 7, 8, 9, 10, 11, 12))
-    order.select_option(label="In row order")
+    sort(view, "Item", "▲")
+    sort(view, "Item", "▼")
+    expect(items(view)).to_have_text(rows(*range(40, 30, -1)))
+    sort(view, "Item", None)
+    for page, shown in ("3", "21–30"), ("99", "31–40"):
+        view.get_by_label("Page", exact=True).fill(page)
+        view.get_by_label("Page", exact=True).press("Enter")
+        expect(count).to_have_text(f"{shown} of 40")
     button(view, "ValueError").click()
     expect(items(view)).to_have_text(rows(6))
+    button(view, "(none)").hover()  # the last bar
+    expect(bar(view, "(none)")).to_be_in_viewport(ratio=0.9)
     button(view, "j").click()
     expect(count).to_have_text("1–10 of 12 · tags: j")
     button(view, "Next page").click()
@@ -100,10 +138,12 @@ def test_from_a_bar_to_its_rows_to_a_correction(lab, folder):
     whole = view.locator(".nba-whole")
     expect(whole).to_contain_text("Ticket <b>1</b> #1")
     expect(whole).to_contain_text("was asked")
-    view.get_by_label("score").fill("many")
-    # The page may send a click before the text that was typed just ahead of it.
-    save = button(view, "Save correction")
-    until(lambda: "row-2 was not corrected" in view.text_content() or save.click(delay=300))
+    assert view.locator(".nba-review").bounding_box()["height"] <= 400
+    expect(view.locator(".nba-rows")).to_be_hidden()
+    score = view.locator(".nba-inputs").get_by_label("score")
+    score.fill("many")
+    button(view, "Save correction").click()
+    expect(view).to_contain_text("row-2 was not corrected. score: enter a whole number, not “many”")
     button(view, "Next row").click()
     expect(view).to_contain_text("Your change to row-2 is not saved")
     expect(whole).to_contain_text("#10")
@@ -121,6 +161,10 @@ def test_from_a_bar_to_its_rows_to_a_correction(lab, folder):
     lab.run(4)
     expect(lab.output(4)).to_contain_text("{10: 'billing'}")
     assert (folder / ".nbagents/corrections.jsonl").read_text().count("billing") == 1
+    button(view, "Back to the table").click()
+    button(view, "Open it").click()
+    expect(score).to_have_value("many")
+    button(view, "Back to the table").click()
     button(view, "Open line 2").click()
     expect(view).to_contain_text("team is corrected")
     button(view, "Take back").dblclick()
@@ -143,3 +187,78 @@ def test_from_a_bar_to_its_rows_to_a_correction(lab, folder):
     button(lab.output(10), "Open line 3").click()
     expect(lab.output(10).locator(".nba-whole")).to_contain_text("Reused from job")
     expect(lab.output(10).locator(".nba-whole")).to_contain_text("was asked")
+
+
+INVOICE = """
+import time
+from nbagents.testing import ScriptedModel
+schema = {"total": float, "note": str, "seller": {"name": str, "city": str | None},
+          "lines": [{"what": str, "count": int, "price": float}]}
+lines = [{"what": "Tea", "count": 1, "price": 2.5}, {"what": "Jam", "count": 2, "price": 3}]
+answer = {"total": 1, "note": "", "seller": {"name": "Acme", "city": None}, "lines": lines}
+job = nbagents.files("*.pdf").agents.submit(
+    "Read it.", attachments="path", output_schema=schema, model=ScriptedModel(lambda _: answer))
+job.result(); job.show()
+"""
+STORED = "print(job.to_frame().result_corrected[0])"
+
+
+def test_a_document_is_read_and_its_records_are_corrected(lab, folder):
+    (folder / "a.pdf").write_bytes(
+        text_pdf("Invoice 7\nTea 2.50\nJam 3.00", "Terms", "Total 40.86")
+    )
+    lab.open(INVOICE, CELLS[3], STORED)
+    lab.run(0)
+    view = lab.output(0).locator(".nba-review").last
+    button(view, "Open line 1").click()
+    save, status = button(view, "Save correction"), view.get_by_role("status")
+
+    page = view.locator(".nba-page img")
+    first = page.get_attribute("src")
+    button(view, "Page after").click()
+    expect(page).to_have_attribute("alt", "a.pdf, page 2")
+    view.locator(".nba-pages select").select_option(index=2)
+    expect(page).to_have_attribute("alt", "a.pdf, page 3")
+    assert page.get_attribute("src") != first
+    page.click(position={"x": 20, "y": 20})
+    assert page.bounding_box()["width"] > 1000
+
+    view.get_by_label("city").fill("Oslo")
+    save.click()
+    expect(status).to_contain_text("Corrected row-1: seller.")
+    button(view, "Remove").first.click()
+    expect(view.get_by_label("what")).to_have_count(1)
+    button(view, "Add to lines").click()
+    view.get_by_label("what").nth(1).fill("Milk")
+    view.get_by_label("price").nth(1).fill("1,20")
+    save.click()
+    expect(status).to_contain_text("lines, entry 2, count: enter a whole number.")
+    expect(status).to_contain_text("lines, entry 2, price: enter a number, not “1,20”.")
+    view.get_by_label("count").nth(1).fill("3")
+    view.get_by_label("price").nth(1).fill("1.20")
+    save.click()
+    expect(status).to_contain_text("Corrected row-1: lines.")
+
+    # The page holds back the second total until the kernel has answered the first.
+    lab.run(1)
+    expect(lab.output(1)).to_contain_text("busy")
+    for total in ("4.68", "40.86"):
+        view.get_by_label("total").fill(total)
+        save.click()
+    view.get_by_label("note").fill("typed after Save")
+    button(view, "Back to the table").click()
+    (folder / "free").touch()
+    expect(status).to_contain_text("Corrected row-1: total to 40.86.")
+    expect(view).to_contain_text("Your change to row-1 is not saved")
+    lab.run(2)
+    expect(lab.output(2)).to_contain_text("total")
+    assert json.loads(lab.output(2).locator("pre").inner_text()) == {
+        "total": 40.86,
+        "seller": {"name": "Acme", "city": "Oslo"},
+        "lines": [
+            {"what": "Jam", "count": 2, "price": 3},
+            {"what": "Milk", "count": 3, "price": 1.2},
+        ],
+    }
+    button(view, "Open it").click()
+    expect(view.get_by_label("note")).to_have_value("typed after Save")

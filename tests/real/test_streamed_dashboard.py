@@ -65,7 +65,7 @@ def press(page, label):
 
 
 def items(page):
-    [table] = (s["value"] for _, s in page.widgets() if "<th>Item" in str(s.get("value")))
+    [table] = (s["value"] for _, s in page.widgets() if "Item</th>" in str(s.get("value")))
     return [int(n) for n in re.findall(r"row-(\d+)", table)]
 
 
@@ -82,9 +82,18 @@ def test_all_rows_are_counted_paged_filtered_and_corrected(board, server):
     board.click("Next page")
     board.click("Next page")
     assert items(board) == [21, 22, 23, 24, 25]
+    board.set(board.find(description="Page"), value=2)
+    assert items(board) == list(range(11, 21))
+    for title in ("Item", "Input"):
+        press(board, f"Sort by {title}")
+        assert items(board) == list(range(1, 11))
+        assert re.search(r"row-8 Straße #7. content_filter: .* row-9", board.text())
+        press(board, f"Sort by {title}")
+        assert items(board) == list(range(25, 15, -1))
+    press(board, "Sort by Input")
     press(board, "odd")
     assert items(board) == [2, 4, 6, 10, 12, 14, 16, 18, 20, 22]
-    press(board, "score, ascending")
+    press(board, "Sort by score")
     assert items(board)[:2] == [24, 22]
     board.type("Search the rows", "STRASSE #1")
     assert items(board) == [20, 18, 16, 14, 12, 2]
@@ -108,6 +117,18 @@ def test_all_rows_are_counted_paged_filtered_and_corrected(board, server):
     board.sees("The new one is in")
     board.sees("even 14 odd 11")
     assert pd.read_parquet("out.parquet").team.value_counts().tolist() == [14, 11]
+
+
+def test_a_row_that_ends_late_takes_its_place_in_a_filtered_list(board, server):
+    late = gated(gate := threading.Event(), parity)
+    server.script = lambda seen: (late if number(seen) == 2 else parity)(seen)
+    board.run("job = triage(9, 'submit')")
+    board.sees("even 4 odd 4")
+    press(board, "even")
+    assert items(board) == [1, 5, 7, 9]
+    gate.set()
+    board.sees("1–5 of 5")
+    assert items(board) == [1, 3, 5, 7, 9]
 
 
 def test_a_row_opens_its_agent_in_a_part_that_was_let_go(board, server):

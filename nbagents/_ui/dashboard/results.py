@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from nbagents._core.field_classes import classes_of
@@ -11,10 +10,10 @@ from nbagents._core.values import as_text
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
-from nbagents._ui.dashboard.tally import CAUSES, Tally
+from nbagents._ui.dashboard.tally import CAUSES, Tally, input_line
 from nbagents._ui.markup import hoverable
 
-_CHARTS, _BARS, _ROWS, _COLUMNS, _NAME = 6, 6, 5, 5, 22
+_BARS, _ROWS, _COLUMNS, _NAME = 6, 5, 5, 22
 
 
 def tally_of(controls: Controls) -> Tally:
@@ -36,7 +35,7 @@ class Results:
     def html(self) -> str:
         tally = self.tally
         tally.catch_up()
-        charts = "".join(_chart(field, tally.counts(field)) for field in tally.charted[:_CHARTS])
+        charts = "".join(_chart(field, tally.counts(field)) for field in tally.charted)
         charts = charts and f'<div class="nba-charts">{charts}</div>'
         lag = tally.lag and markup.note(tally.lag, "idle")
         return lag + charts + self._failures() + self._latest()
@@ -66,7 +65,7 @@ class Results:
         rows = [
             [
                 markup.dot(recent[row].status) + markup.short(recent[row].item),
-                hoverable(_joined(cells[row].values())),
+                hoverable(input_line(cells[row])),
                 *self._answer_cells(row, {name: answers[row].get(name) for name in names}),
             ]
             for row in latest
@@ -90,21 +89,20 @@ def _section(rows: list[list[str]], widths: list[str], head: list[str]) -> str:
     return f'<div class="nba-section">{markup.table(rows, widths, head)}</div>' if rows else ""
 
 
-def _joined(values: Iterable[Any]) -> str:
-    return " · ".join(as_text(value)[:400] for value in values if value is not None)
-
-
 def _chart(field: Field, counts: dict[str, int]) -> str:
     if not (total := sum(counts.values())):
         return ""
     bars, short = list(counts.items()), shortened(counts, _NAME)
-    if len(bars) > _BARS and not field.ordered:
+    shown = len(bars) if field.ordered or len(bars) <= _BARS else _BARS - 1
+    if shown < len(bars):
         bars.sort(key=lambda bar: -bar[1])
-        rest = bars[_BARS - 1 :]
-        bars[_BARS - 1 :] = [(f"{len(rest):,} others", sum(times for _, times in rest))]
     rows = [
         [hoverable(name, short.get(name)), markup.bar([("busy", times / total)]), f"{times:,}"]
         for name, times in bars
     ]
     widths = ["32%", "52%"] if max(map(len, short.values())) < 12 else ["62%", "22%"]
-    return f"<div>{markup.label(field.name)}{markup.table(rows, [*widths, '16%'])}</div>"
+    html = markup.table(rows[:shown], widths := [*widths, "16%"])
+    if rest := rows[shown:]:
+        others = f"{len(rest):,} others: {sum(times for _, times in bars[shown:]):,}"
+        html += markup.details(others, markup.table(rest, widths))
+    return f"<div>{markup.label(field.name)}{html}</div>"

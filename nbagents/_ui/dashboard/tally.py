@@ -12,12 +12,16 @@ from nbagents._core.field_classes import Group, classes_of, names_in
 from nbagents._core.fields import Field
 from nbagents._core.records import Answer
 from nbagents._core.state import STATUS_NAMES, cause_of
-from nbagents._core.values import Json
+from nbagents._core.values import Json, as_text
 from nbagents._jobs.live_job import LiveJob
 from nbagents._tables.corrections import TOPIC
 from nbagents._ui.sourced_html import SourcedFields
 
 CAUSES = 4  # that a summary lists
+
+
+def input_line(cells: Json) -> str:
+    return " · ".join(as_text(value)[:400] for value in cells.values() if value is not None)
 
 
 class Row(NamedTuple):

@@ -8,7 +8,7 @@ from nbagents._core.field_classes import Group
 from nbagents._core.fields import Field
 from nbagents._ui import markup
 from nbagents._ui.dashboard.class_names import shortened
-from nbagents._ui.dashboard.review.slot import Lines
+from nbagents._ui.dashboard.review.lines import Lines
 from nbagents._ui.dashboard.tally import Tally
 from nbagents._ui.widgets import Widgets
 
@@ -21,9 +21,9 @@ class Chart:
     def __init__(self, maker: Widgets, field: Field | None, chosen: Callable[[Group], None]):
         self._field, self._name, self._chosen = field, field.name if field else None, chosen
         self._short: dict[str, str] = {}
-        self._title = maker.html()
-        self._lines = Lines(maker, "nba-bars nba-busy" if field else "nba-bars nba-bad")
-        self.widget = maker.stack(self._title, self._lines.widget)
+        self._title, self._bars = maker.html(), maker.html()
+        self._lines = Lines(maker, f"nba-bars nba-{'busy' if field else 'bad'}", self._bars)
+        self.widget = maker.stack(self._title, self._lines.widget, classes="nba-one-chart")
 
     def draw(self, tally: Tally, chosen: Group | None) -> None:
         counts = dict.fromkeys(self._short, 0) | tally.counts(self._field)
@@ -45,5 +45,5 @@ class Chart:
         )
         many = f" · {len(names):,} classes" * (len(names) > 7)
         self._title.value = markup.label(f"{self._name}{many}" if self._field else "Failures")
-        self._lines.html.value = bars or '<span class="nba-muted">None</span>'
+        self._bars.value = bars
         self._lines.release(unless=current)

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nbagents._core.field_classes import classes_of, names_in
-from nbagents._core.values import Json, as_text
-from nbagents._ui import markup, thumbnails
+from nbagents._core.values import Json
+from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
-from nbagents._ui.dashboard.review.listing import Listing
-from nbagents._ui.dashboard.tally import Tally
+from nbagents._ui.dashboard.review.listing import INPUT, ITEM, Column, Listing, Other
+from nbagents._ui.dashboard.tally import Tally, input_line
 
-_FIELDS, _NAME, _INPUT, _SOURCED = 12, 24, 24, 40
+_FIELDS, _NAME, _SOURCED = 60, 24, 40
 
 
 class Cell(NamedTuple):
@@ -24,10 +24,11 @@ class Cell(NamedTuple):
     title: str
     width: int  # in characters; the input takes what is left over
     html: str
+    column: Column  # what a click on its header sorts by
 
 
 class Columns:
-    """Draws rows of a listing."""
+    """What the table shows of each row of a listing."""
 
     def __init__(self, controls: Controls, listing: Listing) -> None:
         self._listing = listing
@@ -39,14 +40,14 @@ class Columns:
         tally, subset = self._listing.tally, self._listing.subset
         one, values = tally.row(row), tally.values(row)
         item = markup.dot(one.status) + markup.text(shortened_id(one.item))
-        seen = tally.cells(page or [row])[row].values()
-        given = " · ".join(as_text(value)[:400] for value in seen if value is not None)
+        given = markup.short(input_line(tally.cells(page or [row])[row]), 240)
         cells = [
-            Cell("Item", min(max(len(tally.row(tally.size - 1).item), 6), 16) + 3, item),
-            Cell("Input", 0, markup.short(given, 240)),
+            Cell("Item", min(max(len(tally.row(tally.size - 1).item), 6), 16) + 3, item, ITEM),
+            Cell("Input", 0, given, INPUT),
         ]
         for title, (name, value) in subset.rows[row].items() if subset else ():
-            cells.append(Cell(title, self._width(name, title), self._value(name, value)))
+            html = self._value(name, value)
+            cells.append(Cell(title, self._width(name, title), html, Other("subset", title)))
         old = json.loads(earlier.result) if (earlier := tally.earlier(row)) else {}
         for at, name in enumerate(self._listing.fields[:_FIELDS] or ["result"]):
             html = self._value(name, values.get(name)) if name in values else ""
@@ -57,25 +58,14 @@ class Columns:
             elif not (at or values):
                 html = f'<span class="nba-muted">{one.status}</span>'
             html += tally.sourced.in_a_line(name, values)
-            cells.append(
-                Cell(name, _SOURCED if name in tally.sourced else self._width(name, name), html)
-            )
+            width = _SOURCED if name in tally.sourced else self._width(name, name)
+            cells.append(Cell(name, width, html, name))
             for title, (field, suffix) in self._listing.rated.items():
                 if field == name:
                     number = tally.rating(row, name, suffix)
                     html = self._value(title, None if number is None else f"{number:.3f}")
-                    cells.append(Cell(title, min(len(title) + 1, _NAME), html))
+                    cells.append(Cell(title, min(len(title) + 2, _NAME), html, title))
         return cells
-
-    def table(self, rows: Sequence[int], opened: int | None) -> str:
-        lines = [self.of(row, rows) for row in rows]
-        widths = [f"{cell.width + 2}ch" if cell.width else "auto" for cell in lines[0]]
-        cells = [[cell.html for cell in line] for line in lines]
-        if opened in rows:
-            cells[rows.index(opened)][0] += '<i class="nba-chosen"></i>'
-        least = sum((cell.width or _INPUT) + 2 for cell in lines[0])
-        table = markup.table(cells, widths, [cell.title for cell in lines[0]])
-        return f'<div style="min-width: {least}ch; font-size: 12px">{table}</div>'
 
     def _width(self, name: str, title: str) -> int:
         field, width = self._fields.get(name), 26
@@ -83,7 +73,7 @@ class Columns:
             width = (max(map(len, self._short[name].values())) + 2) * (2 if field.members else 1)
         elif field and field.kind in ("integer", "number", "date"):
             width = 10
-        return max(width, min(len(title) + 1, _NAME))
+        return max(width, min(len(title) + 2, _NAME))
 
     def _value(self, name: str, value: Any) -> str:
         if value is None:
@@ -96,12 +86,6 @@ class Columns:
 def shortened_id(item: str) -> str:
     """Ids such as paths mostly differ at the end."""
     return markup.one_line(item if len(item) <= 16 else f"…{item[-15:]}")
-
-
-def input_html(tally: Tally, row: int) -> str:
-    """Return all that the model saw of a row."""
-    pictures = thumbnails.of_row(*tally.with_input(row), thumbnails.LARGE)
-    return in_full(tally.cells([row])[row]) + pictures
 
 
 def answer_html(tally: Tally, row: int) -> str:

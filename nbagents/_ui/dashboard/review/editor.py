@@ -2,67 +2,66 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Collection
 
-import ipywidgets as widgets
-
-from nbagents._core.fields import Field
-from nbagents._core.values import Json, as_text
-from nbagents._ui import markup
-from nbagents._ui.dashboard.class_names import shortened
-from nbagents._ui.widgets import Widgets
-
-_NAME = 40
+from nbagents._core.fields import options
+from nbagents._core.values import Json
+from nbagents._ui import forms
+from nbagents._ui.dashboard.review.inputs import Input, Inputs
+from nbagents._ui.dashboard.review.listing import Listing
+from nbagents._ui.widgets import Action, Widgets
 
 
 class Editor:
-    """An input for each field, set to ``values``, and on top of those to an unsaved ``draft``."""
+    """An input for each field of a row. Each edit calls ``edited``."""
 
-    def __init__(self, maker: Widgets, fields: list[Field], values: Json, draft: Json) -> None:
-        self._maker, self._fields, self.values = maker, {f.name: f for f in fields}, values
-        self.inputs = {field.name: self._input(field, values.get(field.name)) for field in fields}
-        self._saved = self._entered()
-        for name, entered in draft.items():
-            if name in self.inputs:
-                self.inputs[name].value = entered
-
-    def draft(self) -> Json:
-        """Return what the user has entered and not saved."""
-        return {name: now for name, now in self._entered().items() if now != self._saved[name]}
+    def __init__(self, maker: Widgets, listing: Listing, row: int, edited: Action) -> None:
+        self._maker, self._listing, self._row, self._edited = maker, listing, row, edited
+        info = listing.tally.state.info
+        self._schema = info.result_schema or info.schema or {}
+        self._inputs: dict[str, Input] = {}
+        self._saved: Json = {}  # what each input held when it was last shown or saved
+        self._stored: Json = {}  # and what the job had then
+        self.touched: set[str] = set()  # the fields that the user has ever edited
+        self.widget = maker.stack(classes="nba-fields")
+        self.follow()
 
     def changes(self) -> Json:
-        """Return the draft as ``job.correct`` takes it. An emptied field is missing."""
-        return {
-            name: list(entered) if isinstance(entered, tuple) else self._value(name, entered)
-            for name, entered in self.draft().items()
-        }
+        """Return what is entered and not saved, as ``job.correct`` takes it."""
+        now = {name: self._inputs[name].read() for name in self._inputs if name in self.touched}
+        return {name: value for name, value in now.items() if value != self._saved[name]}
 
-    def mark_saved(self, values: Json) -> None:
-        self._saved, self.values = self._entered(), values
+    def problems(self, changes: Json) -> list[str]:
+        """Say why changes were refused, if that is known."""
+        return forms.problems(self._schema, changes)
 
-    def _value(self, name: str, entered: Any) -> Any:
-        field = self._fields[name]
-        is_text = field.kind == "string" and not field.nullable
-        return None if entered == "" and not (is_text or field.choices) else entered
+    def mark_saved(self, changes: Json) -> None:
+        """This leaves the inputs alone, since the page may hold newer text."""
+        values = self._listing.tally.values(self._row)
+        self._saved |= changes
+        self._stored |= {name: values.get(name) for name in changes}
 
-    def _entered(self) -> Json:
-        return {name: widget.value for name, widget in self.inputs.items()}
+    def follow(self, drop: Collection[str] = ()) -> None:
+        """Show the job's values where they have changed. An unsaved edit stays, unless dropped."""
+        values, unsaved = self._listing.tally.values(self._row), self.changes()
+        for name in self._listing.fields:
+            value = values.get(name)
+            if name not in self._inputs:
+                inputs = Inputs(self._maker, self._schema, functools.partial(self._touch, name))
+                self._inputs[name] = inputs.of(name, self._node(name), value)
+            elif name in drop or (name not in unsaved and value != self._stored[name]):
+                with self._maker.quietly():
+                    self._inputs[name].show(value)
+            elif value == self._stored[name]:
+                continue
+            self._saved[name] = self._stored[name] = value
+        self.widget.children = tuple(one.widget for one in self._inputs.values())
 
-    def _input(self, field: Field, value: Any) -> Any:
-        make, name = self._maker.make, markup.one_line(field.name, 60)
-        if not (choices := field.shown_classes):
-            kind = widgets.Textarea if field.kind in ("string", "other") else widgets.Text
-            text = markup.visible(value)
-            return make(kind, description=name, value=text, continuous_update=False)
-        short = shortened(map(as_text, choices), _NAME)
-        options = [(short[as_text(choice)], choice) for choice in choices]
-        if field.members:
-            held = tuple(c for c in choices if isinstance(value, list) and c in value)
-            rows = min(len(options), 6)
-            name += " (Ctrl or ⌘ picks several)"
-            return make(
-                widgets.SelectMultiple, description=name, options=options, value=held, rows=rows
-            )
-        options += [("(missing)", None)] * field.nullable
-        chosen = value if value in choices else None
-        return make(widgets.Dropdown, description=name, options=options, value=chosen)
+    def _node(self, name: str) -> Json | None:
+        found = (form.get("properties", {}) for form in options(self._schema, self._schema))
+        return next((fields[name] for fields in found if name in fields), None)
+
+    def _touch(self, name: str) -> None:
+        self.touched.add(name)
+        self._edited()

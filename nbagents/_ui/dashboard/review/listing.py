@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from nbagents._core.field_classes import Group
-from nbagents._core.values import as_text, loads_in_batches
+from nbagents._core.values import Json, as_text, loads_in_batches
 from nbagents._tables.layout import Layout
 from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard.tally import Tally
+from nbagents._ui.dashboard.tally import Tally, input_line
 from nbagents._ui.reviews import Subset
+
+
+class Other(NamedTuple):
+    """A column that is no field of the answer: the item, the input, or one of a subset's."""
+
+    kind: str
+    title: str = ""
+
+
+ITEM, INPUT = Other("item"), Other("input")
+Column = str | Other
 
 
 class Rows(Protocol):
@@ -24,14 +36,14 @@ class Rows(Protocol):
 
 
 class Listing:
-    """The rows that pass the filters. Until ``select``, none leaves it or changes its place."""
+    """The rows that pass the filters. Until ``select``, none leaves it."""
 
     def __init__(self, controls: Controls, tally: Tally) -> None:
         self._controls, self.tally = controls, tally
         self.subset: Subset | None = None
         self.group: Group | None = None
         self.query = ""
-        self.order: tuple[str, bool] | None = None  # a field, and whether it descends
+        self.order: tuple[Column, bool] | None = None  # a column, and whether it descends
         self._rows: list[int] = []
         self.rows: Rows = self._rows
         self.unsorted = 0  # rows that came after the sort, and stand at the end
@@ -46,10 +58,10 @@ class Listing:
         self._listed, self._read = set[int](), 0
         self._texts: dict[int, str] = {}
         self._keys: dict[int, tuple[Any, ...] | None] = {}
-        self._keys_of = ""
+        self._keys_of: Column = ""
 
     def catch_up(self, tally: Tally) -> None:
-        """Add the rows that have arrived, at the end."""
+        """Add the rows that have arrived: in their places, or at the end of a sorted list."""
         if tally is not self.tally:
             self.tally, self._read = tally, 0
         tally.catch_up()
@@ -62,6 +74,8 @@ class Listing:
         fresh = self._passing({row for row in changed if row in tally.rows} - self._listed)
         self.unsorted += len(fresh) * bool(self.order)
         self._rows += fresh
+        if fresh and not self.order:
+            self._rows.sort()
         self._listed.update(fresh)
 
     def select(self) -> None:
@@ -102,7 +116,7 @@ class Listing:
             parts += self.tally.values(row).values()
             self._texts[row] = "\n".join(map(searchable, parts)).casefold()
 
-    def _sorted(self, rows: list[int], field: str, descending: bool) -> list[int]:
+    def _sorted(self, rows: list[int], field: Column, descending: bool) -> list[int]:
         if field != self._keys_of:
             self._keys, self._keys_of = {}, field
         keys = self._keys
@@ -111,10 +125,28 @@ class Listing:
         given.sort(key=keys.__getitem__, reverse=descending)  # type: ignore[arg-type]
         return given + [row for row in rows if not keys[row]]
 
-    def _value(self, row: int, name: str) -> Any:
+    def _value(self, row: int, name: Column) -> Any:
+        if name == ITEM:
+            return in_counting_order(self.tally.state.items.ids[row])
+        if name == INPUT:
+            return input_key(self.tally.cells([row])[row])
+        if isinstance(name, Other):
+            return self._beside(row, name.title)
         if name in self.rated:
             return self.tally.rating(row, *self.rated[name])
         return self.tally.values(row).get(name)
+
+    def _beside(self, row: int, title: str) -> Any:
+        return self.subset.rows[row][title][1] if self.subset else None
+
+
+def in_counting_order(item: str) -> str:
+    """Return text by which row-2 sorts before row-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), item)
+
+
+def input_key(cells: Json) -> str:
+    return in_counting_order(input_line(cells)[:100])
 
 
 def searchable(value: Any) -> str:

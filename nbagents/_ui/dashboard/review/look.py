@@ -5,87 +5,136 @@ from __future__ import annotations
 from nbagents._ui import style
 
 PAGE = 10
-_LINE, _BAR = 27, 22  # pixels
+_LINE, _BAR = 25, 21  # pixels
 
+# In nba-more, a hint sticks to the lower edge. At the end of the content, a blank covers it.
 _RULES = (
     f"""
 .nba .nba-review {{ --row: {_LINE}px; --bar: {_BAR}px }}
 """
     + """
 .nba .nba-sheet { display: none }
-.nba .nba-review-charts { display: grid; gap: 0 20px; margin-bottom: 4px;
-  grid-template-columns: repeat(auto-fill, minmax(230px, 1fr)) }
-.nba .nba-review-charts .nba-label { overflow: hidden; white-space: nowrap; margin-top: 10px;
+.nba .nba-review { container-type: inline-size; gap: 6px; margin-top: 8px }
+.nba .nba-review .widget-html { display: block; width: auto }
+.nba .nba-review .nba-sheet.widget-html, .nba .nba-review:has(.nba-row-reader) .nba-browse,
+.nba .nba-one-chart:not(:has(.nba-class)), .nba .nba-side:not(:has(.nba-class)),
+.nba .nba-side > .nba-more:empty { display: none }
+.nba .nba-review .nba-note { margin: 0; padding-block: 4px }
+.nba .nba-review .widget-dropdown select { appearance: auto; background-image: none;
+  padding-right: 4px }
+.nba-review * { scrollbar-width: thin; scrollbar-color: var(--muted) transparent }
+
+.nba .nba-review .nba-more { overflow: hidden auto; min-height: 0; isolation: isolate }
+.nba-more::before, .nba-more::after { flex: none; height: 20px; background: var(--paper) }
+.nba-more::before { content: "Scroll for more ▾"; order: 1; position: sticky; bottom: 0; z-index: 2;
+  color: var(--muted); font-size: 12px; text-align: center; pointer-events: none;
+  box-shadow: inset 0 1px var(--line) }
+.nba-more::after { content: ""; order: 2; margin-top: -20px; z-index: 3 }
+
+.nba .nba-browse { gap: 6px 16px }
+.nba .nba-main { flex: 1 1 0; gap: 6px }
+.nba .nba-side { flex: 0 0 clamp(190px, 24%, 250px); max-height: calc(11 * var(--row) + 70px) }
+.nba .nba-side > .nba-more { flex: 0 1 auto }
+.nba .nba-side .nba-label { overflow: hidden; white-space: nowrap; margin: 4px 0 2px;
   text-overflow: ellipsis }
-.nba .nba-review .nba-lines { display: grid; align-content: start; overflow: auto;
-  scrollbar-width: thin; scrollbar-color: var(--line) transparent }
+.nba .nba-side > .nba-one-chart { flex: 0 0.01 auto; max-height: 150px; overflow: hidden auto }
+
+.nba .nba-review .nba-lines { display: grid; align-content: start;
+  grid-template-columns: minmax(0, 1fr) }
 .nba .nba-lines > * { grid-area: 1 / 1; width: auto; height: auto; display: block }
-.nba .nba-bars { grid-template-columns: minmax(0, 1fr) }
-.nba .nba-review .nba-rows { grid-template-columns: minmax(min-content, 1fr); overflow-y: hidden }
+.nba .nba-review .nba-rows { grid-template-columns: minmax(min-content, 1fr);
+  overflow: auto hidden }
 .nba .nba-rows .nba-table { contain: inline-size }
 .nba .nba-lines > .widget-toggle-buttons { z-index: 1; animation-duration: .25s }
 .nba .nba-lines .widget-label { display: none !important }
 .nba .nba-lines .widget-toggle-buttons button.jupyter-button { display: block; width: 100%;
   height: var(--step); margin: 0; padding: 0; border-radius: 4px; background: none;
-  box-shadow: none; color: transparent; font-size: 0; outline: 0 }
+  box-shadow: none; color: transparent; font: inherit; font-size: 12px; outline: 0 }
 .nba .nba-lines .widget-toggle-buttons button.jupyter-button:hover { background: var(--wash) }
 .nba .nba-lines .widget-toggle-buttons button.jupyter-button:focus-visible {
   outline: 2px solid #3b8eea; outline-offset: -2px }
 .nba-bars { --step: var(--bar) }
 .nba-class { display: flex; justify-content: space-between; gap: 8px; box-sizing: border-box;
   height: var(--bar); padding: 0 6px; border-block: 1px solid var(--paper); border-radius: 4px;
-  font-size: 12px; line-height: 20px; background: linear-gradient(to right,
+  font-size: 12px; line-height: 19px; background: linear-gradient(to right,
   color-mix(in srgb, var(--tone) 26%, transparent) var(--share), var(--wash) 0) }
 .nba-class.nba-chosen { box-shadow: inset 0 0 0 1.5px var(--tone); font-weight: 600 }
+
 .nba-rows { --step: var(--row) }
 .nba .nba-rows > .widget-toggle-buttons { margin-top: var(--row) }
+.nba .nba-rows > .nba-headers { height: var(--row); contain: inline-size }
+.nba .nba-headers .widget-toggle-buttons > div { display: flex }
+.nba .nba-headers button { flex: var(--flex, 1 1 0); min-width: 0 }
 div.nba .nba-rows table.nba-table :is(th, td) { box-sizing: border-box; height: var(--row);
   padding: 0 6px }
-div.nba .nba-rows table.nba-table tr:has(.nba-chosen) td {
-  background: color-mix(in srgb, #3b8eea 16%, transparent) }
-.nba .nba-rows:has(.nba-empty) > .widget-toggle-buttons { display: none }
+div.nba .nba-rows table.nba-table th[aria-sort] { color: var(--ink) }
+div.nba .nba-rows tr.nba-chosen td { background: color-mix(in srgb, #3b8eea 16%, transparent) }
+.nba .nba-rows:has(.nba-empty) .widget-toggle-buttons { display: none }
 .nba .nba-rows .nba-source a { position: relative; z-index: 2 }
 .nba-empty { padding: 16px; color: var(--muted); text-align: center }
 .nba-corrected { color: color-mix(in srgb, #d99114 65%, var(--ink)); font-weight: 600 }
-.nba .nba-row-reader > .nba-line > .nba-grow { flex-basis: 240px }
-.nba .nba-review .widget-dropdown select { appearance: auto; background-image: none;
-  padding-right: 4px }
-.nba .nba-review .nba-bars.nba-bad { flex: 1 0 auto; height: calc(2.5 * var(--bar)) }
-.nba .nba-order { width: 190px; flex: none }
-.nba .nba-row-reader { border: 1px solid var(--line); border-radius: 6px; height: 370px }
-.nba .nba-row-reader > .nba-line { padding: 8px 8px 8px 12px; flex-wrap: wrap;
+.nba-cause { color: color-mix(in srgb, #e5534b 70%, var(--ink)) }
+.nba .nba-pager { flex-wrap: wrap; justify-content: end; row-gap: 4px }
+.nba .nba-pager > .nba-count { flex-basis: 110px }
+.nba .nba-page-number { width: 104px; flex: none }
+.nba .nba-page-number .widget-label { width: auto; color: var(--muted); font-size: 12px }
+
+.nba .nba-review:has(.nba-row-reader) { min-height: 400px }
+.nba .nba-review > .nba-row-reader { flex: 1 1 0; min-height: 0; border: 1px solid var(--line);
+  border-radius: 6px; --page-height: 250px }
+.nba .nba-row-reader > .nba-line { padding: 6px 8px 6px 12px; flex-wrap: wrap;
   border-bottom: 1px solid var(--line) }
+.nba .nba-row-reader > .nba-line > .nba-grow { flex-basis: 180px }
 .nba .nba-row-reader > .nba-opened { flex: 1 1 0; min-height: 0 }
-.nba .nba-whole { flex: 1 1 0; display: block; padding: 0 12px 8px; overflow: hidden auto;
-  scrollbar-width: thin; scrollbar-color: var(--line) transparent }
-.nba .nba-editor { flex: 0 0 clamp(262px, 36%, 340px); padding: 0 12px 10px; gap: 8px;
-  border-left: 1px solid var(--line) }
-.nba .nba-editor > .nba-inputs { flex: 1 1 0; min-height: 0; overflow: hidden auto;
-  scrollbar-width: thin; scrollbar-color: var(--line) transparent }
-.nba .nba-inputs > * { flex-direction: column; align-items: stretch; width: auto; height: auto }
-.nba .nba-inputs :is(select, input, textarea) { flex: none; width: 100%; box-sizing: border-box }
-.nba .nba-inputs select { min-height: 28px }
-.nba .nba-inputs .widget-label { width: auto; height: auto; margin: 8px 0 2px; text-align: left;
-  color: var(--muted); font-size: 12px; font-weight: 600; line-height: 1.5 }
+.nba .nba-whole { flex: 1 1 0; margin-bottom: 4px; padding: 0 12px }
 .nba .nba-opened .nba-label { margin: 8px 0 2px }
-.nba .nba-review > * > * > .nba-note { margin: 0 }
+.nba .nba-editor { flex: 0 0 clamp(250px, 34%, 340px); padding: 8px 12px 4px;
+  border-left: 1px solid var(--line) }
+.nba .nba-editor:has(.nba-record) { flex-basis: 48% }
+.nba .nba-whole:has(.nba-pages) + .nba-editor:has(.nba-record) { flex-basis: 40% }
+.nba .nba-editor > .nba-inputs { flex: 1 1 0; margin-top: 2px }
+.nba .nba-input { flex-direction: column; align-items: stretch; width: auto; height: auto }
+.nba .nba-input :is(select, input, textarea) { flex: none; width: 100%; box-sizing: border-box;
+  min-height: 28px }
+.nba .nba-input textarea { height: 84px }
+.nba .nba-input .widget-label { width: auto; height: auto; margin: 6px 0 2px; text-align: left;
+  color: var(--muted); font-size: 12px; font-weight: 600; line-height: 1.5 }
+.nba .nba-record { display: grid; gap: 0 6px; align-items: end;
+  grid-template-columns: repeat(auto-fit, minmax(84px, 1fr)) }
+.nba .nba-record > :not(.nba-input:not(.widget-textarea)) { grid-column: 1 / -1 }
+.nba .nba-record .nba-input .widget-label { margin-top: 0; font-weight: 400 }
+.nba .nba-entries { counter-reset: entry }
+.nba .nba-one-entry { gap: 6px; align-items: end; margin-bottom: 6px; counter-increment: entry }
+.nba-one-entry::before { content: counter(entry); min-width: 2ch; color: var(--muted);
+  font-size: 12px; line-height: 28px }
+.nba .nba-one-entry > :first-child { flex: 1 1 0 }
+
+@container (max-width: 660px) {
+  .nba .nba-browse { flex-direction: column }
+  .nba .nba-browse > * { flex: none }
+  .nba .nba-side { flex-direction: row; gap: 16px; max-height: 150px }
+  .nba .nba-review .nba-side > * { flex: 1 1 0 }
+  .nba .nba-row-reader > .nba-line > .nba-grow { flex-basis: 100% }
+  .nba .nba-review > .nba-row-reader { min-height: 520px }
+  .nba .nba-opened { flex-direction: column }
+  .nba .nba-review .nba-row-reader .nba-opened > .nba-editor.widget-box { flex: 1 1 0;
+    min-height: 0; border-left: 0; border-top: 1px solid var(--line) }
+}
 """
 )
 # A page that is not full has buttons for the rows to come. These hide them until then.
 _SPARE = ", ".join(
-    f".nba .nba-rows:has(tbody tr:nth-child({rows}):last-child) button:nth-child(n + {rows + 1})"
+    f".nba .nba-rows:has(tbody tr:nth-child({rows}):last-child) > .widget-toggle-buttons "
+    f"button:nth-child(n + {rows + 1})"
     for rows in range(1, PAGE)
 )
 
 
-def sheet(bars: int, rows: int) -> str:
-    """Return the rules, and the heights for a job of this many classes and rows."""
-    lines, tall = min(rows, PAGE) + 1, min(max(bars, 2), 7.5) * _BAR
-    # Each dashboard on the page has its own heights, so the rule names the sheet that it is from.
-    own = f"nba-size-{bars}-{lines}"
-    heights = (
-        f".nba-review:has(.{own}) .nba-bars.nba-busy {{ height: {tall}px }}"
-        f".nba-review:has(.{own}) .nba-rows {{ min-height: {lines * _LINE + 2}px }}"
-    )
+def sheet(rows: int) -> str:
+    """Return the rules, and the table's height for a job of this many rows."""
+    lines = min(rows, PAGE) + 1
+    # Each dashboard on the page has its own height, so the rule names the sheet that it is from.
+    own = f"nba-size-{lines}"
+    height = f".nba-review:has(.{own}) .nba-rows {{ min-height: {lines * _LINE + 2}px }}"
     spare = f"{_SPARE} {{ display: none !important }}"
-    return f'<i class="{own}"></i>{style.sheet(_RULES + spare + heights)}'
+    return f'<i class="{own}"></i>{style.sheet(_RULES + spare + height)}'

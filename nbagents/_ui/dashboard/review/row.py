@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.fields import Field
-from nbagents._core.values import Json, as_text
+from nbagents._core.values import as_text
+from nbagents._jobs import attachments
 from nbagents._ui import markup, reviews
-from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.review import columns, history
 from nbagents._ui.dashboard.review.editor import Editor
 from nbagents._ui.dashboard.review.listing import Listing
-from nbagents._ui.dashboard.tally import Row
+from nbagents._ui.document_pages import DocumentPages
 from nbagents._ui.widgets import Widgets
 
 
@@ -23,45 +21,47 @@ class OpenRow:
     def __init__(
         self,
         maker: Widgets,
-        controls: Controls,
         listing: Listing,
         row: int,
-        draft: Json,
+        editor: Editor,
         say: Callable[[str, str], None],
     ) -> None:
-        self._job, self._listing, self.row, self._say = controls.job, listing, row, say
-        self.item = markup.one_line(listing.tally.row(row).item, 60)
-        declared = {field.name: field for field in controls.state.info.fields}
-        values = listing.tally.values(row)
-        fields = [declared.get(name) or _guessed(name, values.get(name)) for name in listing.fields]
-        self.editor = Editor(maker, fields, values, draft)
-        self._outcome, self._saving = self._outcome_now(), False
+        self._job, self._listing, self.row, self._say = listing.tally.job, listing, row, say
+        self.item, self.editor = markup.one_line(listing.tally.row(row).item, 60), editor
+        self._drawn: object = None
+        self._saving = False
+        self._pressed: set[str] = set()  # the fields that had been edited at the last Save
 
-        self._input = columns.input_html(listing.tally, row)
-        if error := listing.tally.row(row).error:
-            self._input += markup.note(error, "bad")
-        self._history = markup.label("Transcript") + history.html(*listing.tally.with_agent(row))
-        self._reading = maker.html(self._reading_html(), "nba-whole")
-        self._remarks = maker.html(self._remarks_html())
+        given = [maker.html(columns.in_full(listing.tally.cells([row])[row]))]
+        job, at = listing.tally.with_input(row)
+        if files := attachments.references(job.state, at):
+            given.append(DocumentPages(maker, files, attachments.held(job.input, at)).widget)
+        self._outcome, self._remarks = maker.html(), maker.html()
         buttons = maker.line(
-            maker.button("Save correction", self._save, "nba-primary"),
+            maker.submit("Save correction", self._save, "nba-primary", at_once=self._press),
             maker.button("Take back", self._take_back),
         )
-        inputs = maker.stack(self._remarks, *self.editor.inputs.values(), classes="nba-inputs")
-        form = maker.stack(inputs, buttons, classes="nba-editor nba-new")
-        self.widget = maker.line(self._reading, form, classes="nba-opened")
+        inputs = maker.stack(self._remarks, editor.widget, classes="nba-inputs nba-more")
+        self.widget = maker.line(
+            maker.stack(*given, self._outcome, classes="nba-whole nba-more"),
+            maker.stack(buttons, inputs, classes="nba-editor nba-new"),
+            classes="nba-opened",
+        )
 
-    def outdated(self) -> bool:
-        """Say if the row was run again, or corrected from elsewhere, since it was drawn."""
-        values = self._listing.tally.values(self.row)
-        drawn = self._outcome, self.editor.values
-        return not self._saving and drawn != (self._outcome_now(), values)
-
-    def _outcome_now(self) -> Row:
-        return self._listing.tally.row(self.row)
-
-    def _reading_html(self) -> str:
-        return self._input + columns.answer_html(self._listing.tally, self.row) + self._history
+    def draw(self) -> None:
+        """Follow the job: the row may have been run again, or corrected from elsewhere."""
+        tally = self._listing.tally
+        now = tally.row(self.row), tally.corrections.get(self.row), self._listing.subset
+        if now != self._drawn and not self._saving:
+            self._drawn, error = now, now[0].error
+            self._outcome.value = (
+                (markup.note(error, "bad") if error else "")
+                + columns.answer_html(tally, self.row)
+                + markup.label("Transcript")
+                + history.html(*tally.with_agent(self.row))
+            )
+            self._remarks.value = self._remarks_html()
+            self.editor.follow()
 
     def _remarks_html(self) -> str:
         tally, subset = self._listing.tally, self._listing.subset
@@ -77,27 +77,46 @@ class OpenRow:
         if self._job.state.info.stream:
             self._remarks.value = markup.note("Saving. This passes over the whole table.", "idle")
 
+    def _press(self) -> None:
+        """Save what has arrived, so that the next cell has it even if the page is gone by then.
+
+        ``_save`` follows with any value that was held back. An input's first value never is, so a
+        field that is first edited after this click is no part of it.
+        """
+        self._pressed = set(self.editor.touched)
+        if not self._pressed:
+            self._say(f"Nothing to save: no value of {self.item} was changed.", "idle")
+        self._save()
+
     def _save(self) -> None:
-        if changes := self.editor.changes():
-            self._announce()
-            self._saving = True  # These inputs show the new values already, and keep the focus.
-            try:
-                reviews.correct(self._job, {self.row: changes})
-            except AgentsError as error:
-                self._say(f"{self.item} was not corrected. {error}", "bad")
-                return
-            finally:
-                self._saving, self._remarks.value = False, self._remarks_html()
-            self._reading.value = self._reading_html()
-            self.editor.mark_saved(self._listing.tally.values(self.row))
+        changes = {n: value for n, value in self.editor.changes().items() if n in self._pressed}
+        if not changes:
+            return
+        self._announce()
+        self._saving = True
+        try:
+            reviews.correct(self._job, {self.row: changes})
+        except AgentsError as error:
+            why = " ".join(self.editor.problems(changes)) or error
+            said = f"{self.item} was not corrected. {why}", "bad"
+        else:
+            self.editor.mark_saved(changes)
             values = ", ".join(
-                f"{name} to {as_text(v) or 'nothing'}" for name, v in changes.items()
+                name if isinstance(v, dict | list) else f"{name} to {as_text(v) or 'nothing'}"
+                for name, v in changes.items()
             )
             others = self._listing.tally.alike(self.row)
             alike = f" It leaves {markup.count(others, 'other row')} with this input unchanged."
-            self._say(f"Corrected {self.item}: {values}.{alike * bool(others)}", "ok")
+            said = f"Corrected {self.item}: {values}.{alike * bool(others)}", "ok"
+        finally:
+            self._saving, self._remarks.value = False, self._remarks_html()
+        self._say(*said)
 
     def _take_back(self) -> None:
+        self._pressed = set()
+        if unsaved := self.editor.changes():
+            self.editor.follow(drop=unsaved)
+            self._say(f"Dropped your unsaved change to {self.item}.", "idle")
         corrected = self._job.corrected()
         names = [*corrected.own.by_row.get(self.row, ()), *corrected.earlier.get(self.row, ())]
         if names := [name for name in names if name not in self._listing.tally.sourced.beside]:
@@ -105,8 +124,3 @@ class OpenRow:
             reviews.correct(self._job, {self.row: {}})
             self._remarks.value = self._remarks_html()
             self._say(f"Took back the correction of {self.item}: {', '.join(names)}.", "ok")
-
-
-def _guessed(name: str, value: Any) -> Field:
-    """Return a field for a value that no schema declares."""
-    return Field(name, "string" if value is None or isinstance(value, str) else "other")

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nbagents._core.confidence import rating
@@ -14,11 +13,32 @@ from nbagents._core.values import Json, as_text, plain
 from nbagents._jobs.streaming.row_list import RowList
 from nbagents._sources.source import MOST_BYTES
 from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard.review.listing import Listing, searchable
+from nbagents._ui.dashboard.review.listing import (
+    ITEM,
+    Column,
+    Listing,
+    Other,
+    in_counting_order,
+    input_key,
+    searchable,
+)
 from nbagents._ui.dashboard.streamed_tally import StreamedTally
 from nbagents._ui.dashboard.tally import Tally
 
 _AT_ONCE, _KEPT = 10_000, 256
+
+
+class _Listed(RowList):
+    """A list that can also stay in row order as rows arrive."""
+
+    def merge(self, positions: list[int]) -> None:
+        """Only the rows after the first of these move, and those are mostly few."""
+        later = "FROM listed WHERE position >= ?", positions[:1] or [2**62]
+        with self._db:
+            self._db.executemany("INSERT INTO unsorted VALUES (?, 0)", zip(positions))
+            self._db.execute(f"REPLACE INTO unsorted SELECT position, 0 {later[0]}", later[1])
+            self._size -= self._db.execute(f"DELETE {later[0]}", later[1]).rowcount
+        self.extend_sorted((), descending=False)
 
 
 class StreamedListing(Listing):
@@ -39,13 +59,14 @@ class StreamedListing(Listing):
             self.rows, self._scan = [], None
         elif tally.scan is not self._scan:
             self._list()
-        elif isinstance(rows := self.rows, RowList):
+        elif isinstance(rows := self.rows, _Listed):
             before, old, new = len(rows), self._corrections, tally.corrections
             self._corrections = new
             changed = [r for r in {*old, *new} if old.get(r) != new.get(r)]
             while fresh := changed + tally.scan.rows.ended_after(self._read, self._step):
                 self._read, changed = self._read + len(fresh) - len(changed), []
-                rows.extend(found[0] for found in self._matching(sorted({*fresh})))
+                add = rows.extend if self.order else rows.merge
+                add([found[0] for found in self._matching(sorted({*fresh}))])
             self.unsorted += (len(rows) - before) * bool(self.order)
 
     def select(self) -> None:
@@ -69,12 +90,13 @@ class StreamedListing(Listing):
         if self.subset or self.group or self.query.strip() or self.order:
             asked = sorted(self.subset.rows) if self.subset else everything
             batches = (asked[at : at + self._step] for at in range(0, len(asked), self._step))
-            found = itertools.chain.from_iterable(map(self._matching, batches))
-            rows = RowList(on_disk=tally.job.environment.on_disk)
-            if self.order:
-                rows.extend_sorted(self._keyed(found, self.order[0]), descending=self.order[1])
+            found = map(self._matching, batches)
+            rows = _Listed(on_disk=tally.job.environment.on_disk)
+            if order := self.order:
+                keyed = (pair for batch in found for pair in self._keyed(batch, order[0]))
+                rows.extend_sorted(keyed, descending=order[1])
             else:
-                rows.extend(row[0] for row in found)
+                rows.extend(row[0] for batch in found for row in batch)
             self.rows = rows
         else:
             self.rows = everything
@@ -116,7 +138,20 @@ class StreamedListing(Listing):
             read(json.loads(text or "{}") | corrected[row]) if row in corrected else of_text(text)
         )
 
-    def _keyed(self, found: Iterable[Any], name: str) -> Iterator[tuple[int, Any]]:
+    def _others(self, rows: list[int], column: Other) -> list[Any]:
+        if column == ITEM:
+            return [in_counting_order(item) for item in self.tally.scan.rows.column("id", rows)]
+        if column.title:
+            return [self._beside(row, column.title) for row in rows]
+        table, template = self.tally.scan.take(rows), self.tally.job.template
+        names = [name for name in template.seen if name in table.column_names]
+        return [input_key(plain(cells)) for cells in table.select(names).to_pylist()]
+
+    def _keyed(self, found: list[Any], name: Column) -> Iterator[tuple[int, Any]]:
+        if isinstance(name, Other):
+            if rows := [row[0] for row in found]:
+                yield from zip(rows, map(_key, self._others(rows, name)), strict=True)
+            return
         corrected, rated = self.tally.corrections, self.rated.get(name)
         key = self._reader(lambda values: _key(values.get(name)))
         values = self._reader(lambda values: values)

@@ -10,24 +10,22 @@ from typing import Any
 import ipywidgets as widgets
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.field_classes import Group, classes_of
-from nbagents._core.values import Json
+from nbagents._core.field_classes import Group
 from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup, reviews
 from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard.class_names import shortened
 from nbagents._ui.dashboard.results import Results, tally_of
 from nbagents._ui.dashboard.review.chart import Chart
 from nbagents._ui.dashboard.review.columns import Columns
 from nbagents._ui.dashboard.review.editor import Editor
-from nbagents._ui.dashboard.review.listing import Listing
+from nbagents._ui.dashboard.review.listing import Column, Listing, Other
 from nbagents._ui.dashboard.review.look import PAGE, sheet
 from nbagents._ui.dashboard.review.row import OpenRow
-from nbagents._ui.dashboard.review.slot import Lines, Slot
+from nbagents._ui.dashboard.review.table import Table
 from nbagents._ui.widgets import Widgets
 
 _SECONDS = 0.9
-_ROW_ORDER = ("In row order", ())
+_KEPT = 12  # opened rows, so that a click which waited behind a busy kernel finds its own
 
 
 def _kind_of_listing(controls: Controls) -> type[Listing]:
@@ -39,44 +37,54 @@ def _kind_of_listing(controls: Controls) -> type[Listing]:
 
 
 class Review:
-    """A job's results. Rows that arrive go to the end, so that none moves under the user."""
+    """A job's results. An opened row takes the place of the charts and the table.
+
+    Another kind of results has its own ``columns`` and ``editor``, and its tally in ``tally_of``.
+    """
 
     def __init__(
-        self, maker: Widgets, controls: Controls, open_agent: Callable[[str, LiveJob], None]
+        self,
+        maker: Widgets,
+        controls: Controls,
+        open_agent: Callable[[str, LiveJob], None],
+        *,
+        columns: type[Columns] = Columns,
+        editor: type[Editor] = Editor,
     ) -> None:
         self._maker, self._controls, self._open_agent = maker, controls, open_agent
-        self.job, tally = controls.job, tally_of(controls)
-        self._listing = _kind_of_listing(controls)(controls, tally)
-        self._columns = Columns(controls, self._listing)
-        self._start, self._drawn_at = 0, 0.0
-        self._page: list[int] | None = None  # the rows that the table's buttons stand for
+        self.job, tally, self._editor = controls.job, tally_of(controls), editor
+        listing = self._listing = _kind_of_listing(controls)(controls, tally)
+        self._start, self._drawn_at, self._said = 0, 0.0, ""
+        self._rows: dict[int, OpenRow] = {}  # those that were opened, the latest last
         self._opened: OpenRow | None = None
-        self._left: dict[int, Editor] = {}  # A change may reach one after its row was left.
 
         self._charts = [Chart(maker, field, self._choose) for field in (*tally.charted, None)]
         self._search = maker.make(widgets.Text, "nba-grow", placeholder="Search the rows")
         self._search.continuous_update = not controls.streamed  # A search passes over its table.
-        self._order = maker.make(widgets.Dropdown, "nba-order", options=[_ROW_ORDER])
         maker.watch(self._search, "value", self._select)
-        maker.watch(self._order, "index", self._select)
         self._all = maker.button("All rows", self._clear)
-        self._table = Lines(maker, "nba-rows")
+        self._table = Table(maker, listing, columns(controls, listing), self._sort, self._open)
         self._count = maker.html(classes="nba-grow nba-tally nba-count")
-        self._pages = [
-            maker.button(name, functools.partial(self._turn, step))
-            for name, step in (("Previous page", -PAGE), ("Next page", PAGE))
-        ]
-        self._pager = maker.line(self._count, *self._pages)
-        bars = max((len(classes_of(field)) + field.nullable for field in tally.charted), default=0)
+        self._page = maker.make(widgets.IntText, "nba-page-number", description="Page", value=1)
+        maker.watch(self._page, "value", lambda: self._turn(self._page.value - 1))
+        self._of_pages = maker.html(classes="nba-tally")
+        self._previous = maker.button("Previous page", lambda: self._turn(self._start // PAGE - 1))
+        self._next = maker.button("Next page", lambda: self._turn(self._start // PAGE + 1))
+        self._pager = maker.line(classes="nba-line nba-pager")
+        *fields, failures = (chart.widget for chart in self._charts)
+        charts = maker.stack(maker.stack(*fields, classes="nba-more"), failures, classes="nba-side")
+        listed = maker.line(self._search, self._all), self._table.widget, self._pager
         self._parts = (
-            maker.html(sheet(bars, controls.state.progress.total), "nba-sheet"),
-            maker.line(*(chart.widget for chart in self._charts), classes="nba-review-charts"),
-            maker.line(self._search, self._order, self._all),
-            self._table.widget,
-            self._pager,
+            maker.html(sheet(controls.state.progress.total), "nba-sheet"),
+            maker.line(charts, maker.stack(*listed, classes="nba-main"), classes="nba-browse"),
         )
-        self.widget = maker.stack(classes="nba-stack nba-review")
+        self.widget = maker.stack(classes="nba-review")
         reviews.OPEN.add(self)
+
+    @property
+    def unsaved(self) -> bool:
+        """Whether a row, opened or not, has an edit that is not saved."""
+        return bool(self._unsaved())
 
     def refresh(self, results: Results, *, at_once: bool) -> None:
         if self._controls.state.progress.total and (
@@ -96,7 +104,7 @@ class Review:
         def narrow() -> None:
             self._clear(subset)
             for row in self._listing.page(0, 1):
-                self._open(row, anew=True)
+                self._open(row)
 
         self._maker.perform(narrow)
 
@@ -114,16 +122,29 @@ class Review:
         return self._maker.html()
 
     @functools.cached_property
-    def _reader(self) -> Slot:
+    def _reminder(self) -> Any:
+        text = self._maker.html(classes="nba-grow")
+        return self._maker.line(text, self._maker.button("Open it", self._open_unsaved))
+
+    @functools.cached_property
+    def _reader(self) -> Any:
         actions = {
             "Previous row": lambda: self._step(-1),
             "Next row": lambda: self._step(1),
             "Its agent": self._to_agent,
-            "Hide": self._hide,
+            "Back to the table": self._hide,
         }
         buttons = [self._maker.button(name, action) for name, action in actions.items()]
-        top = self._maker.line(self._heading, *buttons)
-        return Slot(self._maker, top, classes="nba-row-reader")
+        top = self._maker.line(self._heading, *buttons, classes="nba-line nba-new")
+        return self._maker.stack(top, classes="nba-row-reader")
+
+    def _sort(self, column: Column) -> None:
+        """Clicks on a header go from ascending to descending, and back to the order of the rows."""
+        order = self._listing.order
+        self._listing.order = (
+            None if order == (column, True) else (column, order == (column, False))
+        )
+        self._select()
 
     def _choose(self, group: Group) -> None:
         self._listing.group = group
@@ -131,20 +152,21 @@ class Review:
 
     def _clear(self, subset: reviews.Subset | None = None) -> None:
         self._listing.group, self._listing.subset = None, subset
+        if (order := self._listing.order) and isinstance(order[0], Other) and order[0].title:
+            self._listing.order = None  # That column is gone.
         with self._maker.quietly():
             self._search.value = ""
         self._select()
 
     def _select(self) -> None:
-        self._listing.query, self._listing.order = self._search.value, self._order.value or None
+        self._listing.query = self._search.value
         self._listing.select()
         self._start = 0
         self._draw()
 
-    def _turn(self, step: int) -> None:
-        if 0 <= self._start + step < len(self._listing.rows):
-            self._start += step
-            self._draw()
+    def _turn(self, page: int) -> None:
+        self._start = max(0, min(page, (len(self._listing.rows) - 1) // PAGE)) * PAGE
+        self._draw()
 
     def _place(self) -> int | None:
         """Return where in the listing the opened row is."""
@@ -159,24 +181,27 @@ class Review:
             self._start = at - at % PAGE
             self._open(self._listing.page(at, 1)[0])
 
-    def _open(self, row: int, *, anew: bool = False) -> None:
-        if anew or not (self._opened and self._opened.row == row):
-            self._leave()
-            self._read(row, self._left.pop(row).draft() if row in self._left else {})
+    def _open(self, row: int) -> None:
+        if (opened := self._rows.pop(row, None)) is None:
+            editor = self._editor(self._maker, self._listing, row, self._draw)
+            opened = OpenRow(self._maker, self._listing, row, editor, self._say)
+        self._opened = self._rows[row] = opened
         self._draw()
+        for old in list(self._rows.values())[:-_KEPT]:
+            if not old.editor.changes():
+                self._maker.discard(self._rows.pop(old.row).widget)
 
-    def _read(self, row: int, draft: Json) -> None:
-        self._opened = OpenRow(self._maker, self._controls, self._listing, row, draft, self._say)
-        self._reader.put(self._opened.widget)
+    def _unsaved(self) -> list[OpenRow]:
+        return [one for one in self._rows.values() if one.editor.changes()]
 
-    def _leave(self) -> None:
-        if opened := self._opened:
-            self._left[opened.row] = opened.editor
-            if opened.editor.draft():
-                self._say(f"Your change to {opened.item} is not saved. Open it to go on.", "warn")
+    def _left_unsaved(self) -> list[OpenRow]:
+        return [one for one in self._unsaved() if one is not self._opened]
+
+    def _open_unsaved(self) -> None:
+        for one in self._left_unsaved()[:1]:
+            self._open(one.row)
 
     def _hide(self) -> None:
-        self._leave()
         self._opened = None
         self._draw()
 
@@ -196,7 +221,8 @@ class Review:
             when = "this run or the next call" if self._controls.running() else "the next call"
             hint = f" {markup.text(into)} has the change once {when} has written it."
         said = markup.short(text, 300) + hint * (tone == "ok")
-        self._message.value = f'<div class="nba-note nba-{tone}" role="status">{said}</div>'
+        self._said = f'<div class="nba-note nba-{tone}" role="status">{said}</div>'
+        self._draw()
 
     def _draw(self) -> None:
         listing, self._drawn_at = self._listing, time.monotonic()
@@ -205,48 +231,36 @@ class Review:
             return
         for chart in self._charts:
             chart.draw(listing.tally, listing.group)
-        self._draw_table()
-        self._draw_controls()
-        below = [self._message] if "_message" in vars(self) else []
-        if opened := self._opened:
-            if opened.outdated():
-                self._read(opened.row, opened.editor.draft())
-            place, status = self._place(), listing.tally.row(opened.row).status
-            where = "" if place is None else f"{place + 1:,} of {len(listing.rows):,}"
-            self._heading.value = (
-                f'<div class="nba-row"><b class="nba-clip">{markup.text(opened.item)}</b> '
-                f'{markup.pill(status)} <span class="nba-muted nba-clip">{where}</span></div>'
-            )
-            below.insert(0, self._reader.widget)
-        self.widget.children = (*self._parts, *below)
+        self._table.draw(listing.page(self._start, PAGE), next(reversed(self._rows), None))
+        self._draw_pager()
+        shown = [*self._parts]
+        if self._opened:
+            self._draw_opened(self._opened)
+            shown.append(self._reader)
+        if self._said:
+            self._message.value = self._said
+            shown.append(self._message)
+        if left := self._left_unsaved():
+            others = f" Nor are those to {markup.count(len(left) - 1, 'other row')}."
+            text = f"Your change to {left[0].item} is not saved.{others * (len(left) > 1)}"
+            self._reminder.children[0].value = markup.note(text, "warn")
+            shown.append(self._reminder)
+        self.widget.children = shown
 
-    def _draw_table(self) -> None:
-        rows = self._listing.page(self._start, PAGE)
-        if self._page is None or rows[: len(self._page)] != self._page:
-            page = self._page = list(rows)
-            names = [f"Open line {line + 1}" for line in range(PAGE)]
-            self._table.offer(names, lambda at: self._open(page[at]) if at < len(page) else None)
-        self._page[:] = rows
-        opened = self._opened.row if self._opened else None
-        empty = "No row matches." if self._listing.tally.has_results else "No row has a result yet."
-        html = (
-            self._columns.table(rows, opened) if rows else f'<div class="nba-empty">{empty}</div>'
+    def _draw_opened(self, opened: OpenRow) -> None:
+        opened.draw()
+        place, status = self._place(), self._listing.tally.row(opened.row).status
+        where = "" if place is None else f"{place + 1:,} of {len(self._listing.rows):,}"
+        unsaved = '<span class="nba-pill nba-warn">not saved</span>'
+        pill = unsaved if opened.editor.changes() else markup.pill(status)
+        self._heading.value = (
+            f'<div class="nba-row"><b class="nba-clip">{markup.text(opened.item)}</b> '
+            f'{pill} <span class="nba-muted nba-clip">{where}</span></div>'
         )
-        self._table.html.value = html
-        self._table.release(unless=rows.index(opened) if opened in rows else None)
+        self._reader.children = (self._reader.children[0], opened.widget)
 
-    def _draw_controls(self) -> None:
+    def _draw_pager(self) -> None:
         listing, size = self._listing, len(self._listing.rows)
-        sortable = [*listing.fields, *listing.rated]
-        if len(self._order.options) <= 2 * len(sortable):
-            orders = [
-                (f"{short}, {way}", (name, way == "descending"))
-                for name, short in shortened(sortable, 30).items()
-                for way in ("ascending", "descending")
-            ]
-            with self._maker.quietly(), self._order.hold_sync():
-                self._order.options = [_ROW_ORDER, *orders]
-                self._order.value = listing.order or ()
         last = min(self._start + PAGE, size)
         facts = [f"{self._start + 1:,}–{last:,} of {size:,}" if size else "0 rows"]
         facts += [listing.subset.title] if listing.subset else []
@@ -255,6 +269,10 @@ class Review:
         facts += [f"{listing.unsorted:,} new at the end"] if listing.unsorted else []
         self._count.value = f'<div class="nba-clip">{markup.short(" · ".join(facts), 400)}</div>'
         self._all.disabled = not (listing.subset or listing.group or listing.query)
-        self._pages[0].disabled, self._pages[1].disabled = not self._start, last == size
+        self._previous.disabled, self._next.disabled = not self._start, last == size
+        with self._maker.quietly():
+            self._page.value = self._start // PAGE + 1
+        self._of_pages.value = f"of {max(1, -(-size // PAGE)):,}"
         again = [self._sort_again] if listing.unsorted else []
-        self._pager.children = (self._count, *again, *self._pages)
+        turning = self._page, self._of_pages, self._previous, self._next
+        self._pager.children = (self._count, *again, *turning)
