@@ -57,19 +57,24 @@ def timed_search(page, query):
 def table_actions(page):
     """Yield, without end, the milliseconds that each of a round of actions in the table takes."""
 
-    def choose(name, nth):
-        kind = {"bar": "ToggleButtonsModel", "order": "DropdownModel"}[name]
-        page.set(page.find(_model_name=kind), index=nth)
+    def choose(start):
+        [(widget, at), *_] = (
+            (widget, at)
+            for widget, state in page.widgets()
+            for at, name in enumerate(state.get("_options_labels", ()))
+            if name.startswith(start)
+        )
+        page.set(widget, index=at)
 
     actions = (
-        lambda: choose("bar", 0),
+        lambda: choose(""),
         lambda: page.click("Next page"),
         lambda: page.type("Search the rows", "row-7"),
         lambda: page.click("Next page"),
-        lambda: choose("order", 2),
+        lambda: choose("Sort by Input"),
         lambda: page.type("Search the rows", "no such row"),
         lambda: page.click("All rows"),
-        lambda: choose("order", 0),
+        lambda: choose("Sort by Item"),
     )
     for action in itertools.cycle(actions):
         began = time.perf_counter()

@@ -293,10 +293,11 @@ def test_the_dashboard_shows_a_value_with_its_quote_and_a_link(into):
     within(review.widget, ipywidgets.ToggleButtons)[-1].index = 0
     assert f"Answer: city Oslo “{ACME[2]}” {ACME[1]} Answer: staff" in words(page())
     assert f"Answer: teams 4 “Teams of 4” {ACME[1]} 5 “and 5”" in words(page())
-    [form] = [b for b in within(review.widget, ipywidgets.Box) if "nba-inputs" in b._dom_classes]
-    assert [part.description for part in form.children[1:]] == list(SCHEMA)
+    inputs = within(review.widget, ipywidgets.Text | ipywidgets.Dropdown)
+    inputs = {one.description: one for one in inputs if "nba-input" in one._dom_classes}
+    assert [*filter(None, inputs)] == ["city", "staff", "kind", "sales", "founded", "who", "size"]
 
-    form.children[1].value = "Bergen"
+    inputs["city"].value = "Bergen"
     buttons = {button.description: button for button in within(review.widget, ipywidgets.Button)}
     buttons["Save correction"].click()
     assert "Answer: city Bergen Answer: staff" in words(page())
