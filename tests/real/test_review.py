@@ -220,7 +220,7 @@ def test_a_document_is_read_and_its_records_are_corrected(lab, folder):
     view.locator(".nba-pages select").select_option(index=2)
     expect(page).to_have_attribute("alt", "a.pdf, page 3")
     assert page.get_attribute("src") != first
-    page.click(position={"x": 20, "y": 20})
+    page.click(position={"x": 20, "y": 120})
     assert page.bounding_box()["width"] > 1000
 
     view.get_by_label("city").fill("Oslo")

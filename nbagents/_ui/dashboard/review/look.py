@@ -100,11 +100,12 @@ div.nba .nba-rows tr.nba-chosen td { background: color-mix(in srgb, #3b8eea 16%,
 .nba .nba-input .widget-label { width: auto; height: auto; margin: 6px 0 2px; text-align: left;
   color: var(--muted); font-size: 12px; font-weight: 600; line-height: 1.5 }
 .nba .nba-record { display: grid; gap: 0 6px; align-items: end;
-  grid-template-columns: repeat(auto-fit, minmax(84px, 1fr)) }
+  grid-template-columns: repeat(auto-fit, minmax(70px, 1fr)) }
 .nba .nba-record > :not(.nba-input:not(.widget-textarea)) { grid-column: 1 / -1 }
 .nba .nba-record .nba-input .widget-label { margin-top: 0; font-weight: 400 }
 .nba .nba-entries { counter-reset: entry }
-.nba .nba-one-entry { gap: 6px; align-items: end; margin-bottom: 6px; counter-increment: entry }
+.nba .nba-one-entry { gap: 6px; align-items: end; margin-bottom: 6px; padding-bottom: 6px;
+  border-bottom: 1px solid var(--line); counter-increment: entry }
 .nba-one-entry::before { content: counter(entry); min-width: 2ch; color: var(--muted);
   font-size: 12px; line-height: 28px }
 .nba .nba-one-entry > :first-child { flex: 1 1 0 }
@@ -116,6 +117,7 @@ div.nba .nba-rows tr.nba-chosen td { background: color-mix(in srgb, #3b8eea 16%,
   .nba .nba-review .nba-side > * { flex: 1 1 0 }
   .nba .nba-row-reader > .nba-line > .nba-grow { flex-basis: 100% }
   .nba .nba-review > .nba-row-reader { min-height: 520px }
+  .nba .nba-review > .nba-row-reader:has(.nba-pages) { min-height: 570px }
   .nba .nba-opened { flex-direction: column }
   .nba .nba-review .nba-row-reader .nba-opened > .nba-editor.widget-box { flex: 1 1 0;
     min-height: 0; border-left: 0; border-top: 1px solid var(--line) }
