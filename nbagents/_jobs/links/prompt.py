@@ -52,7 +52,7 @@ def candidates_in(row: Json) -> list[str]:
 
 def numbers_in(pick: object) -> list[int]:
     picks = pick if isinstance(pick, list) else [pick]
-    return [int(number) for number in picks if number not in (None, NONE)]
+    return [int(str(number)) for number in picks if number not in (None, NONE)]
 
 
 def record(cells: Mapping[str, object]) -> str:

@@ -7,9 +7,11 @@ from typing import Any
 from nbagents._core.field_classes import classes_of
 from nbagents._core.fields import Field
 from nbagents._core.values import as_text
+from nbagents._jobs.links.job import LinkJob
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.class_names import shortened
+from nbagents._ui.dashboard.link_tally import LinkTally
 from nbagents._ui.dashboard.tally import CAUSES, Tally, input_line
 from nbagents._ui.markup import hoverable
 
@@ -17,6 +19,8 @@ _BARS, _ROWS, _COLUMNS, _NAME = 6, 5, 5, 22
 
 
 def tally_of(controls: Controls) -> Tally:
+    if isinstance(controls.job, LinkJob):
+        return LinkTally(controls.job)
     if not controls.streamed:
         return Tally(controls.job)
     from nbagents._ui.dashboard.streamed_tally import StreamedTally  # It needs Arrow.
@@ -59,7 +63,7 @@ class Results:
         latest = [row for row, one in recent.items() if one.result or one.error][:_ROWS]
         cells = self.tally.cells(latest)
         answers = {row: self.tally.values(row) for row in latest}
-        names = self.tally.sourced.answers
+        names = self.tally.fields
         names = names or list(dict.fromkeys(key for answer in answers.values() for key in answer))
         names = names[:_COLUMNS] or ["result"]
         rows = [

@@ -44,6 +44,8 @@ class Tally:
         self.job, self.state = job, job.state
         self.charted = [field for field in self.state.info.fields if classes_of(field)]
         self.sourced = SourcedFields(self.state.info)
+        self.fields = self.sourced.answers  # those that a table shows
+        self.searched = job.template.seen  # the columns of the input that a search reads
         self.groups = defaultdict[Group, set[int]](set)
         self.rows: dict[int, tuple[Group, ...]] = {}  # the groups of each row that has a result
         self.changes: list[int] = []  # rows as they ended or were corrected
@@ -156,16 +158,16 @@ class Tally:
         return {group: len(rows) for group, rows in self.groups.items()}
 
     def _groups_of(self, row: int) -> tuple[Group, ...]:
-        if row in self.corrections:
-            groups = self.classes(self.values(row))
-        elif not self.charted:
-            groups = ()
-        elif (text := self.state.results[row]) in self._answer_groups:
-            groups = self._answer_groups[text]
-        else:
-            groups = self._answer_groups[text] = self.classes(json.loads(text or "{}"))
-        error = self.state.errors.get(row)
+        corrected, error = row in self.corrections, self.state.errors.get(row)
+        groups = self.classes(self.values(row)) if corrected else self._answer_classes(row)
         return (*groups, (None, cause_of(error))) if error else groups
+
+    def _answer_classes(self, row: int) -> tuple[Group, ...]:
+        if not self.charted:
+            return ()
+        if (text := self.state.results[row]) not in self._answer_groups:
+            self._answer_groups[text] = self.classes(json.loads(text or "{}"))
+        return self._answer_groups[text]
 
     def classes(self, values: Json) -> tuple[Group, ...]:
         return tuple(

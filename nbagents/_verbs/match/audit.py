@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -125,7 +125,7 @@ def of_links_or_column(frame: pd.DataFrame, column: Hashable, *options: Any) -> 
 def _precision(evidence: Evidence) -> Precision:
     found = evidence.accuracy()
     classes = found.classes.filter(like="precision").dropna()
-    return Precision(**vars(found) | {"classes": classes})
+    return Precision(**vars(replace(found, classes=classes)))
 
 
 def _html(found: Precision) -> str:

@@ -234,7 +234,7 @@ def settled(choices: Sequence[Choice], corrections: Mapping[int, Correction]) ->
 
 def rows_meant(table: Records, block: str, targets: Sequence[Target]) -> list[int]:
     """A record that several blocks have stands for its rows in this block."""
-    rows = []
+    rows: list[int] = []
     for target in targets:
         known = (row for row in target.rows if table.of_row[row] != NO_RECORD)
         rows += [row for row in known if table.blocks[table.of_row[row]] == block] or target.rows

@@ -42,7 +42,7 @@ def side_by_side(frame: pd.DataFrame, links: Json) -> pd.DataFrame:
 
 
 def _of_dedupe(frame: pd.DataFrame, links: Json) -> pd.DataFrame:
-    by, columns = links.get("by_model") or links["by"], links["left"]
+    by, columns = str(links.get("by_model") or links["by"]), [*map(str, links["left"])]
     frame = frame[frame[by].notna().to_numpy()]
     later = frame[by].duplicated().to_numpy()
     first = frame[~later].set_index(by).loc[frame[by][later], columns]
@@ -54,7 +54,7 @@ def _of_match(frame: pd.DataFrame, links: Json) -> pd.DataFrame:
     theirs, many = [*links["right"], links["by"]], links["many"]
     pairs = frame[[*links["left"], *theirs]]
     if own := links.get("by_model"):
-        said = [text and json.loads(text) for text in cells.values(frame[own])]
+        said = [text and json.loads(text) for text in cells.values(frame[str(own)])]
         for name in theirs:
             values = frame[name].tolist()
             for at, rows in enumerate(said):

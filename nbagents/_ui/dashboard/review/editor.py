@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection
 
 from nbagents._core.fields import options
-from nbagents._core.values import Json
+from nbagents._core.values import Json, as_text
 from nbagents._ui import forms
 from nbagents._ui.dashboard.review.inputs import Input, Inputs
 from nbagents._ui.dashboard.review.listing import Listing
@@ -31,6 +31,12 @@ class Editor:
         """Return what is entered and not saved, as ``job.correct`` takes it."""
         now = {name: self._inputs[name].read() for name in self._inputs if name in self.touched}
         return {name: value for name, value in now.items() if value != self._saved[name]}
+
+    def described(self, changes: Json) -> str:
+        return ", ".join(
+            name if isinstance(value, dict | list) else f"{name} to {as_text(value) or 'nothing'}"
+            for name, value in changes.items()
+        )
 
     def problems(self, changes: Json) -> list[str]:
         """Say why changes were refused, if that is known."""

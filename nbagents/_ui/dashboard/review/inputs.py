@@ -19,6 +19,11 @@ _NAME, _LINE, _ENTRIES = 40, 60, 20
 _TYPES = {dict: "object", list: "array", bool: "boolean", int: "number", float: "number"}
 
 
+def description(text: str) -> str:
+    """Before version 8, ipywidgets reads a description as HTML."""
+    return text if hasattr(widgets.Text, "description_allow_html") else markup.text(text)
+
+
 class Input(Protocol):
     """The widgets of one value. What the user has not edited is read back exactly as shown."""
 
@@ -79,8 +84,7 @@ class _Plain:
         else:
             long = len(traits["value"]) > _LINE or "\n" in traits["value"]
             kind, traits["continuous_update"] = widgets.Textarea if long else widgets.Text, False
-        # Before version 8, ipywidgets reads a description as HTML.
-        name = name if hasattr(kind, "description_allow_html") else markup.text(name)
+        name = description(name)
         self.widget = inputs.maker.make(kind, "nba-input", description=name, **traits)
         inputs.maker.watch(self.widget, "value", inputs.edited)
 

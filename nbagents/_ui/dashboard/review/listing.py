@@ -21,7 +21,7 @@ class Other(NamedTuple):
     title: str = ""
 
 
-ITEM, INPUT = Other("item"), Other("input")
+ITEM, INPUT, PLACE = Other("item"), Other("input"), Other("place")
 Column = str | Other
 
 
@@ -47,7 +47,7 @@ class Listing:
         self._rows: list[int] = []
         self.rows: Rows = self._rows
         self.unsorted = 0  # rows that came after the sort, and stand at the end
-        self.fields = [*tally.sourced.answers]
+        self.fields = [*tally.fields]
         layout = Layout.of(controls.state.info)
         # The field and the suffix of each column of confidences or expected scores.
         self.rated = {
@@ -109,7 +109,7 @@ class Listing:
         return rows
 
     def _index(self, rows: list[int]) -> None:
-        state, seen = self.tally.state, self._controls.job.template.seen
+        state, seen = self.tally.state, self.tally.searched
         batches = loads_in_batches([state.items.rows[row] for row in rows])
         for row, cells in zip(rows, (cells for batch in batches for cells in batch), strict=True):
             parts = [state.items.ids[row], state.errors.get(row), *(cells[name] for name in seen)]
@@ -126,6 +126,8 @@ class Listing:
         return given + [row for row in rows if not keys[row]]
 
     def _value(self, row: int, name: Column) -> Any:
+        if name == PLACE:
+            return row
         if name == ITEM:
             return in_counting_order(self.tally.state.items.ids[row])
         if name == INPUT:

@@ -109,6 +109,12 @@ div.nba .nba-rows tr.nba-chosen td { background: color-mix(in srgb, #3b8eea 16%,
 .nba-one-entry::before { content: counter(entry); min-width: 2ch; color: var(--muted);
   font-size: 12px; line-height: 28px }
 .nba .nba-one-entry > :first-child { flex: 1 1 0 }
+.nba .nba-editor:has(.nba-links) { flex-basis: 56% }
+.nba .nba-links > * { width: auto; height: auto }
+.nba .nba-links label { height: auto; width: auto; padding: 3px 0 3px 22px; line-height: 1.4;
+  white-space: normal; overflow-wrap: anywhere; display: block }
+.nba .nba-links .widget-label { display: none }
+.nba .nba-links label input { float: left; width: 14px; height: 18px; margin: 0 0 0 -22px }
 
 @container (max-width: 660px) {
   .nba .nba-browse { flex-direction: column }

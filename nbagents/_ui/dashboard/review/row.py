@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nbagents._core.errors import AgentsError
-from nbagents._core.values import as_text
 from nbagents._jobs import attachments
 from nbagents._ui import markup, reviews
 from nbagents._ui.dashboard.review import columns, history
@@ -101,10 +100,7 @@ class OpenRow:
             said = f"{self.item} was not corrected. {why}", "bad"
         else:
             self.editor.mark_saved(changes)
-            values = ", ".join(
-                name if isinstance(v, dict | list) else f"{name} to {as_text(v) or 'nothing'}"
-                for name, v in changes.items()
-            )
+            values = self.editor.described(changes)
             others = self._listing.tally.alike(self.row)
             alike = f" It leaves {markup.count(others, 'other row')} with this input unchanged."
             said = f"Corrected {self.item}: {values}.{alike * bool(others)}", "ok"
@@ -117,8 +113,8 @@ class OpenRow:
         if unsaved := self.editor.changes():
             self.editor.follow(drop=unsaved)
             self._say(f"Dropped your unsaved change to {self.item}.", "idle")
-        corrected = self._job.corrected()
-        names = [*corrected.own.by_row.get(self.row, ()), *corrected.earlier.get(self.row, ())]
+        earlier = self._job.corrected().earlier
+        names = [*self._listing.tally.corrections.get(self.row, ()), *earlier.get(self.row, ())]
         if names := [name for name in names if name not in self._listing.tally.sourced.beside]:
             self._announce()
             reviews.correct(self._job, {self.row: {}})

@@ -11,6 +11,7 @@ import ipywidgets as widgets
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.field_classes import Group
+from nbagents._jobs.links.job import LinkJob
 from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup, reviews
 from nbagents._ui.controls import Controls
@@ -18,6 +19,7 @@ from nbagents._ui.dashboard.results import Results, tally_of
 from nbagents._ui.dashboard.review.chart import Chart
 from nbagents._ui.dashboard.review.columns import Columns
 from nbagents._ui.dashboard.review.editor import Editor
+from nbagents._ui.dashboard.review.links import LinkColumns, LinkEditor
 from nbagents._ui.dashboard.review.listing import Column, Listing, Other
 from nbagents._ui.dashboard.review.look import PAGE, sheet
 from nbagents._ui.dashboard.review.row import OpenRow
@@ -37,22 +39,18 @@ def _kind_of_listing(controls: Controls) -> type[Listing]:
 
 
 class Review:
-    """A job's results. An opened row takes the place of the charts and the table.
-
-    Another kind of results has its own ``columns`` and ``editor``, and its tally in ``tally_of``.
-    """
+    """A job's results. An opened row takes the place of the charts and the table."""
 
     def __init__(
         self,
         maker: Widgets,
         controls: Controls,
         open_agent: Callable[[str, LiveJob], None],
-        *,
-        columns: type[Columns] = Columns,
-        editor: type[Editor] = Editor,
     ) -> None:
         self._maker, self._controls, self._open_agent = maker, controls, open_agent
-        self.job, tally, self._editor = controls.job, tally_of(controls), editor
+        self.job, tally = controls.job, tally_of(controls)
+        of_links = isinstance(self.job, LinkJob)
+        columns, self._editor = (LinkColumns, LinkEditor) if of_links else (Columns, Editor)
         listing = self._listing = _kind_of_listing(controls)(controls, tally)
         self._start, self._drawn_at, self._said = 0, 0.0, ""
         self._rows: dict[int, OpenRow] = {}  # those that were opened, the latest last
@@ -217,6 +215,8 @@ class Review:
     def _say(self, text: str, tone: str) -> None:
         code = f"<code>{markup.text(self._controls.result_source())}</code>"
         hint = f" Frames that you hold do not change: {code} gives the corrected one."
+        if self.job.state.info.composed:
+            hint = " Frames that you hold do not change: run the call again for the corrected one."
         if into := self._controls.into:
             when = "this run or the next call" if self._controls.running() else "the next call"
             hint = f" {markup.text(into)} has the change once {when} has written it."
