@@ -1,9 +1,11 @@
 """Measure the search for candidates: what it finds, what a change disturbs, and its speed.
 
     python tests/benchmarks/candidates.py abt-buy FOLDER [--vectors]
+    python tests/benchmarks/candidates.py columns FOLDER
     python tests/benchmarks/candidates.py scale [--rows 100000] [--blocks 1] [--vectors]
 
 The folder holds ``abt.csv``, ``buy.csv`` and ``abt_buy_matches.csv``; its vectors are MiniLM's.
+The run on columns also needs Amazon-Google's three files, and searches with and without ``on=``.
 The scale run makes up firms with addresses, and looks for a damaged copy of each. Its vectors are
 random, so they show time and memory only.
 """
@@ -19,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 from nbagents._models.embedders import _minilm
+from nbagents._verbs.match.records import Records
 from nbagents._verbs.match.search import Search, Side
 
 
@@ -58,6 +61,25 @@ def abt_buy(folder, vectors):
     for start in range(0, 100, 20):
         grown = nearest(read(left + right[start::100]), targets)
         print(f"  1% more queries, draw {start // 20 + 1}:", changed(before, grown))
+
+
+def columns(folder):
+    for one, other, title in (("abt", "buy", "name"), ("amazon", "google", "title")):
+        tables = {name: pd.read_csv(folder / f"{name}.csv") for name in (one, other)}
+        truth = pd.read_csv(folder / f"{one}_{other}_matches.csv")
+        for names in ((one, other), (other, one)):
+            for way, on in (("title", title), ("one text", None), ("no on=", None)):
+                records = [Records.of(tables[name], name, on, None, [], None) for name in names]
+                sides = (
+                    Side(r.texts, r.blocks, short=None if way == "one text" else r.short)
+                    for r in records
+                )
+                left, right = (
+                    np.array(r.of_row)[truth[f"{name}_id"]]
+                    for r, name in zip(records, names, strict=True)
+                )
+                found = nearest(*sides, 20)[left]
+                print(f"{names[0]} in {names[1]}, {way}:", recall(found, right), flush=True)
 
 
 def firms(count):
@@ -105,7 +127,7 @@ def scale(rows, blocks, vectors):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("run", choices=["abt-buy", "scale"])
+    parser.add_argument("run", choices=["abt-buy", "columns", "scale"])
     parser.add_argument("folder", nargs="?", type=Path, default=Path())
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--blocks", type=int, default=1)
@@ -113,5 +135,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if given.run == "abt-buy":
         abt_buy(given.folder, given.vectors)
+    elif given.run == "columns":
+        columns(given.folder)
     else:
         scale(given.rows, given.blocks, given.vectors)

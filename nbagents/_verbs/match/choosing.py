@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -107,37 +108,70 @@ class Chooser:
             vectors = embeddings.vectors(
                 records.texts, embedder, self._plan, run, name, records.keys
             )
-        return Side(records.texts, records.blocks, vectors)
+        return Side(records.texts, records.blocks, vectors, records.short)
 
-    def nearest(self, records: Sequence[int], size: int) -> dict[int, list[int]]:
-        """Return the nearest candidates of some records, best first."""
-        found = self._searched(records, size) if records else None
+    def nearest(
+        self, records: Sequence[int], size: int, groups: Sequence[int] | None = None
+    ) -> dict[int, list[int]]:
+        """Return the nearest candidates of some records, best first. ``groups``: see ``Search``."""
+        found = self._searched(records, size, groups) if records else None
         lists = [[]] * len(records) if found is None else found.tolist()
         return {r: [at for at in near if at >= 0] for r, near in zip(records, lists, strict=True)}
 
-    def _searched(self, records: Sequence[int], size: int) -> np.ndarray | None:
+    def _searched(
+        self, records: Sequence[int], size: int, groups: Sequence[int] | None
+    ) -> np.ndarray | None:
         """A search that took an embedder is a step of the job, since its vectors do not travel."""
         embedder = self._embedder
         if embedder is None or (isinstance(embedder, str) and embedder in self.left.frame):
-            return self._search.nearest(records, size) if self._search else None
-        sides = [(side.texts, side.blocks) for side in (self.left, self.right)]
+            return self._search.nearest(records, size, groups) if self._search else None
+        sides = [(side.texts, side.short, side.blocks) for side in (self.left, self.right)]
         searched = [
             embeddings.check(embedder).identity(),
             sides,
             self._two_tables,
             [*records],
             size,
+            groups,
         ]
         name = f"candidates {digest(dumps(searched))}"
         if stored := self._environment.store.ask(lookups.table_step, name):
             found = unpack(stored["nearest"]).reshape(len(records), size)
         elif self._search:
-            found = self._search.nearest(records, size)
+            found = self._search.nearest(records, size, groups)
         else:
             return None
         self._searches[name] = {"nearest": pack(found)}
         self._store_searches()
         return found
+
+    def matched_by_a_release(self) -> dict[int, list[int]]:
+        """Return the candidates among which an earlier release found a record's single match.
+
+        It searched only the whole text. A match that it found is sound, and is not paid for again.
+        Its "none" is not, since a long column may have kept the match from the candidates.
+        """
+        left, size = self.left, self.size
+        if not (self._plan.task.has_releases and (left.short or self.right.short) and self._search):
+            return {}
+        found = self._search.nearest(range(len(left.texts)), size, short=False).tolist()
+        offered = self._in_order(
+            {r: [at for at in near if at >= 0] for r, near in enumerate(found)}
+        )
+        rows = [row for row, record in enumerate(left.of_row) if offered.get(record)]
+        answers = self._prepared(rows, offered, size, False, "").answers()
+        picks = {
+            left.of_row[rows[at]]: json.loads(a.result)[prompt.FIELD] for at, a in answers.items()
+        }
+        return {record: offered[record] for record, pick in picks.items() if pick != prompt.NONE}
+
+    def _in_order(self, nearest: Offered) -> dict[int, list[int]]:
+        """The search's ranking would sway the model."""
+        ours, theirs = self.left.shown, self.right.shown
+        return {
+            record: sorted(near, key=lambda at: digest(f"{ours[record]}\0{theirs[at]}"))
+            for record, near in nearest.items()
+        }
 
     def _store_searches(self) -> None:
         while (job := self._job) and self._searches:
@@ -147,11 +181,7 @@ class Chooser:
         self, nearest: Offered, rows: Sequence[int], size: int, *, many: bool, step: str = ""
     ) -> tuple[dict[int, Choice], LinkJob]:
         """Ask about those of these rows that have candidates, in one job."""
-        left, shown = self.left, self.right.shown
-        offered = {  # The search's ranking would sway the model.
-            record: sorted(near, key=lambda at: digest(f"{left.shown[record]}\0{shown[at]}"))
-            for record, near in nearest.items()
-        }
+        left, offered = self.left, self._in_order(nearest)
         choices = {
             row: Choice("skipped")
             if left.of_row[row] == NO_RECORD

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,10 +25,13 @@ from nbagents._verbs.match.choosing import (
     settled,
     unapplied,
 )
-from nbagents._verbs.match.groups import BY_A_PERSON, groups
+from nbagents._verbs.match.groups import BY_A_PERSON, Votes, groups
+from nbagents._verbs.match.neighbours import Neighbours
 from nbagents._verbs.match.records import NO_RECORD, Records, listed
 
 GROUP, IS_DUPLICATE = "duplicate_group", "is_duplicate"
+
+_ROUNDS, _LAST_TO_SEARCH = 8, 6  # The last rounds only check the links that the others found.
 
 
 def dedupe(
@@ -51,13 +55,21 @@ def dedupe(
     with chooser.jobs:
         nearest = chooser.nearest(range(len(records.texts)), chooser.size)
         chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=True)
-    choices = list(chosen.values())
+        choices, chooser.jobs.main = list(chosen.values()), job
+        votes = _votes(records, nearest, chosen)
+        group, unanswered = _further_rounds(chooser, nearest, chosen, votes)
     chooser.jobs.end()
     announce(job)
+    if chooser.jobs.latest.state.progress.pending:  # Its warning says what stopped it.
+        announce(chooser.jobs.latest)
 
-    corrections, said = chooser.corrections(job), _votes(records, nearest, choices)
-    votes, choices = said | _votes_of_people(records, corrections), settled(choices, corrections)
-    group = groups(len(records.texts), votes)
+    corrections, models = chooser.corrections(job), group
+    if corrections:
+        votes, choices = (
+            _corrected(records, votes, group, corrections),
+            settled(choices, corrections),
+        )
+        group = groups(len(records.texts), votes)
     numbers = _numbers(records, group)
     unknown = pd.Series([c.picked is None and c.status != "skipped" for c in choices], dtype=bool)
     later = numbers.duplicated()
@@ -67,8 +79,13 @@ def dedupe(
         flag: later.astype("boolean").mask(unknown & ~later),
     }
     if corrections:
-        new[by_model] = _numbers(records, groups(len(records.texts), said))
+        new[by_model] = _numbers(records, models)
     notices = [*misnumbered(choices), *unapplied(corrections, frame.index)]
+    if unanswered:
+        notices.append(
+            f"{unanswered:,} further questions about the groups got no answer, so some groups may "
+            "be split or wrongly joined. The same call asks them again."
+        )
     apart = {frozenset(p) for p, vote in votes.items() if vote > 0 and group[p[0]] != group[p[1]]}
     if apart := {pair for pair in apart if not _overruled(votes, *pair)}:
         one, other = (frame.index[records.rows[record][0]] for record in min(map(sorted, apart)))
@@ -83,29 +100,70 @@ def dedupe(
     return with_columns(frame, new, choices, job, call, **{PAIRS: pairs})
 
 
+def _further_rounds(
+    chooser: Chooser,
+    nearest: Mapping[int, Sequence[int]],
+    first: Mapping[int, Choice],
+    votes: dict[tuple[int, int], int],
+) -> tuple[list[int], int]:
+    """Add to the votes until no question is left. Return the groups, and a count of failures."""
+    records, size = chooser.left, chooser.size
+    answered = [r for r, rows in enumerate(records.rows) if first[rows[0]].picked is not None]
+    group, asked, unanswered = groups(len(records.texts), votes), set(votes), 0
+    for number in range(2, _ROUNDS + 1):
+        if chooser.jobs.latest.state.progress.pending:
+            break
+        known = Neighbours(records.shown, answered, group, votes)
+        crowded = known.crowded(nearest, size) if number <= _LAST_TO_SEARCH else []
+        offered = defaultdict[int, list[int]](list)
+        for pair in (*known.checks(), *known.unsettled(chooser.nearest(crowded, size, group))):
+            if pair not in asked and len(offered[pair[0]]) < size:
+                offered[pair[0]].append(pair[1])
+                asked.add(pair)
+        if not offered:
+            break
+        rows = [records.rows[record][0] for record in sorted(offered)]
+        chosen, _ = chooser.choose(offered, rows, size, many=True, step=f", round {number}")
+        unanswered += sum(choice.picked is None for choice in chosen.values())
+        votes |= _votes(records, offered, chosen)
+        group = groups(len(records.texts), votes)
+    return group, unanswered
+
+
 def _votes(
-    records: Records, nearest: Mapping[int, Sequence[int]], choices: Sequence[Choice]
+    records: Records, nearest: Mapping[int, Sequence[int]], choices: Mapping[int, Choice]
 ) -> dict[tuple[int, int], int]:
     """A candidate that was shown and not picked counts against, as a picked one counts for."""
     votes = {}
-    for record, rows in enumerate(records.rows):
-        choice = choices[rows[0]]
-        for other in nearest[record] if choice.picked is not None else ():
-            votes[record, other] = 1 if other in (choice.picked or ()) else -1
+    for record, others in nearest.items():
+        picked = choices[records.rows[record][0]].picked
+        for other in () if picked is None else others:
+            votes[record, other] = 1 if other in (picked or ()) else -1
     return votes
 
 
-def _votes_of_people(
-    records: Records, corrections: Mapping[int, Correction]
+def _corrected(
+    records: Records, votes: Votes, group: Sequence[int], corrections: Mapping[int, Correction]
 ) -> dict[tuple[int, int], int]:
-    votes = {}
+    """Return the votes with those of people. ``group`` has the groups by the model's alone.
+
+    A row joins the whole group of one that was chosen, and leaves that of one that was refused.
+    """
+    given, left = dict[tuple[int, int], int](), set[tuple[int, int]]()
     for row, correction in corrections.items():
-        record = records.of_row[row]
-        for targets, sign in (correction.refused, -1), (correction.chosen or (), 1):
-            rows = rows_meant(records, records.blocks[record], targets)
-            for other in {records.of_row[other] for other in rows} - {NO_RECORD, record}:
-                votes[record, other] = sign * BY_A_PERSON
-    return votes
+        own = records.of_row[row]
+        chosen, refused = (
+            {records.of_row[at] for at in rows_meant(records, records.blocks[own], targets)}
+            - {NO_RECORD, own}
+            for targets in (correction.chosen or (), correction.refused)
+        )
+        joined = {group[other] for other in chosen}
+        left |= {(own, group[other]) for other in refused if group[other] not in joined}
+        refused = {other for other in refused if group[other] not in joined - {group[own]}}
+        given |= {(own, other): -BY_A_PERSON for other in refused}
+        given |= {(own, other): BY_A_PERSON for other in chosen}
+    kept = (pair for pair in votes if left.isdisjoint((a, group[b]) for a, b in (pair, pair[::-1])))
+    return {pair: votes[pair] for pair in kept} | given
 
 
 def _numbers(records: Records, group: Sequence[int]) -> pd.Series[int]:

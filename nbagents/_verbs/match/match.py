@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +15,6 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.values import dumps, plain
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
-from nbagents._jobs.links.corrections import Correction
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
 from nbagents._verbs.added_columns import with_columns
@@ -27,7 +27,7 @@ from nbagents._verbs.match.choosing import (
     settled,
     unapplied,
 )
-from nbagents._verbs.match.missed import missed_matches
+from nbagents._verbs.match.missed import missed_matches, missed_notices
 from nbagents._verbs.match.records import Records, listed
 
 
@@ -63,6 +63,7 @@ def match(
     chooser = Chooser(left, right, call, environment, candidates, embedder)
     with chooser.jobs:
         nearest = chooser.nearest(range(len(left.texts)), chooser.size)
+        nearest |= {} if many else chooser.matched_by_a_release()
         chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=many)
         choices = list(chosen.values())
         announce(job)
@@ -70,12 +71,20 @@ def match(
         chooser.jobs.main = job
     chooser.jobs.end()
 
+    @functools.cache
+    def rows_of(*records: int) -> list[int]:
+        return _kept(right, [row for record in records for row in right.rows[record]], many)
+
     corrections = chooser.corrections(job)
-    said = [_rows(right, _picked(right, choice), many) for choice in choices]
+    said = [None if choice.picked is None else rows_of(*choice.picked) for choice in choices]
     found, choices = [*said], settled(choices, corrections)
     for row, correction in corrections.items():
-        block = left.blocks[left.of_row[row]]
-        found[row] = _rows(right, _corrected(right, block, said[row], correction), many)
+        if correction.chosen is not None:
+            meant = rows_meant(right, left.blocks[left.of_row[row]], correction.chosen)
+            found[row] = _kept(right, meant, many)
+        elif rows := said[row]:
+            refused = {at for target in correction.refused for at in target.rows}
+            found[row] = [at for at in rows if at not in refused]
     names = _names(cells.headers(frame), cells.headers(other), call.prefix, suffix)
     labels = other.index.to_flat_index().to_series()
     columns = [*(other.iloc[:, at] for at in range(other.shape[1])), labels]
@@ -115,13 +124,7 @@ def match(
     )
     if names[None] != usual:
         notices.append(f"The column {usual!r} is kept, and this match is in {names[None]!r}.")
-    if missed and missed["found"]:
-        notices.append(
-            f"The candidates lacked about {missed['share']:.1%} of the matches "
-            f"({missed['low']:.1%} to {missed['high']:.1%}): a deeper search found one for "
-            f"{missed['found']} of {missed['sampled']} unmatched rows. Raise candidates=, or pass "
-            "embedder=."
-        )
+    notices += missed_notices(missed)
     if notices:
         warn(" ".join(notices))
     return out
@@ -138,28 +141,15 @@ def _less_earlier_match(
     return frame.drop(columns=earlier["added"] or [], errors="ignore")
 
 
-def _picked(right: Records, choice: Choice) -> list[int] | None:
-    return None if choice.picked is None else [r for at in choice.picked for r in right.rows[at]]
-
-
-def _corrected(
-    right: Records, block: str, said: list[int] | None, correction: Correction
-) -> list[int] | None:
-    if correction.chosen is None:
-        refused = {row for target in correction.refused for row in target.rows}
-        return said and [row for row in said if row not in refused]
-    return rows_meant(right, block, correction.chosen)
-
-
 def _as_json(columns: Mapping[str, pd.Series[Any]], rows: list[int] | None) -> str:
     held = {name: cells.values(column.iloc[rows or []]) for name, column in columns.items()}
     return dumps([dict(zip(held, row, strict=True)) for row in zip(*held.values(), strict=True)])
 
 
-def _rows(right: Records, rows: list[int] | None, many: bool) -> list[int] | None:
+def _kept(right: Records, rows: list[int], many: bool) -> list[int]:
     """Of several equal rows, a single match takes one."""
-    rows = rows and sorted({*rows})
-    if many or rows is None or len(rows) < 2:
+    rows = sorted({*rows})
+    if many or len(rows) < 2:
         return rows
     # By content, so that the order of the right table does not decide.
     return [min(rows, key=lambda row: dumps(plain(right.frame.iloc[[row]])))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress, pairwise
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ from nbagents._core.values import dumps, empty_cell
 from nbagents._tables import attachments, cells, matching, ownership
 
 NO_RECORD = -1
+_LINE = 100  # characters. Names, titles and addresses fit on a line, and prose does not.
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Records:
     blocks: list[str]
     rows: list[list[int]]  # of each record
     of_row: list[int]
+    short: list[str] | None  # the texts without their long columns, if they have any
 
     @classmethod
     def of(
@@ -57,26 +60,47 @@ class Records:
                 )
         values = {name: cells.values(frame[name]) for name in (*columns, *blocking)}
         found: dict[tuple[str, str, str], list[int]] = {}
+        parts: dict[tuple[str, str, str], list[str]] = {}
         for row in range(len(frame)):
             said = {n: line for n in columns if (line := matching.one_line([values[n][row]]))}
             text = " ".join(said[name] for name in keys if name in said)
             within = [matching.comparable(values[name][row]).strip() for name in blocking]
             if all(within) and not all(empty_cell(values[name][row]) for name in keys):
                 shown = text if len(columns) == 1 else dumps(said)
-                found.setdefault((text, shown, "\0".join(within)), []).append(row)
+                found.setdefault(key := (text, shown, "\0".join(within)), []).append(row)
+                parts[key] = [said.get(name, "") for name in keys]
         ordered, of_row = sorted(found), [NO_RECORD] * len(frame)
         for record, key in enumerate(ordered):
             for row in found[key]:
                 of_row[row] = record
         texts, shown_texts, blocks = ([key[at] for key in ordered] for at in range(3))
-        return cls(
-            frame, keys, columns, texts, shown_texts, blocks, [found[k] for k in ordered], of_row
-        )
+        rows, short = [found[key] for key in ordered], _short([parts[key] for key in ordered])
+        return cls(frame, keys, columns, texts, shown_texts, blocks, rows, of_row, short)
 
 
 def listed(given: Any) -> list[str]:
     names = () if given is None else given if pd.api.types.is_list_like(given) else [given]
     return list(map(str, names))
+
+
+def _short(records: Sequence[Sequence[str]]) -> list[str] | None:
+    """Return each record's text without the long columns, or None if no column stands out.
+
+    A column's length is the mean of its filled cells, and at least a line. The long ones are those
+    above the steepest step in length. A record that has nothing else keeps them.
+    """
+    lengths = [
+        max(_LINE, sum(map(len, column)) / max(1, sum(map(bool, column))))
+        for column in zip(*records, strict=True)
+    ]
+    if not (steps := list(pairwise(sorted(set(lengths))))):
+        return None
+    longest, _ = max(steps, key=lambda step: step[1] / step[0])
+    kept = [length <= longest for length in lengths]
+    return [
+        " ".join(filter(None, compress(record, kept))) or " ".join(filter(None, record))
+        for record in records
+    ]
 
 
 def _found(given: Any, names: list[str], where: str) -> list[str]:

@@ -4,6 +4,7 @@ Every pair in a block is scored, so the search is exact. All sums are of whole n
 float32 holds exactly, so a row's candidates do not depend on which rows are searched with it.
 """
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -30,69 +31,97 @@ class Side:
     texts: Sequence[str]
     blocks: Sequence[str]
     vectors: np.ndarray | None = None
+    short: Sequence[str] | None = None  # the texts without their long columns, if they have any
+
+
+class _Spelling:
+    """The weighted n-grams of the queries, and the n-grams of the targets with their lengths."""
+
+    def __init__(self, queries: Sequence[str], targets: Sequence[str]) -> None:
+        try:
+            from sklearn.feature_extraction.text import HashingVectorizer
+        except ImportError:
+            raise missing_extra("semantic", "The search for candidates") from None
+        hasher = HashingVectorizer(
+            analyzer=_ngrams, binary=True, norm=None, alternate_sign=False, dtype=np.float32
+        )
+        asked = hasher.transform(queries)
+        self.targets = asked if targets is queries else hasher.transform(targets)
+        weights = _weights(asked)
+        self.lengths = np.sqrt(self.targets @ weights)
+        self.queries = asked.copy()
+        self.queries.data = weights[asked.indices]
 
 
 class Search:
     """Finds the targets nearest to each query; without targets, the nearest other queries."""
 
     def __init__(self, queries: Side, targets: Side | None) -> None:
-        try:
-            from sklearn.feature_extraction.text import HashingVectorizer
-        except ImportError:
-            raise missing_extra("semantic", "The search for candidates") from None
         self._among_queries = targets is None
         targets = targets or queries
         self._query_vectors, self._target_vectors = queries.vectors, targets.vectors
-
-        hasher = HashingVectorizer(
-            analyzer=_ngrams, binary=True, norm=None, alternate_sign=False, dtype=np.float32
-        )
-        asked = hasher.transform(queries.texts)
-        self._target_ngrams = asked if self._among_queries else hasher.transform(targets.texts)
-        weights = _weights(asked)
-        self._target_lengths = np.sqrt(self._target_ngrams @ weights)
-        self._query_ngrams = asked.copy()
-        self._query_ngrams.data = weights[asked.indices]
+        self._spellings = [_Spelling(queries.texts, targets.texts)]
+        if queries.short or targets.short:
+            short = _Spelling(queries.short or queries.texts, targets.short or targets.texts)
+            self._spellings.insert(0, short)
 
         numbers = {block: n for n, block in enumerate(dict.fromkeys(targets.blocks))}
         self._query_blocks = np.array([numbers.get(block, -1) for block in queries.blocks])
         self._target_blocks = np.array([numbers[block] for block in targets.blocks])
         self._block_sizes = np.bincount(self._target_blocks)
 
-    def nearest(self, rows: Sequence[int], k: int) -> np.ndarray:
+    def nearest(
+        self,
+        rows: Sequence[int],
+        k: int,
+        groups: Sequence[int] | None = None,
+        *,
+        short: bool = True,
+    ) -> np.ndarray:
         """Return ``k`` target positions for each of these queries, best first, padded with -1.
 
         A block of at most ``k`` targets gives them all. In a larger one, a target that shares no
-        n-gram with the query can be found only by its vector. With vectors, the nearest by
-        spelling and the nearest by meaning take turns.
+        n-gram with the query can be found only by its vector.
+
+        With ``short``, the nearest by the short columns and by the whole text take turns. A sum of
+        the two scores would let a description drown a title, or an id drown a description. With
+        vectors, that ranking takes turns with the nearest by meaning.
+
+        Among queries, ``groups`` may give the group of each. A ranking then has only the nearest
+        member of each other group.
         """
         from sklearn.utils.extmath import safe_sparse_dot
 
         wanted = np.asarray(rows, dtype=np.intp)
         found = np.full((len(wanted), k), -1, dtype=np.intp)
-        for places, targets in self._groups(wanted):
-            ngrams = self._target_ngrams[targets].T.tocsr()
-            lengths = self._target_lengths[targets]
+        for places, targets in self._batches(wanted):
+            of_targets = None if groups is None else np.asarray(groups)[targets]
+            spellings = [
+                (one.queries, one.targets[targets].T.tocsr(), one.lengths[targets])
+                for one in (self._spellings if short else self._spellings[-1:])
+            ]
             vectors = (
                 None if self._target_vectors is None else _whole(self._target_vectors[targets])
             )
             step = max(1, _SCORES_AT_ONCE // len(targets))
             for start in range(0, len(places), step):
                 part = places[start : start + step]
-                queries = wanted[part]
-                scores = safe_sparse_dot(self._query_ngrams[queries], ngrams, dense_output=True)
-                scores /= lengths
-                self._rule_out(scores, queries, targets)
+                queries, rankings = wanted[part], []
                 others = self._block_sizes[self._query_blocks[queries]] - self._among_queries
-                best = _best(scores, k, above=np.where(others <= k, -np.inf, 0))
+                for asked, ngrams, lengths in spellings:
+                    scores = safe_sparse_dot(asked[queries], ngrams, dense_output=True)
+                    scores /= lengths
+                    self._rule_out(scores, queries, targets, of_targets)
+                    rankings.append(_best(scores, k, above=np.where(others <= k, -np.inf, 0)))
                 if vectors is not None and self._query_vectors is not None:
                     np.matmul(_whole(self._query_vectors[queries]), vectors.T, out=scores)
-                    self._rule_out(scores, queries, targets)
-                    best = _in_turns(best, _best(scores, k, above=np.full(len(part), -np.inf)))
+                    self._rule_out(scores, queries, targets, of_targets)
+                    rankings.append(_best(scores, k, above=np.full(len(part), -np.inf)))
+                best = functools.reduce(_in_turns, rankings)
                 found[part] = np.where(best < 0, -1, targets[best])
         return found
 
-    def _groups(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield places in ``rows`` with their targets: one large block, or several small ones."""
         sizes = self._block_sizes
         small = sizes < _SMALL_BLOCKS_AT_ONCE
@@ -103,12 +132,25 @@ class Search:
         for number in np.unique(of_rows[of_rows >= 0]):
             yield np.flatnonzero(of_rows == number), np.flatnonzero(of_targets == number)
 
-    def _rule_out(self, scores: np.ndarray, queries: np.ndarray, targets: np.ndarray) -> None:
-        """Give the lowest score to targets of another block, and to each query itself."""
+    def _rule_out(
+        self,
+        scores: np.ndarray,
+        queries: np.ndarray,
+        targets: np.ndarray,
+        groups: np.ndarray | None,
+    ) -> None:
+        """Give the lowest score to targets of another block, and to each query itself.
+
+        With the targets' groups, also to a query's own group and to all but the best of any other.
+        """
         if len(targets) > self._block_sizes[self._target_blocks[targets[0]]]:
             scores[self._query_blocks[queries, None] != self._target_blocks[targets]] = -np.inf
         if self._among_queries:
             scores[np.arange(len(queries)), np.searchsorted(targets, queries)] = -np.inf
+        if groups is not None:
+            for row, own in zip(scores, groups[np.searchsorted(targets, queries)], strict=True):
+                _keep_best_of_groups(row, groups)
+                row[groups == own] = -np.inf
 
 
 def _ngrams(text: str) -> list[str]:
@@ -158,6 +200,16 @@ def _best(scores: np.ndarray, k: int, above: np.ndarray) -> np.ndarray:
         columns = columns[(-row[columns]).argsort(kind="stable")[:k]]
         out[: len(columns)] = columns
     return best
+
+
+def _keep_best_of_groups(scores: np.ndarray, groups: np.ndarray) -> None:
+    """Give the lowest score to all but the best of each group; the first wins a tie."""
+    count = int(groups.max()) + 1
+    highest, first = np.full(count, -np.inf, np.float32), np.full(count, len(scores))
+    np.maximum.at(highest, groups, scores)
+    tied = np.flatnonzero(scores == highest[groups])
+    np.minimum.at(first, groups[tied], tied)
+    scores[first[groups] != np.arange(len(scores))] = -np.inf
 
 
 def _in_turns(first: np.ndarray, second: np.ndarray) -> np.ndarray:
