@@ -275,6 +275,23 @@ def test_labels_that_lost_the_samples_index_are_not_put_on_other_rows():
     audit.record(labels.set_axis(audit.sample.index))
     assert audit.labels.tolist() == labels.tolist()
 
+    for lost in labels, labels.to_frame("label"):
+        with pytest.raises(AgentsError, match="numbered from 0"):
+            classified().agents.audit("team", labels=lost)
+    assert audit.labels.tolist() == labels.tolist()
+    meant = classified().agents.audit("team", labels=labels.to_dict())
+    assert meant.labels.sort_index().tolist() == labels.tolist()
+
+
+def test_renumbered_labels_of_every_row_do_not_replace_the_stored_ones():
+    frame = pd.DataFrame({"n": range(40), "flag": True})
+    audit = frame.agents.audit("flag")
+    audit.record(truth := audit.sample.n < 20)
+    for give in audit.record, lambda labels: frame.agents.audit("flag", labels=labels):
+        with pytest.raises(AgentsError, match="numbered from 0"):
+            give(truth.reset_index(drop=True))
+    assert audit.labels.tolist() == truth.tolist()
+
 
 def test_too_few_labels_give_no_interval(folder):
     audit = labelled(classified(), n=9)

@@ -1,5 +1,6 @@
 """An audit's labels: whose they are, which row and question they are on, and when they count."""
 
+import html
 import json
 import random
 import warnings
@@ -107,7 +108,11 @@ def test_labels_under_a_new_instruction_leave_those_of_the_first():
     first.agents.audit("flag").record(dict.fromkeys(range(12), True))
     with pytest.warns(AgentsWarning, match="another instruction"):
         second = flagged(texts(12), "Is it spam? {text}").agents.audit("flag")
+    second.record({0: False})
+    for view in second._repr_html_(), second.report("audit.html").read_text("utf-8"):
+        assert "11 labels of 'flag' were given under another instruction" in html.unescape(view)
     second.record(dict.fromkeys(range(12), False))
+    assert "another instruction" not in second._repr_html_()
     assert (first.agents.audit("flag").accuracy().estimate, second.accuracy().estimate) == (1, 0)
 
 
@@ -125,6 +130,32 @@ def test_labels_of_a_subset_count_only_as_the_whole_sample_is_labelled():
         assert whole.accuracy().estimate == pytest.approx(0.9, abs=0.04)
     whole.record(truth[waiting])
     assert whole.accuracy().estimate == truth[whole.sample.index].mean()
+
+
+@pytest.mark.parametrize("changes", [0, 1, 2])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_labels_given_again_on_a_merged_copy_and_its_file_still_count(copies, changes, folder):
+    out = flagged(texts(100).assign(id=range(100)))
+    first = out.agents.audit("flag", n=30)
+    first.record(pd.Series(True, rows := first.sample.index[10:]))
+    merged = out.merge(pd.DataFrame({"id": [*range(100)] * copies, "order": range(100 * copies)}))
+    merged.to_csv("merged.csv", index=False)
+    frames = (changes == 0, merged), (changes != 1, pd.read_csv("merged.csv"))
+
+    def label_again():
+        for label, frame in frames:
+            with warnings.catch_warnings(action="ignore", category=AgentsWarning):
+                frame.agents.audit(
+                    "flag", labels=pd.Series(label, frame.index[frame.id.isin(rows)])
+                )
+
+    label_again()
+    with warnings.catch_warnings(action="ignore" if changes == 2 else "error"):
+        assert out.agents.audit("flag", n=30).accuracy().labels == 20
+    if (copies, changes) == (2, 0):
+        stored = (folder / ".nbagents" / "labels.jsonl").read_bytes()
+        label_again()
+        assert (folder / ".nbagents" / "labels.jsonl").read_bytes() == stored
 
 
 def test_a_skipped_row_does_not_hold_back_the_labels_after_it():

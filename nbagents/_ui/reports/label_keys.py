@@ -37,7 +37,12 @@ class Keys:
         """Return the classes whose names have every word of a search, the closest first."""
         names, wanted = self._names, _plain(search)
         found = [at for at, name in enumerate(names) if all(w in name for w in wanted.split())]
-        return sorted(found, key=lambda at: (names[at] != wanted, not names[at].startswith(wanted)))
+
+        def distance(at: int) -> tuple[bool, ...]:
+            name = names[at]
+            return name != wanted, not name.startswith(wanted), f" {wanted} " not in f" {name} "
+
+        return sorted(found, key=distance)
 
     def read(self, text: str) -> Typed:
         line, enter, _ = text.partition("\n")

@@ -112,9 +112,8 @@ def _answers(state: JobState, answers: pd.DataFrame) -> tuple[pd.DataFrame, int]
     return named[[*seen, *fields][:_COLUMNS]].set_axis(state.items.ids), len(seen)
 
 
-def audit_heading(column: str, labelled: int, size: int) -> str:
-    title = heading(f"Audit of {column}", f"{labelled:,} of {size:,} sampled rows labelled")
-    return title + markup.bar([("ok", labelled / size)])
+def audit_heading(column: str, progress: str, share: float) -> str:
+    return heading(f"Audit of {column}", progress) + markup.bar([("ok", share)])
 
 
 def shares(frame: pd.DataFrame) -> str:

@@ -20,15 +20,15 @@ from nbagents._core.errors import AgentsError
 from nbagents._core.fields import Field
 from nbagents._core.template import find_column
 from nbagents._core.values import Json, blank, digest, dumps
+from nbagents._documents.loading import Held
 from nbagents._jobs import origins, removed, writers
-from nbagents._jobs.attachments import held
+from nbagents._jobs.attachments import held, references
 from nbagents._jobs.environment import Environment
 from nbagents._jobs.writers import Writer
 from nbagents._store import lookups
 from nbagents._store.store import Store
 from nbagents._tables import attachments, cells, corrections, joined, merge, ownership, written
 from nbagents._tables.layout import FILTER_PREFIX, KEEP
-from nbagents._ui import thumbnails
 from nbagents._ui.reports.audit_page import Run
 from nbagents._verbs import result_columns
 from nbagents._verbs.audit.classes import Classes, Coding, classes_of
@@ -252,9 +252,11 @@ class Column:
             )
         return files
 
-    def pictures(self, row: int) -> str:
+    def attached(self, row: int) -> tuple[list[Json], Held]:
+        """Return a row's attachments."""
         if self.job and self.job_rows and self.job.template.files and self.job.input is not None:
-            return thumbnails.of_row(self.job, self.job_rows[row], thumbnails.LARGE)
+            at = self.job_rows[row]
+            return references(self.job.state, at), held(self.job.input, at)
         found = [
             reference
             for name in self.shown
@@ -262,7 +264,7 @@ class Column:
                 name, self.frame[name].iloc[row], named=self._names_files(name), beside=None
             )
         ]
-        return thumbnails.html(found, held(self.frame, row), thumbnails.LARGE)
+        return found, held(self.frame, row)
 
     def _names_files(self, name: str) -> bool:
         return self.writer is not None and name in self.writer.layout.template.files

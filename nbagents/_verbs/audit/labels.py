@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class Label(NamedTuple):
     """What one coder said of one row."""
 
     value: Any
-    sample: str | None  # the one that it was given for
+    samples: frozenset[str | None]  # those that it was given for
     carried: bool  # given under another instruction
 
 
@@ -35,8 +36,9 @@ class Labels:
     """The stored labels of one column.
 
     Every note has the ``column``, and the columns that its row is known ``by``. A note with a
-    ``label`` says ``at`` which row it was given, and for which ``sample``. A null label hides those
-    of other instructions. A note with ``drawn`` lists a sample's rows.
+    ``label`` says ``at`` which row it was given, and for which ``sample``: a label of several
+    samples has a note for each. A null label hides those of other instructions. A note with
+    ``drawn`` lists a sample's rows.
     """
 
     def __init__(self, column: Column) -> None:
@@ -86,7 +88,8 @@ class Labels:
             note = ([note for note in notes if not self._is_carried(note)] or notes)[-1]
             coders = found.setdefault(row, {})
             if note["label"] is not None:
-                coders[coder] = Label(note["label"], note.get("sample"), self._is_carried(note))
+                samples = frozenset(given.get("sample") for given in notes)
+                coders[coder] = Label(note["label"], samples, self._is_carried(note))
         return found
 
     def add(self, labels: Mapping[int, Any], coder: str, sample: Sequence[int]) -> None:
@@ -99,15 +102,20 @@ class Labels:
         for row, label in labels.items():
             note, before = {"label": label} | about | self._at(row), placed.get((row, coder), [])
             own = [old for old in before if not self._is_carried(old)]
-            if (
-                own
-                and own[-1] is before[-1]
-                and all(dumps(old | note) == dumps(old) for old in own)
-            ):
+            # A label that is repeated for another sample must go on counting in the first.
+            others = [old for old in own if old.get("sample") not in (None, name)]
+            kept = [old for old in others if label is not None and old["label"] == label]
+            own = [old for old in own if old not in kept]
+            newest = before and not self._is_carried(before[-1])
+            if own and newest and all(dumps(old | note) == dumps(old) for old in own):
                 continue  # A notebook that is run again changes no file.
             ended += [old["note"] for old in own]
-            if label is not None or len(own) < len(before):
-                given.append(note | ({"since": _since(before)} if before else {}))
+            note |= {"since": _since(before)} if before else {}
+            if label is not None:
+                moved = {old["sample"]: self._place_of(old) for old in others if old not in kept}
+                given += [*(note | {"sample": was} | at for was, at in moved.items()), note]
+            elif len(own) < len(before):
+                given.append(note)
         self._write([*notes, *given] if given else [], ended)
 
     def reach(self, sample: Sequence[int]) -> dict[str | None, int]:
@@ -119,8 +127,16 @@ class Labels:
         }
 
     def ambiguous(self) -> int:
-        """Count the labelled rows that cannot be told from other rows of this frame."""
-        return len({dumps(note["at"]) for note in self._asked() if self._find(note) == UNSURE})
+        """Count the labelled rows that cannot be told from other rows of this frame.
+
+        One is no loss if the only row with its text has that label, as after a merge repeated it.
+        """
+        rows = Counter(self._identities.texts(tuple(sorted(self._by))))
+        notes = [note for note in self._asked() if "at" in note]
+        said = [(n["at"]["text"], n.get("coder"), dumps(n["label"])) for n in notes]
+        found = list(zip(said, map(self._find, notes), notes, strict=True))
+        held = {what for what, row, _ in found if row >= 0 and rows[what[0]] == 1}
+        return len({dumps(n["at"]) for what, row, n in found if row == UNSURE and what not in held})
 
     def of_other_questions(self) -> bool:
         notes = filter(self._is_ours, self._column.store.notes(TOPIC))
@@ -157,6 +173,8 @@ class Labels:
         for notes in self._placed().values():
             for old, new in itertools.combinations(notes, 2):
                 same = new["instruction"] in (None, old["instruction"])
+                if old.get("sample") not in (None, new.get("sample")):
+                    continue  # It says that the row was drawn for that sample too.
                 if "at" in old and "at" in new:
                     same = same and self._identities.are_one(old["at"], new["at"])
                 if same and old["note"] != new["note"] and PARTLY not in old:
@@ -178,6 +196,11 @@ class Labels:
         at = self._identities.describe(row)
         self._places[dumps(at)] = row
         return {"at": at}
+
+    def _place_of(self, note: Json) -> Json:
+        """Return a note's row as its own frame described it, if that can be sealed here."""
+        whole = "at" in note and PARTLY not in note and self._identities.has(note["at"]["cells"])
+        return {"at": note["at"]} if whole and note["by"] == self._by else {}
 
     def _samples(self) -> dict[str, set[str]]:
         return {note["sample"]: set(note["drawn"]) for note in self._notes() if "drawn" in note}

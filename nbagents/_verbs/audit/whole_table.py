@@ -13,6 +13,7 @@ from nbagents._core.errors import AgentsError
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._verbs.audit.audit import Audit, checked
 from nbagents._verbs.audit.labels import Labels
+from nbagents._verbs.audit.sample import Sample
 from nbagents._verbs.audit.table_column import Frames, TableColumn, concatenated
 from nbagents._verbs.match.audit import of_links_or_column
 from nbagents._verbs.match.choosing import PAIRS
@@ -54,7 +55,8 @@ class _TableAudit(Audit):
     def __init__(
         self, column: TableColumn, n: int, seed: int, labels: Any, sampling: str, coder: str | None
     ) -> None:
-        self._begin(column, _DrawnLabels(column), column.given, n, seed, labels, sampling, coder)
+        stored = _DrawnLabels(column)
+        self._begin(Sample(column, stored, column.given, n, seed, labels, sampling, coder))
 
 
 def _if_small(frames: Frames) -> pd.DataFrame | None:
