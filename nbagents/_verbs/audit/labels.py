@@ -168,19 +168,34 @@ class Labels:
         return found
 
     def _end_replaced(self) -> None:
-        """A release or a merge may have left a label beside the one that replaced it."""
-        ended, heirs = set(), {}
-        for notes in self._placed().values():
+        """A release or a merge may have left a label beside the one that replaced it.
+
+        The later label then counts in the earlier one's sample too.
+        """
+        ended, heirs, moved = set(), {}, list[Json]()
+        for (row, _), notes in self._placed().items():
             for old, new in itertools.combinations(notes, 2):
                 same = new["instruction"] in (None, old["instruction"])
-                if old.get("sample") not in (None, new.get("sample")):
-                    continue  # It says that the row was drawn for that sample too.
+                if old["label"] == new["label"]:
+                    same = same and old.get("sample") in (None, new.get("sample"))
                 if "at" in old and "at" in new:
                     same = same and self._identities.are_one(old["at"], new["at"])
                 if same and old["note"] != new["note"] and PARTLY not in old:
                     ended.add(old["note"])
-            if _since(notes) < _since([note for note in notes if note["note"] not in ended]):
-                heirs[notes[-1]["note"]] = {"since": _since(notes)}
+            left, last = [note for note in notes if note["note"] not in ended], notes[-1]
+            if _since(notes) < _since(left):
+                heirs[last["note"]] = {"since": _since(notes)}
+            said = {name: last[name] for name in ("label", "instruction", "coder") if name in last}
+            orphans = {note.get("sample"): note for note in notes if last["label"] is not None}
+            moved += [
+                said
+                | {"sample": name, "since": _since(notes)}
+                | self._at(row)
+                | self._place_of(old)
+                for name, old in orphans.items()
+                if name and all(note.get("sample") != name for note in left)
+            ]
+        self._write(moved)
         self._stored.end(ended, heirs)
 
     def _find(self, note: Json) -> int:
