@@ -29,6 +29,39 @@ def scored(kind, truth, said, **options):
     return frame.agents.evaluate(variants, model=ScriptedModel(script), **options)
 
 
+def of_copies(kind, truth, said, copies, **options):
+    """Return the figures of two runs on a table that has each row so many times."""
+    frame = pd.DataFrame({"n": range(len(truth)), "known": truth})
+    model = ScriptedModel(lambda turn: {"x": said[turn.prompt[0]][int(turn.prompt[2:])]})
+    options |= {"truth": "known", "output_schema": {"x": kind}, "model": model}
+    found = frame.loc[frame.index.repeat(copies)].agents.evaluate(["a {n}", "b {n}"], **options)
+    return found.table.select_dtypes(float)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "options"),
+    [
+        (float, float, {}),
+        (list[int], lambda n: [1, n + 2], {}),
+        (float, float, {"metric": lambda truth, answer: -abs(truth - answer)}),
+    ],
+    ids=["numbers", "lists", "metric"],
+)
+def test_a_table_that_is_repeated_gives_no_more_certainty(kind, value, options):
+    truth = [*map(value, range(12))]
+    said = {"a": [value(5), *truth[1:]], "b": [*map(value, (9, 7, 8, 0, 1)), *truth[5:]]}
+    once, thrice = (of_copies(kind, truth, said, copies, **options) for copies in (1, 3))
+    pd.testing.assert_frame_equal(thrice, once)
+
+
+def test_a_common_row_counts_each_time_in_the_score_and_once_in_the_test():
+    truth = [True] * 12
+    found = of_copies(bool, truth, {"a": truth, "b": [False, *truth[1:]]}, [11] + [1] * 11)
+    assert found.accuracy.tolist() == [1, 0.5]
+    assert found.p_value.iloc[1] == 1
+    assert found.low.iloc[1] < 0.2 < 0.8 < found.high.iloc[1]
+
+
 def test_numbers_are_scored_by_their_error_and_their_order():
     truth = [1, 2, "3", "$4.00", 5, 6, 7]
     said = {"shifted": [11, 12, 13, 14, 15, 16, 17], "near": [2, 1, 3, 4, 5, 6, 10.5]}

@@ -58,8 +58,8 @@ def measured(task, draw, size):
     shown = pd.DataFrame(index=range(size))
     runs = [Answers([Compared(kind, [*truth], [*one])], [None] * size, 0, shown) for one in said]
     if task is own_metric:
-        return scores.by_metric(runs, lambda truth, answer: -abs(truth - answer))
-    return scores.measured(runs)
+        return scores.by_metric(runs, np.arange(size), lambda truth, answer: -abs(truth - answer))
+    return scores.measured(runs, np.arange(size))
 
 
 def rates(task, size, trials, population):

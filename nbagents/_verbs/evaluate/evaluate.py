@@ -21,6 +21,7 @@ from nbagents._verbs.evaluate.ranking import ranked
 from nbagents._verbs.evaluate.runs import CallOf, Run, planned
 from nbagents._verbs.evaluate.scores import Metric, check_metric
 from nbagents._verbs.evaluate.truth import blank_rows
+from nbagents._verbs.evaluate.uncertainty import Draws
 from nbagents._verbs.group import Group
 
 
@@ -72,7 +73,7 @@ def evaluate(
         problems += group.notices
     if problems:
         warn(" ".join(problems))
-    return ranked(runs, finished, len(rows), metric, [*problems, *remarks])
+    return ranked(runs, finished, _draws(shown, runs), metric, [*problems, *remarks])
 
 
 def _rows_to_score(
@@ -103,6 +104,12 @@ def _rows_to_score(
         causes = " ".join(problems + remarks) or "The frame has no rows."
         raise AgentsError(f"There is no row to score. {causes}")
     return rows, problems, remarks
+
+
+def _draws(frame: pd.DataFrame, runs: Sequence[Run]) -> Draws:
+    """Number the rows, with one number for those that no run can tell apart."""
+    inputs = pd.Series(list(zip(*(_prompts(frame, run) for run in runs), strict=True)))
+    return pd.factorize(inputs)[0]
 
 
 def _prompts(frame: pd.DataFrame, run: Run) -> list[tuple[str, ...]]:

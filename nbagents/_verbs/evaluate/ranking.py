@@ -20,12 +20,14 @@ from nbagents._verbs.evaluate.scores import Measures, Metric
 def ranked(
     runs: Sequence[Run],
     finished: Mapping[str, Answers],
-    rows: int,
+    draws: uncertainty.Draws,
     metric: Metric | None,
     notes: Sequence[str],
 ) -> Evaluation:
     done, main = list(finished.values()), scores.deciding(runs[0].truths, metric)
-    found = scores.measured(done) if metric is None else scores.by_metric(done, metric)
+    found = (
+        scores.measured(done, draws) if metric is None else scores.by_metric(done, draws, metric)
+    )
     measures = dict(zip(finished, found, strict=True))
     columns = {name: _columns(name, main) for name in [main, *next(iter(found), ())]}
     sign = 1 if main == scores.ERROR else -1
@@ -47,7 +49,7 @@ def ranked(
     if metric is None and any(truth.field.classes for truth in runs[0].truths):
         add("f1", {name: scores.class_f1(run) for name, run in finished.items()}, float)
     add("cost_per_1000", {name: run.cost_per_1000 for name, run in finished.items()}, float)
-    table["p_value"], table["rows"] = table.pop("p_value"), rows
+    table["p_value"], table["rows"] = table.pop("p_value"), len(draws)
     add("failed", {name: sum(run.failed) for name, run in finished.items()}, "Int64")
     for place, column in enumerate(("instruction", "model")):
         table.insert(place, column, [run.options[column] for run in runs])

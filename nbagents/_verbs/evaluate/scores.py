@@ -21,7 +21,7 @@ from nbagents._verbs.evaluate import uncertainty
 from nbagents._verbs.evaluate.answers import Answers, Compared
 from nbagents._verbs.evaluate.kinds import Items, Number, Unreadable
 from nbagents._verbs.evaluate.truth import Truth
-from nbagents._verbs.evaluate.uncertainty import Floats, Measure
+from nbagents._verbs.evaluate.uncertainty import Draws, Floats, Measure
 
 Metric = Callable[[Any, Any], Any]
 Measures = dict[str, Measure]
@@ -49,18 +49,18 @@ def deciding(truths: Sequence[Truth], metric: Metric | None) -> str:
     return ERROR if isinstance(kind, Number) else "f1" if isinstance(kind, Items) else "accuracy"
 
 
-def measured(runs: Sequence[Answers]) -> list[Measures]:
+def measured(runs: Sequence[Answers], draws: Draws) -> list[Measures]:
     """Measure the runs together, since the worst answer of any is what a failed row costs."""
     found = []
     for run in runs:
         hits = [_hits(field, run.failed) for field in run.fields]
-        measures = {"accuracy": uncertainty.share(np.prod(hits, axis=0))}
+        measures = {"accuracy": uncertainty.share(np.prod(hits, axis=0), draws)}
         for at, field in enumerate(run.fields):
-            own = {"accuracy": uncertainty.share(hits[at])}
+            own = {"accuracy": uncertainty.share(hits[at], draws)}
             if isinstance(field.kind, Number):
-                own |= _of_numbers(field, run.failed, [other.fields[at] for other in runs])
+                own |= _of_numbers(field, run.failed, [other.fields[at] for other in runs], draws)
             elif isinstance(field.kind, Items):
-                own |= _of_lists(field.kind, field, run.failed)
+                own |= _of_lists(field.kind, field, run.failed, draws)
             prefix = f"{field.kind.field.name}_" * (len(hits) > 1)
             measures |= {prefix + name: measure for name, measure in own.items()}
         found.append(measures)
@@ -76,7 +76,9 @@ def _numbers(values: Iterable[Any]) -> Floats:
     return np.array([None if value is Unreadable else value for value in values], float)
 
 
-def _of_numbers(field: Compared, failed: Sequence[bool], every: Sequence[Compared]) -> Measures:
+def _of_numbers(
+    field: Compared, failed: Sequence[bool], every: Sequence[Compared], draws: Draws
+) -> Measures:
     truth, said = _numbers(field.known), _numbers(map(field.kind.answered, field.said))
     stated = ~np.isnan(truth)
     points = [point for other in every for point in other.kind.field.choices]
@@ -86,8 +88,10 @@ def _of_numbers(field: Compared, failed: Sequence[bool], every: Sequence[Compare
     errors = np.nan_to_num(np.abs(said - truth), nan=worst)
     errors[~stated & _hits(field, failed).astype(bool)] = 0
     most = worst if field.kind.field.ordered else uncertainty.beyond(errors)[1] or worst
-    rho = uncertainty.spearman(truth[stated], _worst_order(truth[stated], said[stated]))
-    return {ERROR: uncertainty.mean(errors, 0, most), "spearman": rho}
+    rho = uncertainty.spearman(
+        truth[stated], _worst_order(truth[stated], said[stated]), draws[stated]
+    )
+    return {ERROR: uncertainty.mean(errors, draws, 0, most), "spearman": rho}
 
 
 def _worst_order(truth: Floats, said: Floats) -> Floats:
@@ -103,7 +107,7 @@ def _worst_order(truth: Floats, said: Floats) -> Floats:
     return order
 
 
-def _of_lists(kind: Items, field: Compared, failed: Sequence[bool]) -> Measures:
+def _of_lists(kind: Items, field: Compared, failed: Sequence[bool], draws: Draws) -> Measures:
     """Take the mean over rows. Over all items together, a failed row would cost no precision."""
     rows = []
     for truth, value, lost in zip(field.known, field.said, failed, strict=True):
@@ -114,7 +118,7 @@ def _of_lists(kind: Items, field: Compared, failed: Sequence[bool]) -> Measures:
             found = kind.found(truth, said)
             rows.append([found / len(said), found / len(truth), 2 * found / len(truth + said)])
     columns = zip(("precision", "recall", "f1"), np.array(rows).T, strict=True)
-    return {name: uncertainty.mean(values, 0, 1) for name, values in columns}
+    return {name: uncertainty.mean(values, draws, 0, 1) for name, values in columns}
 
 
 def class_f1(run: Answers) -> float:
@@ -137,20 +141,20 @@ def _classes(value: Any) -> set[str]:
     return {comparable(item) for item in listed if item is not None and item is not Unreadable}
 
 
-def by_metric(runs: Sequence[Answers], metric: Metric) -> list[Measures]:
+def by_metric(runs: Sequence[Answers], draws: Draws, metric: Metric) -> list[Measures]:
     scores = np.array(
         [[_score(run, row, metric) for row in range(len(run.errors))] for run in runs]
     )
     known = np.nan_to_num(scores)  # If all are 0, that may be the best, as with a negated error.
     scores = np.nan_to_num(scores, nan=float(known.min(initial=0)) if known.any() else -1)
     if np.isin(scores, (0, 1)).all():
-        return [{"score": uncertainty.share(own)} for own in scores]
+        return [{"score": uncertainty.share(own, draws)} for own in scores]
     found = []
     for own in scores:
         least, most = uncertainty.beyond(own if np.ptp(own) else scores)
         if scores.min() >= 0:
             least, most = 0, 1 if scores.max() <= 1 else most
-        found.append({"score": uncertainty.mean(own, least, most)})
+        found.append({"score": uncertainty.mean(own, draws, least, most)})
     return found
 
 

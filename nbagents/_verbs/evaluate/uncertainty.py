@@ -1,4 +1,8 @@
-"""The 95% intervals of a mean and of a rank correlation, and the paired test between two runs."""
+"""The 95% intervals of a mean and of a rank correlation, and the paired test between two runs.
+
+Rows with the same input share one answer, so they are one draw. ``draws`` numbers each row's draw.
+An estimate counts every row, and its interval and test count the draws.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from numpy.typing import NDArray
 from nbagents._core.intervals import Interval, proportion
 
 Floats = NDArray[np.float64]
+Draws = NDArray[np.intp]
 
 _Z = NormalDist().inv_cdf(0.975)
 _STEPS = 200  # The paired test rounds differences up to so many steps of the largest.
@@ -24,22 +29,37 @@ class Measure(NamedTuple):
 
     interval: Interval
     rows: Floats
+    draws: Draws
 
 
-def share(hits: Floats) -> Measure:
-    return Measure(proportion(float(hits.sum()), len(hits)), hits)
+def share(hits: Floats, draws: Draws) -> Measure:
+    estimate, parts = float(hits.mean()), _of_draws(hits, draws)
+    # Draws of unequal size are worth fewer equal ones.
+    trials = len(parts) / max(1.0, float(parts.var() / (hits.var() or 1)))
+    _, low, high = proportion(estimate * trials, trials)
+    return Measure(Interval(estimate, low, high), hits, draws)
 
 
-def mean(values: Floats, least: float, most: float) -> Measure:
+def _of_draws(values: Floats, draws: Draws) -> Floats:
+    """Return each draw's part in the mean of the rows. Without repeats, that is its value."""
+    sums = _sums(values - values.mean(), draws)
+    return values if len(sums) == len(values) else values.mean() + sums * len(sums) / len(values)
+
+
+def _sums(values: Floats, draws: Draws) -> Floats:
+    return np.bincount(pd.factorize(draws)[0], values).astype(float)
+
+
+def mean(values: Floats, draws: Draws, least: float, most: float) -> Measure:
     """Return the mean of values that lie between two bounds, with Gaffke's interval.
 
     That allows for one more row at the bound. A t interval misses far too often when nearly all
     rows are perfect and a few are very wrong, which is how models err.
     """
-    estimate = float(values.mean())
-    low = _reweighted(np.append(values, least), -_Z)
-    high = _reweighted(np.append(values, most), _Z)
-    return Measure(Interval(estimate, max(least, min(low, estimate)), min(most, high)), values)
+    estimate, parts = float(values.mean()), _of_draws(values, draws)
+    low = max(least, min(_reweighted(np.append(parts, least), -_Z), estimate))
+    high = min(most, _reweighted(np.append(parts, most), _Z))
+    return Measure(Interval(estimate, low, high), values, draws)
 
 
 def beyond(values: Floats) -> tuple[float, float]:
@@ -59,26 +79,28 @@ def _reweighted(values: Floats, z: float) -> float:
     return middle + z * spread / math.sqrt(size + 1)
 
 
-def spearman(truth: Floats, said: Floats) -> Measure:
+def spearman(truth: Floats, said: Floats, draws: Draws) -> Measure:
     """Return the rank correlation. A row's part is its influence, which allows for ties."""
-    size, ones = len(truth), np.ones(len(truth))
+    size, ones = len(np.unique(draws)), np.ones(len(truth))
     x, y = 0.5 - _above(truth, ones), 0.5 - _above(said, ones)
     if len(np.unique(truth)) < 2 or len(np.unique(said)) < 2:
-        return Measure(Interval(math.nan, math.nan, math.nan), np.full(size, math.nan))
+        return Measure(Interval(math.nan, math.nan, math.nan), ones * math.nan, draws)
     u, v = x / x.std(), y / y.std()
     rho = min(1.0, max(-1.0, float((u * v).mean())))
     parts = u * v - rho * (u**2 + v**2) / 2
     parts += _above(truth, v - rho * u) / x.std() + _above(said, u - rho * v) / y.std()
     parts += rho - parts.mean()
     if size < 4:
-        return Measure(Interval(rho, -1.0, 1.0), parts)
+        return Measure(Interval(rho, -1.0, 1.0), parts, draws)
     inside = math.copysign(min(abs(rho), 1 - 1 / size), rho)
     # On Fisher's scale, the larger of the observed variance and Bonett and Wright's.
-    variance = max(float(parts.var()) / (1 - inside**2) ** 2, 1 + inside**2 / 2) / (size - 3)
+    observed = float(_of_draws(parts, draws).var()) / (1 - inside**2) ** 2
+    variance = max(observed, 1 + inside**2 / 2) / (size - 3)
     low, high = (math.tanh(math.atanh(inside) + z * math.sqrt(variance)) for z in (-_Z, _Z))
     # That is too narrow where a few rows are far out of place.
-    _, lower, higher = mean(parts, beyond(parts)[0], float(parts.max())).interval
-    return Measure(Interval(rho, max(-1, min(low, lower)), min(1, max(high, higher, rho))), parts)
+    _, lower, higher = mean(parts, draws, beyond(parts)[0], float(parts.max())).interval
+    low, high = max(-1, min(low, lower)), min(1, max(high, higher, rho))
+    return Measure(Interval(rho, low, high), parts, draws)
 
 
 def _above(values: Floats, weights: Floats) -> Floats:
@@ -96,10 +118,10 @@ def paired(first: Measure, second: Measure, runs: int) -> float:
     afterwards, so any pair could have been the one that is tested. Bonferroni's correction
     therefore counts every pair.
     """
-    differences = first.rows - second.rows
-    if np.isnan(differences).any():
+    one, other = _sums(first.rows, first.draws), _sums(second.rows, first.draws)
+    if np.isnan(one - other).any():
         return math.nan
-    differences = differences[~np.isclose(first.rows, second.rows, rtol=1e-9, atol=0)]
+    differences = (one - other)[~np.isclose(one, other, rtol=1e-9, atol=0)]
     return min(1.0, _tail(differences) * runs * (runs - 1))
 
 
