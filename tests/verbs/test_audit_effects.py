@@ -130,9 +130,10 @@ def test_dates_count_in_years_and_names_stay_text():
     odd = "<b>a.b + __import__('os')"
     frame = frame.assign(when=when, day=when.dt.date, zoned=when.dt.tz_localize("Asia/Tokyo"))
     frame = frame.assign(**{odd: ["<i>", "1/0"] * 200, "scale": frame.x, "a.b": frame.x})
+    frame["Intercept"] = frame.x
     audit = audited(frame)
     plain = audit.regress("v ~ x").estimate["x"]
-    for term in "when", "day", "zoned", "I(scale)", "I(`a.b`)", "Q('a.b')":
+    for term in "when", "day", "zoned", "I(scale)", "I(`a.b`)", "Q('a.b')", "Intercept":
         assert audit.regress(f"v ~ {term}").estimate.iloc[1] == pytest.approx(plain, abs=0.002)
     assert audit.regress("v ~ when").index[1] == f"when (years since {when.min():%Y-%m-%d})"
     assert len(audit.regress("v ~ C(when.dt.year > 2024)")) == 2

@@ -68,9 +68,11 @@ class Formula:
             elif rows[name].dtype.kind == "m":
                 renamed[name] = f"{name} (days)"
                 rows[renamed[name]] = rows[name] / _DAY
-        numbers = {old: Factor(new, eval_method="lookup") for old, new in renamed.items()}
+        # formulaic would put a column of this name in the place of the constant.
+        factors = {"Intercept": Factor("I(Intercept)", eval_method="python")}
+        factors |= {old: Factor(new, eval_method="lookup") for old, new in renamed.items()}
         self._sides = {
-            side: [Term(numbers.get(f.expr, f) for f in term.factors) for term in terms]
+            side: [Term(factors.get(f.expr, f) for f in term.factors) for term in terms]
             for side, terms in self._sides.items()
         }
         return rows
