@@ -2,8 +2,6 @@
 
 import datetime as dt
 import json
-import subprocess
-import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pydantic
 import pytest
+from support import command
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning
@@ -102,16 +101,13 @@ def test_the_command_line_asks_what_pandas_would_and_keeps_a_parquet_files_types
     pq.write_table(TYPED, "in.parquet")
     instruction = "{id} {body} {price} {day} {at} {lines}"
     words = ["run", "in.parquet", "-i", instruction, "-o", "out.parquet", "--on-missing", "ask"]
-    done = subprocess.run(
-        [sys.executable, "-m", "nbagents", *words], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    done = command(*words)
     out = pq.read_table("out.parquet").select(TYPED.column_names)
     assert out.to_pylist() == TYPED.to_pylist()
     assert (out["at"].type.tz, out["vector"].type.value_type) == ("Asia/Tokyo", pa.float32())
 
     words = ["export", json.loads(done.stdout)["job_id"], "later.parquet"]
-    subprocess.run([sys.executable, "-m", "nbagents", *words], capture_output=True, check=True)
+    command(*words)
     assert pq.read_table("later.parquet").select(TYPED.column_names) == out
 
     frame = pd.read_parquet("in.parquet").assign(id=pd.array([2**53 + 1, None], "Int64"))

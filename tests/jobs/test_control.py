@@ -111,7 +111,7 @@ def test_an_interrupt_keeps_finished_rows_and_the_same_call_runs_the_rest(server
     code = """
         pd.DataFrame({"text": [f"ROW-{n}" for n in range(5)]}).agents.map("{text}", max_workers=1)
     """
-    with python(code) as process:
+    with python(code, fresh=True) as process:
         until(lambda: len(server.requests) == 3)
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt\n2 finished rows are kept" in process.communicate()[1]
@@ -132,7 +132,8 @@ def test_a_script_that_ends_mid_job_leaves_it_resumable_in_another_process(serve
         print(df.agents.submit("{text}", output_schema={"echo": str}, role=role, model=model).id)
         import atexit, time
         atexit.register(time.sleep, 0.5)  # The rows meet a Python that is shutting down.
-        """
+        """,
+        fresh=True,
     ).strip()
     gate.set()
     assert nbagents.job(job_id[:8]).resume().result().echo.tolist() == ["ROW-0", "ROW-1"]

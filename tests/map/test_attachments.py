@@ -5,15 +5,13 @@ import io
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import run_python
+from support import command, run_python
 from support.documents import picture, saved, scanned_pdf, text_pdf, write
 
 import nbagents
@@ -164,7 +162,7 @@ def test_the_command_line_finds_files_beside_the_table(server):
     write("batch/a.png", saved(picture("a")))
     write("batch/in.csv", b"scan\na.png\n")
     words = ["run", "batch/in.csv", "-i", "Read it.", "--attachment", "scan", "--role", "default"]
-    subprocess.run([sys.executable, "-m", "nbagents", *words], check=True)
+    command(*words)
     assert len(images(server.requests[0])) == 1
 
 

@@ -3,13 +3,11 @@
 import json
 import math
 import random
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 from aiohttp import web
-from support import standin, until
+from support import run_python, standin, until
 from support.server import error
 
 import nbagents
@@ -136,7 +134,7 @@ def test_another_process_resumes_with_confidence(server):
         f"import nbagents; job = nbagents.job({job.id!r}); job.resume();"
         "print(job.result().urgent_confidence.tolist())"
     )
-    assert "[0.9, 0.9]" in subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "[0.9, 0.9]" in run_python(code)
     assert len(server.requests) == 3
 
 

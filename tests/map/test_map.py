@@ -253,7 +253,8 @@ def test_importing_makes_no_file_or_thread_and_loads_nothing_heavy(folder):
         import sys, threading
         heavy = {"openai", "duckdb", "ipywidgets", "pydantic", "jsonschema", "tqdm", "aiohttp"}
         print(threading.active_count(), sorted(heavy & sys.modules.keys()))
-        """
+        """,
+        fresh=True,
     )
     assert printed.strip() == "1 []"
     assert list(folder.iterdir()) == []

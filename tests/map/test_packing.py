@@ -1,8 +1,6 @@
 """``rows_per_request=``: rows share a request, and each stays a row."""
 
 import json
-import subprocess
-import sys
 import threading
 from collections import Counter
 
@@ -13,7 +11,7 @@ import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
-from support import packs, rows, standin, until
+from support import command, packs, rows, standin, until
 from support.packs import answering, rows_in, sizes
 from support.server import Say, error, gated
 
@@ -380,9 +378,8 @@ def test_filter_evaluate_pilot_and_the_command_line_pack(server):
     assert sizes(server)[2:] == [1] * 10 + [5, 5, 10]
 
     rows(6).to_csv("in.csv", index=False)
-    command = ["run", "in.csv", "--instruction", "{text} .", "--output-schema", '{"keep": "bool"}']
-    command += ["--rows-per-request", "3"]
-    subprocess.run([sys.executable, "-m", "nbagents", *command], check=True, capture_output=True)
+    words = ["run", "in.csv", "--instruction", "{text} .", "--output-schema", '{"keep": "bool"}']
+    command(*words, "--rows-per-request", "3")
     assert sizes(server)[15:] == [3, 3]
 
     options = {"output_schema": {"keep": bool}, "rows_per_request": 20}

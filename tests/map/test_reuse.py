@@ -71,7 +71,8 @@ def test_a_shuffled_frame_from_parquet_in_another_process_sends_nothing(server):
         """
         out = pd.read_parquet("out.parquet").agents.map("Label it")
         print((out.result == out.text).all(), out.agents.job.progress.reused)
-        """
+        """,
+        fresh=True,
     )
     assert (printed, len(server.requests)) == ("True 6\n", 6)
 

@@ -1,12 +1,10 @@
 """A stored answer goes through today's validators, and is reused only if they accept it."""
 
-import subprocess
-import sys
 from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel, create_model, field_validator
-from support import rows
+from support import finished, rows
 from support.server import reports
 
 import nbagents
@@ -129,7 +127,7 @@ def test_a_job_with_validators_is_not_rebuilt_without_them(server):
     server.script = lambda seen: {"n": 5}
     job = rows(1).agents.map("{text}", output_schema={"n": scaled(2)}).agents.job
     program = f"import nbagents; nbagents.job({job.id!r}).send('row-1', 'Why?')"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    done = finished(program)
     assert "validators" in done.stderr
 
 

@@ -1,11 +1,8 @@
 """``system=`` and ``examples=``: the text that goes before every row."""
 
-import subprocess
-import sys
-
 import pandas as pd
 import pytest
-from support import rows
+from support import command, rows
 
 from nbagents import AgentsError, Codebook
 
@@ -86,7 +83,6 @@ def test_the_command_line_takes_both_and_skips_empty_rows(server):
     SOLVED.to_csv("solved.csv", index=False, sep=";")
     words = ["run", "in.csv", "-i", "{text}", "--output-schema", '{"team": ["billing", "x"]}']
     words += ["--system", "Be brief.", "--examples", "solved.csv", "--on-missing", "skip"]
-    done = subprocess.run([sys.executable, "-m", "nbagents", *words], capture_output=True)
-    assert done.returncode == 0, done.stderr
+    command(*words)
     (shared,) = map(before_the_row, server.requests)
     assert shared.index("Be brief.") < shared.index("Charged {twice}")

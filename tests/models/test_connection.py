@@ -84,7 +84,7 @@ def test_a_plain_server_needs_no_openai_package_and_the_collector_is_left_as_it_
         pd.DataFrame({"text": ["a"]}).agents.map("{text}")
         print("openai" in sys.modules, gc.get_threshold()[0])
     """
-    assert run_python(code) == "False 700\n"
+    assert run_python(code, fresh=True) == "False 700\n"
     assert server.requests[0].headers["Authorization"] == "Bearer made-up"
 
 

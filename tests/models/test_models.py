@@ -50,7 +50,8 @@ def test_with_no_model_the_error_lists_the_ways():
             pd.DataFrame({"t": []}).agents.map("{t}")
         except nbagents.AgentsError as error:
             print(error)
-        """
+        """,
+        fresh=True,
     )
     for way in ("model=", "NBAGENTS_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY", ".[local]"):
         assert way in printed

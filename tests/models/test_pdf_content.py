@@ -450,7 +450,7 @@ def test_cells_are_told_from_images_while_pillow_is_half_imported():
         frame = pd.DataFrame({"a": [["text"]]})
         print(frame.agents.map("{a}", model=ScriptedModel("fine")).result[0])
     """
-    assert run_python(code).strip() == "fine"
+    assert run_python(code, fresh=True).strip() == "fine"
 
 
 def test_only_what_the_first_release_lost_counts_as_lost():

@@ -431,7 +431,7 @@ def test_pydantic_ai_is_not_imported_until_needed_and_its_absence_is_explained()
         except nbagents.AgentsError as error:
             print(error)
     """
-    assert '".[providers]"' in run_python(code)
+    assert '".[providers]"' in run_python(code, fresh=True)
 
 
 def test_a_prefix_is_part_of_the_name_where_a_server_is_configured(server, anthropic, monkeypatch):

@@ -62,7 +62,8 @@ def test_a_tool_starts_a_command_under_the_loop_policy_of_ipykernel():
         options = {"model": ScriptedModel(script), "tools": [exit_code]}
         out = pd.DataFrame({"n": [1]}).agents.map("{n}", output_schema={"code": int}, **options)
         print(out.code[0])
-        """
+        """,
+        fresh=True,
     )
     assert printed == "7\n"
 

@@ -274,7 +274,8 @@ def test_another_process_reuses_rows_and_traces_only_if_a_run_config_asks(server
     rows(1).agents.map("{text}", backend=team())
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     # The list below replaces the SDK's exporter, so no trace can leave the process.
-    printed = run_python("""
+    printed = run_python(
+        """
         import agents
         from unittest.mock import Mock
         from real.test_agents_sdk import rows, team
@@ -286,7 +287,9 @@ def test_another_process_reuses_rows_and_traces_only_if_a_run_config_asks(server
         backend = nbagents.AgentsSDK(agents.Agent("solo"), run_config=agents.RunConfig())
         rows(1).agents.map("{text}", backend=backend)
         print(recorder.on_trace_start.call_count)
-    """)
+    """,
+        fresh=True,
+    )
     assert printed.split() == ["0", "1"]
     assert server.prompts == ["ROW-0", "ROW-1", "ROW-0"]
 

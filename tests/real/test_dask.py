@@ -473,7 +473,7 @@ def test_workers_stop_when_the_driver_dies(client, server):
         nbagents.configure(executor=distributed.Client({client.scheduler.address!r}))
         pd.DataFrame({{"n": range(50)}}).agents.map("{{n}}", max_concurrency=4)
     """
-    with python(code) as driver:
+    with python(code, fresh=True) as driver:
         try:
             until(lambda: server.in_flight == 4)
         finally:

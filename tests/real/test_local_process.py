@@ -120,7 +120,7 @@ def test_the_models_process_does_not_outlive_a_killed_kernel():
         print("started", flush=True)
         time.sleep(900)
     """
-    with python(code) as kernel:
+    with python(code, fresh=True) as kernel:
         try:
             assert kernel.stdout.readline() == "started\n"
             [host] = hosts(kernel.pid)

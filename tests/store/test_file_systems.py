@@ -75,7 +75,8 @@ def test_a_file_system_without_locks_is_named(server, monkeypatch, number):
 
 
 def test_a_new_store_runs_no_code_for_old_ones(server):
-    printed = run_python("""
+    printed = run_python(
+        """
         import sys
         def look() -> str:
             return "seen"
@@ -85,7 +86,9 @@ def test_a_new_store_runs_no_code_for_old_ones(server):
             out.agents.job.correct("row-1", ok=True)
             nbagents.prune()
         print([name for name in sys.modules if ".migrations" in name])
-    """)
+    """,
+        fresh=True,
+    )
     assert printed == "[]\n"
 
 

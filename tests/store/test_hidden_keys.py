@@ -1,13 +1,12 @@
 """Keys stay out of the store, and hiding them changes no prompt or result unannounced."""
 
 import json
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import finished
 from support.acting import use, write
 
 import nbagents
@@ -28,8 +27,7 @@ def password(monkeypatch):
 def restarted(job, code):
     """Run code on the job in a new process, and return what it printed and warned of."""
     script = f"import nbagents; job = nbagents.Workspace(progress=False).job({job.id!r}); {code}"
-    command = [sys.executable, "-X", "utf8", "-c", script]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+    done = finished(script)
     assert done.returncode == 0, done.stderr
     return done.stdout, done.stderr
 

@@ -234,7 +234,7 @@ def test_a_forked_child_leaves_its_parents_job_alone(server, leave):
         print(os.wait()[1], flush=True)
         print(job.result().result.tolist() == df.text.tolist())
     """
-    with python(code) as parent:
+    with python(code, fresh=True) as parent:
         status = parent.stdout.readline()
         gate.set()
         assert status + parent.stdout.read() == "0\nTrue\n", parent.stderr.read()

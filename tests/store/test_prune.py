@@ -2,12 +2,10 @@
 
 import datetime as dt
 import json
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
-from support import rows
+from support import command, rows
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, OpenAIModel
@@ -71,5 +69,5 @@ def test_a_paused_job_stays_until_another_has_gone_on_from_it(server, capsys):
 
 def test_the_command_lists_what_it_removed(server):
     job = rows(1).agents.map("{text}").agents.job
-    command = [sys.executable, "-m", "nbagents", "prune", "--older-than", "0"]
-    assert [found["id"] for found in json.loads(subprocess.check_output(command))] == [job.id]
+    printed = command("prune", "--older-than", "0").stdout
+    assert [found["id"] for found in json.loads(printed)] == [job.id]

@@ -67,7 +67,8 @@ def test_after_a_restart_a_job_gives_its_frame_and_transcripts_back(server):
         f"""
         job = nbagents.job("{job.id}")
         pd.to_pickle([job.to_frame(), job.items(), job.agents(), job.transcript("Ash")], "saved")
-        """
+        """,
+        fresh=True,
     )
     *frames, transcript = pd.read_pickle("saved")
     for stored, live in zip(frames, [out, job.items(), job.agents()], strict=True):

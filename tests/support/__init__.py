@@ -10,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from support.process import CAN_FORK, Script
+
 pytest.register_assert_rewrite("support.combined")
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -35,16 +37,39 @@ def until(condition, seconds=60):
     return value
 
 
-def python(code, **options):
-    """Start another interpreter in the current folder, with pandas and nbagents imported."""
-    command = [sys.executable, "-c", "import pandas as pd, nbagents\n" + textwrap.dedent(code)]
+def python(code, *, fresh=False, **options):
+    """Start another process in the current folder, with pandas and nbagents imported.
+
+    It is a fork that has much imported already, unless it is ``fresh`` or has options for
+    ``Popen``. Ask for a fresh one to test imports, signals, the exit or another seed of ``hash``.
+    """
+    code = "import pandas as pd, nbagents\n" + textwrap.dedent(code)
+    if CAN_FORK and not (fresh or options):
+        return Script(code)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, text=True, **pipes | options)
+    return subprocess.Popen([sys.executable, "-c", code], text=True, **pipes | options)
+
+
+def finished(code, **options):
+    """Run code as ``python`` does, and return its ``returncode``, ``stdout`` and ``stderr``."""
+    with python(code, **options) as process:
+        printed = process.communicate()
+    return subprocess.CompletedProcess(code, process.returncode, *printed)
 
 
 def run_python(code, **options):
-    """Run code as ``python`` does, and return what it printed."""
-    with python(code, **options) as process:
-        out, errors = process.communicate()
-    assert process.returncode == 0, errors
-    return out
+    """Run code that must succeed, and return what it printed."""
+    done = finished(code, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def command(*words, exits=0):
+    """Run ``python -m nbagents`` with these words, and check its exit code."""
+    done = finished(f"""
+        import runpy, sys
+        sys.argv[1:] = {words!r}
+        runpy.run_module("nbagents", run_name="__main__")
+    """)
+    assert done.returncode == exits, done.stderr
+    return done

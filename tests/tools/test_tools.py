@@ -253,4 +253,4 @@ def test_rows_with_a_tool_are_reused_by_another_process():
         pd.DataFrame({"n": [1]}).agents.map("{n}", tools=tools, model=model)
         print(len(model.turns))
     """
-    assert [run_python(code).strip() for _ in range(2)] == ["1", "0"]
+    assert [run_python(code, fresh=True).strip() for _ in range(2)] == ["1", "0"]

@@ -1,8 +1,6 @@
 """``Cascade``: the strong model answers some rows, and the others agree with it."""
 
 import json
-import subprocess
-import sys
 import threading
 import time
 
@@ -10,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from aiohttp import web
-from support import standin
+from support import run_python, standin
 
 import nbagents
 from nbagents import AgentsError, AgentsWarning, Cascade
@@ -82,7 +80,7 @@ def test_a_cap_holds_over_rounds_and_another_process_resumes(server):
     assert 0 < job.usage.cost <= 0.004
     assert job.progress.completed == job.usage.requests == len(server.requests)
     code = f"import nbagents; nbagents.job({job.id!r}).resume(max_cost=1).result()"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    run_python(code)
     job = nbagents.job(job.id)
     assert (job.status, job.progress.completed) == ("completed", 800)
     assert job.cascade.asked == job.usage.requests == len(server.prompts) < 400
