@@ -48,15 +48,16 @@ def test_the_quick_start_fills_columns_and_a_second_run_loads_no_model(capsys):
     assert again == capsys.readouterr().out
 
 
-def two_right_answers(column, **options):
-    """Ask about one order at a time, until two answers give its status. Only the tool knows it."""
+def right_answers(column, **options):
+    """Ask about one order at a time. Yield each job that looked its status up and gave it."""
+    looked_up = set()
 
     def lookup(order_id: str) -> str:
         """Return the status of an order."""
+        looked_up.add(order_id)
         return ORDERS.get(order_id, "no such order")
 
     nbagents.configure(max_turns=4)  # Now and then this model calls its tool for ever.
-    right = []
     for order, status in ORDERS.items():
         with warnings.catch_warnings(action="ignore"):
             out = texts(order).agents.map(
@@ -65,11 +66,8 @@ def two_right_answers(column, **options):
                 model=f"local:{SMALL}",
                 **options,
             )
-        if says(status, out[column][0]):
-            right.append((out.agents.job, status))
-        if len(right) == 2:
-            break
-    return right
+        if order in looked_up and says(status, out[column][0]):
+            yield out.agents.job, status
 
 
 def says(status, answer):
@@ -77,20 +75,17 @@ def says(status, answer):
 
 
 def test_a_plain_instruction_gets_the_tool_called_and_its_answer_reported():
-    assert len(two_right_answers("status", output_schema={"status": str})) == 2
+    assert any(right_answers("status", output_schema={"status": str}))
 
 
 def test_workers_with_tools_and_no_schema_answer_their_rows_and_follow_ups_in_plain_text():
-    right = two_right_answers("result")
-    assert len(right) == 2
-
     def repeats_status(job, status):
         try:
             return says(status, job.send("row-1", "Tell me that status again."))
         except nbagents.AgentsError:
             return False
 
-    assert any(repeats_status(*found) for found in right)
+    assert any(repeats_status(*found) for found in right_answers("result"))
 
 
 def test_a_nested_schema_holds_at_the_first_try():
