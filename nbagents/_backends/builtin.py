@@ -125,7 +125,7 @@ class BuiltIn(Backend):
                     result = None
                 if result is not None:
                     if listed and task.schema:
-                        found = logprobs.confidences(reply, result, task.schema.fields)
+                        found = logprobs.confidences(reply, _values(result), task.schema.fields)
                         context.keep(confidence.CONFIDENCE, found)
                     return result
             elif (reminders := reminders + 1) <= _REMINDERS:
@@ -238,3 +238,10 @@ def _report_spec(schema: Schema | None, may_stop: bool) -> ToolSpec:
     properties = {"result": result} | ({"stop": stop} if may_stop else {})
     parameters = {"type": "object", "properties": properties, **shared}
     return ToolSpec(REPORT_TOOL, "Report your result.", {**parameters, "required": ["result"]})
+
+
+def _values(result: Json) -> Json:
+    """The answer for a part of a document still has each ``Sourced`` field as an object."""
+    return {
+        name: one.get("value") if isinstance(one, dict) else one for name, one in result.items()
+    }
