@@ -27,11 +27,25 @@ from support.process import Process
 import nbagents
 from nbagents._jobs.call import OF_WORKERS
 
-ON_THE_CLUSTER = pytest.mark.xdist_group("pairs")
-PAIRS = [
-    pytest.param(pair, id="-".join(pair), marks=[ON_THE_CLUSTER] * ("dask" in pair))
-    for pair in itertools.combinations(OPTIONS, 2)
-]
+PAIRS = [frozenset(pair) for pair in itertools.combinations(OPTIONS, 2)]
+# These add to a row's input or columns, and turn off no path that another option would take.
+ADDITIONS = ["attachments", "max_age", "sourced"]
+
+
+def runs():
+    """Return sets of options that have every allowed pair. Additions share the others' runs."""
+    left, found = [pair for pair in PAIRS if not refusal(pair)], []
+    left.sort(key=lambda pair: len(pair.intersection(ADDITIONS)))
+    while left:
+        sets = [left[0], *(left[0] | {one} for one in ADDITIONS if not refusal({one, *left[0]}))]
+        found.append(max(sets, key=lambda options: sum(pair <= options for pair in left)))
+        left = [pair for pair in left if not pair <= found[-1]]
+    return found
+
+
+def cases(sets):
+    cluster = [pytest.mark.xdist_group("pairs")]
+    return [pytest.param(s, id="-".join(sorted(s)), marks=cluster * ("dask" in s)) for s in sets]
 
 
 @pytest.fixture(scope="module")
@@ -58,19 +72,21 @@ def test_every_option_with_a_worker_is_paired():
     assert set(OF_WORKERS) <= {name for arguments in OPTIONS.values() for name in arguments}
 
 
-@pytest.mark.parametrize("pair", PAIRS)
-def test_a_pair_of_options(server, monkeypatch, request, pair):
+@pytest.mark.parametrize("pair", cases(filter(refusal, PAIRS)))
+def test_a_pair_that_cannot_work_is_refused_before_any_request(server, pair):
+    with pytest.raises(nbagents.AgentsError, match=refusal(pair)):
+        Question(pair).submit(table([f"row{number}" for number in range(12)]))
+    assert not server.requests
+    assert nbagents.jobs().empty
+
+
+@pytest.mark.parametrize("options", cases(runs()))
+def test_options_work_together(server, monkeypatch, request, options):
     shrink(monkeypatch)
-    client = request.getfixturevalue("client") if "dask" in pair else None
-    question = Question(frozenset(pair), cluster=client and client.scheduler.address)
-    names = [f"row{number}" for number in range(12 if "cascade" in pair else 5)]
+    client = request.getfixturevalue("client") if "dask" in options else None
+    question = Question(options, cluster=client and client.scheduler.address)
+    names = [f"row{number}" for number in range(12 if "cascade" in options else 5)]
     provider, settled = Provider(server), 0  # After a finished job, a cap counts from zero.
-    if reason := refusal(pair):
-        with pytest.raises(nbagents.AgentsError, match=reason):
-            question.submit(table(names))
-        assert not server.requests
-        assert nbagents.jobs().empty
-        return
 
     def submit(max_cost):
         return question.submit(table(names), client, max_cost=max_cost)
@@ -88,8 +104,8 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
         assert nbagents.jobs().cost.sum() == pytest.approx(provider.spent)
 
     # The cap leaves a row half done, if rows take several replies.
-    several = {"samples", "split", *WITH_TOOLS}.intersection(pair)
-    cap = [4, 7, 11][len(several)] / (2 if "batch" in pair else 1)
+    several = {"samples", "split", *WITH_TOOLS}.intersection(options)
+    cap = [4, 7, 11][len(several)] / (2 if "batch" in options else 1)
     out, said = run(cap)
     assert out.agents.job.status == "paused"
     assert any("max_cost" in text for text in said)
@@ -107,23 +123,23 @@ def test_a_pair_of_options(server, monkeypatch, request, pair):
         until(lambda: provider.is_holding() or other.done())
         assert not other.done(), other.result()
     provider.release()
-    if "tools" not in pair:  # Python functions are not stored, so only the call goes on.
+    if "tools" not in options:  # Python functions are not stored, so only the call goes on.
         if run(provider.owed + 2, nbagents.job(paused.id).resume)[0].team.notna().all():
             settled = provider.spent
         check_cost()
 
-    names += ["late"] if "tools" in pair else ["late", names[1]]  # Tools run for each equal row.
+    names += ["late"] if "tools" in options else ["late", names[1]]  # Tools run for each equal row.
     run(provider.owed - settled + 1)
     out, said = run(500)
     assert set(out.result_status) == {"completed"}
-    if "confidence" in pair and WITH_TOOLS.intersection(pair):
+    if "confidence" in options and WITH_TOOLS.intersection(options):
         assert "confidences will be missing" in said.pop()
     assert not [text for text in said if "cannot vouch" not in text]  # Every class is rare here.
-    if "cascade" in pair:
+    if "cascade" in options:
         assert set(out.result_model) == {"cheap", "strong"}
         for name, model in zip(names, out.result_model, strict=True):
             assert any(by == model and f"{name}:" in prompt for _, by, prompt in provider.bill)
-    if "batch" in pair:
+    if "batch" in options:
         assert server.batches.submitted
     check_cost()
     check_export(out, out.agents.job.export("job.csv"))
