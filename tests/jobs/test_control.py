@@ -148,7 +148,7 @@ def test_a_job_with_code_or_a_key_of_its_own_says_how_to_resume(server, argument
     server.script = hold(threading.Event())
     code = f"def lookup(): ...\nprint(pd.DataFrame({{'t': [1]}}).agents.submit('x', {argument}).id)"
     with pytest.raises(nbagents.AgentsError, match="Run the call that started it again"):
-        nbagents.job(run_python(code).strip()).resume()
+        nbagents.job(run_python(code, fresh=True).strip()).resume()
 
 
 def test_nicknames_are_trees_and_never_repeat():

@@ -1,5 +1,6 @@
 """Small helpers that many tests share."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def python(code, *, fresh=False, **options):
     ``Popen``. Ask for a fresh one to test imports, signals, the exit or another seed of ``hash``.
     """
     code = "import pandas as pd, nbagents\n" + textwrap.dedent(code)
-    if CAN_FORK and not (fresh or options):
+    if CAN_FORK and not (fresh or options or os.environ.get("FRESH_PROCESSES")):
         return Script(code)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([sys.executable, "-c", code], text=True, **pipes | options)
