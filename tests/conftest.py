@@ -65,10 +65,19 @@ def pytest_runtest_makereport():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Give the tests of a costly fixture to one of xdist's workers, so that only one pays."""
+    """Give the tests of a costly fixture to one of xdist's workers, so that only one pays.
+
+    The longest groups start first. Otherwise the run would end with one of them on one core.
+    """
     for item in items:
         for name in {"kernel", "providers"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(name))
+
+    def place(item):
+        names = {mark.args[0] for mark in item.iter_markers("xdist_group")}
+        return [name not in names for name in ("browser", "local-model")]
+
+    items.sort(key=place)
 
 
 def pytest_collection_finish():
