@@ -31,7 +31,7 @@ Frames = Callable[[], Iterator[pd.DataFrame]]
 Fields = dict[str, tuple[JobInfo, str]]  # the job and field behind each name
 
 
-def read(state: JobState, store: Store, notes: list[Json]) -> Corrected:
+def read(state: JobState, store: Store) -> Corrected:
     rows = _rows_of(state)
     if _has_released(store):
         from nbagents._jobs.migrations import notes as released

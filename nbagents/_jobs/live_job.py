@@ -334,7 +334,7 @@ class LiveJob:
         store = self.environment.store
         notes = store.notes(corrections.TOPIC)
         if self._corrected is None or self._corrected[0] != notes:
-            self._corrected = notes, job_corrections.read(self.state, store, notes)
+            self._corrected = notes, job_corrections.read(self.state, store)
         return self._corrected[1]
 
     def row_of(self, item_id: object) -> int:

@@ -94,6 +94,19 @@ job.correct(job.items().item_id[0], pick=job.to_frame().match_pick.iloc[0])
         assert left.agents.match(right, SAME, candidates=1).match_index.tolist() == [1, 2]
 
 
+def test_forgetting_a_row_erases_its_correction():
+    left, right = tables(3)
+    left.agents.match(right, SAME).agents.job.correct(3, match_index="r2")
+    nbagents.forget(left[:1])
+    assert left.agents.match(right, SAME).match_index.tolist() == ["r0", "r1", "r2"]
+
+
+def test_a_row_that_is_taken_out_of_a_large_group_leaves_it_whole():
+    frame = pd.DataFrame({"name": [f"Acme 100 branch {letter * 3}" for letter in "abcdefghijkl"]})
+    frame.agents.dedupe(SAME, candidates=4).agents.job.correct(0, duplicates=[])
+    assert frame.agents.dedupe(SAME, candidates=4).duplicate_group.tolist() == [0] + [1] * 11
+
+
 def test_dedupe_joins_any_two_rows_and_takes_one_out_of_its_group():
     names = ["Ann 100", "Ann Lee 100", "A. Lee 100", "Bo 200", "Zed 300", "Bob 200"]
     frame = pd.DataFrame({"name": names})

@@ -51,6 +51,10 @@ _JUDGED = (
     "is judged on its own answers, before any correction, and a row without an answer counts as "
     "wrong."
 )
+_LINKS_JUDGED = (
+    ", and {labels:,} of those have a label that counts. The links are the model's own, before any "
+    "correction. Precision is the share that the labels call right, with Wilson's interval."
+)
 _CORRECTED = (
     "In the corrected shares, labelled rows count by their labels. The others count by the model's "
     "answers, corrected by how often the labels show that it wrongly gave or missed each class. A "
@@ -142,6 +146,25 @@ def page(report: Report) -> str:
     parts.append(f"<h2>{markup.count(len(report.disagreements), 'disagreement')}</h2>")
     parts += [_disagreement(*found) for found in report.disagreements]
     return _PAGE.format(title=title, body=views.card(*parts))
+
+
+def page_of_links(report: Report) -> str:
+    """The rows of this report are linked pairs, and its column is the question that linked them."""
+    about = {str(name): value for name, value in report.shares.attrs.items()}
+    drawn = _DRAWN[report.sampling].replace("rows were", "links were") + _LINKS_JUDGED
+    parts = ["<h1>Audit of links</h1>", views.note(f"{dt.date.today():%Y-%m-%d}")]
+    parts += label("Question"), f"<p>{text(report.column)}</p>"
+    parts += [markup.note(caution, "warn") for caution in report.cautions]
+    parts += "<h2>How many of the links are right?</h2>", report.accuracy
+    if report.agreement:
+        parts += "<h2>Do the coders agree?</h2>", report.agreement, _terms(_AGREEMENT_TERMS)
+    parts += (
+        "<h2>Method</h2>",
+        f"<p>{drawn.format(size=report.size, seed=report.seed, **about)}</p>",
+    )
+    parts.append(f"<h2>{markup.count(len(report.disagreements), 'wrong link')}</h2>")
+    parts += [_disagreement(*found) for found in report.disagreements]
+    return _PAGE.format(title="Audit of links", body=views.card(*parts))
 
 
 def _terms(terms: Mapping[str, str]) -> str:

@@ -322,7 +322,7 @@ class Audit:
             disagreements,
             bool(self._classes.points),
         )
-        page = audit_page.page(report)
+        page = self._page(report)
         try:
             target.write_text(encodable(page), encoding="utf-8")
         except OSError as error:
@@ -346,8 +346,14 @@ class Audit:
         parts += [markup.note(caution, "warn") for caution in self._drawn.carried()]
         parts += map(views.note, cautions)
         if len(evidence.rows) >= FEWEST_LABELS:
-            parts += views.shares(evidence.shares(_MARGIN)), self._accuracy_html(evidence)
+            parts += self._shares_html(evidence), self._accuracy_html(evidence)
         return views.card(*parts)
+
+    def _page(self, report: audit_page.Report) -> str:
+        return audit_page.page(report)
+
+    def _shares_html(self, evidence: Evidence) -> str:
+        return views.shares(evidence.shares(_MARGIN))
 
     def _accuracy_html(self, evidence: Evidence) -> str:
         bands = by_confidence.html(evidence, self._column.confidences)

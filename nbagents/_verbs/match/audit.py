@@ -18,12 +18,13 @@ from nbagents._jobs.writers import Writer
 from nbagents._tables import matching
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._ui import reviews
-from nbagents._ui.reports import views
+from nbagents._ui.reports import audit_page, views
 from nbagents._ui.subset import show_subset
 from nbagents._verbs.audit import coders
 from nbagents._verbs.audit.audit import Audit, checked
 from nbagents._verbs.audit.column import Column
 from nbagents._verbs.audit.copies import labels_of
+from nbagents._verbs.audit.sample import Sample
 from nbagents._verbs.audit.scores import Accuracy, Evidence
 from nbagents._verbs.match.pairs import about, side_by_side
 
@@ -78,7 +79,8 @@ class LinkAudit(Audit):
         self._job_id, self._left = links.get("job", frame.attrs[ATTRS_KEY]["job"]), links["left"]
         pairs = side_by_side(frame, links)
         self._claims = _Claims(pairs, links["question"], self._job_id, workspace)
-        self._begin(self._claims, labels_of(self._claims), pairs, n, seed, labels, sampling, coder)
+        stored = labels_of(self._claims)
+        self._begin(Sample(self._claims, stored, pairs, n, seed, labels, sampling, coder))
 
     def accuracy(self) -> Precision:
         """Return the share of the model's links that are right, with its 95% interval.
@@ -104,14 +106,24 @@ class LinkAudit(Audit):
                 f"review() needs the match's job: run its call again. {other}"
             ) from None
         theirs, ours = matching.of_job(job.state), matching.of_frame(self._claims.frame, self._left)
-        given = self._given().items()
-        wrong = [r for r, said in given if coders.final(said, self._coder) != self._answers[r]]
+        drawn = self._drawn
+        wrong = [
+            r
+            for r, said in drawn.given().items()
+            if coders.final(said, drawn.coder) != drawn.answers[r]
+        ]
         ours = {name: [column[row] for row in wrong] for name, column in ours.items()}
         rows = matching.pairs(ours, theirs, self._left).values()
         subset = {row: {"Label": (prompt.FIELD, "wrong link")} for row in rows}
         show_subset(
             job, lambda: job.environment.current(), reviews.Subset("wrong links", subset), other
         )
+
+    def _page(self, report: audit_page.Report) -> str:
+        return audit_page.page_of_links(report)
+
+    def _shares_html(self, evidence: Evidence) -> str:
+        return ""
 
     def _accuracy_html(self, evidence: Evidence) -> str:
         return _html(_precision(evidence))
