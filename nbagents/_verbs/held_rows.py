@@ -49,7 +49,7 @@ class HeldRows:
         return self.filtered(kept)
 
     def audit(self, column: Hashable, *options: Any) -> Audit:
-        from nbagents._verbs.match.audit import of_links_or_column
+        from nbagents._verbs.audit.links import of_links_or_column
 
         return of_links_or_column(self.frame, column, *options)
 

@@ -134,6 +134,7 @@ def test_an_audit_judges_the_models_own_links_in_the_workspace_of_the_match(fold
     assert json.loads(linked.match_by_model[1]) == [
         {"name_match": right.name["r39"], "match_index": "r39"}
     ]
+    assert "Corrected by a person" in linked.agents.report("links.html").read_text()
     options["workspace"].prune()
     again = linked.sample(frac=1, random_state=0).agents.audit("match_index")
     assert (again.accuracy().estimate, again.accuracy().labels) == (0.9, 40)

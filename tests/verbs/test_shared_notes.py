@@ -423,7 +423,7 @@ def test_batches_place_corrections_as_the_whole_table_does(seed):
         with warnings.catch_warnings(action="ignore"):
             job = run(frame, id_column=id_column).agents.job
         state, table = job._state, (batches(frame), id_column)
-        whole = job_corrections.read(state, store, []).own
+        whole = job_corrections.read(state, store).own
         parts = job_corrections.of_batches(state.info, store, *table).own
         assert (parts.by_row, len(parts.unplaced)) == (whole.by_row, len(whole.unplaced))
         rows = draw.sample(range(len(frame)), 3)

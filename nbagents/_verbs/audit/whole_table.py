@@ -13,9 +13,9 @@ from nbagents._core.errors import AgentsError
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._verbs.audit.audit import Audit, checked
 from nbagents._verbs.audit.labels import Labels
+from nbagents._verbs.audit.links import of_links_or_column
 from nbagents._verbs.audit.sample import Sample
 from nbagents._verbs.audit.table_column import Frames, TableColumn, concatenated
-from nbagents._verbs.match.audit import of_links_or_column
 from nbagents._verbs.match.choosing import PAIRS
 from nbagents._verbs.match.dedupe import IS_DUPLICATE
 

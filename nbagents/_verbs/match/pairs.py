@@ -47,7 +47,7 @@ def _of_dedupe(frame: pd.DataFrame, links: Json) -> pd.DataFrame:
     later = frame[by].duplicated().to_numpy()
     first = frame[~later].set_index(by).loc[frame[by][later], columns]
     first = first.add_suffix("_other").set_axis(frame.index[later])
-    return frame.loc[later, columns].assign(**{name: first[name].array for name in first})
+    return frame.loc[later, columns].assign(**{str(name): first[name].array for name in first})
 
 
 def _of_match(frame: pd.DataFrame, links: Json) -> pd.DataFrame:

@@ -225,7 +225,8 @@ def _of_whole_table(frame: pd.DataFrame, calls: list[Json], jobs: list[Writer]) 
     by = pairs["by"] if pairs else wrote[0]
     if kind == "Match":  # It copies every column of the right table, and the model read only some.
         wrote = [*pairs["right"], *wrote[wrote.index(by) :]]
-    question.answers = [name for name in wrote if name in frame]
+    by_model = pairs and pairs.get("by_model")
+    question.answers = [name for name in wrote if name in frame and name != by_model]
     question.outcomes = [(UNKNOWN, None)] * len(frame)
     if by not in frame:
         return question
@@ -246,6 +247,8 @@ def _of_whole_table(frame: pd.DataFrame, calls: list[Json], jobs: list[Writer]) 
         }
         question.charted = {"Rows by the size of their group": sizes}
     else:
+        if by_model in frame:
+            question.changed[by] = {*frame[by_model].notna().to_numpy().nonzero()[0].tolist()}
         question.link, missed = by, frame.attrs.get("missed_matches")
         is_latest = first in frame.attrs.get(ATTRS_KEY, {}).get(HISTORY, [])[-1:]
         if missed and missed["found"] and is_latest:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from nbagents._jobs.environment import Environment
 from nbagents._tables import cells
 from nbagents._ui.reports import frame_page as page
 from nbagents._verbs import result_columns
-from nbagents._verbs.reduce.summary import Summaries, Summary, for_report
+from nbagents._verbs.reduce.summary import Summary, for_report
 from nbagents._verbs.report import distributions, questions
 from nbagents._verbs.report.questions import UNKNOWN, Question
 
@@ -79,7 +79,7 @@ def _summaries(given: Any) -> Iterator[list[page.Summary]]:
     for one in [] if given is None else given if isinstance(given, list | tuple) else [given]:
         if isinstance(one, Summary):
             yield [for_report(one)]
-        elif not isinstance(one, Summaries):
+        elif not (isinstance(one, Mapping) and all(isinstance(s, Summary) for s in one.values())):
             raise AgentsError(
                 f"summaries= takes what reduce returned, or a list of those, not {one!r:.80}."
             )
