@@ -37,6 +37,7 @@ class Controls:
         self.job, self.state, self.steps = job, job.state, steps
         self.environment = environment or (lambda: job.environment.current())
         self.streamed = bool(job.state.info.stream)
+        self.is_conversation = not (self.streamed or len(job.state.items))
         self.into: str | None = job.state.info.stream.get("into")
         self.part_on_view: LiveJob | None = None
 
@@ -57,8 +58,8 @@ class Controls:
         found = [*self.job.led, self.part_on_view] if self.streamed else []
         return [*dict.fromkeys(filter(None, found))]
 
-    def has_live_agents(self) -> bool:
-        return any(job.state.live for job in (self.job, *self.parts()))
+    def live_agents(self) -> int:
+        return sum(len(job.state.live) for job in (self.job, *self.parts()))
 
     def open_batches(self) -> list[Batch]:
         return [batch for job in (self.job, *self.parts()) for batch in job.state.batches.open]
@@ -104,8 +105,10 @@ class Controls:
         return [] if self.streamed else [Controls(job) for job in inner_jobs.led_by(self.job)]
 
     def with_agent(self, agent_id: str) -> Controls:
-        """Return the job that has an agent: this one, a part, or one that its lead has started."""
-        for other in self.led() + [Controls(part, self.environment) for part in self.parts()]:
+        """Return the job that has an agent: this one, a part, a step or one that it has led."""
+        steps = self.steps.jobs if self.steps else []
+        others = [job for job in (*self.parts(), *steps) if job is not self.job]
+        for other in self.led() + [Controls(job, self.environment) for job in others]:
             if any(agent.id == agent_id for agent in other.state.agents):
                 return other
         if self.streamed:

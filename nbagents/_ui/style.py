@@ -91,7 +91,7 @@ div.nba :is(.nba-source, .nba-quoted) a { color: color-mix(in srgb, #3b8eea 75%,
 # For views made of widgets. Boxes take nba-line (a row of controls) or nba-stack. What has nba-new
 # takes no click just after it is drawn, so the second half of a double click cannot reach it.
 WIDGETS = sheet("""
-.nba.jupyter-widgets { overflow: visible }
+.nba.jupyter-widgets { padding-block: 10px; overflow: visible }
 .nba .jupyter-widgets { margin: 0; min-width: 0; color: inherit }
 .nba .jupyter-widgets.nba-primary { color: #fff }
 .nba .widget-html > .widget-html-content { min-width: 0; line-height: 1.5; font-size: 13px }
@@ -106,22 +106,45 @@ WIDGETS = sheet("""
 .nba .nba-grow { flex: 1 1 0; width: auto }
 .nba :is(input[type=text], input[type=number], textarea, select) { border-radius: 6px;
   border-color: var(--line); background-color: var(--paper); color: var(--ink); font: inherit }
-.nba .nba-buttons { flex: none }
+.nba .nba-top { flex-wrap: wrap; justify-content: flex-end }
+.nba .nba-top > .nba-grow { flex-basis: 170px }
+.nba .nba-buttons { flex: 0 1 auto; flex-wrap: wrap; justify-content: flex-end }
+.nba-top .nba-title { flex-shrink: 1000 }
+.nba-brief { margin-left: auto; color: var(--muted) }
+.nba-brief .nba-bar { display: inline-flex; width: 48px; margin: 0 4px 0 0 }
+.nba .nba-progress .nba-bar { margin: 8px 0 6px }
+@media (max-width: 999px) {
+  .nba-brief .nba-bar { display: none }
+  .nba .nba-buttons:has(> :nth-child(2)) { order: 1; flex-basis: 100% } }
+@media (min-width: 1200px) {
+  .nba-progress .nba-figures { display: grid; grid-template-columns: auto minmax(0, 1fr) }
+  .nba-progress .nba-figures > :not(.nba-wrap) { grid-column: 1 / 3 }
+  .nba-progress .nba-figures > .nba-step { grid-area: 2 / 2; padding-left: 16px; overflow: hidden;
+    text-align: right; text-overflow: ellipsis; white-space: nowrap } }
+.nba .nba-notes { position: relative; z-index: 3; height: 26px }
+.nba .nba-notes > .widget-html-content { height: fit-content; align-self: flex-start }
+.nba-notes .nba-these { display: flex; gap: 0 4px; background: var(--paper) }
+.nba-notes .nba-these > * { min-width: 0 }
+.nba .nba-notes .nba-note { margin: 2px 0; padding: 1px 8px }
+.nba-notes:hover .nba-these { flex-direction: column }
+.nba-notes:not(:hover) details { display: none }
+div.nba .nba-notes:not(:hover) pre.nba-text { overflow: hidden; text-overflow: ellipsis;
+  white-space: nowrap }
+@keyframes nba-deaf { from { pointer-events: none } }
 .nba .nba-moving { animation: nba-hide 0s 10s forwards }
-.nba .nba-silent { height: 0; visibility: hidden; animation: nba-show 0s 10s forwards }
+.nba .nba-silent { width: 0; height: 0; visibility: hidden; animation: nba-show 0s 10s forwards }
 @keyframes nba-hide { to { position: absolute; visibility: hidden } }
-@keyframes nba-show { to { height: auto; visibility: visible } }
+@keyframes nba-show { to { flex: none; width: auto; max-width: 100%; height: auto;
+  visibility: visible } }
 .nba .nba-cap { width: 140px; flex: none }
 .nba .nba-cap label { width: auto; color: var(--muted) }
 .nba .nba-request { margin-top: 10px; padding: 10px 12px; border-radius: 6px;
   border: 1px solid color-mix(in srgb, var(--tone) 50%, transparent);
   background: color-mix(in srgb, var(--tone) 8%, transparent) }
 .nba .nba-field { width: 30% }
-.nba .nba-agents { height: 416px; margin-top: 14px; border: 1px solid var(--line);
-  border-radius: 6px }
 .nba .nba-picker { flex: 0 0 min(310px, 40%); padding: 8px; gap: 6px;
   border-right: 1px solid var(--line) }
-.nba .nba-reader { padding: 8px 8px 8px 12px; gap: 6px }
+.nba .nba-led { display: block; max-height: 400px; overflow: hidden auto }
 .nba :is(.nba-picker, .nba-reader) > * { width: auto }
 .nba .nba-tally .widget-html-content { color: var(--muted); font-size: 12px }
 .nba .widget-vbox > .nba-reading { flex: 1 1 0; min-height: 0 }

@@ -101,13 +101,15 @@ def _show_step(job: LiveJob, steps: Steps) -> None:
 
 
 def call_ended(steps: Steps, main: LiveJob | None) -> None:
-    """Draw the last state of a call, with its ``main`` job on view, or else its latest."""
+    """Draw the last state of a call, with its ``main`` job on view, or else its latest, folded."""
     steps.ended = True
     if not steps.jobs:
         return
     controls = Controls(main or steps.jobs[-1], steps=steps)
     if screen := NOTEBOOK.screen_of_call(steps):
         screen.move_to(controls)
+        if not main and all(job.state.status == "completed" for job in steps.jobs):
+            screen.fold()
         screen.settle()
     elif controls.job.environment.progress and not (kernel.current() or controls.running()):
         from nbagents._ui.line import follow

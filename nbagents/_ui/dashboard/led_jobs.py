@@ -14,15 +14,16 @@ class LedJobs:
     def __init__(self, maker: Widgets, controls: Controls) -> None:
         self._controls = controls
         self._summaries: dict[object, str] = {}  # by run
-        self.widget = maker.html()
+        self.widget = maker.html(classes="nba-led")
 
     def refresh(self) -> None:
         earlier, self._summaries, cards = self._summaries, {}, ""
         for job in reversed(self._controls.led()):
             if job.running():
-                top = overview.title(job.state) + overview.progress(job)
+                top = overview.title(job) + overview.progress(job) + overview.notes(job)
                 cards += markup.card(overview.expiring(job.state, top))
             else:
                 self._summaries[job.run] = earlier.get(job.run) or overview.summary(job)
                 cards += self._summaries[job.run]
-        self.widget.value = cards and markup.label("Jobs started in this conversation") + cards
+        cards = cards or '<span class="nba-muted">None yet.</span>'
+        self.widget.value = markup.label("Jobs started in this conversation") + cards

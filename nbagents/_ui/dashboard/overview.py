@@ -7,10 +7,11 @@ import json
 import time
 from html import escape
 
-from nbagents._core.state import JobState, Usage
+from nbagents._core.state import JobState, Progress, Usage
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard.results import Results
+from nbagents._ui.line import describe
 
 # JupyterLab and Notebook 7 run these for a button that names them, in saved output too.
 _ADD_AND_RUN = ["notebook:insert-cell-below", "notebook:replace-selection", "notebook:run-cell"]
@@ -35,7 +36,9 @@ def silence(state: JobState) -> str:
     return f'<div class="nba-silent">{markup.note(text, "bad")}</div>' * _active(state)
 
 
-def title(state: JobState, *, covered: bool = False) -> str:
+def title(controls: Controls, *, covered: bool = False, brief: bool = False) -> str:
+    """``brief`` adds the progress in a few words, for a dashboard that is folded."""
+    state = controls.state
     pill = markup.pill(state.status)
     if _active(state):
         pill = f'<span class="nba-moving">{markup.pill("running")}</span>'
@@ -43,9 +46,33 @@ def title(state: JobState, *, covered: bool = False) -> str:
     return (
         f'<div class="nba-row">{pill} '
         f'<b class="nba-title nba-clip">{markup.short(state.name)}</b> '
-        f'<span class="nba-muted" style="flex: none">job {markup.text(state.info.id[:8])}</span>'
-        "</div>"
+        f'<span class="nba-muted nba-id" style="flex: none">job {markup.text(state.info.id[:8])}'
+        f"</span> {_brief(controls) if brief else ''}</div>"
     )
+
+
+def _brief(controls: Controls) -> str:
+    now, step = controls.state.progress, controls.step()
+    figures = [f"{now.completed:,}/{now.total:,}"] * bool(now.total)
+    figures += [f"{now.failed:,} failed"] * bool(now.failed)
+    figures += [f"step {step[0]}"] if step else []
+    figures += [markup.spending(step[1].usage if step else controls.state.usage)]
+    return f'<div class="nba-brief nba-clip">{_bar(now)} {" · ".join(figures)}</div>'
+
+
+def _counts(now: Progress) -> dict[str, int]:
+    return {
+        "completed": now.completed - now.reused,
+        "reused": now.reused,
+        "failed": now.failed,
+        "running": now.running,
+        "pending": now.pending,
+    }
+
+
+def _bar(now: Progress) -> str:
+    begun = [(markup.TONES[name], n) for name, n in _counts(now).items() if name != "pending"]
+    return markup.bar((tone, n / now.total) for tone, n in begun) if now.total else ""
 
 
 def progress(controls: Controls, *, covered: bool = False) -> str:
@@ -53,37 +80,23 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
     if covered:
         now = dataclasses.replace(now, running=0, pending=now.pending + now.running)
     moving = state.status == "running" and not covered
-    counts = {
-        "completed": now.completed - now.reused,
-        "reused": now.reused,
-        "failed": now.failed,
-        "running": now.running,
-        "pending": now.pending,
-    }
-    bar = legend = ""
-    if now.total:
-        bar = markup.bar(
-            (markup.TONES[name], n / now.total) for name, n in counts.items() if name != "pending"
-        )
-        keys = " ".join(
-            f"<span>{markup.dot(name)}<b>{n:,}</b> {name}</span>"
-            for name, n in counts.items()
-            if n or name in ("completed", "reused", "failed") or moving
-        )
-        legend = f'<div class="nba-wrap">{keys}</div>'
+    keys = " ".join(
+        f"<span>{markup.dot(name)}<b>{n:,}</b> {name}</span>"
+        for name, n in _counts(now).items()
+        if now.total and (n or name in ("completed", "reused", "failed") or moving)
+    )
     batched = controls.open_batches()  # Their rows end all at once.
     pace = "".join(f"{figure} · " for figure in _pace(state) if not batched)
-    hindrance = moving and controls.job.hindrance()
     spent = _spending(state.usage, None if controls.step() else state.max_cost)
     if state.status == "running":
         pace = f'<span class="nba-moving">{pace}</span>' * moving
     # Figures that change keep to one line: a wrap would move the buttons below during a click.
     classes = "nba-muted" + " nba-clip" * moving
     return (
-        f"{bar}{legend} "
+        f'<div class="nba-figures">{_bar(now)}<div class="nba-wrap">{keys}</div> '
         f'<div class="{classes}">{pace}{spent} · {markup.short(state.info.model, 60)}</div>'
-        f"{_step(controls)}{_batches(state)}{_stream(controls)}"
-    ) + (f'<div class="nba-moving">{markup.note(hindrance, "warn")}</div>' if hindrance else "")
+        f"{_step(controls)}{_batches(state)}{_stream(controls)}</div>"
+    )
 
 
 def _step(controls: Controls) -> str:
@@ -93,7 +106,7 @@ def _step(controls: Controls) -> str:
     number, steps = step
     whole = f"All {len(steps.jobs)} steps" if steps.ended else "All steps so far"
     spent = _spending(steps.usage, controls.state.max_cost, steps.earlier)
-    return f'<div class="nba-spread"><b>Step {number}</b> <div>{whole}: {spent}</div></div>'
+    return f'<div class="nba-step"><b>Step {number}</b> {whole}: {spent}</div>'
 
 
 def _stream(controls: Controls) -> str:
@@ -147,11 +160,22 @@ def _spending(usage: Usage, cap: float | None, earlier: float = 0.0) -> str:
     )
 
 
-def notes(state: JobState) -> str:
-    found = [markup.note(notice, "warn") for notice in state.notices[:]]
-    if error := state.error:
-        found.insert(0, markup.note(error, markup.TONES.get(state.status, "warn")))
-    return "".join(found)
+def notes(controls: Controls, *, covered: bool = False) -> str:
+    """Return why the job has stopped or waits, and how the jobs of a conversation get on."""
+    state = controls.state
+    found = markup.note(state.error, markup.TONES.get(state.status, "warn")) if state.error else ""
+    if covered:
+        return found
+    passing = [(controls.job.hindrance(), "warn")] if state.status == "running" else []
+    for led in filter(Controls.running, controls.led()):
+        passing.append((f"Job {led.job.id[:8]}: {describe(led)}", "busy"))
+    return found + "".join(
+        f'<div class="nba-moving">{markup.note(text, tone)}</div>' for text, tone in passing if text
+    )
+
+
+def notices(state: JobState) -> str:
+    return "".join(markup.note(notice, "warn") for notice in state.notices[:])
 
 
 def summary(
@@ -166,7 +190,8 @@ def summary(
     One that is ``covered`` by a dashboard is read only when that has lost its kernel.
     """
     state = controls.state
-    top = title(state, covered=covered) + progress(controls, covered=covered) + notes(state)
+    top = title(controls, covered=covered) + progress(controls, covered=covered)
+    top += notes(controls, covered=covered) + notices(state)
     if covered and _active(state):
         text = "This page lost its kernel during the run. Finished rows are stored: run the cell "
         top += markup.note(f"{text}again to go on.", "warn")

@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup, style
 from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard import overview
+from nbagents._ui.dashboard import overview, switch
+from nbagents._ui.dashboard.led_jobs import LedJobs
 from nbagents._ui.dashboard.picker import Picker
 from nbagents._ui.dashboard.requests import Requests
 from nbagents._ui.dashboard.results import Results
@@ -24,21 +26,42 @@ _NO_ROWS = "This process has not read the rows. To review them, run the call aga
 
 
 class _Body:
-    """The widgets about one job's requests, rows and agents."""
+    """The widgets about one job's rows and agents."""
 
-    def __init__(self, maker: Widgets, controls: Controls) -> None:
-        self._maker, self.controls = maker, controls
-        self.picker = Picker(maker, controls)
-        self.requests = Requests(maker, self.picker.open)
-        self.results = maker.stack()
+    def __init__(
+        self,
+        maker: Widgets,
+        controls: Controls,
+        requests: Requests,
+        open_agent: Callable[[str, LiveJob], None],
+    ) -> None:
+        self._maker, self.controls, self._open_agent = maker, controls, open_agent
+        self.picker = Picker(maker, controls, requests.widget)
+        self.results = maker.stack(classes="nba-results")
 
     @functools.cached_property
     def without_rows(self) -> Any:
         return self._maker.html()
 
     @functools.cached_property
+    def led_jobs(self) -> LedJobs:
+        return LedJobs(self._maker, self.controls)
+
+    @functools.cached_property
     def review(self) -> Review:
-        return Review(self._maker, self.controls, self.picker.open)
+        return Review(self._maker, self.controls, self._open_agent)
+
+    def refresh_results(self, results: Results, *, at_once: bool) -> None:
+        if self.controls.is_conversation:
+            self.led_jobs.refresh()
+            self.results.children = (self.led_jobs.widget,)
+            return
+        self.review.refresh(results, at_once=at_once)
+        shown = self.review.widget
+        if self.controls.streamed and not results.tally.size and self.controls.state.progress.total:
+            shown = self.without_rows
+            shown.value = results.html() + markup.note(_NO_ROWS, "idle")
+        self.results.children = (shown,)
 
 
 class Dashboard:
@@ -54,43 +77,68 @@ class Dashboard:
         self._bodies: dict[str, _Body] = {}  # by job
         self._title = maker.html(classes="nba-grow")
         self._buttons = RunButtons(maker, controls, dismiss)
-        self._progress, self._problem = maker.html(), maker.html()
-        self._sheet = maker.html(style.BASE + style.WIDGETS + (hint and markup.note(hint, "idle")))
-        top = maker.line(self._title, self._buttons.widget)
-        self._head = (top, self._progress, self._sheet, self._problem)
+        self._switch = switch.Switch(maker)
+        self._requests = Requests(maker, self._open_agent)
+        self._progress = maker.html(classes="nba-progress")
+        # Notes come and go in a line that is kept for them, and notices last, so nothing moves.
+        self._notes, self._notices = maker.html(classes="nba-notes"), maker.html()
+        self._problem = ""
+        self._sheet = maker.html(
+            style.BASE + style.WIDGETS + switch.SHEET + (hint and markup.note(hint, "idle"))
+        )
+        top = maker.line(
+            self._title, self._buttons.widget, self._switch.widget, classes="nba-line nba-top"
+        )
+        self._head = (top, self._progress, self._sheet, self._notes)
         self.root = maker.stack(classes=" ".join(style.ROOT))
         self.move_to(controls)
 
     def move_to(self, controls: Controls) -> None:
         """Show a job. The widgets of the one before stay open, so a late click still acts on it."""
-        if controls.job.id not in self._bodies:
-            self._bodies[controls.job.id] = _Body(self.maker, controls)
-        self._controls, self._body = controls, self._bodies[controls.job.id]
+        if (job := controls.job.id) not in self._bodies:
+            self._bodies[job] = _Body(self.maker, controls, self._requests, self._open_agent)
+        self._controls, self._body = controls, self._bodies[job]
         self.picker = self._body.picker
-        requests = (body.requests.widget for body in self._bodies.values())
-        self.root.children = (*self._head, *requests, self._body.results, self.picker.widget)
+        self.root.children = (*self._head, self.picker.widget, self._body.results, self._notices)
+
+    def unfold(self, *, to_agents: bool = False) -> None:
+        agents = to_agents or self._controls.is_conversation
+        self._switch.turn_to(switch.AGENTS if agents else switch.RESULTS)
+
+    def fold(self) -> None:
+        self._switch.turn_to(switch.FOLD)
 
     def keepsake(self) -> str:
         return "".join(body.picker.keepsake() for body in self._bodies.values())
 
     def refresh(self, results: Results, *, at_once: bool, clicks_wait: bool) -> None:
-        controls, state, body = self._controls, self._controls.state, self._body
-        self._title.value = overview.expiring(state, overview.title(state))
+        controls, state = self._controls, self._controls.state
+        self._title.value = overview.expiring(state, overview.title(controls, brief=True))
         self._buttons.refresh(controls)
-        notes = overview.silence(state) + overview.notes(state) + self._advice(clicks_wait)
-        self._progress.value = overview.expiring(state, overview.progress(controls) + notes)
-        for each in self._bodies.values():  # A follow-up may outlast its step, and ask.
-            each.requests.refresh(each.controls.requests())
+        self._switch.count(controls.live_agents())
+        self._progress.value = overview.expiring(state, overview.progress(controls))
+        self._notices.value = overview.notices(state)
+        self._draw_notes(clicks_wait=clicks_wait)
+        # A follow-up may outlast its step, and ask.
+        asking = (one for body in self._bodies.values() for one in body.controls.requests())
+        self._requests.refresh([*dict.fromkeys(asking)])
         running = controls.running()
         if not (running and self.maker.crowded()):
-            body.review.refresh(results, at_once=at_once)
-            shown = body.review.widget
-            if controls.streamed and not results.tally.size and state.progress.total:
-                shown = body.without_rows
-                shown.value = results.html() + markup.note(_NO_ROWS, "idle")
-            body.results.children = (shown,)
+            self._body.refresh_results(results, at_once=at_once)
         if not (running and self.maker.crowded()):
             self.picker.refresh(at_once=at_once)
+
+    def _open_agent(self, agent_id: str, job: LiveJob | None = None) -> None:
+        self.picker.open(agent_id, job)
+        self._switch.turn_to(switch.AGENTS)
+
+    def _draw_notes(self, *, clicks_wait: bool) -> None:
+        controls, state = self._controls, self._controls.state
+        notes = overview.silence(state) + (self._problem and markup.note(self._problem, "bad"))
+        notes += overview.notes(controls) + self._advice(clicks_wait)
+        self._notes.value = notes and overview.expiring(
+            state, f'<div class="nba-these">{notes}</div>'
+        )
 
     def _advice(self, clicks_wait: bool) -> str:
         if clicks_wait:
@@ -106,7 +154,9 @@ class Dashboard:
         return ""
 
     def complain(self, problem: str) -> None:
-        self._problem.value = problem and markup.note(problem, "bad")
+        if problem != self._problem:
+            self._problem = problem
+            self._draw_notes(clicks_wait=False)
 
     def close(self, html: str) -> None:
         """A page that was reloaded misses the update of its output, so the root shows it too."""

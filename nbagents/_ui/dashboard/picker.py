@@ -16,21 +16,22 @@ from nbagents._ui import markup
 from nbagents._ui.controls import Controls
 from nbagents._ui.dashboard import transcript
 from nbagents._ui.dashboard.agent_list import AgentList
-from nbagents._ui.dashboard.led_jobs import LedJobs
 from nbagents._ui.widgets import Widgets
 
 _READ_SECONDS, _PARTS = 0.7, 40
-_NO_AGENT = '<span class="nba-muted">No agent has started.</span>'
+_NO_AGENT = '<span class="nba-muted">No agent is open.</span>'
 
 
 class Picker:
-    """A job's agents: their list, the transcript of one, and a box to talk to it."""
+    """A job's agents: their list, the transcript of one, and a box to talk to it.
 
-    def __init__(self, maker: Widgets, controls: Controls) -> None:
+    The widget of the ``requests`` goes above that box, where whoever has sent a follow-up sees it.
+    """
+
+    def __init__(self, maker: Widgets, controls: Controls, requests: Any) -> None:
         self._controls = controls
         self._list = AgentList(maker, controls, self._pick)
         self._reader = Reader(maker, controls)
-        self._jobs = LedJobs(maker, controls)
         self._replies: dict[concurrent.futures.Future[str], str] = {}  # with what was sent
         # Clicks can wait behind a busy kernel, so time does not tell which of them were double.
         self._just_did = ""
@@ -40,9 +41,9 @@ class Picker:
         self._message = maker.field("Send a follow-up to this agent", widgets.Textarea)
         send, fork = maker.button("Send", self._send), maker.button("Fork", self._fork)
         talk = maker.line(self._message, send, fork)
-        right = maker.stack(*self._reader.widgets, self._queue, talk, classes="nba-reader nba-grow")
-        self._agents = maker.line(self._list.widget, right, classes="nba-agents")
-        self.widget = maker.stack(self._agents, self._jobs.widget)
+        parts = (*self._reader.widgets, self._queue, requests, talk)
+        right = maker.stack(*parts, classes="nba-reader nba-grow")
+        self.widget = maker.line(self._list.widget, right, classes="nba-agents")
 
     @property
     def awaits_reply(self) -> bool:
@@ -57,7 +58,6 @@ class Picker:
         self._list.refresh(at_once=at_once or bool(ended))
         self._reader.refresh(at_once=at_once or bool(ended))
         self._queue.value = self._queued()
-        self._jobs.refresh()
         if cancelled := [text for reply, text in ended.items() if reply.cancelled()]:
             raise AgentsError("\n".join(f"This follow-up was cancelled: {t}" for t in cancelled))
         for reply in ended:
@@ -71,7 +71,6 @@ class Picker:
         ):
             controls.part_on_view = None
             self._reader.close(controls)
-        self.widget.children = (self._agents,) if controls.parts() else ()
 
     def open(self, agent_id: str, job: LiveJob | None = None) -> None:
         """``job`` is the one that has the agent, if that is known."""

@@ -24,7 +24,7 @@ _SHEET = style.sheet("""
 .nba .nba-decided { position: relative; margin-top: 10px; padding: 10px 12px; border-radius: 6px;
   border: 1px dashed var(--line) }
 .nba .nba-decided > * { visibility: hidden }
-.nba .nba-decided::after { content: "Decided. Another request waits below.";
+.nba .nba-decided::after { content: "Decided. Another request waits.";
   position: absolute; inset: 10px 12px; color: var(--muted) }
 .nba .nba-entry { gap: 2px; max-width: 640px }
 .nba .nba-entry > .jupyter-widgets { width: auto }
@@ -50,7 +50,7 @@ class Requests:
         self._places: list[Any] = []  # A box draws again every child after one that has changed.
         self._clicked = 0.0  # when a click last decided a request
         self._more = maker.html()
-        self.widget = maker.stack(self._more)
+        self.widget = maker.stack(self._more, classes="nba-requests")
 
     def refresh(self, pending: Sequence[Approval]) -> None:
         if pending and not self._places:

@@ -32,7 +32,7 @@ class RunButtons:
     def refresh(self, controls: Controls) -> None:
         """A call is one stage, so its Cancel stays under the pointer from step to step."""
         self._controls, state, in_call = controls, controls.state, controls.in_call()
-        active = in_call or controls.running() or controls.has_live_agents()
+        active = in_call or controls.running() or controls.live_agents() > 0
         stage = in_call or (controls.run, active or (state.progress, state.max_cost))
         if stage != self._stage:
             self._stage = stage

@@ -57,7 +57,7 @@ class Screen:
         self._clicks_wait, self._summary_at = clicks_wait, 0.0
         self._results = Results(controls, may_lag=clickable)
         self._ticker: threading.Thread | None = None  # None once the last state is drawn
-        self._acting = self._closed = False
+        self._acting = self._closed = self._used = False
         self._ends = passing or not clickable  # It closes when the work in hand is over.
         self._dashboard: Dashboard | None = None
         if clickable:
@@ -77,6 +77,8 @@ class Screen:
             if new_run:
                 self._results = Results(self.controls, may_lag=self._dashboard is not None)
             if not self._acting:  # A button started the run, so it is on view already.
+                if self._dashboard:
+                    self._dashboard.unfold(to_agents=self._passing)
                 self._draw(at_once=True)
                 self._output.show(self._summary())
             self.wake()
@@ -89,6 +91,12 @@ class Screen:
             if self._dashboard:
                 self._dashboard.move_to(controls)
             self._draw(at_once=True)
+
+    def fold(self) -> None:
+        """Make room for the result of a call, unless the user has been at work here."""
+        with self._lock:
+            if self._dashboard and not self._used:
+                self._dashboard.fold()
 
     def give_way(self) -> None:
         """Close as last drawn, unless at work: a later call has the job in a view of its own."""
@@ -176,7 +184,7 @@ class Screen:
     def _perform(self, action: Action) -> None:
         with self._lock:
             if dashboard := self._dashboard:
-                self._acting, run = True, self.controls.run
+                self._acting, self._used, run = True, True, self.controls.run
                 try:
                     dashboard.complain("")
                     action()
