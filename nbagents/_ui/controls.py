@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import json
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -37,9 +38,11 @@ class Controls:
         self.job, self.state, self.steps = job, job.state, steps
         self.environment = environment or (lambda: job.environment.current())
         self.streamed = bool(job.state.info.stream)
-        self.is_conversation = not (self.streamed or len(job.state.items))
+        self.is_conversation = bool(job.state.agents) and not len(job.state.items)
         self.into: str | None = job.state.info.stream.get("into")
         self.part_on_view: LiveJob | None = None
+        self._borrowed: list[LiveJob] = []  # other jobs, whose agents were opened here
+        self._left: tuple[int, list[Batch]] = -1, []  # by inner jobs, at a version of the state
 
     @property
     def run(self) -> object:
@@ -49,20 +52,51 @@ class Controls:
     def running(self) -> bool:
         return self.job.running
 
+    def elapsed(self) -> float:
+        """Return the seconds since its run began, or the call that it is a step of."""
+        if self.steps and self.in_call():
+            return time.monotonic() - self.steps.began
+        return time.time() - self.state.started_at
+
     def jobs(self) -> list[LiveJob]:
         """Return every job that its view holds."""
-        return [*(self.steps.jobs if self.steps else [self.job]), *self.parts()]
+        return [*(self.steps.jobs if self.steps else [self.job]), *self.parts(), *self._borrowed]
 
     def parts(self) -> list[LiveJob]:
         """Return a streamed job's latest parts, and the one whose agent is on view."""
         found = [*self.job.led, self.part_on_view] if self.streamed else []
         return [*dict.fromkeys(filter(None, found))]
 
+    def borrow(self, job: LiveJob) -> None:
+        """Take in another job, so that one of its agents can be read and talked to here."""
+        if job is not self.job:
+            self._borrowed = [*(o for o in self._borrowed if o.follow_ups and o is not job), job]
+
+    def _others(self) -> list[LiveJob]:
+        """Return the other jobs whose agents may be at work for this view."""
+        return [*self.parts(), *(job for job in self._borrowed if not job.running)]
+
     def live_agents(self) -> int:
-        return sum(len(job.state.live) for job in (self.job, *self.parts()))
+        return sum(len(job.state.live) for job in (self.job, *self._others()))
+
+    def reused_row(self, item_id: str) -> int | None:
+        """Return the row of an item, if its answer was reused."""
+        ids, reused = self.state.items.ids, self.state.reused
+        row = ids.index(item_id) if any(reused) and item_id in ids else None
+        return row if row is not None and reused[row] else None
 
     def open_batches(self) -> list[Batch]:
         return [batch for job in (self.job, *self.parts()) for batch in job.state.batches.open]
+
+    def abandoned_batches(self) -> list[Batch]:
+        """Return those that the provider has, while nothing here waits for them."""
+        if self.state.status in ("running", "completed"):
+            return []
+        if self._left[0] != (version := self.state.version):  # It reads jobs from the store.
+            inner = inner_jobs.with_batches(self.job)
+            self._left = version, [batch for job in inner for batch in job.state.batches.open]
+        found = (*self.state.batches.open, *self._left[1])
+        return [batch for batch in found if batch.status != "uploading" and not batch.cancel]
 
     def can_resume(self) -> bool:
         """A streamed job may have only its output left to write."""
@@ -83,7 +117,7 @@ class Controls:
 
     def requests(self) -> Sequence[Approval]:
         """A part that was read again from the store does not share the job's approvals."""
-        return [*dict.fromkeys(one for job in (self.job, *self.parts()) for one in job.requests)]
+        return [*dict.fromkeys(one for job in (self.job, *self._others()) for one in job.requests)]
 
     def cells(self, row: int) -> Json:
         """Return the part of a row that the model sees."""
@@ -105,9 +139,9 @@ class Controls:
         return [] if self.streamed else [Controls(job) for job in inner_jobs.led_by(self.job)]
 
     def with_agent(self, agent_id: str) -> Controls:
-        """Return the job that has an agent: this one, a part, a step or one that it has led."""
+        """Return the job that has an agent: this one, or another that its view holds."""
         steps = self.steps.jobs if self.steps else []
-        others = [job for job in (*self.parts(), *steps) if job is not self.job]
+        others = [job for job in (*self.parts(), *steps, *self._borrowed) if job is not self.job]
         for other in self.led() + [Controls(job, self.environment) for job in others]:
             if any(agent.id == agent_id for agent in other.state.agents):
                 return other
@@ -152,7 +186,7 @@ class Controls:
             job = self.steps.jobs[-1]
         launch.follow_batches(job, self.environment)
         job.stop(CANCELLED)
-        for part in self.parts():
+        for part in self._others():
             if not part.running:  # It may have a follow-up. The job stops the others.
                 part.stop(CANCELLED)
 

@@ -50,6 +50,7 @@ def describe(controls: Controls) -> str:
     ]
     parts += [f"{progress.skipped:,} skipped"] * bool(progress.skipped)
     parts += _batches(batches)
+    parts += [f"{tqdm.format_interval(controls.elapsed())} elapsed"] * (state.status == "running")
     parts += [f"ETA {tqdm.format_interval(progress.eta)}"] if progress.eta and not batches else []
     parts += [markup.spending(usage) + " in all" * bool(step)]
     parts += [f"{progress.rate:,.1f} rows/s"] if progress.rate else []

@@ -21,7 +21,7 @@ TONES = {
     "paused": "warn",
     "cancelled": "idle",
     "pending": "idle",
-    "disconnected": "idle",
+    "batch sent": "busy",
 }
 _FOLD_CHARACTERS, _FOLD_LINES, _LONGEST = 500, 8, 20_000
 # Control codes and direction overrides could make a command read as another.

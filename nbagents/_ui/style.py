@@ -154,14 +154,15 @@ div.nba .nba-notes:not(:hover) pre.nba-text { overflow: hidden; text-overflow: e
 .nba .widget-vbox.nba-tail { flex-direction: column-reverse }
 .nba .nba-tail > .widget-vbox { margin-bottom: auto }
 .nba .nba-reader textarea { height: 28px; resize: none }
-.nba .nba-list .nba-entry { position: relative; height: 42px; padding: 4px 6px 4px 20px; border: 0;
-  background: none; color: var(--muted); font-size: 12px; font-weight: 400; line-height: 17px;
+.nba .nba-list .nba-entry { position: relative; height: 35px; padding: 1px 6px 1px 20px; border: 0;
+  background: none; color: var(--muted); font-size: 12px; font-weight: 400; line-height: 16px;
   text-align: left; text-indent: -12px; white-space: pre }
 .nba .nba-list .nba-entry::first-line { color: var(--ink); font-size: 13px }
-.nba .nba-list .nba-entry::before { content: ""; position: absolute; left: 6px; top: 8px;
+.nba .nba-list .nba-entry::before { content: ""; position: absolute; left: 6px; top: 5px;
   width: 9px; height: 9px; border-radius: 50%; background: #9198a1 }
 .nba .nba-list .nba-working::before { background: #2da160 }
 .nba .nba-list .nba-child { margin-left: 16px }
+.nba .nba-list .nba-grandchild { margin-left: 32px }
 .nba .nba-list .nba-entry:hover { background: var(--wash) }
 .nba .nba-list .nba-entry:focus-visible { outline: 2px solid #3b8eea; outline-offset: -2px }
 .nba .nba-list .nba-entry.nba-chosen { background: color-mix(in srgb, #3b8eea 16%, transparent) }

@@ -31,7 +31,9 @@ def said(seen):
     return next(m["content"] for m in reversed(seen.messages) if m["role"] == "user")
 
 
-def test_the_list_holds_still_and_follow_ups_act_once(lab, server, folder):
+def test_live_agents_are_listed_none_slips_under_the_pointer_and_follow_ups_act_once(
+    lab, server, folder
+):
     limit = 0
 
     async def script(seen):
@@ -48,7 +50,7 @@ def test_the_list_holds_still_and_follow_ups_act_once(lab, server, folder):
     page = lab.open(f"job = {frame}.agents.submit('{{text}}', {options})", BUSY)
     lab.run(0)
     view = lab.output(0)
-    entries, heading = view.locator(".nba-entry"), view.locator(".nba-reader .nba-row b").first
+    entries, heading = lab.agents(0), view.locator(".nba-reader .nba-row b").first
     transcript = view.locator(".nba-transcript")
     expect(entries).to_have_count(8)
     names = [text.split()[1] for text in entries.all_inner_texts()]
@@ -61,21 +63,28 @@ def test_the_list_holds_still_and_follow_ups_act_once(lab, server, folder):
 
     top = list_top()
     entries.first.focus()
-    limit = 2
-    expect(entries).to_have_count(10)
+    limit = 1
+    expect(entries).to_have_count(9)
     assert list_top() == top
     for key, name in (("Enter", names[1]), ("Space", names[2])):
         page.keyboard.press("Tab")
         page.keyboard.press(key)
         expect(heading).to_contain_text(name)
-    for at in (5, 0, 7, 3):
-        limit += 1
-        entries.nth(at).click(delay=300)
-        expect(heading).to_contain_text(names[at])
+    entries.nth(4).click()
+    expect(heading).to_contain_text(names[4])
+
+    entries.nth(6).hover()
+    for limit in (8, 10):
+        expect(view).to_contain_text(f"{limit + 8} agents, 8 live")
+        expect(view.locator(".nba-working:last-child")).to_have_count(8)
+    assert (
+        names[6] not in view.locator(".nba-place").nth(6).locator(".nba-entry").last.text_content()
+    )
+    expect(entries.nth(6)).to_contain_text(names[6])
 
     lab.run(1)
     expect(lab.output(1)).to_contain_text("busy")
-    entries.nth(6).click()
+    entries.nth(6).click(delay=300)
     button(view, "Fork").dblclick()
     limit = 12
     expect(view).to_contain_text("12 completed")
@@ -85,7 +94,10 @@ def test_the_list_holds_still_and_follow_ups_act_once(lab, server, folder):
     )
     expect(entries.filter(has_text=f"fork of {names[6]}")).to_have_count(1)
     expect(view).to_contain_text("21 agents, 8 live")
-    assert [text.split()[1] for text in entries.all_inner_texts()[:8]] == names
+    expect(live := entries.filter(has_text="running")).to_have_count(8)
+    assert max(live.evaluate_all("all => all.map(one => one.parentNode.offsetTop)")) < 9 * 35 + (
+        entries.first.evaluate("one => one.parentNode.offsetTop")
+    )
 
     entries.filter(has_text="row-20").click()
     send(view, "Why?")
@@ -102,6 +114,31 @@ def test_the_list_holds_still_and_follow_ups_act_once(lab, server, folder):
     button(view, "Send").click()
     expect(transcript).to_contain_text("About And then?")
     assert [said(seen) for seen in server.requests].count("Why?") == 1
+
+
+def test_children_that_come_later_go_under_their_own_leads(lab, server):
+    begun = False
+
+    async def script(seen):
+        while not begun or "spawn_agent" not in seen.tools:
+            await asyncio.sleep(0.01)
+        spawn = calls("spawn_agent", message="Look.")
+        return [spawn, spawn, calls("wait_agent")][len(seen.tool_results)]
+
+    server.script = script
+    lab.open(
+        "nbagents.configure(max_threads=9)\n"
+        "lead = nbagents.Role('lead', 'Leads.', 'Lead.', delegate=True)\n"
+        "job = pd.DataFrame({'n': [1, 2, 3]}).agents.submit('{n}', role=lead)"
+    )
+    lab.run(0)
+    expect(entries := lab.agents(0)).to_have_count(3)
+    leads = [text.split()[1] for text in entries.all_inner_texts()]
+    begun = True
+    family = ("• {} ", "child of {} ", "child of {} ")
+    expect(entries).to_contain_text([line.format(lead) for lead in leads for line in family])
+    left = [entry.bounding_box()["x"] for entry in entries.all()]
+    assert [x > left[0] for x in left] == [False, True, True] * 3
 
 
 def test_a_chat_shows_its_jobs_and_requests_and_goes_on_after_a_restart(lab, server, folder):
@@ -127,6 +164,7 @@ def refund(order: str):
 nbagents.configure(approval="untrusted")
 lead = nbagents.chat(tools=[refund])
 """
+    lab.page.set_viewport_size({"width": 1366, "height": 768})
     lab.open(
         setup,
         "lead.job.show(); open('id', 'w').write(lead.job.id);",
@@ -143,7 +181,11 @@ lead = nbagents.chat(tools=[refund])
         return view.locator(".nba-request", has_text=f"Approval needed in {name}")
 
     send(chat, "First")
-    button(card(chat, "Main"), "Approve").click()
+    approve = button(card(chat, "Main"), "Approve")
+    expect(approve).to_be_in_viewport()
+    assert 0 < button(chat, "Send").bounding_box()["y"] - approve.bounding_box()["y"] < 100
+    approve.click()
+    expect(chat.locator(".nba-notes")).to_contain_text("0/1 done")
     expect(chat).to_contain_text(re.compile("Jobs started in this conversation.*1 running"))
     button(card(chat, "Ash"), "Approve").click()
     expect(chat).to_contain_text("Done with First")

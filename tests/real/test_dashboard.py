@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 from support.server import Say, calls, error, reports
@@ -39,19 +40,35 @@ def shows(view, text):
     expect(view).to_contain_text(pattern, use_inner_text=True)
 
 
+def height(part):
+    return part.bounding_box()["height"]
+
+
 def dot(entry):
     return entry.evaluate("label => getComputedStyle(label, '::before').backgroundColor")
 
 
 def test_search_pick_cancel_save_reopen_and_resume(lab, server):
-    gate = server.script = Gate(30)
+    gate = server.script = Gate(0)
+    lab.page.set_viewport_size({"width": 1366, "height": 768})
     lab.open(FRAME, MAP, "print('then', out.result_status.eq('completed').sum())")
     lab.run_all()
     view = lab.output(1)
-    entries, search = view.locator(".nba-entry"), view.get_by_placeholder("Find")
+    board, search = view.locator(".nba-live"), view.get_by_placeholder("Find")
     transcript = view.locator(".nba-live .nba-transcript")
+    shows(view, "s elapsed · no row has ended yet")
+    gate.limit = 30
     expect(view).to_contain_text("30 completed 0 reused 0 failed 4 running 26 pending")
+    expect(search).to_be_hidden()
+    assert height(board) - height(view.locator(".nba-results")) <= 140
+    lab.turn_to("Fold", 1)
+    shows(view, "30/60")
+    assert height(board) < 50
+    shows(view, "4 live")
 
+    entries = lab.agents(1)
+    expect(view.locator(".nba-results")).to_be_hidden()
+    assert height(board) <= 540
     search.fill("running")
     expect(entries).to_have_count(4)
     entries.filter(has_text="row-31").click()
@@ -89,7 +106,8 @@ def test_search_pick_cancel_save_reopen_and_resume(lab, server):
     expect(view.get_by_text("model not found")).to_be_hidden()
     shows(view, "35 completed 0 reused 0 failed 25 pending")
     button(view, "Open dashboard").click()
-    expect(lab.output(2)).to_contain_text("39 agents, 0 live")
+    expect(lab.agents(2).first).to_be_visible()
+    shows(lab.output(2), "39 agents, 0 live")
     gate.limit = 60
     button(lab.output(2), "Resume").click()
     shows(lab.output(2), "60 completed")
@@ -98,7 +116,8 @@ def test_search_pick_cancel_save_reopen_and_resume(lab, server):
 
 def test_interrupt_run_again_reload_and_go_on(lab, server):
     gate = server.script = Gate(2)
-    lab.open(FRAME, MAP)
+    batch = "df[:1].agents.map('A {text}', model=nbagents.OpenAIModel('standin', batch=True))"
+    lab.open(FRAME, MAP, batch)
     lab.run_all()
     view = lab.output(1)
     expect(view).to_contain_text("2 completed 0 reused 0 failed 4 running")
@@ -109,14 +128,34 @@ def test_interrupt_run_again_reload_and_go_on(lab, server):
     gate.limit = 5
     lab.run(1)
     expect(view).to_contain_text("3 completed 2 reused 0 failed 4 running")
-    lab.save()
+    saved = lab.save()
+    saved.cells[0].source += " "  # Its signature no longer holds, so it is not trusted.
+    nbformat.write(saved, lab.path)
     lab.reload()
+    shows(view, "may still be at work and spending")
+    expect(view.locator(".nba-live")).to_have_count(0)
+    assert not re.search("lost|disconnected", view.inner_text())
+    saved.cells[0].source = FRAME
+    nbformat.write(saved, lab.path)
+    lab.reload()
+    entries = lab.agents(1)
     view.get_by_placeholder("Find").fill("row-2")
-    view.locator(".nba-entry").filter(has_text="Birch").click()
+    entries.filter(has_text="Birch").click()
     expect(view.locator(".nba-live .nba-transcript")).to_contain_text("Birch completed")
     gate.limit = 60
     expect(view).to_contain_text("58 completed 2 reused 0 failed")
     expect(button(view, "Cancel")).to_have_count(0)
+
+    server.batches.hold, view = True, lab.output(2)
+    lab.run(2)
+    shows(view, "Batch 1: in progress")
+    lab.interrupt()
+    shows(view, "The batch goes on at the provider, and is billed")
+    expect(view.locator(".nba-live .nba-pill").first).to_have_text("batch sent")
+    expect(button(view, "Resume")).to_be_visible()
+    button(view, "Cancel").click()
+    expect(view.locator(".nba-live .nba-pill").first).to_have_text("cancelled")
+    assert [batch["status"] for batch in server.batches.batches.values()] == ["cancelled"]
 
 
 def test_approve_one_deny_another_and_markup_stays_text(lab, server):
@@ -143,10 +182,11 @@ role = nbagents.Role("reviewer", "Reviews refunds.", "Be fair.")
         for name in ("Ash", "Birch")
     )
     expect(birch).to_contain_text(MARKUP)
+    lab.turn_to("Fold", 1)
     button(ash, "Open agent").click()
     button(ash, "Approve").click()
     transcript = view.locator(".nba-live .nba-transcript")
-    expect(transcript).to_contain_text("Ash completed")
+    shows(transcript, "Ash completed")
     expect(transcript).to_contain_text(f"refunded {MARKUP}")
     expect(transcript.get_by_text("!" * 2000).first).to_be_hidden()
     transcript.get_by_text("more characters").first.click()
@@ -175,13 +215,15 @@ def test_a_stall_has_a_reason_and_a_dead_kernel_looks_dead(lab, server):
     lab.run_all()
     view = lab.output(1)
     shows(view, "no row has ended for")
+    tall = height(view.locator(".nba-live"))
     trouble.append(lambda: error(500, "the disk is on fire"))
     gate.limit = 60
     shows(view, "the disk is on fire")
     trouble[0] = lambda: error(429, headers={"retry-after": "300"})
     shows(view, "Waiting for a rate limit: the next request goes in")
+    assert height(view.locator(".nba-live")) == tall
     lab.restart()
-    shows(view, "lost its kernel during the run")
+    shows(view, "If the kernel has stopped, run the cell again")
     assert not re.search("running|ETA|Cancel", view.inner_text())
 
     trouble.clear()
@@ -190,8 +232,60 @@ def test_a_stall_has_a_reason_and_a_dead_kernel_looks_dead(lab, server):
     lab.run(1)
     expect(button(view, "Cancel")).to_be_visible()
     os.kill(int(lab.output(0).inner_text()), signal.SIGKILL)
-    expect(view).to_contain_text(re.compile("is silent|lost its kernel"), use_inner_text=True)
+    expect(view).to_contain_text(re.compile("is silent|saved picture"), use_inner_text=True)
     expect(view.get_by_text("ETA").filter(visible=True)).to_have_count(0)
+
+
+def test_reused_agents_an_unsaved_edit_and_a_verb_of_several_jobs(lab, server):
+    lab.page.set_viewport_size({"width": 1366, "height": 768})
+    lab.open(
+        f"{FRAME}[:3].assign(ok=True); nbagents.configure(progress=False)\n{MAP}\n"
+        f"first = out.agents.job; {MAP.replace('df', 'df[:2]')}; nbagents.configure()",
+        "job = df[1:].agents.submit('{text}', output_schema={'ok': bool})",
+        "first.delete(); print('deleted')",
+        "for n in range(9): df[:1].agents.map(f'{n} {{text}}')\nprint('done')",
+        "df.agents.evaluate({n: n + ' {text}' for n in 'ABCD'}, truth='ok', "
+        "output_schema={'ok': bool})",
+    )
+    lab.run(0)
+    lab.run(1)
+    view = lab.output(1)
+    transcript = view.locator(".nba-live .nba-transcript")
+    button(view, "Open line 1").click()
+    button(view, "Its agent").click()
+    shows(transcript, "text: ROW-1")
+    shows(view.locator(".nba-reader"), "in job")
+    entries = lab.agents(1)
+    view.get_by_placeholder("Find").fill("row-2")
+    entries.click()
+    shows(transcript, "text: ROW-2")
+    server.script = lambda seen: "Because."
+    view.get_by_placeholder("Send a follow-up").fill("Why?")
+    button(view, "Send").click()
+    shows(transcript, "Because.")
+    expect(button(view, "Close")).to_be_visible()
+    server.script = None
+    lab.run(2)
+    shows(lab.output(2), "deleted")
+    entries.click()
+    shows(view, "the job that paid for it was pruned or deleted")
+
+    lab.turn_to("Results", 1)
+    answer = view.locator(".nba-inputs").get_by_label("ok")
+    answer.select_option(index=1 - answer.evaluate("box => box.selectedIndex"))
+    button(view, "Close").click()
+    shows(view, "An edit under Results is not saved")
+    lab.run(3)  # It opens more dashboards than are kept.
+    shows(lab.output(3), "done")
+    button(view, "Discard and close").click()
+    expect(button(view, "Open dashboard")).to_be_visible()
+
+    lab.run(4)
+    view = lab.output(4)
+    expect(chart := view.locator(".jp-OutputArea-executeResult")).to_be_visible()
+    expect(view.locator(".nba-live")).to_have_count(1)
+    shows(view, "3/3 · step 4")
+    assert chart.bounding_box()["y"] - view.bounding_box()["y"] < 100
 
 
 def test_double_clicks_a_new_cap_and_a_busy_kernel(lab, server):

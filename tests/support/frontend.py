@@ -103,9 +103,17 @@ class Frontend:
     def buttons(self):
         return [s["description"] for _, s in self.widgets() if s["_model_name"] == "ButtonModel"]
 
+    def turn_to(self, side):
+        sides = ["Results", "Agents", "Fold"]
+        if self.models[switch := self.find(_options_labels=sides)]["index"] != sides.index(side):
+            self.set(switch, index=sides.index(side))
+
     def entries(self):
-        self.find(description="Show latest")
-        return [name for name in self.buttons() if name.startswith("• ")]
+        """Turn to the agents, and return the name of the button on view in each place."""
+        self.turn_to("Agents")
+        places = [s for _, s in self.widgets() if "nba-place" in s["_dom_classes"]]
+        last = [place["children"][-1].removeprefix("IPY_MODEL_") for place in places]
+        return [self.models[button]["description"] for button in last]
 
     def click(self, name, nth=0, wait=True):
         button = self.find(nth, description=name)

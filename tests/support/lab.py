@@ -197,6 +197,15 @@ class Lab:
         """Return the locator of a cell's output area."""
         return self.page.locator(".jp-Notebook .jp-CodeCell").nth(index).locator(".jp-OutputArea")
 
+    def turn_to(self, side, index):
+        """Press "Results", "Agents" or "Fold" on a cell's dashboard."""
+        self.output(index).locator(".nba-switch").get_by_role("button", name=side).click()
+
+    def agents(self, index):
+        """Turn a cell's dashboard to its agents, and return the locator of those on view."""
+        self.turn_to("Agents", index)
+        return self.output(index).locator(".nba-list .nba-entry").filter(visible=True)
+
     def _connected(self):
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"

@@ -15,6 +15,14 @@ from nbagents._ui.line import describe
 
 # JupyterLab and Notebook 7 run these for a button that names them, in saved output too.
 _ADD_AND_RUN = ["notebook:insert-cell-below", "notebook:replace-selection", "notebook:run-cell"]
+_BILLED = (
+    "The batch goes on at the provider, and is billed. Resume collects it, and Cancel stops it."
+)
+_SAVED = (
+    "This is a saved picture of the job, which may still be at work and spending. If the notebook "
+    "is not trusted, trust it to see the dashboard. If the kernel has stopped, run the cell again: "
+    "finished rows are stored."
+)
 _BEAT_SECONDS = 2
 _CLOSED_BATCHES = 5
 _STILL_SECONDS = 5  # A job that has ended no row for this long, and for five rows' time, is still.
@@ -39,10 +47,10 @@ def silence(state: JobState) -> str:
 def title(controls: Controls, *, covered: bool = False, brief: bool = False) -> str:
     """``brief`` adds the progress in a few words, for a dashboard that is folded."""
     state = controls.state
-    pill = markup.pill(state.status)
+    pill = markup.pill("batch sent" if controls.abandoned_batches() else state.status)
     if _active(state):
         pill = f'<span class="nba-moving">{markup.pill("running")}</span>'
-        pill = markup.pill("disconnected") if covered else pill
+        pill = markup.pill("under way") if covered else pill
     return (
         f'<div class="nba-row">{pill} '
         f'<b class="nba-title nba-clip">{markup.short(state.name)}</b> '
@@ -85,8 +93,8 @@ def progress(controls: Controls, *, covered: bool = False) -> str:
         for name, n in _counts(now).items()
         if now.total and (n or name in ("completed", "reused", "failed") or moving)
     )
-    batched = controls.open_batches()  # Their rows end all at once.
-    pace = "".join(f"{figure} · " for figure in _pace(state) if not batched)
+    figures = [] if controls.open_batches() else _pace(state)  # A batch's rows end all at once.
+    pace = "".join(f"{figure} · " for figure in [*_elapsed(controls), *figures])
     spent = _spending(state.usage, None if controls.step() else state.max_cost)
     if state.status == "running":
         pace = f'<span class="nba-moving">{pace}</span>' * moving
@@ -133,23 +141,25 @@ def _batches(state: JobState, of: str = "") -> str:
     return "".join(f'<div class="nba-muted">{markup.text(line)}</div>' for line in lines)
 
 
+def _elapsed(controls: Controls) -> list[str]:
+    state = controls.state
+    if state.status == "running":
+        return [f"{markup.duration(controls.elapsed())} elapsed"]
+    return [markup.duration(state.updated_at - state.started_at)] * bool(state.progress.rate)
+
+
 def _pace(state: JobState) -> list[str]:
     now, figures = state.progress, []
-    if state.status == "running" and now.rate:
+    if state.status == "running":
         elapsed = time.time() - state.started_at
         still = min(elapsed, time.time() - state.last_ended_at)
-        usual = (elapsed - still) / (now.rate * elapsed)  # between two rows, until then
+        usual = (elapsed - still) / (now.rate * elapsed) if now.rate else 0  # between two rows
         if still > max(_STILL_SECONDS, 5 * usual):
-            return [f"no row has ended for {markup.duration(still)}"]
+            return [f"no row has ended {f'for {markup.duration(still)}' if now.rate else 'yet'}"]
     if now.rate:
         slow = now.rate < 0.1
         figures.append(f"{now.rate * 60:.1f} rows/min" if slow else f"{now.rate:,.1f} rows/s")
-    if now.eta:
-        figures.append(f"ETA {markup.duration(now.eta)}")
-    elif now.rate:
-        end = time.time() if state.status == "running" else state.updated_at
-        figures.append(markup.duration(end - state.started_at))
-    return figures
+    return figures + ([f"ETA {markup.duration(now.eta)}"] if now.eta else [])
 
 
 def _spending(usage: Usage, cap: float | None, earlier: float = 0.0) -> str:
@@ -164,6 +174,8 @@ def notes(controls: Controls, *, covered: bool = False) -> str:
     """Return why the job has stopped or waits, and how the jobs of a conversation get on."""
     state = controls.state
     found = markup.note(state.error, markup.TONES.get(state.status, "warn")) if state.error else ""
+    if controls.abandoned_batches():
+        found = markup.note(_BILLED, "warn") + found * (state.cause != "interrupt")
     if covered:
         return found
     passing = [(controls.job.hindrance(), "warn")] if state.status == "running" else []
@@ -187,14 +199,14 @@ def summary(
 ) -> str:
     """Return HTML that needs no kernel, and still reads where its styles are stripped.
 
-    One that is ``covered`` by a dashboard is read only when that has lost its kernel.
+    One that is ``covered`` by a dashboard is read when that has lost its kernel, but also where
+    widgets are not drawn, as in an untrusted notebook. It cannot tell which, so it claims neither.
     """
     state = controls.state
     top = title(controls, covered=covered) + progress(controls, covered=covered)
     top += notes(controls, covered=covered) + notices(state)
     if covered and _active(state):
-        text = "This page lost its kernel during the run. Finished rows are stored: run the cell "
-        top += markup.note(f"{text}again to go on.", "warn")
+        top += markup.note(_SAVED, "warn")
     return markup.card(top + (results or Results(controls)).html() + transcript + _way_in(controls))
 
 
@@ -206,7 +218,7 @@ def _way_in(controls: Controls) -> str:
     offers += ["retry failed"] * bool(ended and now.failed)
     if not offers:
         return ""
-    code = f"{controls.source()}.show()"
+    code, seen = f"{controls.source()}.show()", time.time() if _active(state) else state.updated_at
     arguments = {"commands": _ADD_AND_RUN, "args": {"text": f"import nbagents\n{code}"}}
     # The stylesheet shows and labels the button, so nothing is left of it where it cannot work.
     return (
@@ -214,6 +226,7 @@ def _way_in(controls: Controls) -> str:
         'title="Adds a cell that opens the dashboard" '
         'data-commandlinker-command="apputils:run-all-enabled" '
         f'data-commandlinker-args="{escape(json.dumps(arguments))}"></button> '
+        f"As of {time.strftime('%Y-%m-%d %H:%M %Z', time.localtime(seen))}. "
         f"To {', '.join(offers[:-1])}{' or ' * (len(offers) > 1)}{offers[-1]}, run "
         f"<code>{markup.text(code)}</code></div>"
     )

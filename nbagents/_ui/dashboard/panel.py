@@ -9,7 +9,7 @@ from typing import Any
 from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup, style
 from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard import overview, switch
+from nbagents._ui.dashboard import overview, places, switch
 from nbagents._ui.dashboard.led_jobs import LedJobs
 from nbagents._ui.dashboard.picker import Picker
 from nbagents._ui.dashboard.requests import Requests
@@ -67,7 +67,7 @@ class _Body:
 class Dashboard:
     """The widgets of one job, or of the steps of one call.
 
-    ``perform`` runs what a click asks for, and ``dismiss`` is what the Close button does.
+    ``perform`` runs what a click asks for, and ``dismiss`` closes it whatever is unsaved.
     """
 
     def __init__(
@@ -76,16 +76,15 @@ class Dashboard:
         self.maker = maker = Widgets(perform)
         self._bodies: dict[str, _Body] = {}  # by job
         self._title = maker.html(classes="nba-grow")
-        self._buttons = RunButtons(maker, controls, dismiss)
+        self._buttons = RunButtons(maker, controls, dismiss, lambda: self.unsaved)
         self._switch = switch.Switch(maker)
         self._requests = Requests(maker, self._open_agent)
         self._progress = maker.html(classes="nba-progress")
         # Notes come and go in a line that is kept for them, and notices last, so nothing moves.
         self._notes, self._notices = maker.html(classes="nba-notes"), maker.html()
         self._problem = ""
-        self._sheet = maker.html(
-            style.BASE + style.WIDGETS + switch.SHEET + (hint and markup.note(hint, "idle"))
-        )
+        sheets = style.BASE + style.WIDGETS + switch.SHEET + places.SHEET
+        self._sheet = maker.html(sheets + (hint and markup.note(hint, "idle")))
         top = maker.line(
             self._title, self._buttons.widget, self._switch.widget, classes="nba-line nba-top"
         )
@@ -100,6 +99,11 @@ class Dashboard:
         self._controls, self._body = controls, self._bodies[job]
         self.picker = self._body.picker
         self.root.children = (*self._head, self.picker.widget, self._body.results, self._notices)
+
+    @property
+    def unsaved(self) -> bool:
+        reviews = (vars(body).get("review") for body in self._bodies.values())
+        return any(getattr(review, "unsaved", False) for review in reviews)
 
     def unfold(self, *, to_agents: bool = False) -> None:
         agents = to_agents or self._controls.is_conversation
@@ -126,7 +130,9 @@ class Dashboard:
         if not (running and self.maker.crowded()):
             self._body.refresh_results(results, at_once=at_once)
         if not (running and self.maker.crowded()):
-            self.picker.refresh(at_once=at_once)
+            # While clicks wait, the switch may have been turned without the kernel's knowing.
+            watched = clicks_wait or self._switch.side == switch.AGENTS
+            self.picker.refresh(at_once=at_once, watched=watched)
 
     def _open_agent(self, agent_id: str, job: LiveJob | None = None) -> None:
         self.picker.open(agent_id, job)

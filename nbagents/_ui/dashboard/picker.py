@@ -14,12 +14,15 @@ from nbagents._core.state import AgentInfo
 from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup
 from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard import transcript
+from nbagents._ui.dashboard import row_agents, transcript
 from nbagents._ui.dashboard.agent_list import AgentList
 from nbagents._ui.widgets import Widgets
 
 _READ_SECONDS, _PARTS = 0.7, 40
-_NO_AGENT = '<span class="nba-muted">No agent is open.</span>'
+_NO_AGENT = (
+    '<span class="nba-muted">No agent is open. For that of a reused row, '
+    "search for its item, or open it under Results.</span>"
+)
 
 
 class Picker:
@@ -30,7 +33,7 @@ class Picker:
 
     def __init__(self, maker: Widgets, controls: Controls, requests: Any) -> None:
         self._controls = controls
-        self._list = AgentList(maker, controls, self._pick)
+        self._list = AgentList(maker, controls, self._pick, self._pick_row)
         self._reader = Reader(maker, controls)
         self._replies: dict[concurrent.futures.Future[str], str] = {}  # with what was sent
         # Clicks can wait behind a busy kernel, so time does not tell which of them were double.
@@ -49,13 +52,15 @@ class Picker:
     def awaits_reply(self) -> bool:
         return bool(self._replies)
 
-    def refresh(self, *, at_once: bool) -> None:
+    def refresh(self, *, at_once: bool, watched: bool) -> None:
+        """A list that keeps up with a job costs many messages, so it does only if ``watched``."""
         ended = {reply: self._replies.pop(reply) for reply in [*self._replies] if reply.done()}
         if self._controls.streamed:
             self._follow_parts()
         if self._reader.agent is None and (first := self._list.first()):
             self._read(first.id)
-        self._list.refresh(at_once=at_once or bool(ended))
+        if watched or not self._controls.running():
+            self._list.refresh(at_once=at_once or bool(ended))
         self._reader.refresh(at_once=at_once or bool(ended))
         self._queue.value = self._queued()
         if cancelled := [text for reply, text in ended.items() if reply.cancelled()]:
@@ -76,6 +81,8 @@ class Picker:
         """``job`` is the one that has the agent, if that is known."""
         if job and self._controls.streamed:
             self._controls.part_on_view = job
+        elif job:
+            self._controls.borrow(job)
         if listed := self._pick(agent_id):
             self._list.reveal(listed)
 
@@ -85,13 +92,16 @@ class Picker:
         unsent = draft and markup.note(f"This follow-up was not sent: {draft}", "idle")
         return (self._reader.html() if self.picked else "") + unsent
 
+    def _pick_row(self, row: int) -> None:
+        self.open(*row_agents.find(self._controls.job, row))
+
     def _pick(self, agent_id: str) -> AgentInfo | None:
         listed = self._read(agent_id)
         self.picked, self._just_did = True, ""
         return listed
 
     def _read(self, agent_id: str) -> AgentInfo | None:
-        """Show an agent, and return it unless it belongs to a job that the lead has started."""
+        """Show an agent, and return it unless it belongs to another job."""
         own, controls = self._controls, self._controls.with_agent(agent_id)
         agent = controls.state.agent(agent_id)
         own.part_on_view = controls.job if own.streamed else None
@@ -132,7 +142,7 @@ class Reader:
     """
 
     def __init__(self, maker: Widgets, controls: Controls) -> None:
-        self._maker, self.controls = maker, controls
+        self._maker, self.controls, self._home = maker, controls, controls
         self.agent: AgentInfo | None = None
         self._heading = maker.html(_NO_AGENT)
         self._frame = maker.stack(classes="nba-reading")
@@ -162,7 +172,7 @@ class Reader:
         if (agent := self.agent) is None:
             return
         state = self.controls.state
-        self._heading.value = transcript.heading(agent, self._item(agent))
+        self._heading.value = transcript.heading(agent, self._item(agent), self._elsewhere())
         if agent.id in state.live:
             self.follow()
         # Reading takes the store's lock, so a closed agent is read again only if it has spoken.
@@ -183,6 +193,10 @@ class Reader:
         parts = "".join(part.value for part in self._parts.children)
         body = f'<div class="nba-kept">{parts}</div>'
         return f'<div class="nba-section">{markup.details(name, body, opened=True)}</div>'
+
+    def _elsewhere(self) -> str:
+        """Return the id of the agent's job, if that is not the dashboard's."""
+        return "" if self._home.streamed or self.controls is self._home else self.controls.job.id
 
     def _item(self, agent: AgentInfo) -> str:
         return self.controls.state.items.ids[agent.row] if agent.row != NO_ROW else ""

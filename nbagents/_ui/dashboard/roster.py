@@ -6,7 +6,7 @@ import bisect
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from nbagents._core.events import NO_ROW
 from nbagents._core.state import AgentInfo, JobState
@@ -15,6 +15,23 @@ from nbagents._ui import markup
 _LISTED = 50  # of the live agents, and again of the closed ones
 _LIVE, _CLOSED = {"running", "waiting"}, {"completed", "failed", "cancelled"}
 _STATUS_WORDS = {"live": _LIVE, "closed": _CLOSED} | {word: {word} for word in _LIVE | _CLOSED}
+
+
+def is_live(agent: AgentInfo) -> bool:
+    return agent.status in _LIVE
+
+
+def in_families(agents: Iterable[AgentInfo]) -> list[AgentInfo]:
+    """Return each agent once and in order, except that children follow their parent."""
+    listed = {agent.id: agent for agent in agents}
+    below = defaultdict[str | None, list[AgentInfo]](list)
+    for agent in listed.values():
+        below[agent.parent if agent.parent in listed else None].append(agent)
+
+    def under(parent: str | None) -> list[AgentInfo]:
+        return [kin for agent in below[parent] for kin in (agent, *under(agent.id))]
+
+    return under(None)
 
 
 class Roster:
@@ -46,10 +63,7 @@ class Roster:
         self.catch_up()
         query = query.strip().casefold().removesuffix("…")
         found = self._matches(query) if query else self._newest(chosen)
-        listed = {agent.id: agent for agent in found}
-        roots = [agent for agent in listed.values() if agent.parent not in listed]
-        roots.sort(key=lambda agent: agent.status not in _LIVE)
-        return [member for root in roots for member in self._family(root, listed)]
+        return in_families(sorted(found, key=lambda agent: not is_live(agent)))
 
     def entry(self, agent: AgentInfo) -> str:
         """Return two lines of plain text."""
@@ -97,12 +111,6 @@ class Roster:
     def _ancestry(self, agent: AgentInfo) -> list[AgentInfo]:
         parent = self.by_id.get(agent.parent or "")
         return [*self._ancestry(parent), agent] if parent else [agent]
-
-    def _family(self, agent: AgentInfo, listed: dict[str, AgentInfo]) -> Iterator[AgentInfo]:
-        yield agent
-        for child in self._children.get(agent.id, ()):
-            if child.id in listed:
-                yield from self._family(child, listed)
 
 
 class Rosters:

@@ -17,8 +17,11 @@ from nbagents._ui.widgets import Action, Widgets
 class RunButtons:
     """The controls of a job's run. Each stage has new ones, so a late click meets none."""
 
-    def __init__(self, maker: Widgets, controls: Controls, dismiss: Action) -> None:
+    def __init__(
+        self, maker: Widgets, controls: Controls, dismiss: Action, unsaved: Callable[[], bool]
+    ) -> None:
         self._maker, self._controls, self._dismiss = maker, controls, dismiss
+        self._unsaved, self._warned = unsaved, False
         self._stage: object = None
         self._cap: Any = None
         self._urgent = kernel.urgent_clicks()
@@ -33,7 +36,8 @@ class RunButtons:
         """A call is one stage, so its Cancel stays under the pointer from step to step."""
         self._controls, state, in_call = controls, controls.state, controls.in_call()
         active = in_call or controls.running() or controls.live_agents() > 0
-        stage = in_call or (controls.run, active or (state.progress, state.max_cost))
+        self._warned &= self._unsaved()
+        stage = in_call or (controls.run, active or (state.progress, state.max_cost, self._warned))
         if stage != self._stage:
             self._stage = stage
             self._replace([self._cancel()] if active else self._after_run())
@@ -67,7 +71,17 @@ class RunButtons:
             self._cap = maker.field("none", widgets.Text).add_class("nba-cap")
             self._cap.description, self._cap.value = "Cap, $", self._suggested()
             found.insert(0, self._cap)
-        return [*found, maker.button("Close", self._dismiss, "nba-new")]
+        if controls.abandoned_batches():
+            found.append(maker.button("Cancel", controls.cancel, "nba-new"))
+        if self._warned:
+            return [*found, maker.button("Discard and close", self._dismiss, "nba-new")]
+        return [*found, maker.button("Close", self._close, "nba-new")]
+
+    def _close(self) -> None:
+        if self._unsaved():
+            self._warned = True
+            raise AgentsError("An edit under Results is not saved. Save it, or discard it.")
+        self._dismiss()
 
     def _used(self) -> float:
         return self._controls.job.counted()

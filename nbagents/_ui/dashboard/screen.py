@@ -63,7 +63,7 @@ class Screen:
         if clickable:
             from nbagents._ui.dashboard.panel import Dashboard
 
-            self._dashboard = Dashboard(controls, self._perform, self.close, hint)
+            self._dashboard = Dashboard(controls, self._perform, self._close, hint)
         self._output = Output(self._dashboard and self._dashboard.root)
 
     def owns(self, comm_id: str) -> bool:
@@ -130,6 +130,14 @@ class Screen:
             return True
 
     def close(self, summary: Bundle | None = None) -> None:
+        """Leave only the summary. With an edit that is not saved, it stays until it is closed."""
+        with self._lock:
+            if self._dashboard and self._dashboard.unsaved:
+                self._ends = self._passing = False
+            else:
+                self._close(summary)
+
+    def _close(self, summary: Bundle | None = None) -> None:
         with self._lock:
             if self._closed:
                 return

@@ -39,10 +39,11 @@ _PLAIN = {
 }
 
 
-def heading(agent: AgentInfo, item: str) -> str:
+def heading(agent: AgentInfo, item: str, job: str) -> str:
     usage = f"{agent.input_tokens:,} tokens in, {agent.output_tokens:,} out"
     facts = [markup.short(item, 60), usage, markup.money(agent.cost), markup.text(agent.id)]
     facts.insert(0, agent.fork_of and f"fork of {markup.short(agent.fork_of, 40)}")
+    facts.insert(0, job and f"in job {markup.text(job[:8])}")
     return (
         f'<div class="nba-row"><b style="flex: none">'
         f"{markup.text(markup.agent_name(agent.nickname, agent.role))}</b> "
