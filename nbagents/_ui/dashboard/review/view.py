@@ -9,12 +9,12 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from nbagents._core.errors import AgentsError
 from nbagents._core.field_classes import Group
 from nbagents._jobs.links.job import LinkJob
 from nbagents._jobs.live_job import LiveJob
 from nbagents._ui import markup, reviews
 from nbagents._ui.controls import Controls
+from nbagents._ui.dashboard import row_agents
 from nbagents._ui.dashboard.results import Results, tally_of
 from nbagents._ui.dashboard.review.chart import Chart
 from nbagents._ui.dashboard.review.columns import Columns
@@ -205,12 +205,7 @@ class Review:
 
     def _to_agent(self) -> None:
         if opened := self._opened:
-            job, row = self._listing.tally.with_agent(opened.row)
-            agents = reversed(job.state.agents)
-            agent = next((a for a in agents if a.row == row and a.leads_row), None)
-            if agent is None:
-                raise AgentsError(f"No agent of this job worked on {opened.item}.")
-            self._open_agent(agent.id, job)
+            self._open_agent(*row_agents.find(*self._listing.tally.with_agent(opened.row)))
 
     def _say(self, text: str, tone: str) -> None:
         code = f"<code>{markup.text(self._controls.result_source())}</code>"
