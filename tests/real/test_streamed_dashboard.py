@@ -228,6 +228,6 @@ def test_another_process_shows_the_totals_and_reads_no_source(board, server, fol
     board.sees("has not read the rows")
     shown = board.text()
     assert re.search(r"4 completed 0 reused 1 failed .*out.parquet.* 1 row-2: ", shown)
-    assert "agent" not in shown.replace("nbagents", "").lower()
+    assert board.entries() == []
     nbagents.job(job_id).show()
     assert capsys.readouterr().out.endswith("out.parquet.\n")
