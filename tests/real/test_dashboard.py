@@ -243,7 +243,7 @@ def test_reused_agents_an_unsaved_edit_and_a_verb_of_several_jobs(lab, server):
         f"first = out.agents.job; {MAP.replace('df', 'df[:2]')}; nbagents.configure()",
         "job = df[1:].agents.submit('{text}', output_schema={'ok': bool})",
         "first.delete(); print('deleted')",
-        "for n in range(9): df[:1].agents.map(f'{n} {{text}}')\nprint('done')",
+        "nbagents._ui.notebook._IDLE_SCREENS = 1; df[:1].agents.map('B {text}'); print('done')",
         "df.agents.evaluate({n: n + ' {text}' for n in 'ABCD'}, truth='ok', "
         "output_schema={'ok': bool})",
     )
@@ -275,7 +275,7 @@ def test_reused_agents_an_unsaved_edit_and_a_verb_of_several_jobs(lab, server):
     answer.select_option(index=1 - answer.evaluate("box => box.selectedIndex"))
     button(view, "Close").click()
     shows(view, "An edit under Results is not saved")
-    lab.run(3)  # It opens more dashboards than are kept.
+    lab.run(3)  # It opens one dashboard more than is kept.
     shows(lab.output(3), "done")
     button(view, "Discard and close").click()
     expect(button(view, "Open dashboard")).to_be_visible()

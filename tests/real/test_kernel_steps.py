@@ -152,6 +152,18 @@ def test_match_ends_on_the_job_whose_rows_can_be_corrected(page):
     assert re.search(f"job {cell.printed.strip()} .* Step 1 All 2 steps", page.text())
 
 
+def test_each_verb_shows_one_dashboard_and_folds_it_if_its_result_is_elsewhere(page, server):
+    def side(call):
+        cell = page.run(f"out = {call}")
+        assert [WIDGET in bundle for bundle in cell.displays] == [False, True], call
+        return page.models[page.find(_options_labels=["Results", "Agents", "Fold"])]["index"]
+
+    assert [name for name, call in CALLS.items() if side(call) != 2] == ["match"]
+    server.script = None
+    assert side("lamps.agents.rank('Brightest? {text}')") == 2
+    assert side("df.agents.filter('Lit? {text}')") == side("df.agents.pilot('{text}', n=2)") == 0
+
+
 def test_under_nbclient_each_call_saves_one_summary(server, held):
     cells = [SETUP, *(f"out = {call}" for call in [*CALLS.values(), EVALUATE])]
     cells.append("print(sorted(nbagents.jobs().cost.round(2).tolist()))")
