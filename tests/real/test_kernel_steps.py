@@ -155,12 +155,14 @@ def test_match_ends_on_the_job_whose_rows_can_be_corrected(page):
 def test_each_verb_shows_one_dashboard_and_folds_it_if_its_result_is_elsewhere(page, server):
     def side(call):
         cell = page.run(f"out = {call}")
-        assert [WIDGET in bundle for bundle in cell.displays] == [False, True], call
+        assert sum(WIDGET in bundle for bundle in cell.displays) == 1, call
+        assert len(re.findall(r"job \w{8} ", cell.summary)) == 1, cell.summary
         return page.models[page.find(_options_labels=["Results", "Agents", "Fold"])]["index"]
 
     assert [name for name, call in CALLS.items() if side(call) != 2] == ["match"]
     server.script = None
-    assert side("lamps.agents.rank('Brightest? {text}')") == 2
+    page.run("from nbagents.testing import ScriptedModel as Judge")
+    assert side("lamps.agents.rank('Best?', model=Judge(lambda turn: sorted(turn.rows)))") == 2
     assert side("df.agents.filter('Lit? {text}')") == side("df.agents.pilot('{text}', n=2)") == 0
 
 

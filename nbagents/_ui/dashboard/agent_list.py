@@ -17,7 +17,7 @@ from nbagents._ui.dashboard.roster import Rosters, in_families, is_live
 from nbagents._ui.widgets import Widgets
 
 # Each entry that is made or changed costs a message, and the page takes only so many a second.
-_AT_FIRST, _EACH_SECOND, _MOST = 20, 8, 50
+_AT_FIRST, _WHILE_RUNNING, _EACH_SECOND, _MOST = 20, 8, 4, 50
 _KEPT = 150  # entries, with those off the list, for which a click may still be on its way
 
 
@@ -59,8 +59,7 @@ class AgentList:
     def refresh(self, *, at_once: bool) -> None:
         if at_once or time.monotonic() - self._drawn_at > 1:
             self._drop_gone()
-            grows = self._listed or self._state.status == "running"
-            self._add(_EACH_SECOND if grows else _AT_FIRST)
+            self._add()
             self._draw(_KEPT if at_once else _EACH_SECOND)
 
     def mark(self, agent: AgentInfo | None) -> None:
@@ -91,10 +90,12 @@ class AgentList:
             pick = functools.partial(self._pick_row, row)
             self._reused = [self._maker.button(text, pick, "nba-entry")]
             self._buttons[self._reused[0].model_id] = self._reused[0]
-        self._add(_EACH_SECOND if self._state.status == "running" else _AT_FIRST)
+        self._add()
         self._draw(_KEPT, asked=True)
 
-    def _add(self, most: int) -> None:
+    def _add(self) -> None:
+        at_first = _WHILE_RUNNING if self._state.status == "running" else _AT_FIRST
+        most = _EACH_SECOND if self._listed else at_first
         found, order = self._roster.find(self._search.value, self._chosen), [*self._listed.values()]
         wanted = {agent.id for agent in found if self._search.value or is_live(agent)}
         wanted |= {agent.parent for agent in (*found, *order) if agent.parent and is_live(agent)}

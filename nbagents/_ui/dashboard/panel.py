@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -82,7 +83,7 @@ class Dashboard:
         self._progress = maker.html(classes="nba-progress")
         # Notes come and go in a line that is kept for them, and notices last, so nothing moves.
         self._notes, self._notices = maker.html(classes="nba-notes"), maker.html()
-        self._problem = ""
+        self._problem, self._titled_at = "", 0.0
         sheets = style.BASE + style.WIDGETS + switch.SHEET + places.SHEET
         self._sheet = maker.html(sheets + (hint and markup.note(hint, "idle")))
         top = maker.line(
@@ -117,16 +118,18 @@ class Dashboard:
 
     def refresh(self, results: Results, *, at_once: bool, clicks_wait: bool) -> None:
         controls, state = self._controls, self._controls.state
-        self._title.value = overview.expiring(state, overview.title(controls, brief=True))
+        running = controls.running()
+        if at_once or not running or time.monotonic() - self._titled_at > 1:  # to save messages
+            self._titled_at = time.monotonic()
+            self._title.value = overview.expiring(state, overview.title(controls, brief=True))
+            self._switch.count(controls.live_agents())
         self._buttons.refresh(controls)
-        self._switch.count(controls.live_agents())
         self._progress.value = overview.expiring(state, overview.progress(controls))
         self._notices.value = overview.notices(state)
         self._draw_notes(clicks_wait=clicks_wait)
         # A follow-up may outlast its step, and ask.
         asking = (one for body in self._bodies.values() for one in body.controls.requests())
         self._requests.refresh([*dict.fromkeys(asking)])
-        running = controls.running()
         if not (running and self.maker.crowded()):
             self._body.refresh_results(results, at_once=at_once)
         if not (running and self.maker.crowded()):
