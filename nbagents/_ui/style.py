@@ -114,7 +114,7 @@ WIDGETS = sheet("""
 .nba-brief .nba-bar { display: inline-flex; width: 48px; margin: 0 4px 0 0 }
 .nba .nba-progress .nba-bar { margin: 8px 0 6px }
 @media (max-width: 999px) {
-  .nba-brief .nba-bar { display: none }
+  .nba-brief .nba-bar, .nba-top .nba-id { display: none }
   .nba .nba-buttons:has(> :nth-child(2)) { order: 1; flex-basis: 100% } }
 @media (min-width: 1200px) {
   .nba-progress .nba-figures { display: grid; grid-template-columns: auto minmax(0, 1fr) }

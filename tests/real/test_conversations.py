@@ -180,6 +180,9 @@ lead = nbagents.chat(tools=[refund])
     def card(view, name):
         return view.locator(".nba-request", has_text=f"Approval needed in {name}")
 
+    # While a new page takes no clicks, Playwright tries again with Send at the window's very top.
+    button(chat, "Send").click(trial=True)
+    button(chat, "Send").evaluate("send => send.scrollIntoView({block: 'end'})")
     send(chat, "First")
     approve = button(card(chat, "Main"), "Approve")
     expect(approve).to_be_in_viewport()
