@@ -57,6 +57,7 @@ class JobData(TypedDict):
     error: NotRequired[str | None]
     cause: NotRequired[str]  # of a pause, for code to test: "cap", or by default "interrupt"
     called: NotRequired[bool]  # A call has started this run, and not a resume or a retry.
+    left_out: NotRequired[int]  # the pending rows that this run will not ask
 
 
 class TermsData(TypedDict):

@@ -125,7 +125,7 @@ class JobState:
         self._total, self._counts = size, [size, 0, 0, 0]
         self._counted: Json = {}  # of the rows that a streamed job's parts hold
         self.last_ended_at = info.created_at  # of any row
-        self._reused = self._skipped = self._ran = self._requests = 0
+        self._reused = self._skipped = self._ran = self._left_out = self._requests = 0
         self._input = self._output = self._cached = 0
         self._priced = True
         self.longest_reply = 0  # tokens
@@ -145,7 +145,8 @@ class JobState:
         active = self.status == "running"
         elapsed = (time.time() if active else self.updated_at) - self.started_at
         rate = self._ran / elapsed if self._ran and elapsed > 0 else None
-        eta = (pending + running) / rate if rate and active and not self.batches.out else None
+        left = max(0, pending + running - self._left_out)
+        eta = left / rate if rate and active and not self.batches.out else None
         counts = self._total, completed, self._reused, failed, running, pending
         return Progress(*counts, rate, eta, self._skipped)
 
@@ -301,6 +302,7 @@ class JobState:
         self.called_at = event.at if event.data.get("called") else self.called_at
         if event.data["status"] == "running":
             self.started_at, self._ran, self._notices = event.at, 0, []
+            self._left_out = event.data.get("left_out", 0)
         elif self._counted:  # Its process may have died with rows under way.
             self._counts[PENDING], self._counts[RUNNING] = sum(self._counts[:COMPLETED]), 0
         self.status = event.data["status"]

@@ -282,7 +282,9 @@ def restart(
             answers = reuse.answers_for(plan, job.state, job.template, others, True)
         plan.task.before_run()
         work = job.own_work(status) or _work(plan, plan.executor())
-        job.start(work, answers, rows, outdated=old, chosen=True)
+        own = sum(job.state.statuses[row] == PENDING for row in rows)
+        left_out = job.state.progress.pending - own if rows or status == FAILED else 0
+        job.start(work, answers, rows, outdated=old, chosen=True, left_out=left_out)
         registry.started(job)
     return True
 

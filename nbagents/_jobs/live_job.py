@@ -127,10 +127,12 @@ class LiveJob:
         called: bool = False,
         outdated: Mapping[int, Answer] | None = None,
         chosen: bool = False,
+        left_out: int = 0,
     ) -> None:
         """Have ``work`` run ``rows``, less those with ``answers``. None is all of them.
 
         ``outdated`` has what they had before: answers too old, or ``chosen`` to be replaced.
+        ``left_out`` counts the pending rows that are no part of this run.
         """
         with self.file.lock:
             if self.running:
@@ -138,7 +140,7 @@ class LiveJob:
             writer = self.file.acquire(self.state)
             emit = Emitter(writer.record)
             try:
-                emit("job", status="running", called=called)
+                emit("job", status="running", called=called, left_out=left_out)
                 plan, begun = self.plan(), set[str]()
                 if rows != [] and plan.config.takes_turns:
                     begun = self.environment.store.ask(lookups.begun, plan.identities)

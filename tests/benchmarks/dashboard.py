@@ -67,7 +67,7 @@ def table_actions(page):
         page.set(widget, index=at)
 
     actions = (
-        lambda: choose(""),
+        lambda: choose("billing"),
         lambda: page.click("Next page"),
         lambda: page.type("Search the rows", "row-7"),
         lambda: page.click("Next page"),

@@ -300,7 +300,8 @@ def test_double_clicks_a_new_cap_and_a_busy_kernel(lab, server):
     call = """model = nbagents.OpenAIModel("standin", price=(1000, 0))
 job = df.agents.submit("{text}", output_schema={"ok": bool}, model=model, max_cost=5,
                        max_concurrency=1)"""
-    lab.open(FRAME, call, "import time; time.sleep(600)")
+    eta = "now = job.progress; print('The ETA is for', round(now.eta * now.rate), 'row')"
+    lab.open(FRAME, call, "import time; time.sleep(600)", eta)
     lab.run_all()
     view = lab.output(1)
     shows(view, "Another cell is running")
@@ -317,3 +318,15 @@ job = df.agents.submit("{text}", output_schema={"ok": bool}, model=model, max_co
     shows(view, "of $9.00")
     shows(view, ".to_frame()")
     assert [seen.prompt for seen in server.requests].count("ROW-0") == 2
+
+    refused |= {"ROW-3", "ROW-4"}
+    gate.limit = 5
+    view.get_by_label("Cap, $").fill("99")
+    button(view, "Resume").click()
+    shows(view, "2 failed 1 running")
+    button(view, "Cancel").click()
+    gate.limit = 4
+    button(view, "Retry failed").click()
+    shows(view, "1 failed 1 running 55 pending")
+    lab.run(3)  # The page gives up its ETA after a few still seconds, so this asks for it.
+    shows(lab.output(3), "The ETA is for 1 row")
