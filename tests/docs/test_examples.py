@@ -88,5 +88,5 @@ def test_links_in_the_docs_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES[0].read_text(), re.MULTILINE)
+    listed = re.findall(r"\]\(docs/(.*?)\)", PAGES[0].read_text().partition("## Docs")[2])
     assert sorted(listed) == sorted(page.name for page in PAGES[1:])

@@ -104,7 +104,7 @@ class Dashboard:
     @property
     def unsaved(self) -> bool:
         reviews = (vars(body).get("review") for body in self._bodies.values())
-        return any(getattr(review, "unsaved", False) for review in reviews)
+        return any(review.unsaved for review in reviews if review)
 
     def unfold(self, *, to_agents: bool = False) -> None:
         agents = to_agents or self._controls.is_conversation
@@ -158,6 +158,8 @@ class Dashboard:
             if into := self._controls.into:
                 text = f"A table that you read before does not change. The new one is in {into}"
                 return "" if self._controls.can_resume() else markup.note(text, "ok")
+            if self._controls.state.info.composed:
+                return markup.note("A frame from before does not change. Run the call again.", "ok")
             code = self._controls.result_source()
             return markup.note(f"A frame from before does not change. The new one is {code}", "ok")
         return ""

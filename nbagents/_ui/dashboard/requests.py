@@ -111,7 +111,7 @@ class _Card:
         reason = maker.field("Reason for denying (optional)").add_class("nba-reason")
 
         def button(text: str, action: Action, classes: str = "") -> Any:
-            return maker.button(text, functools.partial(decide, self, action), classes)
+            return maker.submit(text, functools.partial(decide, self, action), classes)
 
         verb = "Answer" if self._answer or request.schema else "Approve"
         self._buttons = [
@@ -159,4 +159,5 @@ def _about(request: Approval) -> str:
         f'<span class="nba-muted nba-clip">{markup.short(request.item_id)}</span></div>'
         f"{markup.folded(request.title)}"
         f"{'' if repeated else markup.in_full(request.detail, diff=request.kind == 'patch')}"
+        f'<div class="nba-muted">“For the whole job” covers {markup.text(request.covers)}.</div>'
     )

@@ -63,9 +63,9 @@ class RunButtons:
         found, self._cap = [], None
         if controls.can_resume():
             resume = self._starter(controls.resume)
-            found.append(maker.button("Resume", resume, "nba-primary nba-new"))
+            found.append(maker.submit("Resume", resume, "nba-primary nba-new"))
         if state.progress.failed:
-            found.append(maker.button("Retry failed", self._starter(controls.retry), "nba-new"))
+            found.append(maker.submit("Retry failed", self._starter(controls.retry), "nba-new"))
         asks = state.progress.pending or state.progress.failed  # Writing the output costs nothing.
         if asks and (state.max_cost is not None or state.usage.cost):
             self._cap = maker.field("none", widgets.Text).add_class("nba-cap")
