@@ -171,6 +171,7 @@ lead = nbagents.chat(tools=[refund])
         "print(lead.send('Second'))",
         "lead.send('Refund')",
         "print(nbagents.job(open('id').read()).send('Main', 'Hello'))",
+        "nbagents.job(open('id').read()).show()",
     )
     lab.run(0)
     lab.run(1)
@@ -205,12 +206,13 @@ lead = nbagents.chat(tools=[refund])
     expect(decisions).to_have_count(2)  # only the lead's own
 
     lab.run(3)
-    expect(card(lab.output(3), "Main")).to_be_visible()
+    expect(card(lab.output(3), "Main")).to_contain_text("covers every call of refund")
     button(lab.output(3), "Cancel").click()
     expect(lab.output(3)).to_contain_text("AgentsError: The message to Main was cancelled")
     expect(status).to_have_text("cancelled")
     send(chat, "Fail")
     expect(status).to_have_text("failed")
+    assert "this turn was cancelled" in server.requests[-1].messages[-2]["content"]
 
     lab.restart()
     lab.run(4)
@@ -218,3 +220,6 @@ lead = nbagents.chat(tools=[refund])
     lab.run(0)
     lab.run(4)
     expect(lab.output(4)).to_contain_text("Done with Hello")
+    lab.run(5)
+    lab.turn_to("Results", 5)
+    expect(lab.output(5).locator(".nba-results")).to_contain_text(re.compile("Second.*First"))
