@@ -367,7 +367,7 @@ class Job:
                 raise AgentsError("Give correct() a frame, or one item id with its fields.")
             values = corrected_frame.changes(self._job, item_id)
         else:
-            values = {self._job.row_of(plain(item_id)): plain(fields)}
+            values = {self._job.row_of(plain(item_id), self._reached_through): plain(fields)}
         reviews.correct(self._job, values)
 
     def send(self, agent: str, message: str) -> str:

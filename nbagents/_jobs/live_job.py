@@ -339,7 +339,8 @@ class LiveJob:
             self._corrected = notes, job_corrections.read(self.state, store)
         return self._corrected[1]
 
-    def row_of(self, item_id: object) -> int:
+    def row_of(self, item_id: object, frame: pd.DataFrame | None = None) -> int:
+        """``frame`` is the one through which the user has reached the job, if it has changed."""
         if str(item_id) not in self.state.items.ids:
             raise no_item(item_id)
         return self.state.items.ids.index(str(item_id))

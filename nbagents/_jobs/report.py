@@ -52,7 +52,8 @@ def headline(state: JobState) -> str:
 
 def warning(state: JobState, placed: Mapping[str, str], applied: Applied) -> str:
     """Return all that a user must be told when a job ends, or nothing."""
-    progress, prefix = state.progress, state.info.layout["prefix"]
+    # The user gets the verb's columns, and not those of a job that it has composed.
+    progress, prefix = state.progress, "" if state.info.composed else state.info.layout["prefix"]
     parts, reuses = [], state.goes_on
     if progress.pending:
         parts.append(

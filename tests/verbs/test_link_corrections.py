@@ -115,7 +115,7 @@ def test_dedupe_joins_any_two_rows_and_takes_one_out_of_its_group():
     job.correct(4, duplicates=[3])
     out = frame.agents.dedupe(SAME, candidates=2)
     assert out.duplicate_group.tolist() == [0, 0, 1, 2, 2, 2]
-    assert sorted(out.agents.audit("duplicate_group").sample.index) == [1, 2, 5]
+    assert sorted(out.agents.audit("duplicate_group").sample.index) == [0, 1, 5]
     assert list(out.agents.dedupe(SAME, candidates=2)) == list(out)
 
 
@@ -157,3 +157,29 @@ def test_the_numbered_picks_of_format_2_become_links(folder, pruned):
     assert released_links.matched(grown, "A spare part?").match_index.tolist() == [0, 1, 2]
     assert released_links.deduped().duplicate_group.tolist() == [0, 1, 2]
     assert '"pick"' not in (folder / ".nbagents/corrections.jsonl").read_text()
+
+
+def test_dedupe_names_rows_by_id_chains_corrections_and_sets_one_of_equal_rows_apart():
+    names = ["Ann 100", "Ann 100", "Ann Lee 100", "Bo 200", "Cy 300", "Di 400"]
+    frame = pd.DataFrame({"name": names, "id": range(1, 7)})
+    job = frame.agents.dedupe(SAME, id_column="id").agents.job
+    for item, others in (2, []), (4, [5]), (5, [6]):
+        job.correct(item, duplicates=others)
+    assert frame.agents.dedupe(SAME, id_column="id").duplicate_group.tolist() == [0, 1, 0, 2, 2, 2]
+
+
+def test_a_label_of_a_renumbered_frame_is_refused():
+    left, right = tables(3)
+    linked = left.agents.match(right, SAME)
+    with pytest.raises(AgentsError, match="not the row that had this label"):
+        linked.reset_index(drop=True).agents.job.correct(2, match_index=None)
+    with pytest.raises(AgentsError, match="many=True"):
+        linked.agents.job.correct(2, match_index=["r0", "r1"])
+
+
+def test_the_labels_of_duplicates_hold_in_any_order_of_the_table():
+    names = [f"{form} {100 + n}" for n in range(8) for form in ("Lee", "Ann", "Mrs")]
+    marked = pd.DataFrame({"name": names}).agents.dedupe(SAME, candidates=30)
+    audit = marked.agents.audit("duplicate_group", n=12)
+    audit.record(pd.Series(True, audit.sample.index))
+    assert marked[::-1].agents.audit("duplicate_group", n=12).accuracy().labels == 12

@@ -148,7 +148,7 @@ def test_a_row_without_an_answer_is_never_called_unique():
         out = pd.DataFrame({"name": names}).agents.dedupe(SAME)
     assert out.is_duplicate.tolist() == [pd.NA, True, pd.NA, pd.NA]
     assert out.duplicate_group.tolist() == [0, 0, pd.NA, pd.NA]
-    assert out.agents.audit("duplicate_group").sample.name.tolist() == ["Ann 100"]
+    assert out.agents.audit("duplicate_group").sample.name_other.tolist() == ["Ann 100"]
 
 
 def test_many_is_true_or_false_and_a_trimmed_match_exports_no_job(server):
@@ -200,3 +200,18 @@ def test_one_of_two_equal_rows_is_corrected_and_a_second_run_replaces_the_first(
     assert list(out.agents.match(right, SAME)) == list(out)
     with pytest.warns(AgentsWarning, match="this match is in 'match_index_match'"):
         out[1:3].agents.match(right, "Is it alike?", on="name")
+
+
+def test_further_left_rows_change_no_rows_candidates(server):
+    left, right = tables(120)
+    left[:6].agents.match(right, SAME, on="name", candidates=4)
+    left.agents.match(right, SAME, on="name", candidates=4)
+    assert len(server.requests) == 120
+
+
+def test_blocks_that_pandas_calls_equal_are_one():
+    left, right = tables(2)
+    noon = pd.Timestamp("2026-01-01 12:00", tz="UTC")
+    right = right.assign(at=noon.tz_convert("Europe/Oslo"), new=1)
+    out = left.assign(at=noon, new=True).agents.match(right, SAME, block=["at", "new"])
+    assert out.match_index.tolist() == ["r0", "r1"]

@@ -1,5 +1,6 @@
 """The search for the candidates that match and dedupe show to the model."""
 
+import functools
 import random
 import re
 import shutil
@@ -154,7 +155,8 @@ def test_a_releases_matches_are_kept_and_its_unmatched_rows_asked_again(
     left, right = (pd.DataFrame({"title": titles, "text": prose(size)}) for size in (150, 40))
     server.script = same_title
     with monkeypatch.context() as release, warnings.catch_warnings(action="ignore"):
-        release.setattr("nbagents._verbs.match.records._short", lambda _: None)
+        as_released = functools.partial(Search, as_released=True)
+        release.setattr("nbagents._verbs.match.choosing.Search", as_released)
         unmatched = left.agents.match(right, SAME).match_index.isna().sum()
     assert 0 < unmatched < 60
     server.requests.clear()

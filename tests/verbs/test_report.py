@@ -277,6 +277,23 @@ def test_summaries_cite_their_rows_and_cost_what_was_paid(priced):
     assert "Cost $0.01 " in read(tickets(), summaries=both[0])
 
 
+def test_a_summary_or_an_error_brings_back_nothing_that_the_frame_has_dropped(priced):
+    out = tickets().agents.map(TASK, output_schema=TEAMS, id_column="email")
+    summary = out.agents.reduce("What goes wrong? {body}")
+    for less, hidden in (
+        (out.drop(columns="body"), "order 0"),
+        (out.assign(body="[redacted]"), "order 0"),
+        (out[1:], "order 0"),
+        (out.drop(columns="email"), "example.org"),
+    ):
+        assert hidden in out.agents.report("all.html", summaries=summary).read_text()
+        assert hidden not in less.agents.report("less.html", summaries=summary).read_text()
+    priced.script = lambda seen: {"why": "Charged thrice, order 0"}
+    failed = tickets(1).agents.map(TASK, output_schema={"why": Quote})
+    assert "thrice" in failed.agents.report("all.html").read_text()
+    assert "thrice" not in failed.drop(columns="body").agents.report("less.html").read_text()
+
+
 def test_after_a_restart_a_prune_and_a_delete(priced):
     out = tickets().agents.map(TASK, output_schema=TEAMS)
     out.to_pickle("out.pickle")

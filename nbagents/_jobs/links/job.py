@@ -7,13 +7,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from nbagents._core.errors import AgentsError, suggest
 from nbagents._core.values import Json
 from nbagents._jobs.links import prompt
 from nbagents._jobs.links.corrections import Correction, Found, LinkNotes, has_own_ids, is_dedupe
 from nbagents._jobs.links.targets import Target, Targets
 from nbagents._jobs.live_job import LiveJob, no_item
-from nbagents._tables import corrections, given_values, matching
+from nbagents._tables import cells, corrections, given_values, matching
 
 
 class LinkJob(LiveJob):
@@ -41,7 +43,7 @@ class LinkJob(LiveJob):
         return "duplicates" if is_dedupe(self.state) else "match_index"
 
     def candidates(self, row: int) -> list[Target]:
-        return [*map(self.targets.with_text, self._texts(row))]
+        return [*self._twins(row), *map(self.targets.with_text, self._texts(row))]
 
     def picked(self, row: int) -> list[Target] | None:
         """Return the model's own links, or None if it has given no answer that can be used."""
@@ -50,7 +52,8 @@ class LinkJob(LiveJob):
         numbers, texts = prompt.numbers_in(json.loads(result).get(prompt.FIELD)), self._texts(row)
         if max(numbers, default=0) > len(texts):
             return None
-        return [self.targets.with_text(texts[number - 1]) for number in dict.fromkeys(numbers)]
+        picked = (self.targets.with_text(texts[number - 1]) for number in dict.fromkeys(numbers))
+        return [*self._twins(row), *picked]
 
     def linked(self, row: int) -> Sequence[Target] | None:
         """Return a row's links with its correction on top."""
@@ -105,32 +108,69 @@ class LinkJob(LiveJob):
         texts = {target.text for target in chosen}
         return Correction(chosen, [target for target in shown if target.text not in texts])
 
-    def row_of(self, item_id: object) -> int:
+    def row_of(self, item_id: object, frame: pd.DataFrame | None = None) -> int:
         """Without an ``id_column``, a row's index label names it too."""
-        items = self.state.items
-        if (isinstance(item_id, str) and item_id in items.ids) or has_own_ids(self.state):
+        items, label = self.state.items, matching.comparable(item_id)
+        if (isinstance(item_id, str) and item_id in items.ids) or self._has_own_ids:
             return super().row_of(item_id)
-        labels = matching.of_job(self.state)[matching.INDEX]
-        rows = [row for row, label in enumerate(labels) if label == matching.comparable(item_id)]
-        if len(rows) != 1:
+        if not (rows := [row for row, own in enumerate(self._labels) if own == label]):
             raise no_item(item_id)
+        if len(rows) > 1:
+            raise AgentsError(
+                f"{len(rows):,} rows have the index label {item_id!r:.80}. Name the row by its id "
+                "in job.items(), or run the call with an id_column."
+            )
+        if frame is not None:
+            _check_not_renumbered(frame, label, json.loads(items.rows[rows[0]]))
         return rows[0]
 
+    @functools.cached_property
+    def _has_own_ids(self) -> bool:
+        return has_own_ids(self.state)
+
+    @functools.cached_property
+    def _labels(self) -> Sequence[str]:
+        return matching.of_job(self.state)[matching.INDEX]
+
     def _labelled(self, value: Any) -> list[Target]:
-        values = (
-            [] if value is None else value if self.many and isinstance(value, list) else [value]
-        )
-        with_label = self.targets.with_label
-        return [*dict.fromkeys(v if isinstance(v, Target) else with_label(v) for v in values)]
+        if isinstance(value, list) and not (self.many or self.targets.has_label(value)):
+            raise AgentsError(f"{value!r:.80} names no one row. A list of rows needs many=True.")
+        listed = value if self.many and isinstance(value, list) else [value] * (value is not None)
+        named = self._own if is_dedupe(self.state) else self.targets.with_label
+        return [*dict.fromkeys(v if isinstance(v, Target) else named(v) for v in listed)]
+
+    def _own(self, item_id: object) -> Target:
+        return self._record(self.row_of(item_id))
+
+    def _record(self, row: int) -> Target:
+        return self.targets.with_text(json.loads(self.state.items.rows[row])[prompt.RECORD])
+
+    def _twins(self, row: int) -> list[Target]:
+        """In one table, the rows that read exactly alike are linked without a question."""
+        own = self._record(row)
+        return [own] if is_dedupe(self.state) and len(own.rows) > 1 else []
 
     def _numbered(self, row: int, value: Any) -> list[Target]:
-        info, offered = self.state.info, self.candidates(row)
+        info, offered = self.state.info, self._texts(row)
         pick = given_values.read(corrections.field_of(info, prompt.FIELD), value)
         corrections.check(info, prompt.FIELD, pick)
         if (highest := max(numbers := prompt.numbers_in(pick), default=0)) > len(offered):
             item = self.state.items.ids[row]
             raise AgentsError(f"{item!r} has no candidate {highest}: it has {len(offered)}.")
-        return [offered[number - 1] for number in dict.fromkeys(numbers)]
+        picked = (self.targets.with_text(offered[number - 1]) for number in dict.fromkeys(numbers))
+        return [*self._twins(row), *picked]
 
     def _texts(self, row: int) -> list[str]:
         return prompt.candidates_in(json.loads(self.state.items.rows[row]))
+
+
+def _check_not_renumbered(frame: pd.DataFrame, label: str, row: Json) -> None:
+    named = frame.set_axis(cells.headers(frame), axis=1)
+    read = [name for name in prompt.columns_read(row) if name in named]
+    theirs, ours = matching.of_frame(named, read), [matching.comparable(row[n]) for n in read]
+    for at, own in enumerate(theirs[matching.INDEX]):
+        if own == label and [theirs[name][at] for name in read] != ours:
+            raise AgentsError(
+                f"The frame's row {label} is not the row that had this label in the call, so "
+                "nothing was corrected. Use the frame as the call returned it, or an id_column."
+            )

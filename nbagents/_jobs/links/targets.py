@@ -48,6 +48,9 @@ class Targets:
             "asks nothing twice, and correct its job."
         )
 
+    def has_label(self, label: Any) -> bool:
+        return False
+
     def label(self, target: Target) -> Any:
         """Return the index label of a target that is one row, and otherwise None."""
         return None
@@ -103,6 +106,9 @@ class TableTargets(Targets):
                 "without repeats, and run the call again."
             )
         return self._at(rows[0])
+
+    def has_label(self, label: Any) -> bool:
+        return matching.comparable(plain(label)) in self._by_label
 
     def label(self, target: Target) -> Any:
         return self._labels[target.rows[0]] if len(target.rows) == 1 else None

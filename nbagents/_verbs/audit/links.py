@@ -77,9 +77,13 @@ class LinkAudit(Audit):
     ) -> None:
         n, seed = checked(n, seed, labels, sampling, coder)
         self._job_id, self._left = links.get("job", frame.attrs[ATTRS_KEY]["job"]), links["left"]
-        pairs = side_by_side(frame, links)
-        self._claims = _Claims(pairs, links["question"], self._job_id, workspace)
-        stored = labels_of(self._claims)
+        found = []
+        # Labels that are given, or that a release stored, are for duplicates in the table's order.
+        for in_order in [True] if "right" in links or labels is not None else [False, True]:
+            pairs = side_by_side(frame, links, in_order=in_order)
+            claims = _Claims(pairs, links["question"], self._job_id, workspace)
+            found.append((pairs, claims, labels_of(claims)))
+        pairs, self._claims, stored = max(found, key=lambda one: len(one[2].read()))
         self._begin(Sample(self._claims, stored, pairs, n, seed, labels, sampling, coder))
 
     def accuracy(self) -> Precision:

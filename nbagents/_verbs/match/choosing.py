@@ -90,11 +90,15 @@ class Chooser:
 
     @functools.cached_property
     def _search(self) -> Search | None:
-        """Building it may run jobs, which embed the texts."""
+        return Search(*self._sides) if self._sides else None
+
+    @functools.cached_property
+    def _sides(self) -> tuple[Side, Side | None] | None:
+        """Building them may run jobs, which embed the texts."""
         if not (self.left.texts and self.right.texts):
             return None
         queries = self._side(self.left, self._embedder)
-        return Search(queries, self._side(self.right, self._embedder) if self._two_tables else None)
+        return queries, self._side(self.right, self._embedder) if self._two_tables else None
 
     def _side(self, records: Records, embedder: Any) -> Side:
         vectors = None
@@ -145,25 +149,24 @@ class Chooser:
         self._store_searches()
         return found
 
-    def matched_by_a_release(self) -> dict[int, list[int]]:
-        """Return the candidates among which an earlier release found a record's single match.
+    def answered_by_a_release(self, *, many: bool) -> dict[int, list[int]]:
+        """Return the candidates that a release gave each record whose answer is stored and sound.
 
-        It searched only the whole text. A match that it found is sound, and is not paid for again.
-        Its "none" is not, since a long column may have kept the match from the candidates.
+        Where a long column may have kept a match from them, only a single match is sound.
         """
         left, size = self.left, self.size
-        if not (self._plan.task.has_releases and (left.short or self.right.short) and self._search):
+        if not (self._plan.task.has_releases and self._sides):
             return {}
-        found = self._search.nearest(range(len(left.texts)), size, short=False).tolist()
-        offered = self._in_order(
-            {r: [at for at in near if at >= 0] for r, near in enumerate(found)}
-        )
+        found = Search(*self._sides, as_released=True).nearest(range(len(left.texts)), size)
+        offered = self._in_order({r: near[near >= 0].tolist() for r, near in enumerate(found)})
         rows = [row for row, record in enumerate(left.of_row) if offered.get(record)]
-        answers = self._prepared(rows, offered, size, False, "").answers()
-        picks = {
-            left.of_row[rows[at]]: json.loads(a.result)[prompt.FIELD] for at, a in answers.items()
-        }
-        return {record: offered[record] for record, pick in picks.items() if pick != prompt.NONE}
+        answers = self._prepared(rows, offered, size, many, "").answers()
+        picks = {left.of_row[rows[at]]: json.loads(a.result) for at, a in answers.items()}
+        if left.short or self.right.short:
+            picks = (
+                {} if many else {r: p for r, p in picks.items() if p[prompt.FIELD] != prompt.NONE}
+            )
+        return {record: offered[record] for record in picks}
 
     def _in_order(self, nearest: Offered) -> dict[int, list[int]]:
         """The search's ranking would sway the model."""

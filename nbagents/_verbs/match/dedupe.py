@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -64,13 +64,15 @@ def dedupe(
         announce(chooser.jobs.latest)
 
     corrections, models = chooser.corrections(job), group
+    alone = {row for row, one in corrections.items() if _leaves_twins(row, one)}
     if corrections:
+        of_records = {row: one for row, one in corrections.items() if row not in alone}
         votes, choices = (
-            _corrected(records, votes, group, corrections),
+            _corrected(records, votes, group, of_records),
             settled(choices, corrections),
         )
         group = groups(len(records.texts), votes)
-    numbers = _numbers(records, group)
+    numbers = _numbers(records, group, alone)
     unknown = pd.Series([c.picked is None and c.status != "skipped" for c in choices], dtype=bool)
     later = numbers.duplicated()
     # A row without an answer is known only by the links that other rows made to it.
@@ -91,7 +93,7 @@ def dedupe(
         one, other = (frame.index[records.rows[record][0]] for record in min(map(sorted, apart)))
         notices.append(
             f"{len(apart):,} links were left out, such as that of rows {one} and {other}: the "
-            "model's other answers did not bear them out. A correction settles one."
+            "other answers or corrections did not bear them out. A correction settles one."
         )
     if notices:
         warn(" ".join(notices))
@@ -159,16 +161,25 @@ def _corrected(
         )
         joined = {group[other] for other in chosen}
         left |= {(own, group[other]) for other in refused if group[other] not in joined}
-        refused = {other for other in refused if group[other] not in joined - {group[own]}}
+        if chosen:  # It adds or removes links, and leaves those that other people's rows name.
+            refused = {other for other in refused if group[other] == group[own]}
         given |= {(own, other): -BY_A_PERSON for other in refused}
         given |= {(own, other): BY_A_PERSON for other in chosen}
     kept = (pair for pair in votes if left.isdisjoint((a, group[b]) for a, b in (pair, pair[::-1])))
     return {pair: votes[pair] for pair in kept} | given
 
 
-def _numbers(records: Records, group: Sequence[int]) -> pd.Series[int]:
+def _leaves_twins(row: int, correction: Correction) -> bool:
+    """Say if a row is to stand apart even from those that read exactly like it."""
+    return correction.chosen == [] and any(row in one.rows for one in correction.refused)
+
+
+def _numbers(records: Records, group: Sequence[int], alone: Collection[int] = ()) -> pd.Series[int]:
     """Number the rows' groups in the order of the table."""
-    keys = [-1 - row if r == NO_RECORD else group[r] for row, r in enumerate(records.of_row)]
+    keys = [
+        -1 - row if r == NO_RECORD or row in alone else group[r]
+        for row, r in enumerate(records.of_row)
+    ]
     return pd.Series(pd.factorize(pd.Series(keys, dtype=int))[0])
 
 

@@ -63,7 +63,7 @@ def match(
     chooser = Chooser(left, right, call, environment, candidates, embedder)
     with chooser.jobs:
         nearest = chooser.nearest(range(len(left.texts)), chooser.size)
-        nearest |= {} if many else chooser.matched_by_a_release()
+        nearest |= chooser.answered_by_a_release(many=many)
         chosen, job = chooser.choose(nearest, range(len(frame)), chooser.size, many=many)
         choices = list(chosen.values())
         announce(job)

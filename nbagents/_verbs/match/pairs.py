@@ -6,12 +6,14 @@ import json
 import re
 from collections.abc import Hashable
 
+import numpy as np
 import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY
+from nbagents._tables.matching import comparable
 from nbagents._verbs.match.choosing import PAIRS
 from nbagents._verbs.match.dedupe import GROUP, IS_DUPLICATE
 
@@ -24,16 +26,17 @@ def about(frame: pd.DataFrame, column: Hashable) -> Json | None:
     )
 
 
-def side_by_side(frame: pd.DataFrame, links: Json) -> pd.DataFrame:
+def side_by_side(frame: pd.DataFrame, links: Json, *, in_order: bool = False) -> pd.DataFrame:
     """Return a row for each of the model's own links, and a column that claims it.
 
-    That column is named by the question, so labels belong to it.
+    That column is named by the question, so labels belong to it. A duplicate stands beside the
+    least of its group's texts, in any order of the table, or else beside the first ``in_order``.
     """
     named, own = frame.set_axis(cells.headers(frame), axis=1), links.get("by_model")
     needed = {links["by"], *links["left"], *links.get("right", ()), *filter(None, [own])}
     if lacking := needed - set(named.columns):
         raise AgentsError(f"An audit of the links needs the column {min(lacking)!r}.")
-    pairs = _of_match(named, links) if "right" in links else _of_dedupe(named, links)
+    pairs = _of_match(named, links) if "right" in links else _of_dedupe(named, links, in_order)
     if pairs.empty:
         raise AgentsError("The model has linked no rows, so there is nothing to audit.")
     pairs = pairs.assign(**{links["question"]: True})
@@ -41,10 +44,13 @@ def side_by_side(frame: pd.DataFrame, links: Json) -> pd.DataFrame:
     return pairs
 
 
-def _of_dedupe(frame: pd.DataFrame, links: Json) -> pd.DataFrame:
+def _of_dedupe(frame: pd.DataFrame, links: Json, in_order: bool) -> pd.DataFrame:
     by, columns = str(links.get("by_model") or links["by"]), [*map(str, links["left"])]
     frame = frame[frame[by].notna().to_numpy()]
-    later = frame[by].duplicated().to_numpy()
+    texts = [*zip(*(map(comparable, cells.values(frame[name])) for name in columns), strict=True)]
+    order = range(len(frame)) if in_order else sorted(range(len(frame)), key=texts.__getitem__)
+    later = np.empty(len(frame), bool)
+    later[[*order]] = frame[by].iloc[[*order]].duplicated().to_numpy()
     first = frame[~later].set_index(by).loc[frame[by][later], columns]
     first = first.add_suffix("_other").set_axis(frame.index[later])
     return frame.loc[later, columns].assign(**{str(name): first[name].array for name in first})

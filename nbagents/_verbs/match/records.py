@@ -58,13 +58,14 @@ class Records:
                 raise AgentsError(
                     f"{name!r} holds images or PDFs. Use map to get their text first."
                 )
-        values = {name: cells.values(frame[name]) for name in (*columns, *blocking)}
+        values = {name: cells.values(frame[name]) for name in columns}
+        blocks_of = [cells.values(_comparable(frame[name])) for name in blocking]
         found: dict[tuple[str, str, str], list[int]] = {}
         parts: dict[tuple[str, str, str], list[str]] = {}
         for row in range(len(frame)):
             said = {n: line for n in columns if (line := matching.one_line([values[n][row]]))}
             text = " ".join(said[name] for name in keys if name in said)
-            within = [matching.comparable(values[name][row]).strip() for name in blocking]
+            within = [matching.comparable(column[row]).strip() for column in blocks_of]
             if all(within) and not all(empty_cell(values[name][row]) for name in keys):
                 shown = text if len(columns) == 1 else dumps(said)
                 found.setdefault(key := (text, shown, "\0".join(within)), []).append(row)
@@ -101,6 +102,13 @@ def _short(records: Sequence[Sequence[str]]) -> list[str] | None:
         " ".join(filter(None, compress(record, kept))) or " ".join(filter(None, record))
         for record in records
     ]
+
+
+def _comparable(column: pd.Series[Any]) -> pd.Series[Any]:
+    """Values that pandas calls equal are one block: an instant in any zone, or True and 1."""
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return column.dt.tz_convert("UTC")
+    return column.astype("Int64") if pd.api.types.is_bool_dtype(column) else column
 
 
 def _found(given: Any, names: list[str], where: str) -> list[str]:

@@ -37,7 +37,7 @@ class Side:
 class _Spelling:
     """The weighted n-grams of the queries, and the n-grams of the targets with their lengths."""
 
-    def __init__(self, queries: Sequence[str], targets: Sequence[str]) -> None:
+    def __init__(self, queries: Sequence[str], targets: Sequence[str], *, by_queries: bool) -> None:
         try:
             from sklearn.feature_extraction.text import HashingVectorizer
         except ImportError:
@@ -47,23 +47,27 @@ class _Spelling:
         )
         asked = hasher.transform(queries)
         self.targets = asked if targets is queries else hasher.transform(targets)
-        weights = _weights(asked)
+        weights = _weights(asked if by_queries else self.targets)
         self.lengths = np.sqrt(self.targets @ weights)
         self.queries = asked.copy()
         self.queries.data = weights[asked.indices]
 
 
 class Search:
-    """Finds the targets nearest to each query; without targets, the nearest other queries."""
+    """Finds the targets nearest to each query; without targets, the nearest other queries.
 
-    def __init__(self, queries: Side, targets: Side | None) -> None:
+    The weights come from the targets, so further queries change no query's candidates. Release
+    5d9628e took them from the queries and searched only the whole text: ``as_released`` does that.
+    """
+
+    def __init__(self, queries: Side, targets: Side | None, *, as_released: bool = False) -> None:
         self._among_queries = targets is None
         targets = targets or queries
         self._query_vectors, self._target_vectors = queries.vectors, targets.vectors
-        self._spellings = [_Spelling(queries.texts, targets.texts)]
-        if queries.short or targets.short:
-            short = _Spelling(queries.short or queries.texts, targets.short or targets.texts)
-            self._spellings.insert(0, short)
+        texts = [(queries.texts, targets.texts)]
+        if (queries.short or targets.short) and not as_released:
+            texts.insert(0, (queries.short or queries.texts, targets.short or targets.texts))
+        self._spellings = [_Spelling(*pair, by_queries=as_released) for pair in texts]
 
         numbers = {block: n for n, block in enumerate(dict.fromkeys(targets.blocks))}
         self._query_blocks = np.array([numbers.get(block, -1) for block in queries.blocks])
@@ -71,20 +75,15 @@ class Search:
         self._block_sizes = np.bincount(self._target_blocks)
 
     def nearest(
-        self,
-        rows: Sequence[int],
-        k: int,
-        groups: Sequence[int] | None = None,
-        *,
-        short: bool = True,
+        self, rows: Sequence[int], k: int, groups: Sequence[int] | None = None
     ) -> np.ndarray:
         """Return ``k`` target positions for each of these queries, best first, padded with -1.
 
         A block of at most ``k`` targets gives them all. In a larger one, a target that shares no
         n-gram with the query can be found only by its vector.
 
-        With ``short``, the nearest by the short columns and by the whole text take turns. A sum of
-        the two scores would let a description drown a title, or an id drown a description. With
+        The nearest by the short columns and by the whole text take turns. A sum of the
+        two scores would let a description drown a title, or an id drown a description. With
         vectors, that ranking takes turns with the nearest by meaning.
 
         Among queries, ``groups`` may give the group of each. A ranking then has only the nearest
@@ -98,7 +97,7 @@ class Search:
             of_targets = None if groups is None else np.asarray(groups)[targets]
             spellings = [
                 (one.queries, one.targets[targets].T.tocsr(), one.lengths[targets])
-                for one in (self._spellings if short else self._spellings[-1:])
+                for one in self._spellings
             ]
             vectors = (
                 None if self._target_vectors is None else _whole(self._target_vectors[targets])
@@ -169,7 +168,7 @@ def _ngrams(text: str) -> list[str]:
 
 
 def _weights(ngrams: Any) -> np.ndarray:
-    """Weigh down what many queries share, such as "Limited".
+    """Weigh down what many rows share, such as "Limited".
 
     There are only two weights, since a changed weight changes candidates, which are paid for again.
     """

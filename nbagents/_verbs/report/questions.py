@@ -245,6 +245,7 @@ def _of_whole_table(frame: pd.DataFrame, calls: list[Json], jobs: list[Writer]) 
             "Groups of duplicates": int((groups > 1).sum()),
             "Rows in those": int(groups[groups > 1].sum()),
         }
+        question.notes += ["A person has corrected some of the groups."] * bool(by_model)
         question.charted = {"Rows by the size of their group": sizes}
     else:
         if by_model in frame:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from nbagents._core.values import as_text, encodable
 from nbagents._files import export
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells
+from nbagents._tables.matching import comparable
 from nbagents._ui.reports import frame_page as page
 from nbagents._verbs import result_columns
 from nbagents._verbs.reduce.summary import Summary, for_report
@@ -50,7 +52,7 @@ def write(frame: pd.DataFrame, path: Any, summaries: Any, environment: Environme
         title=target.stem,
         rows=len(frame),
         questions=[_question(frame, one, names) for one in asked],
-        summaries=written,
+        summaries=[[_within(frame, one, asked) for one in call] for call in written],
         findings=_findings(frame, asked, names, listed[: page.MOST_FINDINGS]),
         answered=len(listed),
         order=order_name,
@@ -87,6 +89,27 @@ def _summaries(given: Any) -> Iterator[list[page.Summary]]:
             yield list(map(for_report, one.values()))
 
 
+def _within(frame: pd.DataFrame, summary: page.Summary, asked: Sequence[Question]) -> page.Summary:
+    """Leave out of the cited rows what the frame no longer has: a cell, or the ids."""
+    sources = summary.sources.copy()
+    for name in summary.sources:
+        held = {*map(comparable, cells.to_compare(frame[name]))} if name in frame else set()
+        sources[name] = sources[name].where(
+            [comparable(c) in held for c in cells.to_compare(sources[name])]
+        )
+    sources = sources.dropna(axis=1, how="all")
+    jobs = (writer for question in asked for writer in question.writers)
+    ids = {one.spelt.get(name, name) for one in jobs if (name := one.id_column)}
+    if ids.issubset(frame.columns) or summary.text is None:
+        return summary._replace(sources=sources)
+    numbers = {str(old): str(new) for new, old in enumerate(sources.index, 1)}
+    cited = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True))) or "(?!)"
+    text = re.sub(
+        r"\[.*?\]", lambda ids: re.sub(cited, lambda m: numbers[m[0]], ids[0]), summary.text
+    )
+    return summary._replace(text=text, sources=sources.set_axis([*numbers.values()]))
+
+
 def _names(frame: pd.DataFrame, asked: Sequence[Question], environment: Environment) -> list[Any]:
     """Name the rows by the call's ``id_column``, by the index, or as ``reduce`` cites them."""
     jobs = [writer for question in asked for writer in question.writers]
@@ -114,7 +137,10 @@ def _question(frame: pd.DataFrame, question: Question, names: Sequence[Any]) -> 
     read = [name for name in dict.fromkeys(question.read) if name in frame]
     for cause, rows in sorted(_failed(question).items(), key=lambda pair: -len(pair[1])):
         shown = rows[: page.MOST_EXAMPLES]
-        errors = [question.outcomes[row][1] for row in shown]
+        # An error may quote the row, so it goes with any column that the model read.
+        errors = [
+            question.outcomes[row][1] if {*question.read} <= {*read} else None for row in shown
+        ]
         inputs = _cells(frame, read, shown, _files([question]))
         examples = zip(map(names.__getitem__, shown), inputs, errors, strict=True)
         failures.append(page.Failure(cause, len(rows), list(examples)))
