@@ -136,7 +136,7 @@ class Blame:
         if kind == "exhausted" and (many or not served):
             return StopReason("paused", f"The server keeps failing ({text})")
         if kind == "rejected" and not served:
-            advice = "Every row so far met this. Check the model and its parameters."
+            advice = "Every row so far has failed. Check the model and its parameters."
             return StopReason("failed", f"{text} {advice}", fatal=True)
         if kind == "rejected" and (rows_left or len(rows) >= _STREAK):
             return StopReason("paused", f"The server refuses one row after another ({text})")

@@ -55,7 +55,9 @@ def test_a_correction_answers_only_its_question_and_only_for_a_table_with_its_ro
         out = left[:2].agents.match(right[1:2].assign(name="oak 100"), SAME)
     assert out.match_index.tolist()[0] == "r1"
     with pytest.warns(AgentsWarning, match="not applied"):  # The refused row stays refused.
-        assert left[:2].agents.match(right[:2], SAME).match_index.isna().all()
+        out = left[:2].agents.match(right[:2], SAME)
+    assert out.match_index.isna().all()
+    assert out.result_status.tolist() == ["completed", "failed"]
 
 
 def test_a_row_without_candidates_a_failed_row_and_one_of_equal_right_rows():

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from nbagents._store.store import Store
 
 UNSEEN = Target("(a row that is no candidate)")
+GONE = "the row that its correction names is gone or has changed. Correct it again."
 _LINK = "link"
 
 
@@ -47,6 +48,15 @@ class Found:
     # Notes whose named rows are all gone. They may be for another table, so they stay.
     elsewhere: dict[int, list[Json]] = field(default_factory=dict)
     unplaced: list[Json] = field(default_factory=list)
+
+    @functools.cached_property
+    def naming(self) -> dict[Target, dict[int, Correction]]:
+        """The corrections that chose or refused each target, by row."""
+        found: dict[Target, dict[int, Correction]] = {}
+        for row, correction in self.by_row.items():
+            for target in (*(correction.chosen or ()), *correction.refused):
+                found.setdefault(target, {})[row] = correction
+        return found
 
 
 def is_dedupe(state: JobState) -> bool:

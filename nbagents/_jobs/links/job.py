@@ -56,13 +56,33 @@ class LinkJob(LiveJob):
         return [*self._twins(row), *picked]
 
     def linked(self, row: int) -> Sequence[Target] | None:
-        """Return a row's links with its correction on top."""
-        correction = self.link_corrections().by_row.get(row)
+        """Return a row's links with the corrections on top, or None if they are unknown.
+
+        In one table, a link has two ends, and a correction of either changes it.
+        """
+        correction, links = self.link_corrections().by_row.get(row), self.picked(row)
         if correction and correction.chosen is not None:
-            return correction.chosen
-        picked = self.picked(row)
-        refused = {target.text for target in correction.refused} if correction else set()
-        return picked and [target for target in picked if target.text not in refused]
+            links = [*correction.chosen]
+        elif correction and {*(links or ())} & {*correction.refused}:
+            return None
+        if not is_dedupe(self.state) or links is None:
+            return links
+        own = self._record(row)
+        for other, theirs in self.link_corrections().naming.get(own, {}).items():
+            if (target := self._record(other)) == own or theirs.chosen is None:
+                continue
+            if own in theirs.chosen:
+                links = [*dict.fromkeys([*links, target])]
+            elif own in theirs.refused and not (theirs.chosen and correction):
+                links = [link for link in links if link != target]
+        return links
+
+    def corrected_rows(self) -> list[int]:
+        """Return the rows whose links a correction has changed, or has confirmed."""
+        by_row, named = (found := self.link_corrections()).by_row, found.naming
+        rows = range(len(self.state.items)) if named and is_dedupe(self.state) else ()
+        others = (r for r in rows if self._record(r) in named and self.linked(r) != self.picked(r))
+        return [*{*by_row, *others}]
 
     def link_corrections(self) -> Found:
         store, targets = self.environment.store, self.targets
@@ -90,12 +110,17 @@ class LinkJob(LiveJob):
         return corrections.Corrected(applied, {})
 
     def correct(self, values: Mapping[int, Mapping[str, Any]]) -> None:
-        given = {row: self.correction(row, said) if said else None for row, said in values.items()}
+        given = {
+            row: self.correction(row, said, self.linked(row) or ()) if said else None
+            for row, said in values.items()
+        }
         LinkNotes(self.state, self.environment.store, self.targets).write(
             given, self.link_corrections()
         )
 
-    def correction(self, row: int, fields: Mapping[str, Any]) -> Correction:
+    def correction(
+        self, row: int, fields: Mapping[str, Any], linked: Sequence[Target] = ()
+    ) -> Correction:
         names = self.link_name, prompt.FIELD, prompt.PREFIX + prompt.FIELD
         for name in fields.keys() - {*names}:
             raise AgentsError(f"The job has no field {name!r}. {suggest(name, names[:2])}")
@@ -104,14 +129,16 @@ class LinkJob(LiveJob):
         [(name, value)] = fields.items()
         chosen = self._labelled(value) if name == self.link_name else self._numbered(row, value)
         # In one table other rows may link to this one, so all that were offered are refused.
-        shown = self.candidates(row) if is_dedupe(self.state) else self.picked(row) or ()
+        shown = self.picked(row) or []
+        if is_dedupe(self.state):
+            shown = [*dict.fromkeys([*self.candidates(row), *linked])]
         texts = {target.text for target in chosen}
         return Correction(chosen, [target for target in shown if target.text not in texts])
 
     def row_of(self, item_id: object, frame: pd.DataFrame | None = None) -> int:
         """Without an ``id_column``, a row's index label names it too."""
         items, label = self.state.items, matching.comparable(item_id)
-        if (isinstance(item_id, str) and item_id in items.ids) or self._has_own_ids:
+        if (isinstance(item_id, str) and item_id in items.ids) or self.has_ids:
             return super().row_of(item_id)
         if not (rows := [row for row, own in enumerate(self._labels) if own == label]):
             raise no_item(item_id)
@@ -125,7 +152,7 @@ class LinkJob(LiveJob):
         return rows[0]
 
     @functools.cached_property
-    def _has_own_ids(self) -> bool:
+    def has_ids(self) -> bool:
         return has_own_ids(self.state)
 
     @functools.cached_property

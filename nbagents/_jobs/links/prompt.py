@@ -16,6 +16,7 @@ from nbagents._tables.matching import one_line
 PREFIX, FIELD, NONE = "match_", "pick", "none"
 ITEM, RECORD, CANDIDATES = "match_item", "match_record", "match_candidates"
 
+_LINE = 100  # characters
 _LAYOUT = "\n\nRecord:\n{match_record}\n\nCandidates, in no order:\n{match_candidates}\n\n"
 _ONE = 'Set "pick" to the number of the candidate for which that holds, or to "none".'
 _SEVERAL = 'Set "pick" to the numbers of all candidates for which that holds. It may be empty.'
@@ -71,8 +72,8 @@ def cells_in(text: str) -> Json:
 
 
 def plainly(text: str) -> str:
-    """Return a record for a person to read."""
-    return " · ".join(cells_in(text).values()) or text
+    """Return a record for a person to read, with its long cells last."""
+    return " · ".join(sorted(cells_in(text).values(), key=lambda cell: len(cell) > _LINE)) or text
 
 
 def columns_read(row: Json) -> list[str]:

@@ -15,6 +15,7 @@ from nbagents._core.errors import AgentsError, warn
 from nbagents._core.values import dumps, plain
 from nbagents._jobs.call import Call
 from nbagents._jobs.environment import Environment
+from nbagents._jobs.links.corrections import GONE
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
 from nbagents._verbs.added_columns import with_columns
@@ -82,9 +83,8 @@ def match(
         if correction.chosen is not None:
             meant = rows_meant(right, left.blocks[left.of_row[row]], correction.chosen)
             found[row] = _kept(right, meant, many)
-        elif rows := said[row]:
-            refused = {at for target in correction.refused for at in target.rows}
-            found[row] = [at for at in rows if at not in refused]
+        elif any({*target.rows} & {*(said[row] or ())} for target in correction.refused):
+            found[row], choices[row] = None, Choice("failed", GONE)  # The model's is known wrong.
     names = _names(cells.headers(frame), cells.headers(other), call.prefix, suffix)
     labels = other.index.to_flat_index().to_series()
     columns = [*(other.iloc[:, at] for at in range(other.shape[1])), labels]

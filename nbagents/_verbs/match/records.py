@@ -107,7 +107,7 @@ def _short(records: Sequence[Sequence[str]]) -> list[str] | None:
 def _comparable(column: pd.Series[Any]) -> pd.Series[Any]:
     """Values that pandas calls equal are one block: an instant in any zone, or True and 1."""
     if isinstance(column.dtype, pd.DatetimeTZDtype):
-        return column.dt.tz_convert("UTC")
+        return pd.Series(pd.DatetimeIndex(column).tz_convert("UTC"))
     return column.astype("Int64") if pd.api.types.is_bool_dtype(column) else column
 
 

@@ -94,9 +94,8 @@ def _within(frame: pd.DataFrame, summary: page.Summary, asked: Sequence[Question
     sources = summary.sources.copy()
     for name in summary.sources:
         held = {*map(comparable, cells.to_compare(frame[name]))} if name in frame else set()
-        sources[name] = sources[name].where(
-            [comparable(c) in held for c in cells.to_compare(sources[name])]
-        )
+        kept = [comparable(cell) in held for cell in cells.to_compare(sources[name])]
+        sources[name] = sources[name].where(pd.Series(kept, sources.index, bool))
     sources = sources.dropna(axis=1, how="all")
     jobs = (writer for question in asked for writer in question.writers)
     ids = {one.spelt.get(name, name) for one in jobs if (name := one.id_column)}

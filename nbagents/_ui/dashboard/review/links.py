@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,42 +10,31 @@ import ipywidgets as widgets
 
 from nbagents._core.values import Json
 from nbagents._jobs.links import prompt
-from nbagents._jobs.links.corrections import has_own_ids
 from nbagents._jobs.links.job import LinkJob
 from nbagents._jobs.links.targets import Target
 from nbagents._ui import markup
-from nbagents._ui.controls import Controls
-from nbagents._ui.dashboard.link_tally import LINK, NO_MATCH
+from nbagents._ui.dashboard.link_tally import LINK, NO_MATCH, named
 from nbagents._ui.dashboard.review.columns import Cell, Columns
 from nbagents._ui.dashboard.review.editor import Editor
 from nbagents._ui.dashboard.review.inputs import description
 from nbagents._ui.dashboard.review.listing import PLACE, Listing
 from nbagents._ui.widgets import Action, Widgets
 
-_FOUND, _LABEL = 10, 300
+_FOUND, _LABEL = 10, 5000
 
 
 class LinkColumns(Columns):
-    """The row and its link share the width. An id that is only the row's text is left out."""
-
-    def __init__(self, controls: Controls, listing: Listing) -> None:
-        super().__init__(controls, listing)
-        self._has_ids = has_own_ids(controls.state)
-        self._rated = {title: end for title, (_, end) in listing.rated.items()}
+    """The row and its link share the width."""
 
     def of(self, row: int, page: Sequence[int] = ()) -> list[Cell]:
         tally = self._listing.tally
         item, given, *beside, link = super().of(row, page)
-        if not self._has_ids:
-            labels = tally.state.items.labels
-            label = markup.short(json.loads(labels[row]) if labels else row, 8)
-            item = item._replace(
-                width=8, html=markup.dot(tally.row(row).status) + label, column=PLACE
-            )
+        if isinstance(tally.job, LinkJob) and not tally.job.has_ids:
+            item = item._replace(column=PLACE)
         if tally.values(row) == {LINK: NO_MATCH} and row not in tally.corrections:
             link = link._replace(html=f'<span class="nba-muted">{NO_MATCH}</span>')
         cells = [item, given._replace(title="Row"), link._replace(title="Linked to", width=0)]
-        for title, end in self._rated.items():
+        for title, (_, end) in self._listing.rated.items():
             number = tally.rating(row, prompt.FIELD, end)
             cells.append(Cell("confidence", 12, "" if number is None else f"{number:.3f}", title))
         return [*cells, *beside]
@@ -62,8 +50,11 @@ class LinkEditor(Editor):
         self.touched = set()
         self._chosen: Sequence[Target] | None = None
         self._linked: Sequence[Target] | None = None
-        among = "any other row" if job.targets.is_whole else "another row's candidate"
-        self._search = maker.field(f"Find {among}: type, then Enter")
+        self._search = maker.field(
+            "Find any other row: type, then Enter"
+            if job.targets.is_whole
+            else "Find another row's candidate. To search all rows, run the call again"
+        )
         maker.watch(self._search, "value", self._offer)
         self._choices, self._none_found = maker.stack(classes="nba-links"), maker.html()
         parts = maker.line(self._search), self._none_found, self._choices
@@ -77,7 +68,7 @@ class LinkEditor(Editor):
         return {self._job.link_name: chosen if self._job.many else next(iter(chosen), None)}
 
     def described(self, changes: Json) -> str:
-        texts = [prompt.plainly(target.text) for target in self._chosen or ()]
+        texts = [self._name(target, 60) for target in self._chosen or ()]
         return f"linked to {'; '.join(texts)}" if texts else NO_MATCH
 
     def problems(self, changes: Json) -> list[str]:
@@ -107,8 +98,8 @@ class LinkEditor(Editor):
         self._choices.children = self._boxes(targets) if job.many else [self._radios(targets)]
 
     def _radios(self, targets: list[Target]) -> Any:
-        options = [*([one] for one in targets), []]
-        names = [*map(self._name, targets), "No match"]
+        options = [[], *([one] for one in targets)]
+        names = ["No match", *map(self._name, targets)]
         at = None if self._chosen is None else options.index([*self._chosen][:1])
         radios = self._maker.make(
             widgets.RadioButtons, options=[(name, n) for n, name in enumerate(names)], value=at
@@ -136,7 +127,5 @@ class LinkEditor(Editor):
         self._chosen, self.touched = targets, {self._job.link_name}
         self._edited()
 
-    def _name(self, target: Target) -> str:
-        label = self._job.targets.label(target)
-        text = markup.one_line(prompt.plainly(target.text), _LABEL)
-        return text if label is None else f"{text} ({markup.one_line(label, 40)})"
+    def _name(self, target: Target, most: int = _LABEL) -> str:
+        return markup.one_line(named(self._job, target), most)

@@ -110,11 +110,18 @@ div.nba .nba-rows tr.nba-chosen td { background: color-mix(in srgb, #3b8eea 16%,
   font-size: 12px; line-height: 28px }
 .nba .nba-one-entry > :first-child { flex: 1 1 0 }
 .nba .nba-editor:has(.nba-links) { flex-basis: 56% }
+.nba .nba-inputs:has(.nba-links) { margin-top: 6px }
+div.nba .nba-inputs:has(.nba-links) pre.nba-text { overflow: hidden; white-space: nowrap;
+  text-overflow: ellipsis }
 .nba .nba-links > * { width: auto; height: auto }
-.nba .nba-links label { height: auto; width: auto; padding: 3px 0 3px 22px; line-height: 1.4;
-  white-space: normal; overflow-wrap: anywhere; display: block }
+.nba .nba-links label { position: relative; display: -webkit-box; -webkit-box-orient: vertical;
+  -webkit-line-clamp: 2; flex: 1 1 auto; height: auto; width: auto; padding: 0 0 0 22px;
+  border-block: 4px solid transparent; box-shadow: 0 1px var(--wash); overflow: hidden;
+  line-height: 18px; white-space: normal; overflow-wrap: anywhere }
+.nba .nba-links label:has(:checked) { display: block }
 .nba .nba-links .widget-label { display: none }
-.nba .nba-links label input { float: left; width: 14px; height: 18px; margin: 0 0 0 -22px }
+.nba .nba-links label input { position: absolute; left: 0; top: 0; width: 14px; height: 18px;
+  margin: 0 }
 
 @container (max-width: 660px) {
   .nba .nba-browse { flex-direction: column }

@@ -60,7 +60,7 @@ class Table:
     def _table(self, lines: dict[int, list[Cell]], last_opened: int | None) -> str:
         first = next(iter(lines.values()))
         widths = [cell.width and cell.width + 2 for cell in first]
-        if any(self._listing.tally.row(row).error for row in lines):
+        if widths[-1] and any(self._listing.tally.row(row).error for row in lines):
             answers = sum(cell.width + 2 for cell in first if not isinstance(cell.column, Other))
             widths[-1] += max(0, _CAUSE - answers)
         columns = "".join(f'<col style="width: {f"{w}ch" if w else "auto"}">' for w in widths)

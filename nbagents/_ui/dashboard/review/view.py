@@ -250,7 +250,7 @@ class Review:
         pill = unsaved if opened.editor.changes() else markup.pill(status)
         self._heading.value = (
             f'<div class="nba-row"><b class="nba-clip">{markup.text(opened.item)}</b> '
-            f'{pill} <span class="nba-muted nba-clip">{where}</span></div>'
+            f'{pill} <span class="nba-muted" style="flex: none">{where}</span></div>'
         )
         self._reader.children = (self._reader.children[0], opened.widget)
 
