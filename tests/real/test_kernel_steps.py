@@ -159,7 +159,7 @@ def test_each_verb_shows_one_dashboard_and_folds_it_if_its_result_is_elsewhere(p
         assert len(re.findall(r"job \w{8} ", cell.summary)) == 1, cell.summary
         return page.models[page.find(_options_labels=["Results", "Agents", "Fold"])]["index"]
 
-    assert [name for name, call in CALLS.items() if side(call) != 2] == ["match"]
+    assert [name for name, call in CALLS.items() if side(call) != 2] == ["match", "dedupe"]
     server.script = None
     page.run("from nbagents.testing import ScriptedModel as Judge")
     assert side("lamps.agents.rank('Best?', model=Judge(lambda turn: sorted(turn.rows)))") == 2

@@ -311,3 +311,10 @@ def test_a_sample_saved_without_its_index_is_refused():
     with pytest.raises(AgentsError, match="another 'text'"):
         audit.record(pd.read_csv("sample.csv"))
     assert audit.labels.isna().all()
+
+
+def test_labels_of_the_first_rows_are_taken_if_they_fit_the_answers_there():
+    frame = texts(100).assign(flag=[n % 2 == 0 for n in range(100)])
+    assert frame.agents.audit("flag", labels=frame.flag[:30]).accuracy().labels == 30
+    with pytest.raises(nbagents.AgentsError, match="numbered from 0"):
+        frame.agents.audit("flag", labels=frame.flag.sample(30, random_state=0, ignore_index=True))

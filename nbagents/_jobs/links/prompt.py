@@ -56,10 +56,10 @@ def numbers_in(pick: object) -> list[int]:
     return [int(str(number)) for number in picks if number not in (None, NONE)]
 
 
-def record(cells: Mapping[str, object]) -> str:
-    """Return a row's cells as the model reads them."""
-    said = {name: line for name, cell in cells.items() if (line := one_line([cell]))}
-    return "".join(said.values()) if len(cells) == 1 else dumps(said)
+def record(lines: Mapping[str, str]) -> str:
+    """Return a row as the model reads it, from each of its cells as one line."""
+    said = {name: line for name, line in lines.items() if line}
+    return "".join(said.values()) if len(lines) == 1 else dumps(said)
 
 
 def cells_in(text: str) -> Json:

@@ -138,7 +138,8 @@ class TableTargets(Targets):
         return [digest(dumps(part))[:_TWIN_DIGITS] for part in parts]
 
     def _records(self, by: Sequence[str]) -> list[str]:
-        rows = zip(*(cells.values(self._frame[name]) for name in by), strict=True)
+        lines = ([matching.one_line([c]) for c in cells.values(self._frame[name])] for name in by)
+        rows = zip(*lines, strict=True)
         return [prompt.record(dict(zip(by, row, strict=True))) for row in rows]
 
     def _group(self, by: tuple[str, ...]) -> dict[str, tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,15 @@ class Recorder:
 
     def rows_of(self, labels: Any) -> set[int]:
         return {row for row, _, value in self._entries(labels, [0]) if value is not None}
+
+    def fit_answers(self, labels: Any, answers: Sequence[Coding | None]) -> bool:
+        """Say if labels agree with the model so far above chance that they are on their rows."""
+        entries = self._entries(labels, [0])
+        pairs = [(self._classes.read(v), answers[row]) for row, _, v in entries if row >= 0]
+        given, said = (Counter(pair[at] for pair in pairs) for at in (0, 1))
+        chance = sum(given[label] * said[label] for label in given) / max(1, len(pairs)) ** 2
+        spread = (len(pairs) * chance * (1 - chance)) ** 0.5
+        return sum(label == answer for label, answer in pairs) > len(pairs) * chance + 3 * spread
 
     def check_index_kept(self, labels: Any) -> None:
         """Refuse labels of a part of the frame that would go to its first rows."""

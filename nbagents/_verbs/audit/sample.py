@@ -68,7 +68,7 @@ class Sample:
         if isinstance(labels, str):
             name = find_column(labels, list(audited.given.columns), f"labels={labels!r}")
             labels = audited.given[name].set_axis(self.index)
-        elif labels is not None:
+        elif labels is not None and not self._recorder.fit_answers(labels, self.answers):
             self._recorder.check_index_kept(labels)
         if labels is None:
             drawn = draw(lots[population], n, self._strata, self._counts)

@@ -11,7 +11,8 @@ import pandas as pd
 
 from nbagents._core.errors import AgentsError
 from nbagents._core.template import find_column
-from nbagents._core.values import dumps, empty_cell
+from nbagents._core.values import empty_cell
+from nbagents._jobs.links import prompt
 from nbagents._tables import attachments, cells, matching, ownership
 
 NO_RECORD = -1
@@ -63,13 +64,14 @@ class Records:
         found: dict[tuple[str, str, str], list[int]] = {}
         parts: dict[tuple[str, str, str], list[str]] = {}
         for row in range(len(frame)):
-            said = {n: line for n in columns if (line := matching.one_line([values[n][row]]))}
-            text = " ".join(said[name] for name in keys if name in said)
+            said = {name: matching.one_line([values[name][row]]) for name in columns}
+            text = " ".join(said[name] for name in keys if said[name])
             within = [matching.comparable(column[row]).strip() for column in blocks_of]
             if all(within) and not all(empty_cell(values[name][row]) for name in keys):
-                shown = text if len(columns) == 1 else dumps(said)
-                found.setdefault(key := (text, shown, "\0".join(within)), []).append(row)
-                parts[key] = [said.get(name, "") for name in keys]
+                found.setdefault(key := (text, prompt.record(said), "\0".join(within)), []).append(
+                    row
+                )
+                parts[key] = [said[name] for name in keys]
         ordered, of_row = sorted(found), [NO_RECORD] * len(frame)
         for record, key in enumerate(ordered):
             for row in found[key]:
