@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -43,7 +44,7 @@ class Recorder:
         pairs = [(self._classes.read(v), answers[row]) for row, _, v in entries if row >= 0]
         given, said = (Counter(pair[at] for pair in pairs) for at in (0, 1))
         chance = sum(given[label] * said[label] for label in given) / max(1, len(pairs)) ** 2
-        spread = (len(pairs) * chance * (1 - chance)) ** 0.5
+        spread = math.sqrt(len(pairs) * chance * (1 - chance))
         return sum(label == answer for label, answer in pairs) > len(pairs) * chance + 3 * spread
 
     def check_index_kept(self, labels: Any) -> None:
