@@ -14,10 +14,9 @@ import pandas as pd
 from nbagents._api.workspace import Workspace
 from nbagents._core import limits
 from nbagents._core.errors import AgentsError, missing_extra, warn
-from nbagents._core.values import encodable
 from nbagents._ui import kernel, markup, reviews
 from nbagents._ui.markup import count
-from nbagents._ui.reports import audit_page, estimates_frame, views
+from nbagents._ui.reports import audit_page, estimates_frame, page_file, views
 from nbagents._ui.subset import show_subset
 from nbagents._verbs.audit import agreement, by_confidence, coders, segments
 from nbagents._verbs.audit.agreement import Agreement
@@ -136,8 +135,7 @@ class Audit:
         field = fields.get(name := column.writer.name_of(column.header), name)
         differing = {
             rows[row]: {"Label": (field, self._classes.stored(label))}
-            for row, given in self._drawn.given().items()
-            if (label := coders.final(given, self._drawn.coder)) != self._drawn.answers[row]
+            for row, label in self._drawn.differing().items()
         }
         subset = reviews.Subset(f"the label and the model differ on {column.header}", differing)
         show_subset(job, lambda: job.environment.current(), subset, other)
@@ -292,9 +290,7 @@ class Audit:
         --------
         >>> audit.report("audit.html")
         """
-        target = Path(path).expanduser().absolute()
-        if target.suffix.lower() not in (".html", ".htm"):
-            raise AgentsError(f"The report is a web page. Name it {target.stem}.html.")
+        target = page_file.checked(path)
         evidence, text = self._enough(), self._classes.text
         shown, agreed = self._drawn.cells(), self._drawn.agreement()
         rows = [self._column.population[at] for at in evidence.rows]
@@ -322,14 +318,7 @@ class Audit:
             disagreements,
             bool(self._classes.points),
         )
-        page = self._page(report)
-        try:
-            target.write_text(encodable(page), encoding="utf-8")
-        except OSError as error:
-            raise AgentsError(
-                f"Cannot write {target}: {error.strerror}. Pick another path."
-            ) from None
-        return target
+        return page_file.write(target, self._page(report))
 
     def __repr__(self) -> str:
         drawn = self._drawn

@@ -53,12 +53,19 @@ class Column:
     the job knew them, and ``given`` and ``header`` have the suffixes of a merge.
     """
 
-    def __init__(self, frame: pd.DataFrame, column: Hashable, workspace: Workspace | None) -> None:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        column: Hashable,
+        workspace: Workspace | None,
+        home: Environment | None = None,
+    ) -> None:
+        """``home`` takes the place of the default workspace."""
         self.given = named = frame.set_axis(cells.headers(frame), axis=1)
         self.header = header = find_column(str(column), list(named.columns), f"audit({column!r})")
         if frame.empty:
             raise AgentsError("The frame has no rows to audit.")
-        environment = environment_of(workspace)
+        environment = home if home and workspace is None else environment_of(workspace)
         recognised = writers.recognised(named, environment if workspace else None)
         writer = recognised.get(header)
         if not joined.is_forgotten(named, header):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +12,12 @@ from nbagents._api.workspace import Workspace, environment_of
 from nbagents._core.errors import AgentsError
 from nbagents._core.values import Json
 from nbagents._jobs import registry
-from nbagents._jobs.environment import Environment
 from nbagents._jobs.links import prompt
-from nbagents._jobs.writers import Writer
 from nbagents._tables import matching
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._ui import reviews
 from nbagents._ui.reports import audit_page, views
 from nbagents._ui.subset import show_subset
-from nbagents._verbs.audit import coders
 from nbagents._verbs.audit.audit import Audit, checked
 from nbagents._verbs.audit.column import Column
 from nbagents._verbs.audit.copies import labels_of
@@ -42,25 +39,6 @@ class Precision(Accuracy):
         return views.card(_html(self))
 
 
-class _Claims(Column):
-    """The column that claims each pair. Its labels are kept where the match's job is."""
-
-    def __init__(
-        self, pairs: pd.DataFrame, question: str, job_id: str, workspace: Workspace | None
-    ) -> None:
-        self.home = registry.environment_of(job_id, environment_of(workspace))
-        super().__init__(pairs, question, workspace)
-
-    def _place(
-        self,
-        writer: Writer | None,
-        environment: Environment,
-        workspace: Workspace | None,
-        answers: Iterable[str] = (),
-    ) -> None:
-        super()._place(writer, environment if workspace else self.home, workspace, answers)
-
-
 class LinkAudit(Audit):
     """A random sample of the model's links, each to be labelled true or false."""
 
@@ -77,14 +55,14 @@ class LinkAudit(Audit):
     ) -> None:
         n, seed = checked(n, seed, labels, sampling, coder)
         self._job_id, self._left = links.get("job", frame.attrs[ATTRS_KEY]["job"]), links["left"]
-        found = []
+        self._home, found = registry.environment_of(self._job_id, environment_of(workspace)), []
         # Labels that are given, or that a release stored, are for duplicates in the table's order.
         for in_order in [True] if "right" in links or labels is not None else [False, True]:
             pairs = side_by_side(frame, links, in_order=in_order)
-            claims = _Claims(pairs, links["question"], self._job_id, workspace)
+            claims = Column(pairs, links["question"], workspace, self._home)
             found.append((pairs, claims, labels_of(claims)))
-        pairs, self._claims, stored = max(found, key=lambda one: len(one[2].read()))
-        self._begin(Sample(self._claims, stored, pairs, n, seed, labels, sampling, coder))
+        pairs, claims, stored = max(found, key=lambda one: len(one[2].read()))
+        self._begin(Sample(claims, stored, pairs, n, seed, labels, sampling, coder))
 
     def accuracy(self) -> Precision:
         """Return the share of the model's links that are right, with its 95% interval.
@@ -104,18 +82,13 @@ class LinkAudit(Audit):
         """
         other = 'audit.report("audit.html") lists the wrong links.'
         try:
-            job = registry.open_job(self._claims.home, self._job_id)
+            job = registry.open_job(self._home, self._job_id)
         except AgentsError:
             raise AgentsError(
                 f"review() needs the match's job: run its call again. {other}"
             ) from None
-        theirs, ours = matching.of_job(job.state), matching.of_frame(self._claims.frame, self._left)
-        drawn = self._drawn
-        wrong = [
-            r
-            for r, said in drawn.given().items()
-            if coders.final(said, drawn.coder) != drawn.answers[r]
-        ]
+        theirs, ours = matching.of_job(job.state), matching.of_frame(self._column.frame, self._left)
+        wrong = self._drawn.differing()
         ours = {name: [column[row] for row in wrong] for name, column in ours.items()}
         rows = matching.pairs(ours, theirs, self._left).values()
         subset = {row: {"Label": (prompt.FIELD, "wrong link")} for row in rows}

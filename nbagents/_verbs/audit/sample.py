@@ -118,6 +118,11 @@ class Sample:
             return {row: coders.final(labels, who) for row, labels in given.items()}
         return {row: labels[who] for row, labels in given.items() if who in labels}
 
+    def differing(self) -> dict[int, Coding]:
+        """Return the label of each row on which it is not the model's answer."""
+        final = {row: coders.final(given, self.coder) for row, given in self.given().items()}
+        return {row: label for row, label in final.items() if label != self.answers[row]}
+
     def to_label(self) -> list[int]:
         """Return the rows that this coder is shown: to settle, those on which others differ."""
         if self.coder != coders.SETTLED:

@@ -14,12 +14,12 @@ import pandas as pd
 from nbagents._core import secrets
 from nbagents._core.errors import AgentsError
 from nbagents._core.state import cause_of
-from nbagents._core.values import as_text, encodable
-from nbagents._files import export
+from nbagents._core.values import as_text
 from nbagents._jobs.environment import Environment
 from nbagents._tables import cells
 from nbagents._tables.matching import comparable
 from nbagents._ui.reports import frame_page as page
+from nbagents._ui.reports import page_file
 from nbagents._verbs import result_columns
 from nbagents._verbs.reduce.summary import Summary, for_report
 from nbagents._verbs.report import distributions, questions
@@ -31,7 +31,7 @@ _CAUSES = {"pending": _NOT_RUN, "running": _NOT_RUN, UNKNOWN: "no answer, for a 
 
 
 def write(frame: pd.DataFrame, path: Any, summaries: Any, environment: Environment) -> Path:
-    target, written = _target(path), list(_summaries(summaries))
+    target, written = page_file.checked(path), list(_summaries(summaries))
     frame = frame.set_axis(cells.headers(frame), axis=1)
     if not ((asked := questions.of(frame, environment)) or written):
         raise AgentsError(
@@ -60,20 +60,7 @@ def write(frame: pd.DataFrame, path: Any, summaries: Any, environment: Environme
         folders=_folders([environment, *jobs]),
     )
     secrets.remember_environment()
-    with export.replacing(target) as draft:
-        draft.write_text(encodable(page.html(report)), encoding="utf-8")
-    return target
-
-
-def _target(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise AgentsError(f'report takes a path, such as "report.html", not {path!r:.80}.')
-    target = Path(path).expanduser().absolute()
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise AgentsError(f"The report is a web page. Name it {target.stem}.html.")
-    if not os.path.isdir(target.parent):
-        raise AgentsError(f"Cannot write {target}: there is no folder {target.parent}.")
-    return target
+    return page_file.write(target, page.html(report))
 
 
 def _summaries(given: Any) -> Iterator[list[page.Summary]]:
