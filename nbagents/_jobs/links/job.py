@@ -43,7 +43,7 @@ class LinkJob(LiveJob):
         return "duplicates" if is_dedupe(self.state) else "match_index"
 
     def candidates(self, row: int) -> list[Target]:
-        return [*self._twins(row), *map(self.targets.with_text, self._texts(row))]
+        return self._with_twins(row, self._texts(row))
 
     def picked(self, row: int) -> list[Target] | None:
         """Return the model's own links, or None if it has given no answer that can be used."""
@@ -52,8 +52,7 @@ class LinkJob(LiveJob):
         numbers, texts = prompt.numbers_in(json.loads(result).get(prompt.FIELD)), self._texts(row)
         if max(numbers, default=0) > len(texts):
             return None
-        picked = (self.targets.with_text(texts[number - 1]) for number in dict.fromkeys(numbers))
-        return [*self._twins(row), *picked]
+        return self._with_twins(row, [texts[number - 1] for number in dict.fromkeys(numbers)])
 
     def linked(self, row: int) -> Sequence[Target] | None:
         """Return a row's links with the corrections on top, or None if they are unknown.
@@ -172,10 +171,13 @@ class LinkJob(LiveJob):
     def _record(self, row: int) -> Target:
         return self.targets.with_text(json.loads(self.state.items.rows[row])[prompt.RECORD])
 
-    def _twins(self, row: int) -> list[Target]:
-        """In one table, the rows that read exactly alike are linked without a question."""
-        own = self._record(row)
-        return [own] if is_dedupe(self.state) and len(own.rows) > 1 else []
+    def _with_twins(self, row: int, texts: Sequence[str]) -> list[Target]:
+        """In one table, the rows that read exactly alike come first: they need no question."""
+        own = [self._record(row)] if is_dedupe(self.state) else []
+        return [
+            *(twins for twins in own if len(twins.rows) > 1),
+            *map(self.targets.with_text, texts),
+        ]
 
     def _numbered(self, row: int, value: Any) -> list[Target]:
         info, offered = self.state.info, self._texts(row)
@@ -184,8 +186,7 @@ class LinkJob(LiveJob):
         if (highest := max(numbers := prompt.numbers_in(pick), default=0)) > len(offered):
             item = self.state.items.ids[row]
             raise AgentsError(f"{item!r} has no candidate {highest}: it has {len(offered)}.")
-        picked = (self.targets.with_text(offered[number - 1]) for number in dict.fromkeys(numbers))
-        return [*self._twins(row), *picked]
+        return self._with_twins(row, [offered[number - 1] for number in dict.fromkeys(numbers)])
 
     def _texts(self, row: int) -> list[str]:
         return prompt.candidates_in(json.loads(self.state.items.rows[row]))

@@ -16,15 +16,8 @@ from nbagents._jobs.links.corrections import Correction
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY
 from nbagents._verbs.added_columns import with_columns
-from nbagents._verbs.match.choosing import (
-    PAIRS,
-    Choice,
-    Chooser,
-    misnumbered,
-    rows_meant,
-    settled,
-    unapplied,
-)
+from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered
+from nbagents._verbs.match.corrected import rows_meant, settled, unapplied
 from nbagents._verbs.match.groups import BY_A_PERSON, Votes, groups
 from nbagents._verbs.match.neighbours import Neighbours
 from nbagents._verbs.match.records import NO_RECORD, Records, listed

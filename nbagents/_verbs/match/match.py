@@ -19,15 +19,8 @@ from nbagents._jobs.links.corrections import GONE
 from nbagents._tables import cells
 from nbagents._tables.layout import ATTRS_KEY, BOOKKEEPING
 from nbagents._verbs.added_columns import with_columns
-from nbagents._verbs.match.choosing import (
-    PAIRS,
-    Choice,
-    Chooser,
-    misnumbered,
-    rows_meant,
-    settled,
-    unapplied,
-)
+from nbagents._verbs.match.choosing import PAIRS, Choice, Chooser, misnumbered
+from nbagents._verbs.match.corrected import rows_meant, settled, unapplied
 from nbagents._verbs.match.missed import missed_matches, missed_notices
 from nbagents._verbs.match.records import Records, listed
 
