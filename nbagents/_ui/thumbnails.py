@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from nbagents._core import media
 from nbagents._core.errors import AgentsError
 from nbagents._core.faults import Fault
@@ -14,21 +12,17 @@ from nbagents._jobs.live_job import LiveJob
 from nbagents._models.content import url_of
 from nbagents._ui import markup
 
-SMALL, LARGE = 200, 560  # the side of a square with as many pixels
-_MOST = 6
+_PIXELS, _MOST = 200**2, 6
 
 
-def of_row(job: LiveJob, row: int, side: int = SMALL) -> str:
-    return html(attachments.references(job.state, row), attachments.held(job.input, row), side)
-
-
-def html(references: Sequence[Json], held: loading.Held, side: int) -> str:
-    shown = [_one(reference, held, side) for reference in references[:_MOST]]
+def of_row(job: LiveJob, row: int) -> str:
+    references, held = attachments.references(job.state, row), attachments.held(job.input, row)
+    shown = [_one(reference, held) for reference in references[:_MOST]]
     shown += [f"<span>and {len(references) - _MOST:,} more</span>"] * (len(references) > _MOST)
     return f'<div class="nba-thumbnails">{"".join(shown)}</div>' if shown else ""
 
 
-def _one(reference: Json, held: loading.Held, side: int) -> str:
+def _one(reference: Json, held: loading.Held) -> str:
     name = reference["name"]
     if "url" in reference:  # In an <img>, the browser would fetch it.
         return ""
@@ -36,9 +30,9 @@ def _one(reference: Json, held: loading.Held, side: int) -> str:
         loading.require_packages()
         source = loading.content(reference, held)
         if isinstance(source, bytes) and loading.is_pdf(source):
-            part = pdf.first_page(source, name, side**2)
+            part = pdf.first_page(source, name, _PIXELS)
         elif media.is_media(source):
-            part = next(images.frames(source, name, side**2))
+            part = next(images.frames(source, name, _PIXELS))
         else:
             return markup.folded(source[:4000].decode(errors="replace"))
     except (Fault, AgentsError) as error:

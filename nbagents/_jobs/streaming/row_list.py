@@ -40,6 +40,15 @@ class RowList:
         with self._db:
             self._size += self._db.executemany(insert, zip(positions)).rowcount
 
+    def merge(self, positions: list[int]) -> None:
+        """Add rows to a list that is in row order. Only those after the first of them move."""
+        later = "FROM listed WHERE position >= ?", positions[:1] or [2**62]
+        with self._db:
+            self._db.executemany("INSERT INTO unsorted VALUES (?, 0)", zip(positions))
+            self._db.execute(f"REPLACE INTO unsorted SELECT position, 0 {later[0]}", later[1])
+            self._size -= self._db.execute(f"DELETE {later[0]}", later[1]).rowcount
+        self.extend_sorted((), descending=False)
+
     def extend_sorted(
         self, keyed: Iterable[tuple[int, float | bytes | None]], *, descending: bool
     ) -> None:

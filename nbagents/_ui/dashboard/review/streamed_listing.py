@@ -28,19 +28,6 @@ from nbagents._ui.dashboard.tally import Tally
 _AT_ONCE, _KEPT = 10_000, 256
 
 
-class _Listed(RowList):
-    """A list that can also stay in row order as rows arrive."""
-
-    def merge(self, positions: list[int]) -> None:
-        """Only the rows after the first of these move, and those are mostly few."""
-        later = "FROM listed WHERE position >= ?", positions[:1] or [2**62]
-        with self._db:
-            self._db.executemany("INSERT INTO unsorted VALUES (?, 0)", zip(positions))
-            self._db.execute(f"REPLACE INTO unsorted SELECT position, 0 {later[0]}", later[1])
-            self._size -= self._db.execute(f"DELETE {later[0]}", later[1]).rowcount
-        self.extend_sorted((), descending=False)
-
-
 class StreamedListing(Listing):
     """Without a filter or an order it is every row, the pending too, and costs nothing."""
 
@@ -59,7 +46,7 @@ class StreamedListing(Listing):
             self.rows, self._scan = [], None
         elif tally.scan is not self._scan:
             self._list()
-        elif isinstance(rows := self.rows, _Listed):
+        elif isinstance(rows := self.rows, RowList):
             before, old, new = len(rows), self._corrections, tally.corrections
             self._corrections = new
             changed = [r for r in {*old, *new} if old.get(r) != new.get(r)]
@@ -91,7 +78,7 @@ class StreamedListing(Listing):
             asked = sorted(self.subset.rows) if self.subset else everything
             batches = (asked[at : at + self._step] for at in range(0, len(asked), self._step))
             found = map(self._matching, batches)
-            rows = _Listed(on_disk=tally.job.environment.on_disk)
+            rows = RowList(on_disk=tally.job.environment.on_disk)
             if order := self.order:
                 keyed = (pair for batch in found for pair in self._keyed(batch, order[0]))
                 rows.extend_sorted(keyed, descending=order[1])
